@@ -1,0 +1,86 @@
+"""`Constraint`: a compiled language, and the ways to use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from llamarail._errors import OutputError
+from llamarail._grammar.nodes import Expr
+
+if TYPE_CHECKING:
+    from llamarail._engine.matcher import Matcher
+    from llamarail._engine.recognizer import Mismatch, Recognizer
+    from llamarail._engine.vocabulary import Vocabulary
+    from llamarail._schema.compiler import CompiledSchema
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Definition(Generic[T_co]):
+    """What a front end knows about a constraint. Back ends read it as `constraint._definition`."""
+
+    grammar: Expr
+    # Turns a text that matches into the value. It raises OutputError if a validator refuses.
+    convert: Callable[[str], T_co]
+    # Says what to write, for the model's prompt.
+    describe: Callable[[], str]
+    # Builds the same constraint again. It is what gets pickled.
+    rebuild: Callable[[], Constraint[T_co]]
+    # Set where the output is JSON.
+    schema: CompiledSchema | None = None
+
+
+class Constraint(Generic[T_co]):
+    """The texts that a model may write, and the value that each stands for.
+
+    Build one with `regex`, `choice`, `json_schema`, `typed`, `tools`, `gbnf` or `from_fsm`.
+    It is immutable, picklable and safe to share between threads.
+    """
+
+    def __init__(self, definition: Definition[T_co]) -> None:
+        self._definition = definition
+
+    @property
+    def relaxed(self) -> tuple[str, ...]:
+        """The keywords that `strict=False` left to be checked on the finished value."""
+        schema = self._definition.schema
+        return schema.relaxed if schema else ()
+
+    def matches(self, text: str) -> bool:
+        """Whether the masks would let a model write exactly this text."""
+        return self._mismatch(text) is None
+
+    def parse(self, text: str) -> T_co:
+        """The value that a text stands for. Raises `OutputError` if the text is refused."""
+        if mismatch := self._mismatch(text):
+            raise OutputError(f"the text does not match: {mismatch}", text)
+        return self._definition.convert(text)
+
+    def matcher(self, vocab: Vocabulary) -> Matcher:
+        """A cursor for one generation, at the start of the text."""
+        from llamarail._engine.index import index_for
+        from llamarail._engine.matcher import Matcher
+
+        return Matcher(index_for(self._definition.grammar, vocab))
+
+    def precompute(self, vocab: Vocabulary) -> None:
+        """Build every mask now. Raises `ConstraintError` if they do not fit the cache."""
+        from llamarail._engine.index import index_for
+
+        index_for(self._definition.grammar, vocab).precompute()
+
+    def _mismatch(self, text: str) -> Mismatch | None:
+        return self._recognizer.mismatch(text)
+
+    @cached_property
+    def _recognizer(self) -> Recognizer:
+        from llamarail._engine.recognizer import Recognizer
+
+        return Recognizer(self._definition.grammar)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._definition.rebuild, ()

@@ -1,0 +1,27 @@
+"""Every error that llamarail raises on purpose."""
+
+
+class LlamarailError(Exception):
+    """The base of all llamarail errors."""
+
+
+class ConstraintError(LlamarailError):
+    """A constraint is invalid, unsupported, unsatisfiable or too large."""
+
+
+class BackendError(LlamarailError):
+    """The model or its server failed, or cannot do what was asked."""
+
+
+class _TextError(LlamarailError):
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class TruncatedError(_TextError):
+    """The tokens ran out before the output was complete. `text` holds what was written."""
+
+
+class OutputError(_TextError):
+    """A finished output was refused. `text` holds it."""

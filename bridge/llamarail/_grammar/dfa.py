@@ -1,0 +1,184 @@
+"""Explicit DFAs over classes of code points, and their algebra."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import spend
+from llamarail._grammar.machines import Graph, distances_to, explore, machine
+from llamarail._grammar.nodes import Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Dfa:
+    """A minimal DFA that starts in state 0. `rows[state]` maps a symbol to the next state.
+
+    A symbol is an index into `classes`. A missing symbol refuses the text.
+    """
+
+    classes: Sequence[Ranges]
+    rows: Sequence[dict[int, int]]
+    finals: frozenset[int]
+
+    @classmethod
+    def minimal(
+        cls, classes: Sequence[Ranges], edges: Graph[int], finals: Collection[int]
+    ) -> "Dfa":
+        live = distances_to(finals, edges)
+        if 0 not in live:
+            return cls(classes, [{}], frozenset())
+        rows = {state: {symbol: to for symbol, to in edges[state] if to in live} for state in live}
+        block_of = _equivalent_states(rows, set(finals))
+        sample = {block: state for state, block in block_of.items()}
+
+        def moves(block: int) -> Iterable[tuple[int, int]]:
+            return [(symbol, block_of[to]) for symbol, to in sorted(rows[sample[block]].items())]
+
+        blocks, merged = explore(block_of[0], moves)
+        ends = frozenset(state for state, block in enumerate(blocks) if live[sample[block]] == 0)
+        return cls(classes, [dict(row) for row in merged], ends)
+
+    def edges(self, state: int) -> list[tuple[Ranges, int]]:
+        """The ways out of a state, merged by target."""
+        by_target = defaultdict(list)
+        for symbol, target in self.rows[state].items():
+            by_target[target].append(self.classes[symbol])
+        return [
+            (sets[0] if len(sets) == 1 else charset.union(*sets), target)
+            for target, sets in by_target.items()
+        ]
+
+    def to_expr(
+        self, low: int = 0, high: int | None = None, spell: Callable[[Ranges], Expr] = nodes.chars
+    ) -> Expr:
+        """The texts of `low` to `high` code points, with each set written by `spell`."""
+        edges = [self.edges(state) for state in range(len(self.rows))]
+        labels = {
+            ranges: spell(ranges) for ranges in {ranges for row in edges for ranges, _ in row}
+        }
+        spend(5 * sum(map(len, edges)))
+        return machine(
+            [[(labels[ranges], to) for ranges, to in row] for row in edges], self.finals, low, high
+        )
+
+    def intersection(self, other: "Dfa") -> "Dfa":
+        return _product("intersection", self, other)
+
+    def difference(self, other: "Dfa") -> "Dfa":
+        return _product("difference", self, other)
+
+    def without(self, words: Collection[str]) -> "Dfa":
+        """The same texts other than `words`. It splices in their trie, which takes linear time."""
+        letters = sorted({letter for word in words for letter in word})
+        classes, (rows,) = _over_shared_classes([self], [charset.of(letter) for letter in letters])
+        letter_of = {symbol: chr(ranges[0][0]) for symbol, ranges in enumerate(classes)}
+        prefixes = {word[:end] for word in words for end in range(len(word) + 1)}
+
+        def moves(position: tuple[int, str | None]) -> Iterable[tuple[int, tuple[int, str | None]]]:
+            state, prefix = position
+            for symbol, target in rows[state].items():
+                longer = None if prefix is None else prefix + letter_of[symbol]
+                yield symbol, (target, longer if longer in prefixes else None)
+
+        start: tuple[int, str | None] = (0, "")
+        states, edges = explore(start, moves)
+        excluded = set(words)
+        finals = [
+            i for i, (at, read) in enumerate(states) if at in self.finals and read not in excluded
+        ]
+        return Dfa.minimal(classes, edges, finals)
+
+
+def _product(operation: str, left: Dfa, right: Dfa) -> Dfa:
+    from interegular.fsm import FSM, Alphabet
+
+    classes, tables = _over_shared_classes([left, right])
+    alphabet = Alphabet({symbol: symbol for symbol in range(len(classes))})
+    operands = [
+        FSM(
+            alphabet,
+            range(len(rows)),
+            0,
+            dfa.finals,
+            _MeteredRows(rows, len(classes)),
+            __no_validation__=True,
+        )
+        for dfa, rows in zip((left, right), tables, strict=True)
+    ]
+    result = getattr(FSM, operation)(*operands)
+    symbols_of = result.alphabet.by_transition
+    edges = [
+        [
+            (symbol, target)
+            for key, target in result.map[state].items()
+            for symbol in symbols_of[key]
+        ]
+        for state in range(len(result.states))
+    ]
+    return Dfa.minimal(classes, edges, result.finals)
+
+
+class _MeteredRows(dict[int, dict[int, int]]):
+    """Charges for interegular's product as it reads the rows, since it has no cap of its own.
+
+    It finds each state by a linear search, so a read costs more as more states are found.
+    """
+
+    def __init__(self, rows: Sequence[dict[int, int]], symbol_count: int) -> None:
+        super().__init__(enumerate(rows))
+        self._symbol_count = symbol_count
+        self._reads = 0
+
+    def __contains__(self, state: Any) -> bool:
+        self._reads += 1
+        spend(1 + self._reads // self._symbol_count // 100)
+        return True
+
+
+def _over_shared_classes(
+    dfas: Sequence[Dfa], extra_sets: Sequence[Ranges] = ()
+) -> tuple[list[Ranges], list[list[dict[int, int]]]]:
+    """One partition that refines every DFA's classes, and each DFA's rows in its terms."""
+    sets = [*(ranges for dfa in dfas for ranges in dfa.classes), *extra_sets]
+    classes, members = charset.partition(sets)
+    tables = []
+    for dfa in dfas:
+        spend(len(dfa.rows) * len(classes) // 8)
+        tables.append(
+            [{new: to for old, to in row.items() for new in members[old]} for row in dfa.rows]
+        )
+        members = members[len(dfa.classes) :]
+    return classes, tables
+
+
+def _equivalent_states(rows: dict[int, dict[int, int]], finals: set[int]) -> dict[int, int]:
+    """Hopcroft's refinement. States that accept the same texts get the same block number."""
+    incoming = defaultdict(list)
+    for state, row in rows.items():
+        for symbol, target in row.items():
+            incoming[target].append((symbol, state))
+    blocks = [block for block in (finals, set(rows) - finals) if block]
+    block_of = {state: number for number, block in enumerate(blocks) for state in block}
+    splitters = list(range(len(blocks)))
+    while splitters:
+        sources = defaultdict(list)
+        for target in blocks[splitters.pop()]:
+            for symbol, state in incoming[target]:
+                sources[symbol].append(state)
+        for states in sources.values():
+            spend(1 + len(states) // 2)
+            touched = defaultdict(set)
+            for state in states:
+                touched[block_of[state]].add(state)
+            for number, inside in touched.items():
+                block = blocks[number]
+                if len(inside) < len(block):
+                    smaller = inside if 2 * len(inside) <= len(block) else block - inside
+                    block -= smaller
+                    block_of.update(dict.fromkeys(smaller, len(blocks)))
+                    splitters.append(len(blocks))
+                    blocks.append(smaller)
+    return block_of

@@ -1,0 +1,61 @@
+"""Bounds on compiling, so that a hostile constraint gives an error and not a hang."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from llamarail._errors import ConstraintError
+
+MAX_SOURCE_LENGTH = 8_000_000
+MAX_NESTING = 100
+MAX_STATES = 50_000
+MAX_COUNT = 2**31 - 2
+# A step is about a microsecond. Counting steps, not time, gives every machine the same verdict.
+MAX_STEPS = 3_000_000
+
+
+class LimitError(ConstraintError):
+    """A constraint is past one of the documented limits."""
+
+    @classmethod
+    def past(cls, limit: int, unit: str) -> "LimitError":
+        return cls(f"the constraint is too large: it passes the limit of {limit:,} {unit}")
+
+
+@dataclass(slots=True)
+class _Budget:
+    steps: int
+
+
+_budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
+
+
+@contextmanager
+def bounded_work() -> Iterator[None]:
+    """Give the enclosed compilation one budget of steps, and name runaway recursion."""
+    token = _budget.set(_budget.get() or _Budget(MAX_STEPS))
+    try:
+        yield
+    except RecursionError:
+        raise LimitError.past(MAX_NESTING, "levels of nesting") from None
+    finally:
+        _budget.reset(token)
+
+
+def spend(steps: int) -> None:
+    """Charge work that can grow faster than the source to the current budget."""
+    if budget := _budget.get():
+        budget.steps -= steps
+        if budget.steps < 0:
+            raise LimitError.past(MAX_STEPS, "compile steps")
+
+
+def check_states(count: int) -> None:
+    if count > MAX_STATES:
+        raise LimitError.past(MAX_STATES, "automaton states")
+
+
+def check_source(source: str) -> None:
+    if len(source) > MAX_SOURCE_LENGTH:
+        raise LimitError.past(MAX_SOURCE_LENGTH, "characters of source")

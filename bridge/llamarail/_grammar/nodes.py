@@ -1,0 +1,266 @@
+"""The grammar's nodes and their constructors.
+
+Build nodes through the lower-case constructors, never the classes. They simplify, drop whatever
+cannot match, and intern, so equal nodes are the same object and `is` compares them.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from llamarail._grammar import charset
+from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import MAX_COUNT, LimitError
+
+
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+class Expr:
+    """A set of texts. `nullable` says that the empty text is one of them."""
+
+    nullable: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Text(Expr):
+    text: str
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Chars(Expr):
+    """Any one code point of a set of two or more."""
+
+    ranges: Ranges
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Words(Expr):
+    """Any one of several texts: an `Alt` of `Text` nodes that stays cheap when it is large."""
+
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Seq(Expr):
+    parts: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Alt(Expr):
+    options: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Repeat(Expr):
+    """From `min` to `max` matches of `body`. A nullable body always has `min` 0."""
+
+    body: Expr
+    min: int
+    max: int | None
+
+
+Edges = tuple[tuple[tuple[Expr, int], ...], ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Machine(Expr):
+    """An automaton that starts in state 0, with `edges[state]` as (label, target) pairs.
+
+    Labels are any nodes, and every state lies on a path to one of `finals`. An explicit DFA is the
+    case where labels are disjoint code-point sets. `min` and `max` bound the number of edges taken;
+    a machine with bounds has no nullable label. Build one with `machines.machine`.
+    """
+
+    edges: Edges
+    finals: frozenset[int]
+    min: int
+    max: int | None
+
+    @property
+    def is_counted(self) -> bool:
+        return self.min > 0 or self.max is not None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Except(Expr):
+    """`char* end`, other than `word end` for each of `words`: a key that is not a declared one.
+
+    No match of `char` starts with the character `end`, and each word is a run of such matches.
+    """
+
+    char: Expr
+    end: str
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Rule(Expr):
+    """A named node, which is shared rather than copied and may refer to itself.
+
+    Names are hints for people and need not be unique. No rule reaches itself without consuming text.
+    """
+
+    name: str
+    body: Expr
+
+    def define(self, body: Expr) -> None:
+        """Give a rule from `declare` its body."""
+        object.__setattr__(self, "body", body)
+
+    def __repr__(self) -> str:
+        return f"Rule({self.name!r})"
+
+
+Node = TypeVar("Node", bound=Expr)
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+def interned(kind: type[Node], *fields: Any) -> Node:
+    key = (kind, fields)
+    node: Node | None = _interned.get(key)
+    if node is None:
+        node = _interned[key] = kind(*fields)
+    return node
+
+
+EMPTY: Expr = interned(Text, True, "")
+NOTHING: Expr = interned(Alt, False, ())
+
+
+def is_encodable(value: str) -> bool:
+    """Whether a string has a UTF-8 form, which a lone surrogate does not."""
+    return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
+
+
+def text(value: str) -> Expr:
+    return interned(Text, not value, value) if is_encodable(value) else NOTHING
+
+
+def chars(ranges: Ranges) -> Expr:
+    if not ranges:
+        return NOTHING
+    if ranges[0][0] == ranges[-1][1]:
+        return text(chr(ranges[0][0]))
+    return interned(Chars, False, ranges)
+
+
+def words(values: Iterable[str]) -> Expr:
+    unique = tuple(filter(is_encodable, dict.fromkeys(values)))
+    if len(unique) < 2:
+        return text(unique[0]) if unique else NOTHING
+    return interned(Words, "" in unique, unique)
+
+
+def seq(*parts: Expr) -> Expr:
+    flat: list[Expr] = []
+    nullable = True
+    for part in parts:
+        if part is NOTHING:
+            return NOTHING
+        if type(part) is Seq:
+            flat += part.parts
+        elif part is not EMPTY:
+            flat.append(part)
+        nullable = nullable and part.nullable
+    if len(flat) < 2:
+        return flat[0] if flat else EMPTY
+    return interned(Seq, nullable, tuple(flat))
+
+
+def alt(*options: Expr) -> Expr:
+    flat: dict[Expr, None] = {}
+    for option in options:
+        if type(option) is Alt:
+            flat.update(dict.fromkeys(option.options))
+        else:
+            flat[option] = None
+    if len(flat) < 2:
+        return next(iter(flat), NOTHING)
+    singles = {option: ranges for option in flat if (ranges := single_characters(option))}
+    if len(singles) > 1:
+        others = (option for option in flat if option not in singles)
+        return alt(chars(charset.union(*singles.values())), *others)
+    return interned(Alt, any(option.nullable for option in flat), tuple(flat))
+
+
+def repeat(body: Expr, low: int = 0, high: int | None = None) -> Expr:
+    if high is not None and low > high:
+        return NOTHING
+    if body is NOTHING:
+        return NOTHING if low else EMPTY
+    if high == 0 or body is EMPTY:
+        return EMPTY
+    if high == 1 and (low == 1 or body.nullable):
+        return body
+    low, high = checked_counts(0 if body.nullable else low, high)
+    return interned(Repeat, low == 0, body, low, high)
+
+
+def optional(body: Expr) -> Expr:
+    return repeat(body, 0, 1)
+
+
+def excepting(char: Expr, end: str, excluded: Iterable[str]) -> Expr:
+    unique = tuple(filter(is_encodable, dict.fromkeys(excluded)))
+    if not unique:
+        return seq(repeat(char), text(end))
+    if char is NOTHING:
+        return NOTHING if "" in unique else text(end)
+    return interned(Except, False, char, end, unique)
+
+
+def rule(name: str, body: Expr) -> Expr:
+    return NOTHING if body is NOTHING else interned(Rule, body.nullable, name, body)
+
+
+def declare(name: str, nullable: bool = False) -> Rule:
+    """A rule to `define` later, for recursion. Pass the finished grammar through `rewrite.trim`."""
+    return Rule(nullable, name, NOTHING)
+
+
+def single_characters(node: Expr) -> Ranges:
+    """The set that a node stands for if it is one code point long, or else the empty set."""
+    if type(node) is Chars:
+        return node.ranges
+    if type(node) is Text and len(node.text) == 1:
+        return ((ord(node.text), ord(node.text)),)
+    return ()
+
+
+def checked_counts(low: int, high: int | None) -> tuple[int, int | None]:
+    """Bounds that fit a 32-bit counter. No text is long enough to tell a larger maximum apart."""
+    if low > MAX_COUNT:
+        raise LimitError.past(MAX_COUNT, "required repeats")
+    return low, None if high is None else min(high, MAX_COUNT)
+
+
+def children(node: Expr) -> Iterable[Expr]:
+    match node:
+        case Seq():
+            return node.parts
+        case Alt():
+            return node.options
+        case Repeat() | Rule():
+            return (node.body,)
+        case Machine():
+            return dict.fromkeys(label for edges in node.edges for label, _ in edges)
+        case Except():
+            return (node.char,)
+    return ()
+
+
+def descendants(root: Expr, *, enter_rules: bool = True) -> list[Expr]:
+    """Every node that `root` reaches, itself first, each once and in a fixed order."""
+    found = [root]
+    seen = {root}
+    for node in found:
+        if enter_rules or type(node) is not Rule:
+            for child in children(node):
+                if child not in seen:
+                    seen.add(child)
+                    found.append(child)
+    return found
+
+
+ANY_CHARACTER = chars(charset.ANY)
+ANY_TEXT = repeat(ANY_CHARACTER)
