@@ -1,19 +1,85 @@
 """Make local models write only what a regex, Pydantic type, JSON Schema or GBNF grammar allows."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from llamarail._constraint import Constraint
 from llamarail._errors import (
     BackendError,
     ConstraintError,
     LlamarailError,
+    LlamarailWarning,
     OutputError,
     TruncatedError,
 )
 
+# These load on first use, so that a program pays only for the dependencies that it needs.
+_HOMES = {
+    "Completion": "_backends.results",
+    "LlamaCpp": "_backends.llama_cpp",
+    "LlamaServer": "_backends.llama_server",
+    "Matcher": "_engine.matcher",
+    "Ollama": "_backends.ollama",
+    "Partial": "_backends.results",
+    "ToolCall": "_frontends.tools",
+    "Vocabulary": "_engine.vocabulary",
+    "chat_handler": "_backends.chat_handler",
+    "choice": "_frontends.text",
+    "from_fsm": "_frontends.text",
+    "gbnf": "_frontends.gbnf",
+    "json_schema": "_frontends.schema",
+    "regex": "_frontends.text",
+    "tools": "_frontends.tools",
+    "typed": "_frontends.typed",
+}
+
+if TYPE_CHECKING:
+    from llamarail._backends.chat_handler import chat_handler
+    from llamarail._backends.llama_cpp import LlamaCpp
+    from llamarail._backends.llama_server import LlamaServer
+    from llamarail._backends.ollama import Ollama
+    from llamarail._backends.results import Completion, Partial
+    from llamarail._engine.matcher import Matcher
+    from llamarail._engine.vocabulary import Vocabulary
+    from llamarail._frontends.gbnf import gbnf
+    from llamarail._frontends.schema import json_schema
+    from llamarail._frontends.text import choice, from_fsm, regex
+    from llamarail._frontends.tools import ToolCall, tools
+    from llamarail._frontends.typed import typed
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__
+
+
 __all__ = [
     "BackendError",
+    "Completion",
     "Constraint",
     "ConstraintError",
+    "LlamaCpp",
+    "LlamaServer",
     "LlamarailError",
+    "LlamarailWarning",
+    "Matcher",
+    "Ollama",
     "OutputError",
+    "Partial",
+    "ToolCall",
     "TruncatedError",
+    "Vocabulary",
+    "chat_handler",
+    "choice",
+    "from_fsm",
+    "gbnf",
+    "json_schema",
+    "regex",
+    "tools",
+    "typed",
 ]

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from llamarail._errors import OutputError
+from llamarail._errors import LlamarailWarning, OutputError
 from llamarail._grammar.nodes import Expr
 
 if TYPE_CHECKING:
+    from llama_cpp import Llama
+    from llama_cpp import LogitsProcessor as Processor
+
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.recognizer import Mismatch, Recognizer
     from llamarail._engine.vocabulary import Vocabulary
+    from llamarail._export.ollama import OllamaFormat
+    from llamarail._llama.processor import LogitsProcessor
     from llamarail._schema.compiler import CompiledSchema
 
 T_co = TypeVar("T_co", covariant=True)
@@ -60,6 +67,35 @@ class Constraint(Generic[T_co]):
             raise OutputError(f"the text does not match: {mismatch}", text)
         return self._definition.convert(text)
 
+    def to_gbnf(self) -> str:
+        """The same language as a GBNF grammar, for llama.cpp's own sampler."""
+        from llamarail._export.gbnf import write_gbnf
+
+        return write_gbnf(self._definition.grammar)
+
+    def to_ollama_format(self) -> dict[str, Any]:
+        """A schema for Ollama's `format` field. It warns of whatever Ollama will not enforce."""
+        return copy.deepcopy(self._ollama_format.schema)
+
+    def logits_processor(
+        self,
+        llm: Llama,
+        *,
+        before: Iterable[Processor] = (),
+        on_limit: Literal["raise", "close"] = "raise",
+        max_tokens: int | None = None,
+    ) -> LogitsProcessor:
+        """The `logits_processor` argument for `create_completion` or `create_chat_completion`.
+
+        `before` holds other processors, which run ahead of the mask. With `on_limit="close"` the
+        masks steer to a valid ending within `max_tokens`.
+        """
+        from llamarail._llama.processor import LogitsProcessor
+
+        return LogitsProcessor(
+            self.matcher, llm, before=before, on_limit=on_limit, max_tokens=max_tokens
+        )
+
     def matcher(self, vocab: Vocabulary) -> Matcher:
         """A cursor for one generation, at the start of the text."""
         from llamarail._engine.index import index_for
@@ -81,6 +117,16 @@ class Constraint(Generic[T_co]):
         from llamarail._engine.recognizer import Recognizer
 
         return Recognizer(self._definition.grammar)
+
+    @cached_property
+    def _ollama_format(self) -> OllamaFormat:
+        from llamarail._export.ollama import ollama_format
+
+        lowered = ollama_format(self._definition.grammar, self._definition.schema)
+        if lowered.unenforced:
+            message = f"Ollama will not enforce {'; '.join(lowered.unenforced)}"
+            warnings.warn(message, LlamarailWarning, stacklevel=4)
+        return lowered
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._definition.rebuild, ()

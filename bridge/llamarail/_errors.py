@@ -1,4 +1,4 @@
-"""Every error that llamarail raises on purpose."""
+"""Every error and warning that llamarail raises on purpose."""
 
 
 class LlamarailError(Exception):
@@ -25,3 +25,7 @@ class TruncatedError(_TextError):
 
 class OutputError(_TextError):
     """A finished output was refused. `text` holds it."""
+
+
+class LlamarailWarning(UserWarning):
+    """The result is valid, but was reached in a way that the caller may not expect."""

@@ -97,7 +97,7 @@ class Except(Expr):
 class Rule(Expr):
     """A named node, which is shared rather than copied and may refer to itself.
 
-    Names are hints for people and need not be unique. No rule reaches itself without consuming text.
+    Names are hints for people and need not be unique. No rule reaches itself without reading text.
     """
 
     name: str
