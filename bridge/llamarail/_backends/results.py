@@ -1,0 +1,66 @@
+"""What a generation gives back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic_core import from_json
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Completion(Generic[T_co]):
+    """A finished generation.
+
+    `finish_reason` is `"closed"` if `on_limit="close"` had to steer the text to its end.
+    `reasoning` is None unless thinking was on, and `completion_tokens` counts the thoughts too.
+    """
+
+    value: T_co
+    text: str
+    reasoning: str | None
+    finish_reason: Literal["stop", "closed"]
+    prompt_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Partial(Generic[T_co]):
+    """A generation so far. `delta` is what this step added to `text`.
+
+    The last one in a stream, and only that one, has a `completion`.
+    """
+
+    delta: str
+    text: str
+    reasoning: str | None
+    completion: Completion[T_co] | None = None
+    _is_json: bool = field(default=False, repr=False)
+
+    @cached_property
+    def value(self) -> Any:
+        """The validated value at the end. Before that, the text or the JSON data written so far."""
+        if self.completion:
+            return self.completion.value
+        if not self._is_json:
+            return self.text
+        try:
+            return from_json(self.text, allow_partial="trailing-strings")
+        except ValueError:  # Nothing has a value yet, as in "-" or "tr".
+            return None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One token of a generation, and why it was written."""
+
+    # The token's bytes, which may be part of a character. An end token has none.
+    piece: bytes
+    # Whether it was written without asking the model.
+    forced: bool
+    # How many tokens the mask allowed.
+    allowed: int
+    # The model's first choice, if the mask ruled it out. Control tokens are spelt out.
+    overridden: bytes | None = None
+    is_thought: bool = False

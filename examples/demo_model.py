@@ -1,0 +1,138 @@
+"""The small models that the demo, the examples and the tests run.
+
+Each is downloaded once as safetensors and converted to a Q8_0 GGUF file in the user's cache.
+Set MODEL=path.gguf to use a model of your own. Run this file to print the model's path.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+DEMO_MODEL = "SmolLM2-360M-Instruct"
+TEST_MODEL = "SmolLM2-135M-Instruct"
+
+
+def model_path(name: str = DEMO_MODEL) -> Path:
+    """The file that MODEL names, or else the converted model."""
+    if own := os.environ.get("MODEL"):
+        if not Path(own).expanduser().is_file():
+            sys.exit(f"MODEL={own} is not a file")
+        return Path(own).expanduser()
+    return converted(name)
+
+
+def converted(name: str) -> Path:
+    """One of HuggingFaceTB's SmolLM2 models as a GGUF file."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarail"
+    target = cache / f"{name}-Q8_0.gguf"
+    if not target.exists():
+        from huggingface_hub import snapshot_download
+
+        print(f"Downloading {name} (once)", file=sys.stderr)
+        files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+        source = Path(snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=files))
+        cache.mkdir(parents=True, exist_ok=True)
+        # An interrupted conversion must not leave a file that looks finished.
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            draft = Path(scratch) / target.name
+            _convert(name, source, draft)
+            draft.replace(target)
+    return target
+
+
+def _convert(name, source, target):
+    import gguf
+
+    config, tokenizer, tokenizer_config = (
+        json.loads((source / f"{stem}.json").read_bytes())
+        for stem in ("config", "tokenizer", "tokenizer_config")
+    )
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_name(name)
+    _add_architecture(writer, config)
+    _add_tokenizer(writer, config, tokenizer)
+    writer.add_chat_template(tokenizer_config["chat_template"])
+    _add_weights(writer, config, source / "model.safetensors")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_architecture(writer, config):
+    import gguf
+
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+
+
+def _add_tokenizer(writer, config, tokenizer):
+    from gguf import TokenType
+
+    ids = tokenizer["model"]["vocab"]
+    control = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(ids, key=ids.get))
+    writer.add_token_types(
+        [TokenType.CONTROL if i in control else TokenType.NORMAL for i in range(len(ids))]
+    )
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
+def _add_weights(writer, config, path):
+    import gguf
+    from tqdm import tqdm
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    q8 = gguf.GGMLQuantizationType.Q8_0
+    tensors = _read_bfloat16(path)
+    for name in tqdm(tensors, desc="Converting to GGUF", unit="tensor"):
+        weights = (tensors[name].astype("uint32") << 16).view("float32")
+        if count := heads.get(name.split(".")[-2]):
+            # Transformers rotates a head's two halves; llama.cpp rotates neighbouring pairs.
+            halves = weights.reshape(count, 2, -1, weights.shape[1])
+            weights = halves.swapaxes(1, 2).reshape(weights.shape)
+        gguf_name = names.get_name(name, try_suffixes=(".weight",))
+        if weights.ndim == 1:
+            writer.add_tensor(gguf_name, weights)
+        else:
+            writer.add_tensor(gguf_name, gguf.quantize(weights, q8), raw_dtype=q8)
+
+
+def _read_bfloat16(path):
+    """A safetensors file's tensors by name, as raw 16-bit words."""
+    import numpy as np
+
+    data = np.memmap(path, mode="r")
+    body = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    header = json.loads(data[8:body].tobytes())
+    header.pop("__metadata__", None)
+    tensors = {}
+    for name, entry in header.items():
+        if entry["dtype"] != "BF16":
+            raise ValueError(f"{path}: {name} is {entry['dtype']}, not BF16")
+        start, end = entry["data_offsets"]
+        tensors[name] = np.asarray(data[body + start : body + end]).view("<u2")
+        tensors[name] = tensors[name].reshape(entry["shape"])
+    return tensors
+
+
+if __name__ == "__main__":
+    print(model_path(*sys.argv[1:]))

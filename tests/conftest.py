@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from examples import demo_model
+
+pytest_plugins = ["tests.support.servers"]
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    """SmolLM2-135M. MODEL does not replace it, since tests rely on its vocabulary."""
+    return demo_model.converted(demo_model.TEST_MODEL)
+
+
+@pytest.fixture(scope="session")
+def llm(model_path):
+    from llama_cpp import Llama
+
+    # llama.cpp's threads spin while they wait, so one is the fastest on a busy machine.
+    llm = Llama(str(model_path), n_ctx=2048, n_threads=1, n_threads_batch=1, verbose=False)
+    yield llm
+    llm.close()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside corpora and vocabularies."""
+    folder = os.environ.get("LLAMARAIL_SHARED")
+    if not folder:
+        pytest.skip("set LLAMARAIL_SHARED to the folder that holds corpus/ and vocab/")
+    return Path(folder).resolve()
