@@ -1,0 +1,56 @@
+"""The `llamarail` command. Results go to standard output, and messages to standard error."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from llamarail._cli.arguments import parse_arguments
+from llamarail._cli.console import Exit, UsageError, say
+from llamarail._errors import ConstraintError, LlamarailError
+from llamarail._files import FileError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            return _run(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt as interruption:
+        say("; ".join(["interrupted", *getattr(interruption, "__notes__", ())]))
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return Exit.BROKEN_PIPE
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        if isinstance(error, OSError):
+            _discard_output()
+        expected = isinstance(error, LlamarailError | OSError)
+        cause = str(error) if expected else f"{type(error).__name__}: {error}"
+        say("; ".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
+        is_mistake = isinstance(error, UsageError | FileError | ConstraintError)
+        return Exit.MISTAKE if is_mistake else Exit.FAILED
+
+
+def _run(argv: Sequence[str]) -> Exit:
+    arguments = parse_arguments(argv)
+    # Loaded only now, so that asking for help is quick and Ctrl-C is already caught.
+    from llamarail._cli import commands
+
+    status: Exit = getattr(commands, arguments.command)(arguments)
+    sys.stdout.flush()
+    return status
+
+
+def _discard_output() -> None:
+    """Python flushes standard output at exit, which would fail a second time, and loudly."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

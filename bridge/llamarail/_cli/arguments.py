@@ -1,0 +1,179 @@
+"""The command line's grammar."""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from llamarail._cli.console import UsageError
+
+# Their values often start with a hyphen, as -?[0-9]+ does, which argparse takes for a flag.
+_FLAGS_WITH_FREE_TEXT = ("--regex", "--choice", "--system", "--thinking-end")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    words = iter(argv)
+    joined = []
+    for word in words:
+        value = next(words, None) if word in _FLAGS_WITH_FREE_TEXT else None
+        joined.append(word if value is None else f"{word}={value}")
+        if word == "--":
+            joined += words
+    parser = build_parser()
+    arguments, unknown = parser.parse_known_args(joined)
+    if unknown:
+        hint = "; give each option a --choice of its own" if arguments.choice else ""
+        raise UsageError(
+            f"unrecognized arguments: {' '.join(unknown)}{hint} "
+            f"(see llamarail {arguments.command} --help)"
+        )
+    return arguments
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="llamarail",
+        description="Make local models write only what a regex, type, schema or grammar allows.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"llamarail {version('llamarail')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        usage = f"llamarail {name} {_USAGE[name]} [options]"
+        child = commands.add_parser(
+            name, help=summary, description=summary, usage=usage, allow_abbrev=False
+        )
+        _add_constraint(child)
+        return child
+
+    add = command("export", "Write a constraint as GBNF or as Ollama's format.").add_argument
+    add("--format", choices=("gbnf", "ollama"), default="gbnf", help="default: gbnf")
+    add("-o", "--output", metavar="FILE", help="default: standard output")
+
+    source = command("check", "Say whether a text matches, and if not, where it fails.")
+    add = source.add_mutually_exclusive_group().add_argument
+    add("text", nargs="?", type=_text, metavar="TEXT", help="default: standard input")
+    add("--file", metavar="FILE", help="read the text from a file")
+
+    generate = command("generate", "Generate one text that matches.")
+    generate.add_argument("--stream", action="store_true", help="print the text as it is written")
+    explain = command("explain", "Show a generation token by token.")
+    for child in (generate, explain):
+        child.add_argument("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
+
+    batch = command("batch", "Run a file of prompts, and write JSON Lines.")
+    _add_batch(batch)
+    for child in (generate, explain, batch):
+        _add_model(child)
+        _add_generation(child)
+    return parser
+
+
+_USAGE = {
+    "export": "CONSTRAINT",
+    "check": "[TEXT] CONSTRAINT",
+    "generate": "PROMPT CONSTRAINT MODEL",
+    "explain": "PROMPT CONSTRAINT MODEL",
+    "batch": "INPUT CONSTRAINT MODEL",
+}
+
+
+def _add_constraint(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("constraint (one of)")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--regex", type=_text, metavar="PATTERN", help="a Python regular expression")
+    add("--choice", type=_text, action="append", metavar="TEXT", help="repeat it for each option")
+    add("--schema", metavar="FILE", help="a JSON Schema, bare or in an OpenAI envelope")
+    add("--type", metavar="MODULE:NAME", help="a Pydantic model or another Python type")
+    add("--gbnf", metavar="FILE", help="a llama.cpp grammar")
+
+    add = parser.add_argument_group("JSON options, for --schema and --type").add_argument
+    add("--whitespace", choices=("spaced", "compact", "flexible"), help="default: spaced")
+    add("--extra-keys", action="store_const", const=True, help="allow keys that are not declared")
+    add(
+        "--no-strict",
+        dest="strict",
+        action="store_const",
+        const=False,
+        help="check what cannot be enforced on the finished value",
+    )
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model (one of)")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--model", metavar="FILE", help="a GGUF file, run in this process")
+    add("--server", metavar="URL", help="a llama-server")
+    add("--ollama", metavar="NAME", help="a model of the Ollama at OLLAMA_HOST")
+
+    add = parser.add_argument_group("model options").add_argument
+    add("--context", type=_at_least(1), metavar="N", help="the context size, in tokens")
+    add("--threads", type=_at_least(1), metavar="N", help="CPU threads")
+    add("--gpu-layers", type=_at_least(-1), metavar="N", help="layers on the GPU; -1 is all")
+    add("--engine", choices=("masks", "gbnf"), help="how --model is constrained; default: masks")
+    add("--api-key", metavar="KEY", help="for --server; default: LLAMA_API_KEY")
+    add("--timeout", type=float, metavar="SECONDS", help="a server's longest silence; default: 600")
+
+
+def _add_generation(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("generation options").add_argument
+    add("--system", type=_text, metavar="TEXT", help="a system message")
+    add("--max-tokens", type=int, metavar="N", help="default: the room left in the context")
+    add("--on-limit", choices=("raise", "close"), help="close steers to an ending; needs --model")
+    add("--temperature", type=float, metavar="T", help="default: 0")
+    add("--top-k", type=int, metavar="K", help="default: 40")
+    add("--top-p", type=float, metavar="P", help="default: 0.95")
+    add("--min-p", type=float, metavar="P", help="default: 0.05")
+    add("--repeat-penalty", type=float, metavar="X", help="default: 1")
+    add("--seed", type=int, metavar="N", help="default: a random one")
+    add(
+        "--no-describe",
+        dest="describe",
+        action="store_const",
+        const=False,
+        help="do not describe the constraint in the prompt",
+    )
+    add("--thinking", action="store_const", const=True, help="let the model think first")
+    add("--thinking-budget", type=int, metavar="N", help="think for at most N tokens")
+    add("--thinking-end", type=_text, metavar="MARKER", help="default: </think>")
+
+
+def _add_batch(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", metavar="INPUT", help="JSON Lines, or one prompt a line; - is standard input")
+    add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
+    add("--input-format", choices=("jsonl", "text"), help="default: judged from the file")
+    add("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
+    add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
+    add("--parallel", type=_at_least(1), metavar="N", help="default: llama-server's slots, or 1")
+    add("--retries", type=_at_least(0), default=8, metavar="N", help="of a server; default: 8")
+    add("--reuse", metavar="FILE", help="copy the good rows of an earlier output")
+    add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
+
+
+def _text(word: str) -> str:
+    """An argument as text. Python keeps bytes that the locale cannot decode as surrogates."""
+    try:
+        word.encode()
+    except UnicodeError:
+        try:
+            return os.fsencode(word).decode()
+        except UnicodeError:
+            raise argparse.ArgumentTypeError("the text is not valid UTF-8") from None
+    return word
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def integer(word: str) -> int:
+        if not minimum <= int(word) < 2**31:
+            raise argparse.ArgumentTypeError(f"must be from {minimum} to {2**31 - 1}, not {word}")
+        return int(word)
+
+    return integer

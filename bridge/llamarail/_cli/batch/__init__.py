@@ -1,0 +1,1 @@
+"""`llamarail batch`: prompts in, JSON Lines out, in order and safe to resume."""

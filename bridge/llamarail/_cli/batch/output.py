@@ -1,0 +1,141 @@
+"""A batch's output, which is also its only record of progress."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from llamarail._cli.batch.records import VERSION, Record, Recorder
+from llamarail._cli.batch.rows import Row, Rows
+from llamarail._files import FileError, reporting
+
+
+class Output:
+    """Somewhere to write records that cannot be read back, such as a pipe."""
+
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        self.name = name
+        self._stream = stream
+
+    def existing(self, rows: Rows, recorder: Recorder) -> Iterator[Record]:
+        """The records of the first rows, from earlier runs. Read them all before writing."""
+        yield from ()
+
+    def write(self, record: Record) -> None:
+        with reporting(self.name):
+            self._stream.write(record.line)
+            self._stream.flush()
+
+
+class OutputFile(Output):
+    """A file of records in the order of their rows. Nothing in it changes until it is checked."""
+
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        super().__init__(name, stream)
+        self._end = 0
+        self._missing_break = b""
+
+    def existing(self, rows: Rows, recorder: Recorder) -> Iterator[Record]:
+        remaining = iter(rows)
+        is_ours = False
+        with reporting(self.name), open(self._stream.fileno(), "rb", closefd=False) as lines:
+            lines.seek(0)
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    record, row = Record.parse(line), next(remaining, None)
+                    if not record and row and _is_cut_short(line, recorder.head(row), is_ours):
+                        return
+                    if fault := _fault(record, row, recorder):
+                        raise FileError(
+                            f"{self.name}, line {number}: {fault}; "
+                            "choose another output, or delete this one to start again"
+                        )
+                    assert record is not None
+                    is_ours = True
+                    yield record
+                self._end += len(line)
+                self._missing_break = b"" if line.endswith(b"\n") else b"\n"
+
+    def write(self, record: Record) -> None:
+        data = self._missing_break + record.line
+        with reporting(self.name):
+            self._stream.truncate(self._end)
+            try:
+                written = 0
+                while written < len(data):
+                    written += self._stream.write(data[written:])
+            except OSError:  # A full disk must not leave half a line.
+                with suppress(OSError):
+                    self._stream.truncate(self._end)
+                raise
+        self._end += len(data)
+        self._missing_break = b""
+
+
+@contextmanager
+def open_output(path: str | None) -> Iterator[Output]:
+    if path is None or path == "-":
+        yield Output("standard output", sys.stdout.buffer)
+        return
+    is_new = not os.path.lexists(path)
+    is_file = os.path.isfile(path) or not os.path.exists(path)
+    with reporting(path):
+        # A file has no buffer, so that a write that failed cannot be flushed later.
+        stream = open(path, "a+b", buffering=0) if is_file else open(path, "ab")  # noqa: SIM115
+    with stream:
+        if not is_file:
+            yield Output(path, stream)
+            return
+        _lock(path, stream)
+        try:
+            yield OutputFile(path, stream)
+            with reporting(path):
+                os.fsync(stream.fileno())
+        finally:
+            with suppress(OSError):
+                if is_new and os.path.getsize(path) == 0:
+                    os.unlink(path)
+
+
+def _lock(path: str, stream: IO[bytes]) -> None:
+    """The system drops this lock when the process ends, however it ends."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            stream.seek(0)
+            msvcrt.locking(stream.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.stat(path)  # The last holder deletes a file that it left empty.
+    except (BlockingIOError, PermissionError, FileNotFoundError):
+        raise FileError(f"{path}: another batch is writing to it") from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+
+
+def _fault(record: Record | None, row: Row | None, recorder: Recorder) -> str | None:
+    if record is None:
+        return "this is not a result of llamarail batch"
+    if not record.stamp.startswith(f"{VERSION}:"):
+        return "a later release of llamarail wrote this"
+    if not recorder.made(record):
+        return "this was written under another constraint"
+    if row is None:
+        return "the input has fewer rows than this"
+    if record.stamp != recorder.stamp(row):
+        return f"this is not the result for line {row.line} of the input, so one of them changed"
+    return None
+
+
+def _is_cut_short(line: bytes, head: bytes, is_ours: bool) -> bool:
+    """Whether a line is the start of a record that a kill or a power cut left unfinished."""
+    if line.endswith(b"\n"):
+        return False
+    line = line.rstrip(b"\0")
+    if is_ours:  # The row may have been edited since, so its id and stamp prove nothing.
+        head = head[: head.index(b":")]
+    return (is_ours or bool(line)) and (head.startswith(line) or line.startswith(head))

@@ -1,0 +1,117 @@
+"""One function for each command. Each imports its own needs, so `export` loads no back end."""
+
+import json
+import sys
+from argparse import Namespace
+
+from llamarail._cli.console import Exit, UsageError, say
+from llamarail._cli.constraints import load_constraint
+from llamarail._errors import OutputError
+from llamarail._files import STANDARD_INPUT, is_same_file, read_text, write_text
+
+
+def export(arguments: Namespace) -> Exit:
+    _check_files(arguments, output=arguments.output)
+    constraint = load_constraint(arguments).constraint
+    if arguments.format == "gbnf":
+        text = constraint.to_gbnf()
+    else:
+        text = json.dumps(constraint.to_ollama_format(), indent=2, ensure_ascii=False) + "\n"
+    if arguments.output in (None, "-"):
+        sys.stdout.write(text)
+    else:
+        write_text(arguments.output, text)
+    return Exit.OK
+
+
+def check(arguments: Namespace) -> Exit:
+    text = arguments.text
+    path = None
+    if text is None:
+        path = STANDARD_INPUT if arguments.file is None else arguments.file
+        if arguments.file is None and sys.stdin and sys.stdin.isatty():
+            raise UsageError("give the TEXT to check, or --file, or pipe the text in")
+    _check_files(arguments, path)
+    constraint = load_constraint(arguments).constraint
+    if path is not None:
+        text = read_text(path, exact=True)
+        # Editors and `echo` add a last line break, which counts only where it is wanted.
+        if not constraint.matches(text):
+            text = _without_last_line_break(text)
+    if mismatch := constraint._mismatch(text):
+        print(f"no match: {mismatch}{_line_and_column(text, mismatch.position)}")
+        return Exit.FAILED
+    try:
+        constraint.parse(text)
+    except OutputError as error:
+        print(f"no match: {error}")
+        return Exit.FAILED
+    print("matches")
+    return Exit.OK
+
+
+def generate(arguments: Namespace) -> Exit:
+    from llamarail._cli.models import generation_options, open_model, with_system
+
+    options = generation_options(arguments)
+    chat = with_system(_prompt(arguments), arguments.system)
+    constraint = load_constraint(arguments).constraint
+    with open_model(arguments) as model:
+        for partial in model.stream(chat, constraint, **options):
+            if arguments.stream:
+                print(partial.delta, end="", flush=True)
+    print("" if arguments.stream else partial.text, flush=True)
+    if partial.reasoning:
+        say(f"thoughts: {partial.reasoning}")
+    return Exit.OK
+
+
+def explain(arguments: Namespace) -> Exit:
+    from llamarail._cli.explain import print_steps
+    from llamarail._cli.models import generation_options, open_in_process, with_system
+
+    if arguments.server is not None or arguments.engine == "gbnf":
+        raise UsageError("explain shows the masks, so it takes neither --server nor --engine gbnf")
+    options = generation_options(arguments)
+    chat = with_system(_prompt(arguments), arguments.system)
+    constraint = load_constraint(arguments).constraint
+    with open_in_process(arguments) as model:
+        print_steps(model._explain(chat, constraint, **options))
+    return Exit.OK
+
+
+def batch(arguments: Namespace) -> Exit:
+    from llamarail._cli.batch.job import run_batch
+
+    _check_files(arguments, arguments.input, arguments.reuse, output=arguments.output)
+    return run_batch(arguments)
+
+
+def _prompt(arguments: Namespace) -> str:
+    prompt: str = arguments.prompt
+    if prompt != STANDARD_INPUT:
+        return prompt
+    _check_files(arguments, STANDARD_INPUT)
+    return _without_last_line_break(read_text(STANDARD_INPUT))
+
+
+def _check_files(arguments: Namespace, *inputs: str | None, output: str | None = None) -> None:
+    paths = [path for path in (arguments.schema, arguments.gbnf, *inputs) if path is not None]
+    if paths.count(STANDARD_INPUT) > 1:
+        raise UsageError("only one of the inputs can come from standard input")
+    if output == "":
+        raise UsageError("the name of the output file is empty")
+    if output and any(is_same_file(path, output) for path in paths):
+        raise UsageError(f"{output} is both an input and the output")
+
+
+def _without_last_line_break(text: str) -> str:
+    return text[:-1].removesuffix("\r") if text.endswith("\n") else text
+
+
+def _line_and_column(text: str, position: int) -> str:
+    if "\n" not in text:
+        return ""
+    line = text.count("\n", 0, position) + 1
+    column = position - text.rfind("\n", 0, position)
+    return f" (line {line}, column {column})"

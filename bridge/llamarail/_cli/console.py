@@ -1,0 +1,46 @@
+"""What the command tells its user: one-line messages and an exit status."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from llamarail._errors import LlamarailError
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    MISTAKE = 2
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+class UsageError(LlamarailError):
+    """The command line is wrong."""
+
+
+@contextmanager
+def checking_arguments() -> Iterator[None]:
+    """Report the library's complaints about its arguments as mistakes on the command line."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from error
+
+
+def say(message: str) -> None:
+    """Write one line to standard error, above the progress bar if there is one."""
+    from tqdm import tqdm
+
+    line = " ".join(part.strip() for part in message.splitlines())
+    # A message may quote a server or a model, whose text must not drive the terminal.
+    tqdm.write(f"llamarail: {printable(line)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,134 @@
+"""The constraint that a command line names."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import reduce
+from importlib import import_module
+from typing import Any
+
+from llamarail._cli.console import UsageError, checking_arguments, say
+from llamarail._constraint import Constraint
+from llamarail._errors import ConstraintError
+from llamarail._files import display_name, read_json, read_text
+
+# Spelled out, so that a batch's stamp cannot change if the library's defaults do.
+_JSON_DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "strict": True}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A constraint, and what the user wrote to get it."""
+
+    constraint: Constraint[Any]
+    # JSON data that identifies the constraint in a batch's stamps. Its form must never change.
+    identity: Callable[[], list[Any]]
+
+    @property
+    def is_json(self) -> bool:
+        return self.constraint._definition.schema is not None
+
+
+def load_constraint(arguments: Namespace) -> Source:
+    given = {name: value for name in _JSON_DEFAULTS if (value := vars(arguments)[name]) is not None}
+    with checking_arguments():
+        if arguments.schema is not None:
+            return _schema(arguments.schema, _JSON_DEFAULTS | given)
+        if arguments.type is not None:
+            return _type(arguments.type, _JSON_DEFAULTS | given)
+        if given:
+            raise UsageError("--whitespace, --extra-keys and --no-strict need --schema or --type")
+        if arguments.gbnf is not None:
+            return _grammar(arguments.gbnf)
+        return _regex(arguments.regex) if arguments.choice is None else _choice(arguments.choice)
+
+
+def _regex(pattern: str) -> Source:
+    from llamarail._frontends.text import regex
+
+    return Source(regex(pattern), lambda: ["regex", pattern])
+
+
+def _choice(options: list[str]) -> Source:
+    from llamarail._frontends.text import choice
+
+    if len(options) == 1:
+        say(f"warning: {options[0]!r} is the only option; repeat --choice to give more")
+    return Source(choice(options), lambda: ["choice", sorted(set(options))])
+
+
+def _grammar(path: str) -> Source:
+    from llamarail._frontends.gbnf import gbnf
+
+    text = read_text(path)
+    with _naming(display_name(path)):
+        constraint = gbnf(text)
+    return Source(constraint, lambda: ["gbnf", text.strip()])
+
+
+def _schema(path: str, options: dict[str, Any]) -> Source:
+    from llamarail._frontends.schema import json_schema
+
+    document = read_json(path)
+    with _naming(display_name(path)):
+        if not isinstance(document, dict | bool):
+            raise ConstraintError("a JSON Schema is an object, true or false")
+        constraint = json_schema(document, **options)
+    return Source(constraint, lambda: ["schema", document, options])
+
+
+def _type(reference: str, options: dict[str, Any]) -> Source:
+    from llamarail._frontends.typed import typed
+
+    annotation = _import_type(reference)
+    with _naming(reference):
+        constraint = typed(annotation, **options)
+    return Source(constraint, lambda: ["type", _outline(annotation, reference), options])
+
+
+def _outline(annotation: Any, reference: str) -> Any:
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        return TypeAdapter(annotation).json_schema()
+    except PydanticUserError:
+        return reference
+
+
+def _import_type(reference: str) -> Any:
+    module_name, _, name = reference.rpartition(":")
+    if not module_name or not name:
+        raise UsageError(f"--type takes MODULE:NAME, such as models:Invoice, not {reference!r}")
+    folder = ""
+    if module_name.endswith(".py"):
+        folder, module_name = os.path.split(module_name.removesuffix(".py"))
+    folder = os.path.abspath(folder)
+    sys.path.insert(0, folder)
+    try:
+        with redirect_stdout(sys.stderr):
+            module = import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot import {module_name}: {type(error).__name__}: {error}") from error
+    finally:
+        # From here on, the user's files must not stand in for modules that llamarail loads.
+        sys.path.remove(folder)
+        sys.path.append(folder)
+    try:
+        annotation = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        place = getattr(module, "__file__", None) or module_name
+        raise UsageError(f"{place} defines no {name!r}") from None
+    if isinstance(annotation, Constraint | str | dict | list):
+        raise UsageError(f"{reference} is a {type(annotation).__name__}, not a type")
+    return annotation
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ConstraintError as error:
+        raise ConstraintError(f"{name}: {error}") from error

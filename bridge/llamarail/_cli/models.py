@@ -1,0 +1,86 @@
+"""The model that a command line names, and the options to generate with."""
+
+import os
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any, cast
+
+from llamarail._backends.base import Backend
+from llamarail._backends.request import Message, Options, Prompt, Settings, read_messages
+from llamarail._cli.console import UsageError, checking_arguments
+
+if TYPE_CHECKING:
+    from llamarail._backends.llama_cpp import LlamaCpp
+
+# For each way of running a model: the flags that it takes, and the keywords that each one sets.
+_LLAMA_CPP = {
+    "context": ["n_ctx"],
+    "threads": ["n_threads", "n_threads_batch"],
+    "gpu_layers": ["n_gpu_layers"],
+    "engine": ["engine"],
+}
+_LLAMA_SERVER = {"api_key": ["api_key"], "timeout": ["timeout"]}
+_OLLAMA = {
+    "context": ["num_ctx"],
+    "threads": ["num_thread"],
+    "gpu_layers": ["num_gpu"],
+    "timeout": ["timeout"],
+}
+
+
+def generation_options(arguments: Namespace) -> Options:
+    """The options that were given, checked now so that a mistake does not wait for the model."""
+    given = {name: vars(arguments)[name] for name in Options.__annotations__}
+    options = cast(Options, {name: value for name, value in given.items() if value is not None})
+    with checking_arguments():
+        Settings(**options)
+    return options
+
+
+def with_system(prompt: Prompt, system: str | None) -> list[Message]:
+    """The chat for a prompt. A system message of its own wins over the one given."""
+    messages = read_messages(prompt)
+    if system is None or messages[0]["role"] == "system":
+        return messages
+    return [{"role": "system", "content": system}, *messages]
+
+
+def open_model(arguments: Namespace) -> Backend:
+    if arguments.model is not None:
+        return open_in_process(arguments)
+    if arguments.on_limit == "close":
+        raise UsageError("--on-limit close needs --model: a server cannot steer to an ending")
+    with checking_arguments():
+        if arguments.server is not None:
+            from llamarail._backends.llama_server import LlamaServer
+
+            keywords = _keywords(arguments, _LLAMA_SERVER, "--server")
+            keywords.setdefault("api_key", os.environ.get("LLAMA_API_KEY"))
+            return LlamaServer(arguments.server, **keywords)
+        from llamarail._backends.ollama import Ollama
+
+        options = _keywords(arguments, _OLLAMA, "--ollama")
+        keywords = {"timeout": options.pop("timeout")} if "timeout" in options else {}
+        return Ollama(arguments.ollama, options=options, **keywords)
+
+
+def open_in_process(arguments: Namespace) -> "LlamaCpp":
+    """Load the weights of --model, or of --ollama, into this process."""
+    keywords = _keywords(arguments, _LLAMA_CPP, "a model that runs in this process")
+    if arguments.model is not None and not os.path.isfile(os.path.expanduser(arguments.model)):
+        raise UsageError(f"{arguments.model}: no such file; --model takes the path of a GGUF file")
+    from llamarail._backends.llama_cpp import LlamaCpp
+
+    with checking_arguments():
+        if arguments.model is not None:
+            return LlamaCpp(arguments.model, **keywords)
+        return LlamaCpp.from_ollama(arguments.ollama, **keywords)
+
+
+def _keywords(arguments: Namespace, accepted: dict[str, list[str]], route: str) -> dict[str, Any]:
+    keywords: dict[str, Any] = {}
+    for flag in _LLAMA_CPP | _LLAMA_SERVER | _OLLAMA:
+        if (value := vars(arguments)[flag]) is not None:
+            if flag not in accepted:
+                raise UsageError(f"--{flag.replace('_', '-')} does not apply to {route}")
+            keywords |= dict.fromkeys(accepted[flag], value)
+    return keywords
