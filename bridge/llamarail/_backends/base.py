@@ -1,16 +1,16 @@
 """`Backend`: the interface that every way of running a model shares."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 
 from llamarail._backends.request import Options, Prompt, Request, build_request
 from llamarail._backends.results import Completion, Partial
 from llamarail._constraint import Constraint
-from llamarail._errors import BackendError, LlamarailWarning, TruncatedError
+from llamarail._errors import BackendError, TruncatedError
+from llamarail._llama.budget import warn_closed
 
 T = TypeVar("T")
 
@@ -41,6 +41,8 @@ class Backend(ABC):
     """Checks the arguments and validates the reply. A back end supplies `_write`."""
 
     _can_close: ClassVar[bool] = False
+    # Held for the whole of a call that is not streamed.
+    _turn: AbstractContextManager[Any] = nullcontext()
 
     @abstractmethod
     def _write(self, request: Request) -> Events:
@@ -106,8 +108,9 @@ class Backend(ABC):
         return request
 
     def _finish(self, request: Request) -> Completion[Any]:
-        for partial in self._partials(request, stacklevel=5):
-            completion = partial.completion
+        with self._turn:
+            for partial in self._partials(request, stacklevel=5):
+                completion = partial.completion
         assert completion is not None
         return completion
 
@@ -131,12 +134,12 @@ class Backend(ABC):
         if ending is None:
             raise BackendError("the reply broke off before its end")
         whole = text if ending.text is None else ending.text
-        completion = _validate(request, whole, thoughts and thoughts.rstrip(), ending, stacklevel)
+        completion = validate(request, whole, thoughts and thoughts.rstrip(), ending, stacklevel)
         delta = whole[len(text) :] if whole.startswith(text) else ""
         yield Partial(delta, whole, completion.reasoning, completion)
 
 
-def _validate(
+def validate(
     request: Request, text: str, thoughts: str | None, ending: Ending, stacklevel: int
 ) -> Completion[Any]:
     count = ending.completion_tokens
@@ -144,8 +147,7 @@ def _validate(
         raise TruncatedError(_truncation_message(request, count, bool(thoughts) and not text), text)
     value = request.constraint.parse(text)
     if ending.reason == "closed":
-        message = f"the output was steered to its end to fit in {count} tokens, so it may be wrong"
-        warnings.warn(message, LlamarailWarning, stacklevel=stacklevel)
+        warn_closed(stacklevel)
     return Completion(value, text, thoughts, ending.reason, ending.prompt_tokens, count)
 
 

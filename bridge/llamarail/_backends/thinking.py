@@ -18,6 +18,21 @@ def opens_block(prompt: str, end: str) -> bool:
     return bool(opener) and prompt.rstrip().endswith(opener)
 
 
+def gap_after(end: str) -> str:
+    """What models are trained to write between the end marker and the answer."""
+    return "\n\n" if end == "</think>" else ""
+
+
+def closing_text(end: str) -> str:
+    """What ends a thinking block that the model has not ended itself."""
+    return f"\n{end}{gap_after(end)}"
+
+
+def without_thinking(prompt: str, end: str) -> str:
+    """A rendered chat template, with the block shut if the template opens one regardless."""
+    return prompt + closing_text(end) if opens_block(prompt, end) else prompt
+
+
 class Thoughts:
     """Takes the markers out of thoughts that arrive in pieces."""
 
