@@ -1,0 +1,134 @@
+"""Writes a grammar as GBNF text."""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from functools import cache
+
+from llamarail._errors import ConstraintError, LlamarailWarning
+from llamarail._export.factoring import Factoring
+from llamarail._export.layout import Layout
+from llamarail._export.lowering import Lowering
+from llamarail._export.portability import shorten_leftmost_chains, split_long_counts
+from llamarail._export.productions import Item, Loop, Option, Production, core, reachable
+from llamarail._export.syntax import count_suffix, literal, positive_class, without_nul
+from llamarail._grammar.limits import bounded_work
+from llamarail._grammar.nodes import NOTHING, Chars, Expr
+
+_MAX_NAME_LENGTH = 40
+_MAX_REPEATED_CLASS = 20
+
+
+def write_gbnf(grammar: Expr) -> str:
+    with bounded_work():
+        grammar = without_nul(grammar)
+        if grammar is NOTHING:
+            raise ConstraintError("GBNF cannot say this: llama.cpp never matches NUL (U+0000)")
+        factored = Factoring(Lowering(grammar))
+        split_long_counts(factored.root)
+        shorten_leftmost_chains(factored.root)
+        text = _Writer(factored.root).text
+    if factored.ambiguous:
+        warnings.warn(
+            f"the branches of {', '.join(map(repr, factored.ambiguous))} start alike and recurse, "
+            "so llama.cpp's sampler slows down sharply with nesting. Start each branch with "
+            "something that tells it apart, such as a constant field",
+            LlamarailWarning,
+            stacklevel=3,
+        )
+    return text
+
+
+class _Writer:
+    """Lists the rules from the root down, and names each where it is first mentioned."""
+
+    def __init__(self, root: Production) -> None:
+        layout = Layout(root)
+        root, self._groups = layout.root, layout.groups
+        productions = reachable(root)
+        self._class_uses = Counter(
+            inner
+            for production in productions
+            for option in production.options
+            for inner in map(core, option)
+            if isinstance(inner, Chars)
+        )
+        self._slug = cache(_slug)
+        self._class = cache(self._write_class)
+        self._taken = {"root"}
+        self._next_number: Counter[str] = Counter()
+        self._names = {root: "root"}
+        self._class_lines: list[str] = []
+        # The constraint's own rules choose first, so that no helper takes one of their names.
+        self._reserved = {
+            p: self._unique(self._slug(p.name)) for p in productions[-2::-1] if p.is_named
+        }
+        lines = []
+        pending = [root]
+        while pending:
+            production = pending.pop()
+            self._mentioned: list[Production] = []
+            lines.append(f"{self._names[production]} ::= {self._alternatives(production.options)}")
+            pending += reversed(self._mentioned)
+        self.text = "\n".join([*lines, *self._class_lines, ""])
+
+    def _alternatives(self, options: list[Option]) -> str:
+        return " | ".join([" ".join(map(self._item, option)) or '""' for option in options])
+
+    def _item(self, item: Item) -> str:
+        if isinstance(item, Production):
+            return self._group(item.options) if item in self._groups else self._name(item)
+        if isinstance(item, Loop):
+            body = self._item(item.body)
+            # A bare `x?` or `x*` must not run into this count, as llama.cpp would multiply them.
+            return (f"({body})" if body[-1] in "?*+}" else body) + count_suffix(item.min, item.max)
+        return literal(item) if isinstance(item, str) else self._class(item)
+
+    def _group(self, options: list[Option]) -> str:
+        present = [option for option in options if option]
+        text = self._alternatives(present)
+        is_atom = len(present) == 1 and len(present[0]) == 1 and text[-1] not in "?*+}"
+        if not present:
+            return '""'
+        if len(present) == len(present[0]) == 1 and text[-1] in "?*":
+            return text
+        return (text if is_atom else f"({text})") + "?" * (len(present) < len(options))
+
+    def _write_class(self, node: Chars) -> str:
+        text = positive_class(node.ranges)
+        if len(text) <= _MAX_REPEATED_CLASS or self._class_uses[node] == 1:
+            return text
+        name = self._unique("chars")
+        self._class_lines.append(f"{name} ::= {text}")
+        return name
+
+    def _name(self, production: Production) -> str:
+        if production not in self._names:
+            name = self._reserved.get(production) or self._unique(self._helper_name(production))
+            self._names[production] = name
+            self._mentioned.append(production)
+        return self._names[production]
+
+    def _helper_name(self, production: Production) -> str:
+        """The name of the rule that it serves, and the key that it starts with, if any."""
+        name = self._slug(production.name)
+        first = production.options[0][:1] if len(production.options) == 1 else ()
+        if first and isinstance(first[0], str) and (key := re.search(r'(\w[^"]*)"', first[0])):
+            return self._slug(f"{name}-{key[1]}")
+        return name
+
+    def _unique(self, name: str) -> str:
+        candidate = name
+        while candidate in self._taken:
+            self._next_number[name] += 1
+            candidate = f"{name}-{self._next_number[name] + 1}"
+        self._taken.add(candidate)
+        return candidate
+
+
+def _slug(hint: str) -> str:
+    """A name that GBNF allows: `LineItem` and `line_item` both give `line-item`."""
+    plain = unicodedata.normalize("NFKD", hint).encode("ascii", "ignore").decode()
+    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z0-9])(?=[A-Z])", "-", plain).lower())
+    return "-".join(words)[:_MAX_NAME_LENGTH].rstrip("-") or "rule"

@@ -1,0 +1,137 @@
+"""The form in which a grammar is reshaped for GBNF: alternatives of texts, classes and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from llamarail._gbnf.graphs import cycles, postorder
+from llamarail._grammar import nodes
+from llamarail._grammar.charset import Ranges
+from llamarail._grammar.nodes import Chars, Text
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Production:
+    """A choice between options. It becomes a GBNF rule, or a group inside another rule."""
+
+    name: str
+    options: list[Option] = field(default_factory=list)
+    # It stands for a rule of the constraint. The others borrow the name of the rule they serve.
+    is_named: bool = False
+    # Factoring neither changes it nor looks into it, which keeps very large parts cheap.
+    is_sealed: bool = False
+
+
+class Loop(NamedTuple):
+    """From `min` to `max` matches of a body that is never empty."""
+
+    body: str | Chars | Production
+    min: int
+    max: int | None
+
+
+Item: TypeAlias = str | Chars | Production | Loop
+Option: TypeAlias = tuple[Item, ...]
+
+
+def characters(ranges: Ranges) -> str | Chars:
+    node = nodes.chars(ranges)
+    assert isinstance(node, Text | Chars)
+    return node.text if isinstance(node, Text) else node
+
+
+def joined(items: Iterable[Item]) -> Option:
+    """The items as an option, with neighbouring texts made one."""
+    option: list[Item] = []
+    for item in items:
+        if isinstance(item, str) and option and isinstance(option[-1], str):
+            option[-1] += item
+        else:
+            option.append(item)
+    return tuple(option)
+
+
+def looped(body: Option, low: int, high: int | None, name: str) -> Option:
+    if high == 0:
+        return ()
+    if high == 1:
+        return body if low else (Production(name, [body, ()]),)
+    only = body[0] if len(body) == 1 else None
+    atom = Production(name, [body]) if only is None or isinstance(only, Loop) else only
+    return (Loop(atom, low, high),)
+
+
+def unfolded(item: Production | Loop) -> list[Option]:
+    """The options that an item stands for, one level down."""
+    if isinstance(item, Production):
+        return item.options
+    fewer = None if item.max is None else item.max - 1
+    rest = () if fewer == 0 else (Loop(item.body, max(item.min - 1, 0), fewer),)
+    return [(item.body, *rest)] if item.min else [(item.body, *rest), ()]
+
+
+def core(item: Item) -> str | Chars | Production:
+    return item.body if isinstance(item, Loop) else item
+
+
+def callees(production: Production) -> list[Production]:
+    cores = [i.body if isinstance(i, Loop) else i for option in production.options for i in option]
+    return [item for item in cores if isinstance(item, Production)]
+
+
+def reachable(root: Production) -> list[Production]:
+    """Every production in use, callees first."""
+    return postorder([root], callees)
+
+
+def recursions(root: Production) -> dict[Production, int]:
+    """A number for each set of productions that call each other through a named rule."""
+    found = (cycle for cycle in cycles([root], callees) if any(p.is_named for p in cycle))
+    return {production: number for number, cycle in enumerate(found) for production in cycle}
+
+
+class Starts:
+    """Finds the items that an option can start with. The grammar has no left recursion."""
+
+    def __init__(self) -> None:
+        self._nullable: dict[Production, bool] = {}
+
+    def items(self, option: Option) -> Iterator[Item]:
+        for item in option:
+            yield item
+            if not self.is_nullable(item):
+                return
+
+    def callees(self, production: Production) -> list[Production]:
+        cores = (core(item) for option in production.options for item in self.items(option))
+        return [item for item in cores if isinstance(item, Production)]
+
+    def is_nullable(self, item: Item) -> bool:
+        if not isinstance(item, Production):
+            return isinstance(item, Loop) and item.min == 0
+        pending = [item]
+        while item not in self._nullable:
+            if unknown := self._settle(pending[-1]):
+                pending += unknown
+            else:
+                pending.pop()
+        return self._nullable[item]
+
+    def _settle(self, production: Production) -> list[Production]:
+        """Record whether a production is nullable, or return those to be settled before it."""
+        unknown = []
+        nullable = False
+        for option in production.options:
+            for item in option:
+                if isinstance(item, Production) and item not in self._nullable:
+                    unknown.append(item)
+                    break
+                if not self.is_nullable(item):
+                    break
+            else:
+                nullable = True
+        if not unknown:
+            self._nullable[production] = nullable
+        return unknown

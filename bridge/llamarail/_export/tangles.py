@@ -1,0 +1,140 @@
+"""Finds the parts of a pattern that can match one text in many ways, and makes DFAs of them.
+
+llama.cpp tries each way for each token, so `([a-z]+ " "?)*` or `.* "x" .*` is many times slower
+than its DFA. The tests here only choose a shape: the language is the same either way.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextvars import Context
+from functools import cache
+from itertools import groupby, pairwise
+
+from llamarail._gbnf.nonempty import leading_parts
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.charset import Ranges
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.limits import MAX_STEPS, LimitError, bounded_work, spend
+from llamarail._grammar.nodes import Alt, Except, Expr, Machine, Repeat, Rule, Seq, Text, Words
+
+_STEPS_PER_DFA = 1_000_000
+_MAX_DFA_STATES = 3_000
+# An optional part that shares fewer characters than this with what follows costs next to nothing.
+_WIDE_OVERLAP = 16
+# The spelling of one character is a rule or two deep at most.
+_SPELLING_DEPTH = 2
+
+
+class Tangles:
+    def __init__(self) -> None:
+        self._steps = _STEPS_PER_DFA
+        self._first = cache(self._first_characters)
+        self._further = cache(self._further_characters)
+        self._as_dfa = cache(self._determinized)
+        self.is_pattern = cache(self._is_pattern)
+
+    def straightened(self, node: Expr) -> Expr:
+        """`node` with a DFA in place of each tangle at its own level."""
+        if isinstance(node, Seq):
+            return nodes.seq(*self._straightened_parts(node.parts))
+        is_tangled = (
+            isinstance(node, Repeat)
+            and node.max != 1
+            and self.is_pattern(node)
+            and bool(charset.intersection(self._further(node.body), self._first(node.body)))
+        )
+        return self._as_dfa(node) if is_tangled else node
+
+    def _straightened_parts(self, parts: Sequence[Expr]) -> Iterator[Expr]:
+        for is_pattern, group in groupby(parts, self.is_pattern):
+            run = list(group)
+            start = self._first_clash(run) if is_pattern else None
+            if start is None:
+                yield from run
+            else:
+                yield from run[:start]
+                yield self._as_dfa(nodes.seq(*run[start:]))
+
+    def _first_clash(self, parts: Sequence[Expr]) -> int | None:
+        """The first part that cannot tell from the next character whether it has ended."""
+        clash = None
+        following: Ranges = ()
+        for index, part in reversed(list(enumerate(parts))):
+            overlap = charset.intersection(self._further(part), following)
+            is_optional = isinstance(part, Repeat) and part.max == 1 and not _loops(part)
+            if sum(high - low + 1 for low, high in overlap) >= (
+                _WIDE_OVERLAP if is_optional else 1
+            ):
+                clash = index
+            first = self._first(part)
+            following = charset.union(first, following) if part.nullable else first
+        return clash
+
+    def _determinized(self, node: Expr) -> Expr:
+        try:
+            dfa = Context().run(_determinize_within, node, self._steps)
+        except LimitError:
+            self._steps //= 2  # So that all the failures of one export have a bounded cost.
+            return node
+        return dfa.to_expr() if len(dfa.rows) <= _MAX_DFA_STATES else node
+
+    def _is_pattern(self, node: Expr, depth: int = _SPELLING_DEPTH) -> bool:
+        """Whether a node is made of characters alone, and not of values that are rules."""
+        if isinstance(node, Rule):
+            return depth > 0 and self.is_pattern(node.body, depth - 1) and not _loops(node)
+        return not isinstance(node, Except) and all(
+            self.is_pattern(child, depth) for child in nodes.children(node)
+        )
+
+    def _first_characters(self, node: Expr) -> Ranges:
+        match node:
+            case Text():
+                return charset.of(node.text[:1])
+            case Words():
+                return charset.of({word[0] for word in node.words if word})
+            case Seq():
+                starts = leading_parts(node.parts)
+            case Machine():
+                starts = [label for label, _ in node.edges[0]]
+            case _:
+                starts = list(nodes.children(node))
+        return charset.union(nodes.single_characters(node), *map(self._first, starts))
+
+    def _further_characters(self, node: Expr) -> Ranges:
+        """Roughly, the characters with which a complete match can go on."""
+        match node:
+            case Words():
+                ordered = sorted(node.words)
+                pairs = pairwise(ordered)
+                return charset.of(b[len(a)] for a, b in pairs if b.startswith(a))
+            case Seq():
+                return charset.union(*map(self._further, leading_parts(node.parts[::-1])))
+            case Alt():
+                shortest = charset.union(*map(nodes.single_characters, node.options))
+                longer = [self._first(o) for o in node.options if not nodes.single_characters(o)]
+                is_prefix = node.nullable or charset.intersection(shortest, charset.union(*longer))
+                more = self._first(node) if is_prefix else ()
+                return charset.union(more, *map(self._further, node.options))
+            case Repeat():
+                more = self._first(node.body) if node.min != node.max else ()
+                return charset.union(more, self._further(node.body))
+            case Machine():
+                labels = {label for state in node.finals for label, _ in node.edges[state]}
+                return charset.union(*map(self._first, labels))
+            case Rule():
+                return self._further(node.body)
+        return ()
+
+
+def _determinize_within(node: Expr, steps: int) -> Dfa:
+    with bounded_work():
+        spend(MAX_STEPS - steps)
+        return determinize(node)
+
+
+def _loops(node: Expr) -> bool:
+    """Whether a node may match a run of open length."""
+    return any(
+        isinstance(part, Machine) or (isinstance(part, Repeat) and part.max not in (1, part.min))
+        for part in nodes.descendants(node)
+    )

@@ -1,0 +1,24 @@
+"""`gbnf`: a constraint from a grammar in llama.cpp's syntax."""
+
+from functools import partial
+
+from llamarail._constraint import Constraint
+from llamarail._frontends.text import _text_constraint
+from llamarail._gbnf.left_recursion import without_left_recursion
+from llamarail._gbnf.parser import parse_gbnf
+from llamarail._grammar.limits import bounded_work, check_source
+from llamarail._grammar.rewrite import trim
+
+
+def gbnf(text: str) -> Constraint[str]:
+    """The texts that a GBNF grammar's `root` rule matches.
+
+    The grammar may be ambiguous or left-recursive. Token rules such as `<[id]>` are refused.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"gbnf takes the grammar's text as a str, not {type(text).__name__}")
+    check_source(text)
+    with bounded_work():
+        grammar = without_left_recursion(trim(parse_gbnf(text)))
+    description = f"Answer with only text that matches this grammar:\n{text}"
+    return _text_constraint(grammar, "grammar", description, partial(gbnf, text))

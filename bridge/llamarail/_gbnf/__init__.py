@@ -1,0 +1,1 @@
+"""Reads llama.cpp's grammar syntax."""
