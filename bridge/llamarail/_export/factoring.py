@@ -10,7 +10,6 @@ options. A rule is opened only where it clashes with another option.
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from os.path import commonprefix
 
 from llamarail._export.lowering import Lowering
 from llamarail._export.productions import (
@@ -141,7 +140,7 @@ class Factoring:
         by_sequel: dict[Option, list[Ranges]] = defaultdict(list)
         for ranges, heads in _by_first_character(terminals):
             texts = [head for head in heads if isinstance(head, str)]
-            prefix = commonprefix(texts) if len(texts) == len(heads) else ""
+            prefix = _common_prefix(texts) if len(texts) == len(heads) else ""
             following: dict[Option, None] = {}
             for head in heads:
                 unread = head[len(prefix) or 1 :] if isinstance(head, str) else ""
@@ -293,6 +292,11 @@ def _is_short(option: Option) -> bool:
     if len(option) != 2:
         return len(option) < 2
     return isinstance(option[0], Chars) or (isinstance(option[0], str) and len(option[0]) == 1)
+
+
+def _common_prefix(texts: list[str]) -> str:
+    first, last = min(texts), max(texts)
+    return next((first[:i] for i, letter in enumerate(first) if letter != last[i]), first)
 
 
 def _first_of_terminal(item: str | Chars) -> Ranges:
