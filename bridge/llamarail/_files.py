@@ -58,11 +58,13 @@ class TextFile:
             )
             try:
                 for number, line in enumerate(iter(reader.readline, ""), 1):
-                    if _UNDECODABLE in line or "\0" in line:
+                    if _UNDECODABLE in line:
                         raise FileError(
                             f"{self.name}, line {number}: this is not {encoding.upper()} text; "
                             "save the file as UTF-8"
                         )
+                    if "\0" in line:
+                        raise FileError(f"{self.name}, line {number}: a NUL character is not text")
                     # Files that were joined end to end have a mark at the start of each part.
                     yield number, line.removeprefix("\ufeff")
             finally:
@@ -132,7 +134,7 @@ def _refuse_doubtful_json(text: str) -> None:
         elif token[0] == "}":
             keys.pop()
         elif not string:
-            raise json.JSONDecodeError(f"{token[0]} is not a JSON number", text, token.start())
+            raise json.JSONDecodeError(f"no number may be {token[0]}", text, token.start())
 
 
 def _cause(error: json.JSONDecodeError) -> str:
@@ -159,13 +161,13 @@ def _encoding_of(sample: bytes) -> str:
     readings = {name: sample.decode(name, "replace") for name in ("utf-16-le", "utf-16-be")}
 
     def evidence(name: str) -> tuple[int, int]:
-        return readings[name].count("\n"), len(readings[name].encode("ascii", "ignore"))
+        text = readings[name]
+        return text.count("\n") + text.count("\r"), len(text.encode("ascii", "ignore"))
 
     best = max(readings, key=evidence)
     line_breaks, ascii_characters = evidence(best)
     mostly_ascii = 2 * ascii_characters >= len(readings[best])
-    reads_as_utf_8 = sample.isascii() and 4 * sample.count(b"\n") > 5 * line_breaks
-    return best if mostly_ascii or (line_breaks and not reads_as_utf_8) else "utf-8"
+    return best if mostly_ascii or line_breaks else "utf-8"
 
 
 def write_text(path: str, text: str) -> None:

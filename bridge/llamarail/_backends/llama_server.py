@@ -3,7 +3,7 @@
 import re
 import secrets
 from contextlib import closing
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from llamarail._backends.base import Ending, Events, Piece
@@ -12,12 +12,25 @@ from llamarail._backends.remote import RemoteBackend, sampling, think_then_answe
 from llamarail._backends.request import Request
 from llamarail._backends.thinking import opening_marker
 from llamarail._constraint import Constraint
-from llamarail._errors import BackendError
+from llamarail._errors import BackendError, ConstraintError
+from llamarail._export.gbnf import write_gbnf
+from llamarail._grammar import charset
+from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import bounded_work
+from llamarail._grammar.nodes import NOTHING
+from llamarail._grammar.rewrite import restrict
 
 # Text, in which the server reads special tokens, mixed with token ids. It starts and ends in text.
 Chat = list[Any]
 
 _FIRST_CHECK = 64
+# An empty list would leave the server's own stop strings in force. No grammar matches NUL.
+_NO_STOP = ["\0"]
+# The bytes that some vocabularies have no token for, and the characters that need each one.
+_RARE_BYTES = {
+    **{byte: (byte, byte) for byte in (*range(1, 32), 127) if chr(byte) not in "\t\n\r"},
+    **{0xF0 + n: (n << 18, min(((n + 1) << 18) - 1, 0x10FFFF)) for n in range(1, 5)},
+}
 
 
 class LlamaServer(RemoteBackend):
@@ -44,10 +57,21 @@ class LlamaServer(RemoteBackend):
 
     def _write(self, request: Request) -> Events:
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.
-        grammar = _gbnf(request.constraint)
+        grammar = _gbnf(request.constraint, self._unwritable)
         chat = self._render(request)
         think, answer = partial(self._think, request, chat), partial(self._answer, request, chat)
         yield from think_then_answer(chat[-1], request.settings, think, partial(answer, grammar))
+
+    @cached_property
+    def _unwritable(self) -> Ranges:
+        """The characters that the model has no tokens for. Requiring one would kill the server."""
+        probe = "".join(chr(first) for first, _ in _RARE_BYTES.values())
+        reply = self._connection.fetch("/tokenize", {"content": probe, "with_pieces": True})
+        written: set[int] = set()
+        for token in self._connection.field(reply, "tokens", list):
+            piece = token["piece"]  # It is a list of bytes where it is not whole characters.
+            written.update(piece.encode() if isinstance(piece, str) else piece)
+        return charset.merged(span for byte, span in _RARE_BYTES.items() if byte not in written)
 
     def _render(self, request: Request) -> Chat:
         """Apply the chat template. A message that spells a special token stays text."""
@@ -94,7 +118,11 @@ class LlamaServer(RemoteBackend):
         self, request: Request, chat: Chat, grammar: str, written: str, limit: int | None
     ) -> Events:
         # The server counts the end token, and max_tokens does not.
-        fields = {"grammar": grammar, "stop": [], "n_predict": token_limit(limit and limit + 1)}
+        fields = {
+            "grammar": grammar,
+            "stop": _NO_STOP,
+            "n_predict": token_limit(limit and limit + 1),
+        }
         text, next_check = "", _FIRST_CHECK
         with closing(self._complete(request, chat, written, limit, fields)) as events:
             for event in events:
@@ -157,5 +185,13 @@ class LlamaServer(RemoteBackend):
 
 
 @lru_cache(maxsize=16)
-def _gbnf(constraint: Constraint[Any]) -> str:
-    return constraint.to_gbnf()
+def _gbnf(constraint: Constraint[Any], unwritable: Ranges) -> str:
+    grammar = constraint._definition.grammar
+    if unwritable:
+        with bounded_work():
+            grammar = restrict(grammar, charset.complement(unwritable))
+        if grammar is NOTHING:
+            raise ConstraintError(
+                "the constraint needs a character that the model has no token for"
+            )
+    return write_gbnf(grammar)

@@ -17,6 +17,15 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
+class _Once(argparse.Action):
+    """Stores a value. Left to itself, argparse would drop the first of two without a word."""
+
+    def __call__(self, _: object, space: argparse.Namespace, value: object, *__: object) -> None:
+        if getattr(space, self.dest) is not None:
+            raise argparse.ArgumentError(self, "it is given twice")
+        setattr(space, self.dest, value)
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     words = iter(argv)
     joined = []
@@ -88,11 +97,21 @@ _USAGE = {
 def _add_constraint(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("constraint (one of)")
     add = group.add_mutually_exclusive_group(required=True).add_argument
-    add("--regex", type=_text, metavar="PATTERN", help="a Python regular expression")
+    add("--regex", type=_text, action=_Once, metavar="PATTERN", help="a Python regular expression")
     add("--choice", type=_text, action="append", metavar="TEXT", help="repeat it for each option")
-    add("--schema", metavar="FILE", help="a JSON Schema, bare or in an OpenAI envelope")
-    add("--type", metavar="MODULE:NAME", help="a Pydantic model or another Python type")
-    add("--gbnf", metavar="FILE", help="a llama.cpp grammar")
+    add(
+        "--schema",
+        action=_Once,
+        metavar="FILE",
+        help="a JSON Schema, bare or in an OpenAI envelope",
+    )
+    add(
+        "--type",
+        action=_Once,
+        metavar="MODULE:NAME",
+        help="a Pydantic model or another Python type",
+    )
+    add("--gbnf", action=_Once, metavar="FILE", help="a llama.cpp grammar")
 
     add = parser.add_argument_group("JSON options, for --schema and --type").add_argument
     add("--whitespace", choices=("spaced", "compact", "flexible"), help="default: spaced")

@@ -21,8 +21,9 @@ from llamarail._cli.batch.workers import Retrier, map_in_order
 from llamarail._cli.console import Exit, UsageError, counted, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._cli.models import generation_options, open_model, with_system
-from llamarail._errors import LlamarailWarning
+from llamarail._errors import ConstraintError, LlamarailWarning
 from llamarail._files import FileError, open_text
+from llamarail._grammar.limits import LimitError
 
 # A row, with the record in its place in an earlier output.
 Task = tuple[Row, Record | None]
@@ -96,6 +97,8 @@ class Job:
             with closing(records), self._progress(tally) as bar:
                 for record in records:
                     output.write(record)
+                    if record.failed and not tally.failed:
+                        say(f"warning: the first row to fail has {record.cause}")
                     tally.add(record)
                     if tally.failed:
                         bar.set_postfix(failed=tally.failed, refresh=False)
@@ -114,7 +117,9 @@ class Job:
             completion = self._retrier.call(
                 lambda: model.complete(chat, self._constraint, **self._options)
             )
-        except (OutageError, SetupError):
+        except LimitError as error:  # Only what this row wrote may have passed a limit.
+            return self.recorder.failure(row, error)
+        except (OutageError, SetupError, ConstraintError):
             raise  # No row is to blame, and all the rest would fail too.
         except Exception as error:  # A user's validator may raise anything.
             return self.recorder.failure(row, error)

@@ -29,6 +29,8 @@ class Record:
     stamp: str
     failed: bool = False
     closed: bool = False
+    # Why it failed, if it did so in this run.
+    cause: str | None = None
 
     @classmethod
     def parse(cls, line: bytes) -> "Record | None":
@@ -78,7 +80,8 @@ class Recorder:
         fields = {"type": _public_name(error), "message": str(error)}
         if isinstance(error, LlamarailError) and hasattr(error, "text"):
             fields["text"] = error.text
-        return Record(self._line(row, f'"error": {_json(fields)}'), self.stamp(row), failed=True)
+        line = self._line(row, f'"error": {_json(fields)}')
+        return Record(line, self.stamp(row), failed=True, cause=f"id {_json(row.id)}: {error}")
 
     def _line(self, row: Row, members: str) -> bytes:
         return self.head(row) + _encode(members) + b"}\n"

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -69,8 +70,16 @@ class Rows:
                 f"{self.name}: tables are not read; convert it to JSON Lines, "
                 "or pass --input-format text to take each line as a prompt"
             )
-        _, first = next(self._lines(), (1, ""))
-        return suffix in _JSON_SUFFIXES or first == "[" or bool(_JSON_START.match(first))
+        top = list(islice(self._lines(), 3))
+        json_lines = [line for line, text in top if _JSON_START.match(text)]
+        if suffix in _JSON_SUFFIXES or not json_lines:
+            return suffix in _JSON_SUFFIXES
+        if json_lines[0] != top[0][0] and top[0][1] != "[":
+            raise FileError(
+                f"{self.name}, line {json_lines[0]}: this looks like JSON, and line {top[0][0]} "
+                "does not; say which is meant with --input-format"
+            )
+        return True
 
     def _parse(self, number: int, line: int, text: str) -> Row:
         row_id: Any = number

@@ -1,0 +1,62 @@
+"""Batches with the real model."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.support.servers import new_llama_server
+
+
+def test_200_rows_survive_a_server_restart_and_a_killed_client(model_path, tmp_path):
+    source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    ids = [f"row-{number}" for number in range(200)]
+    source.write_text("".join(json.dumps({"id": it, "prompt": it[4:]}) + "\n" for it in ids))
+    output.touch()
+
+    def wait_for_rows(count, client):
+        while output.read_bytes().count(b"\n") < count:
+            assert client.poll() is None
+            time.sleep(0.02)
+
+    with new_llama_server(model_path, tmp_path) as server:
+        command = [sys.executable, "-m", "llamarail", "batch", source, "-o", output, "-q"]
+        command += ["--regex", "[0-9]", "--no-describe", "--server", server.url]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as client:
+            try:
+                wait_for_rows(50, client)
+                server.stop()
+                assert "trying again" in client.stderr.readline()
+                server.start()
+                wait_for_rows(110, client)
+            finally:
+                client.kill()
+        kept = output.read_bytes()
+        assert kept.count(b"\n") < 200
+        subprocess.run(command, check=True)
+
+    assert output.read_bytes().startswith(kept[: kept.rindex(b"\n")])
+    records = [json.loads(line) for line in output.read_text().splitlines()]
+    assert [record["id"] for record in records] == ids
+    assert all(record["value"].isdigit() for record in records)
+
+
+def test_in_process_with_closing(cli, model_path):
+    Path("in").write_text("Tell a story.\nTell another story.")
+    words = ["batch", "in", "--regex", r"[A-Za-z ]{1,200}\.", "--model", model_path, "--threads", 1]
+    result = cli(*words, "--max-tokens", 3, "--on-limit", "close", "--no-describe", "-q")
+    records = [json.loads(line) for line in result.out.splitlines()]
+    assert [(it["value"][-1], it["finish_reason"]) for it in records] == [(".", "closed")] * 2
+    assert (result.status, result.err.count("\n")) == (0, 1) and "2 rows" in result.err
+
+
+def test_on_ollama_with_thoughts(cli, ollama_host, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", ollama_host)
+    Path("in").write_text("Why is snow white?\nWhy is coal black?")
+    words = ["batch", "in", "--choice", "yes", "--choice", "no", "--parallel", 2, "-q"]
+    result = cli(*words, "--ollama", "smollm2", "--thinking-budget", 3, "--no-describe")
+    records = [json.loads(line) for line in result.out.splitlines()]
+    assert [it["value"] in ("yes", "no") and bool(it["reasoning"]) for it in records] == [True] * 2
+    cli(*words, "--ollama", "absent", "-o", "out").assert_refused("'absent' not found", status=1)
+    assert not Path("out").exists()

@@ -1,0 +1,99 @@
+import os
+import stat
+from pathlib import Path
+
+import pytest
+
+from llamarail._files import FileError, open_text, parse_json, read_json, read_text, write_text
+
+ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [(name, "\ufeff") for name in ENCODINGS] + [(name, "") for name in ENCODINGS[:3]],
+)
+def test_every_way_of_saving_reads_the_same(tmp_path, encoding, mark, newline):
+    path = tmp_path / "données 文.txt"
+    for text in TEXTS:
+        path.write_bytes((mark + text.replace("\n", newline)).encode(encoding))
+        assert read_text(str(path)) == text
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("a\nb\ncafé\n".encode("cp1252"), "line 3: this is not UTF-8"),
+        (b"a\n" * 50_000 + b"\xff", "line 50001: this is not UTF-8"),
+        ("a\nb".encode("utf-16")[:-1], "line 2: this is not UTF-16"),
+        (b"first line\nsecond\0line\n", "line 2: a NUL"),
+        (b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00", "line 1: a NUL"),
+    ],
+    ids=range(5),
+)
+def test_what_is_not_text_is_refused_with_its_line(tmp_path, data, message):
+    (tmp_path / "in").write_bytes(data)
+    with pytest.raises(FileError, match=f"in, {message}"):
+        read_text(str(tmp_path / "in"))
+
+
+def test_a_pipe_can_be_read_twice():
+    source, sink = os.pipe()
+    os.write(sink, b"a\nb")
+    os.close(sink)
+    with open_text(f"/dev/fd/{source}") as file:
+        assert list(file.lines()) == list(file.lines()) == [(1, "a\n"), (2, "b")]
+    os.close(source)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n"a": 1,\n}', "line [23], column .*comma"),
+        ('{\n// note\n"a": 1}', "line 2, column 1.*comments"),
+        ("{'a': 1}", "line 1, column 2.*double quotes"),
+        ('{"a": 1,\n"b": {"a": 2},\n"\\u0061": 3}', "line 3, column 1.*is repeated"),
+        ('{"a":\n NaN}', "line 2, column 2.*NaN"),
+        ('{"a": [1,\n', "ends too early"),
+        ("{}\n{}", "line 2, column 1.*extra data"),
+        ("[" * 200_000, "nested too deeply"),
+        ("9" * 5000, "too long a number"),
+        (" \n", "empty"),
+    ],
+    ids=range(10),
+)
+def test_bad_json_names_the_place_and_the_cause(tmp_path, text, message):
+    (tmp_path / "s.json").write_text(text)
+    with pytest.raises(FileError, match=rf"s\.json.*{message}"):
+        read_json(str(tmp_path / "s.json"))
+
+
+def test_strings_are_not_mistaken_for_structure():
+    assert parse_json(r'{"a": "NaN\": {\\", "b": ["a", {"a": 1}]}', "f") == {
+        "a": 'NaN": {\\',
+        "b": ["a", {"a": 1}],
+    }
+
+
+def test_writing_keeps_the_mode_and_follows_links(tmp_path):
+    target, link = tmp_path / "target", tmp_path / "link"
+    target.write_text("old")
+    target.chmod(0o640)
+    link.symlink_to(target)
+    write_text(str(link), "né\n")
+    assert link.is_symlink() and target.read_bytes() == "né\n".encode()
+    assert stat.S_IMODE(target.stat().st_mode) == 0o640
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    target = Path(tmp_path / "target")
+    target.write_text("old")
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(FileError, match="target: No space left"):
+        write_text(str(target), "new")
+    assert (os.listdir(tmp_path), target.read_text()) == (["target"], "old")

@@ -1,0 +1,78 @@
+"""What is particular to Ollama, on the real one."""
+
+import json
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import llamarail as lr
+
+FAULTS = Path(__file__).parents[1] / "data" / "reported-faults.jsonl"
+
+
+@pytest.fixture
+def smollm2(ollama_host):
+    with lr.Ollama("smollm2", host=ollama_host) as model:
+        yield model
+
+
+def test_the_host_comes_from_the_environment(ollama_host, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", ollama_host.removeprefix("http://"))
+    assert lr.Ollama("smollm2").generate("Hi", lr.choice(["a", "b"])) in "ab"
+
+
+def test_an_unknown_model_gives_the_servers_message(ollama_host):
+    with pytest.raises(lr.BackendError, match="model 'absent' not found"):
+        lr.Ollama("absent", host=ollama_host).generate("Hi", bool)
+
+
+def test_giving_up_on_a_repeated_token_is_a_truncation(smollm2):
+    with pytest.raises(lr.TruncatedError, match="30 times in a row") as caught:
+        smollm2.generate("Sevens.", lr.regex("7{50}"))
+    assert re.fullmatch("7{25,49}", caught.value.text)
+
+
+def test_a_full_context_is_a_truncation(ollama_host):
+    model = lr.Ollama("smollm2", host=ollama_host, options={"num_ctx": 32})
+    with pytest.raises(lr.TruncatedError, match="enlarge the context"):
+        model.generate("Count.", lr.regex("(12){100}"), describe=False)
+
+
+def test_stop_strings_in_the_modelfile_do_not_cut_the_answer(ollama):
+    ollama.create("stopper", "smollm2\nPARAMETER stop 2")
+    assert lr.Ollama("stopper", host=ollama.url).generate("Hi", lr.regex("123")) == "123"
+
+
+def test_what_is_not_enforced_is_warned_of_once_and_checked_afterwards(smollm2):
+    multiple = lr.json_schema({"type": "integer", "multipleOf": 97, "minimum": 1, "maximum": 10**9})
+    outcomes = []
+    with pytest.warns(lr.LlamarailWarning, match="Ollama will not enforce") as warned:
+        for seed in range(3):
+            try:
+                outcomes.append(smollm2.generate("A number.", multiple, temperature=1, seed=seed))
+            except lr.OutputError:
+                outcomes.append(None)
+    assert len(warned) == 1
+    assert None in outcomes
+    assert all(value % 97 == 0 for value in outcomes if value is not None)
+
+
+def test_ollama_survives_the_reported_faults(smollm2, ollama):
+    outcomes = Counter()
+    for line in FAULTS.read_text(encoding="utf-8").splitlines():
+        case = json.loads(line)
+        build = {"regex": lr.regex, "choice": lr.choice, "gbnf": lr.gbnf}
+        constraint = build.get(case["kind"], lr.json_schema)(case["constraint"])
+        try:
+            with warnings.catch_warnings(action="ignore", category=lr.LlamarailWarning):
+                smollm2.generate("An example.", constraint, max_tokens=16, describe=False)
+            outcomes["valid"] += 1
+        except (lr.ConstraintError, lr.TruncatedError, lr.OutputError) as error:
+            outcomes[type(error).__name__] += 1
+    print(outcomes)
+    assert outcomes["valid"] >= 20 and outcomes["ConstraintError"] <= 4
+    assert ollama.process.poll() is None
+    assert smollm2.generate("Still there?", lr.choice(["yes", "no"])) in ("yes", "no")

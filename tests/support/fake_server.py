@@ -1,0 +1,90 @@
+"""A scripted HTTP server, for the faults that the real ones will not produce on demand."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Exchange(BaseHTTPRequestHandler):
+    """One request, as the script sees it. `body` is its JSON."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        self.close_connection = True
+        self.body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        with suppress(ConnectionError):
+            self.server.script(self)
+
+    do_GET = do_POST
+
+    def reply(self, content, status=200, **headers):
+        data = content.encode() if isinstance(content, str) else json.dumps(content).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def stream(self, messages, *, cut=False):
+        """Send messages as llama-server or Ollama would, by the path that was asked for."""
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        form = "{}\n" if self.path.startswith("/api/") else "data: {}\n\n"
+        for message in messages:
+            text = message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
+            data = form.format(text).encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        if not cut:
+            self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def fake_server(script):
+    """Serve `script(exchange)` on loopback, and yield the URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Exchange) as server:
+        server.script = script
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def fake_llama_server(complete, slots=1):
+    """A llama-server whose template is the last message, and whose /completion is `complete`."""
+
+    def script(exchange):
+        if exchange.path == "/props":
+            exchange.reply({"total_slots": slots})
+        elif exchange.path == "/tokenize":
+            exchange.reply({"tokens": [{"id": 0, "piece": exchange.body["content"][:100]}]})
+        elif exchange.path == "/apply-template":
+            exchange.reply({"prompt": exchange.body["messages"][-1]["content"]})
+        else:
+            complete(exchange)
+
+    return fake_server(script)
+
+
+def llama_messages(*pieces, stop_type="eos"):
+    """The messages in which llama-server sends one token for each piece."""
+    tokens = [*pieces, ""] if stop_type == "eos" else pieces
+    last = {"content": "", "stop": True, "stop_type": stop_type, "tokens_evaluated": 5}
+    return [
+        *({"content": it, "stop": False, "tokens_predicted": n} for n, it in enumerate(tokens, 1)),
+        {**last, "tokens_predicted": len(tokens)},
+    ]
+
+
+def ollama_messages(*pieces, done_reason="stop"):
+    last = {"done": True, "done_reason": done_reason, "prompt_eval_count": 5}
+    return [
+        *({"message": {"content": piece}, "done": False} for piece in pieces),
+        {**last, "message": {"content": ""}, "eval_count": len(pieces) + 1},
+    ]
