@@ -19,7 +19,8 @@ class NativeJudge:
     def __init__(self, path):
         self.llm = llama_cpp.Llama(str(path), vocab_only=True, verbose=False, n_threads=1)
         self.vocab = llama_cpp.llama_model_get_vocab(self.llm.model)
-        self.size = self.llm.n_vocab()
+        self.candidates = np.zeros(self.llm.n_vocab(), _CANDIDATE)
+        self.candidates["id"] = np.arange(len(self.candidates))
         self.eos = self.llm.token_eos()
 
     def tokenize(self, text):
@@ -37,11 +38,8 @@ class NativeJudge:
             llama_cpp.llama_sampler_free(sampler)
 
     def accepts(self, grammar, text):
-        return self.accepts_tokens(grammar, self.tokenize(text))
-
-    def accepts_tokens(self, grammar, tokens):
         with self.load(grammar) as cursor:
-            return all(map(cursor.accept, tokens)) and cursor.is_accepting
+            return cursor.accepts(text)
 
 
 class NativeCursor:
@@ -55,11 +53,20 @@ class NativeCursor:
     def is_accepting(self):
         return self.allows(self._judge.eos)
 
+    def accepts(self, text):
+        """Whether the text completes a match from here. The cursor stays where it is."""
+        sampler = llama_cpp.llama_sampler_clone(self._sampler)
+        try:
+            twin = NativeCursor(self._judge, sampler)
+            return all(map(twin.accept, self._judge.tokenize(text))) and twin.is_accepting
+        finally:
+            llama_cpp.llama_sampler_free(sampler)
+
     def allows(self, token):
         """Check one token, which is far cheaper than a mask."""
         self._one[0] = (token, 0, 0)
         llama_cpp.llama_sampler_apply(self._sampler, self._one_array)
-        return self._one[0]["logit"] == 0
+        return bool(self._one[0]["logit"] == 0)
 
     def accept(self, token):
         """Take a token if it is allowed. llama.cpp aborts the process on any other."""
@@ -68,11 +75,15 @@ class NativeCursor:
         llama_cpp.llama_sampler_accept(self._sampler, token)
         return True
 
-    def allowed_tokens(self):
-        candidates = np.zeros(self._judge.size, _CANDIDATE)
-        candidates["id"] = np.arange(self._judge.size)
+    def mask(self):
+        """Mask the whole vocabulary, as llama-cpp-python does for each token. Returns the logits."""
+        candidates = self._judge.candidates
+        candidates["logit"] = 0
         llama_cpp.llama_sampler_apply(self._sampler, _as_array(candidates))
-        return np.flatnonzero(candidates["logit"] == 0)
+        return candidates["logit"]
+
+    def allowed_tokens(self):
+        return np.flatnonzero(self.mask() == 0)
 
 
 def _as_array(candidates):

@@ -10,6 +10,7 @@ options. A rule is opened only where it clashes with another option.
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from llamarail._export.lowering import Lowering
 from llamarail._export.productions import (
@@ -28,11 +29,22 @@ from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.nodes import Chars
 
-# How many states of one choice may open rules, and how many of them any one recursive rule.
-_ORDINARY_LIMITS = (24, 1)
-_RECURSIVE_LIMITS = (2_000, 50)
-# Past this many options handled in one export, only the first state of a choice opens rules.
-_MAX_WORK = 300_000
+
+class _Effort(NamedTuple):
+    """How far one choice may go in opening rules."""
+
+    states: int
+    # Of those states, how many may open any one recursive rule.
+    reopenings: int
+    # The items in all the options that opening gives.
+    items: int
+
+
+_LEAST = _Effort(states=1, reopenings=1, items=2_000)
+_ORDINARY = _Effort(states=24, reopenings=1, items=30_000)
+_UTMOST = _Effort(states=2_000, reopenings=50, items=200_000)
+# Past this many opened items in one export, every choice gets the least effort.
+_MAX_ITEMS = 1_000_000
 
 # Each distinct first item of some options, with what follows it in them.
 _Rests = dict[Item, dict[Option, None]]
@@ -45,14 +57,22 @@ class _Choice:
     name: str
     recursion: int | None
     states: int = 0
+    items: int = 0
     opened: Counter[Production] = field(default_factory=Counter)
 
 
-class Factoring:
-    """`root` is the result, and `ambiguous` names the recursive rules that still clash."""
+def factored(source: Lowering) -> tuple[Production, list[str]]:
+    """The new root, and the names of the recursive rules whose options still clash."""
+    attempt = _Factoring(source, {})
+    if attempt.ambiguous:  # Leave those as they were written, not half unrolled.
+        attempt = _Factoring(source, attempt.ambiguous)
+    return attempt.root, list(dict.fromkeys(attempt.ambiguous.values()))
 
-    def __init__(self, source: Lowering) -> None:
-        self.ambiguous: dict[str, None] = {}
+
+class _Factoring:
+    def __init__(self, source: Lowering, ambiguous: dict[int | None, str]) -> None:
+        # The recursions that were given up on, each with the rule where that happened.
+        self.ambiguous = ambiguous
         self._source = source
         self._recursion = recursions(source.root)
         self._starts = Starts()
@@ -63,7 +83,7 @@ class Factoring:
         self._is_sequel: set[Production] = set()
         self._branch_names: dict[Option, str] = {}
         self._undefined: deque[tuple[Production, list[Option], _Choice]] = deque()
-        self._work = 0
+        self._items = 0
         self.root = self._copy(source.root)
         while self._undefined:
             production, options, choice = self._undefined.popleft()
@@ -103,31 +123,30 @@ class Factoring:
         return (self._states[key],)
 
     def _factor(self, options: list[Option], choice: _Choice) -> list[Option]:
-        factored: list[Option] = []
+        result: list[Option] = []
         opened: set[Item] = set()
         groups = self._clashing(options)[::-1]
         while groups:
             group = groups.pop()
             if len(group) == 1:
-                factored.append(self._state(group, choice))
+                result.append(self._state(group, choice))
                 continue
-            self._work += len(group)
             rests = _by_first_item(group)
             if len(rests) == 1 or not any(isinstance(h, Production | Loop) for h in rests):
-                factored += self._merge(rests, choice)
+                result += self._merge(rests, choice)
             elif (last := group[0][-1]) in self._is_sequel and all(o[-1] is last for o in group):
                 before = self._state([option[:-1] for option in group], choice)
-                factored.append((*before, self._copy_item(last)))
+                result.append((*before, self._copy_item(last)))
             elif heads := self._heads_to_open(rests, group, choice):
                 opened.update(heads)
                 groups += self._clashing(self._open(heads, rests, choice))[::-1]
             else:
-                factored += self._merge(rests, choice)
+                result += self._merge(rests, choice)
                 if self._multiplies(group, choice) and not self._part_ways(rests):
-                    self.ambiguous[choice.name] = None
+                    self.ambiguous.setdefault(choice.recursion, choice.name)
         choice.states += bool(opened)
         choice.opened.update(head for head in opened if isinstance(head, Production))
-        return list(dict.fromkeys(factored))
+        return list(dict.fromkeys(result))
 
     def _merge(self, rests: _Rests, choice: _Choice) -> list[Option]:
         """One option for each first item, and for each class of first characters."""
@@ -158,8 +177,10 @@ class Factoring:
 
     def _heads_to_open(self, rests: _Rests, group: list[Option], choice: _Choice) -> list[Item]:
         multiplies = self._multiplies(group, choice) and not self._part_ways(rests)
-        max_states, max_reopenings = _RECURSIVE_LIMITS if multiplies else _ORDINARY_LIMITS
-        if choice.states >= (max_states if self._work < _MAX_WORK else 1):
+        effort = _UTMOST if multiplies else _ORDINARY
+        if choice.recursion in self.ambiguous or self._items > _MAX_ITEMS:
+            effort, multiplies = _LEAST, False
+        if choice.states >= effort.states or choice.items >= effort.items:
             return []
 
         def is_worth_opening(head: Production | Loop) -> bool:
@@ -167,10 +188,9 @@ class Factoring:
                 return multiplies
             if head in self._source.tokens or head in self._source.excluded:
                 return multiplies
-            is_recursive = head.is_named and head in self._recursion
-            return not head.is_sealed and not (
-                is_recursive and choice.opened[head] >= max_reopenings
-            )
+            if head.is_named and head in self._recursion:
+                return effort is not _LEAST and choice.opened[head] < effort.reopenings
+            return not head.is_sealed
 
         heads = [h for h in rests if isinstance(h, Production | Loop) and is_worth_opening(h)]
         # A rule that another one starts with may turn out to be common to both.
@@ -194,6 +214,9 @@ class Factoring:
                     self._pass_name((head, *rest), options[-1])
                     if isinstance(head, Production) and is_rule and not rest:
                         self._branch_names[start] = head.name
+        size = sum(map(len, options))
+        choice.items += size
+        self._items += size
         return options
 
     def _without_skips(self, options: list[Option]) -> list[Option]:
@@ -264,7 +287,7 @@ class Factoring:
             if high > reach:
                 reach, holder = high, index
         groups: dict[int, list[Option]] = defaultdict(list)
-        empty = []
+        empty: list[list[Option]] = []
         for index, (first, members) in enumerate(by_first.items()):
             if first:
                 groups[leader(index)] += members
@@ -318,7 +341,7 @@ def _by_first_character(terminals: list[str | Chars]) -> list[tuple[Ranges, list
     if len(by_first) < 2:
         return list(by_first.items())
     classes, members = charset.partition(list(by_first))
-    holders = defaultdict(list)
+    holders: dict[int, list[str | Chars]] = defaultdict(list)
     for heads, symbols in zip(by_first.values(), members, strict=True):
         for symbol in symbols:
             holders[symbol] += heads

@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cache
 
 from llamarail._errors import ConstraintError, LlamarailWarning
-from llamarail._export.factoring import Factoring
+from llamarail._export.factoring import factored
 from llamarail._export.layout import Layout
 from llamarail._export.lowering import Lowering
 from llamarail._export.portability import shorten_leftmost_chains, split_long_counts
@@ -25,13 +25,13 @@ def write_gbnf(grammar: Expr) -> str:
         grammar = without_nul(grammar)
         if grammar is NOTHING:
             raise ConstraintError("GBNF cannot say this: llama.cpp never matches NUL (U+0000)")
-        factored = Factoring(Lowering(grammar))
-        split_long_counts(factored.root)
-        shorten_leftmost_chains(factored.root)
-        text = _Writer(factored.root).text
-    if factored.ambiguous:
+        root, ambiguous = factored(Lowering(grammar))
+        split_long_counts(root)
+        shorten_leftmost_chains(root)
+        text = _Writer(root).text
+    if ambiguous:
         warnings.warn(
-            f"the branches of {', '.join(map(repr, factored.ambiguous))} start alike and recurse, "
+            f"the branches of {', '.join(map(repr, ambiguous))} start alike and recurse, "
             "so llama.cpp's sampler slows down sharply with nesting. Start each branch with "
             "something that tells it apart, such as a constant field",
             LlamarailWarning,

@@ -28,6 +28,8 @@ class OllamaFormat:
 def ollama_format(grammar: Expr, schema: CompiledSchema | None) -> OllamaFormat:
     try:
         with bounded_work():
-            return OllamaFormat({"type": "string", "pattern": ollama_pattern(grammar)}, (), unquoted)
+            return OllamaFormat(
+                {"type": "string", "pattern": ollama_pattern(grammar)}, (), unquoted
+            )
     except Unsendable as error:
         raise ConstraintError(f"this constraint cannot be sent to Ollama: {error}") from None

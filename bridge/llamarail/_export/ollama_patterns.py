@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from llamarail._errors import ConstraintError
-from llamarail._export.factoring import Factoring
+from llamarail._export.factoring import factored
 from llamarail._export.lowering import Lowering
 from llamarail._export.portability import split_long_counts
 from llamarail._export.productions import (
@@ -56,7 +56,7 @@ def ollama_pattern(grammar: Expr) -> str:
     written = []
     for is_fast in (True, False):
         lowered = Lowering(grammar, untangle=is_fast)
-        root = Factoring(lowered).root if is_fast else lowered.root
+        root = factored(lowered)[0] if is_fast else lowered.root
         split_long_counts(root)
         try:
             written.append(_Writer(root).regex.text)
@@ -91,8 +91,8 @@ class _Writer:
         rows = {production: self._row(production, members) for production in cycle}
         callers = {production: dict[Production, None]() for production in cycle}
         for production, row in rows.items():
-            for target in filter(None, row):
-                callers[target][production] = None
+            for callee in filter(None, row):
+                callers[callee][production] = None
 
         def cost(state: Production) -> int:
             return len(callers[state]) * len(rows[state])
