@@ -1,0 +1,1 @@
+"""Runs a grammar over a vocabulary: lowering, the token index and matchers."""

@@ -1,0 +1,140 @@
+"""Owns the tables of one lazy DFA, and grows them when a kernel asks."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from llamarail._engine.lowering import Program
+from llamarail._grammar.limits import LimitError
+from llamarail_jit import dfa as kernels
+from llamarail_jit.compiler import direct
+from llamarail_jit.dfa import DEAD, Dfa, Ints, Lexicon, Mask
+
+Result = TypeVar("Result")
+
+MAX_TABLE_BYTES = 256 * 2**20
+START = 1
+
+_NO_LANDING = np.empty(0, np.int32)
+_FIRST_ITEM = np.zeros((1, kernels.ITEM_COLUMNS), np.int32)
+
+_advance, _intern, _view = direct(kernels.advance), direct(kernels.intern), direct(kernels.view)
+_fill_mask = direct(kernels.fill_mask)
+
+
+class Automaton:
+    """States are small integers, and the text starts in `START`. It is not thread-safe.
+
+    `horizon` is the most bytes that a mask looks ahead.
+    """
+
+    def __init__(self, program: Program, horizon: int = 0) -> None:
+        counters = [
+            (start, end, min(first_low - 1, first_high) - horizon, last_low, first_high - horizon)
+            for start, end, first_low, last_low, first_high in program.counters
+            if first_high - last_low > horizon or first_low > horizon
+        ]
+        self._tables = Dfa(
+            code=program.code,
+            counters=np.array(counters, np.int32).reshape(-1, kernels.COUNTER_COLUMNS),
+            used=np.zeros(kernels.USED_ENTRIES, np.int32),
+            sets=np.empty((2048, kernels.SET_COLUMNS), np.int32),
+            buckets=np.zeros(2048, np.int32),
+            items=np.empty((8192, kernels.ITEM_COLUMNS), np.int32),
+            cells=np.empty(65536, np.int32),
+            work=np.empty((512, kernels.WORK_COLUMNS), np.int32),
+            slots=np.empty(512, np.int32),
+            edges=np.empty((512, kernels.EDGE_COLUMNS), np.int32),
+            seeds=np.empty((512, kernels.ITEM_COLUMNS), np.int32),
+            cuts=np.empty(257, np.int32),
+        )
+        self._path = np.empty((horizon + 1, kernels.PATH_COLUMNS), np.int32)
+        self._view_stack = np.empty(2048 if counters else 0, np.int32)
+        self._tables.sets[DEAD] = 0
+        self._tables.used[kernels.SETS] = 1
+        self._run(_intern, _FIRST_ITEM)
+        self.clamps_counts = bool(counters)
+        self.size = sum(table.nbytes for table in self._tables)
+
+    def advance(self, state: int, data: bytes) -> tuple[int, int]:
+        """Read as much of `data` as fits. Returns the state reached and the bytes read."""
+        return self._run(_advance, state, data)
+
+    def accepts(self, state: int) -> bool:
+        return bool(self._expanded(state)[kernels.ACCEPTS])
+
+    def moves(self, state: int) -> dict[int, int]:
+        """The next state for each byte that may follow."""
+        info = self._expanded(state)
+        row = self._tables.cells[info[kernels.ROW] :][: info[kernels.WIDTH]].tolist()
+        return {byte: to for byte, to in enumerate(row, info[kernels.BASE]) if to != DEAD}
+
+    def items(self, state: int) -> list[list[int]]:
+        """The (pc, count, frame) items of a state or a frame."""
+        info = self._tables.sets[state]
+        items: list[list[int]] = self._tables.items[info[kernels.FIRST] :][
+            : info[kernels.SIZE]
+        ].tolist()
+        return items
+
+    def view(self, state: int) -> int:
+        """The state that stands for all those that no token can tell from this one."""
+        if len(self._view_stack) <= state:  # A frame is older than any set that refers to it.
+            self._view_stack = np.empty(2 * state, np.int32)
+        return self._run(_view, state, self._view_stack)
+
+    def fill_mask(
+        self, lexicon: Lexicon, state: int, mask: Mask, landing: Ints = _NO_LANDING
+    ) -> bool:
+        return self._run(_fill_mask, lexicon, state, self._path, mask, landing)
+
+    def adopt(self, other: "Automaton", state: int) -> int:
+        """Copy a state, with all its frames, from another automaton of the same program."""
+        copies = {DEAD: DEAD}
+        for old in other.frames_under(state):
+            items = [(pc, count, copies[frame]) for pc, count, frame in other.items(old)]
+            copies[old] = self._run(_intern, np.array(items, np.int32))
+        return copies[state]
+
+    def frames_under(self, state: int, skip: Callable[[int], bool] = lambda _: False) -> list[int]:
+        """A state and the frames that it rests on, each after its own."""
+        found = {state}
+        queue = [state]
+        for current in queue:
+            for _, _, frame in self.items(current):
+                if frame != DEAD and frame not in found and not skip(frame):
+                    found.add(frame)
+                    queue.append(frame)
+        return sorted(found)
+
+    def _expanded(self, state: int) -> list[int]:
+        if self._tables.sets[state, kernels.ROW] == kernels.UNKNOWN:
+            self.advance(state, b"")
+        info: list[int] = self._tables.sets[state].tolist()
+        return info
+
+    def _run(self, kernel: Callable[..., Result], *arguments: Any) -> Result:
+        while True:
+            try:
+                return kernel(self._tables, *arguments)
+            except kernels.TableFull as full:
+                self._grow(full.args[0])
+            except kernels.TooManySteps:
+                raise LimitError.past(kernels.MAX_STEPS, "steps for one mask") from None
+
+    def _grow(self, name: str) -> None:
+        old = getattr(self._tables, name)
+        factor = 4 if old.nbytes < 2**20 else 2
+        if self.size + (factor - 1) * old.nbytes > MAX_TABLE_BYTES:
+            raise LimitError.past(MAX_TABLE_BYTES, "bytes of automaton for one mask")
+        new = np.empty((factor * len(old), *old.shape[1:]), np.int32)
+        new[: len(old)] = old
+        grown: dict[str, Any] = {name: new}
+        if name == "sets":
+            grown["buckets"] = np.zeros(len(new), np.int32)
+            kernels.rehash(new, len(old), grown["buckets"])
+        elif name == "work":
+            grown["slots"] = np.empty(len(new), np.int32)
+        self._tables = self._tables._replace(**grown)
+        self.size = sum(table.nbytes for table in self._tables)

@@ -1,0 +1,297 @@
+"""Lowers a grammar to the flat byte-level program that the kernels run."""
+
+from array import array
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
+
+import numpy as np
+
+from llamarail._engine.utf8 import read_character
+from llamarail._grammar import charset
+from llamarail._grammar.limits import LimitError
+from llamarail._grammar.machines import count_windows, distances_to
+from llamarail._grammar.nodes import (
+    EMPTY,
+    Alt,
+    Chars,
+    Except,
+    Expr,
+    Machine,
+    Repeat,
+    Rule,
+    Seq,
+    Text,
+    Words,
+    children,
+    single_characters,
+)
+from llamarail_jit.dfa import (
+    ACCEPT,
+    CALL,
+    ENTER,
+    FORK,
+    GUARD,
+    JUMP,
+    RETURN,
+    TICK,
+    UNBOUNDED,
+    VETO,
+    WIDE,
+    Ints,
+)
+from llamarail_jit.tokens import PLAIN
+
+MAX_PROGRAM_WORDS = 50_000_000
+_MAX_INLINE_RANGES = 8
+
+
+class Counter(NamedTuple):
+    """A counted loop's code, and the counts at which its guards change their answer."""
+
+    start: int
+    end: int
+    first_low: int
+    last_low: int
+    first_high: int
+
+
+@dataclass(frozen=True)
+class Program:
+    code: Ints
+    counters: list[Counter]
+    entries: list[int]
+
+
+def lower(root: Expr) -> Program:
+    """Link the routines that `root` reaches behind a call to it, at address 0."""
+    code = array("i", (FORK, 2, 4, 6) if root.nullable else ())
+    calls = [(len(code) + 1, root)]
+    code.extend((CALL, 0, ACCEPT))
+    addresses: dict[Expr, int] = {}
+    counters = []
+    for position, callee in calls:
+        if callee not in addresses:
+            routine = _routines.get(callee)
+            if routine is None:
+                routine = _routines[callee] = _Routine(callee)
+            base = addresses[callee] = len(code)
+            code += routine.code
+            calls += [(base + at, target()) for at, target in routine.calls]
+            if routine.thresholds:
+                counters.append(Counter(base, len(code), *routine.thresholds))
+            if len(code) > MAX_PROGRAM_WORDS:
+                raise LimitError.past(MAX_PROGRAM_WORDS, "instructions")
+        code[position] = addresses[callee]
+    return Program(np.frombuffer(code, np.int32), counters, list(addresses.values()))
+
+
+class _Routine:
+    """The code of one callable node. It holds only relative jumps, so it can be placed anywhere.
+
+    Rules are callable, and so is whatever needs a frame of its own for a count or a veto.
+    """
+
+    def __init__(self, node: Expr) -> None:
+        self.code = array("i", (ENTER,))
+        # Weak, or a recursive rule would keep itself alive through `_routines`.
+        self.calls: list[tuple[int, Any]] = []
+        self.thresholds: tuple[int, int, int] | None = None
+        body = node.body if type(node) is Rule else node
+        match body:
+            case Repeat() if _is_counted(body):
+                self._counted_loop(body)
+            case Machine():
+                self._machine(body)
+            case Except():
+                self._except(body)
+            case Chars():
+                self.code += read_character(body.ranges)
+            case _:
+                self._emit(body)
+        self.code.append(RETURN)
+
+    def _emit(self, node: Expr) -> None:
+        if type(node) is Text:
+            self.code.extend(node.text.encode())
+        elif type(node) is Seq:
+            for part in node.parts:
+                self._emit(part)
+        elif type(node) is Chars and len(node.ranges) <= _MAX_INLINE_RANGES:
+            self.code += read_character(node.ranges)
+        elif type(node) is Alt:
+            self._choice(node.options)
+        elif type(node) is Words:
+            self._words([word.encode() for word in node.words], JUMP)
+        elif type(node) is Repeat and not _is_counted(node):
+            self._simple_loop(node)
+        else:
+            if node.nullable:
+                self.code.extend((FORK, 2, 4, 6))
+            self._call(node)
+
+    def _call(self, node: Expr) -> None:
+        self.calls.append((len(self.code) + 1, ref(node)))
+        self.code.extend((CALL, 0))
+
+    def _fork(self, branch_count: int) -> int:
+        start = len(self.code)
+        self.code.extend([FORK, branch_count] + [0] * branch_count)
+        return start
+
+    def _branch_here(self, fork: int, branch: int) -> None:
+        self.code[fork + 2 + branch] = len(self.code) - fork
+
+    def _jump(self, target: int = 0) -> int:
+        start = len(self.code)
+        self.code.extend((JUMP, target - start))
+        return start
+
+    def _choice(self, options: tuple[Expr, ...]) -> None:
+        fork = self._fork(len(options))
+        exits = []
+        for branch, option in enumerate(options):
+            self._branch_here(fork, branch)
+            self._emit(option)
+            exits.append(self._jump())
+        for jump in exits:
+            self.code[jump + 1] += len(self.code)
+
+    def _words(self, words: list[bytes], ending: int) -> None:
+        """One branch a word, which ends in `ending` with the offset of what follows them all.
+
+        The lazy DFA merges the branches into a trie, and only as far as it is walked.
+        """
+        starts = list(accumulate([len(word) + 2 for word in words], initial=2 + len(words)))
+        fork, size = len(self.code), starts.pop()
+        self.code.extend([FORK, len(words), *starts])
+        self.code.extend(b"\0\0".join([*words, b""]))
+        code = self.code
+        for end in [*starts[1:], size]:
+            code[fork + end - 2], code[fork + end - 1] = ending, size - end + 2
+
+    def _simple_loop(self, node: Repeat) -> None:
+        """`x?`, `x*` or `x+`."""
+        skip = self._jump() if node.min else None
+        head = len(self.code)
+        if node.max is None and _reads_any_plain(node.body):
+            self.code.extend((WIDE, UNBOUNDED))
+        fork = self._fork(2)
+        self._branch_here(fork, 0)
+        if skip is not None:
+            self.code[skip + 1] += len(self.code)
+            self.code.extend(self.code[head:fork])  # The first round is just as wide.
+        self._emit(node.body)
+        if node.max is None:
+            self._jump(head)
+        self._branch_here(fork, 1)
+
+    def _counted_loop(self, node: Repeat) -> None:
+        high = UNBOUNDED if node.max is None else node.max
+        head = len(self.code)
+        if _reads_any_plain(node.body):
+            self.code.extend((WIDE, high))
+        fork = self._fork(2)
+        self._branch_here(fork, 0)
+        self.code.extend((GUARD, 0, high - 1, TICK, node.max or node.min))
+        if node.body.nullable:
+            self._call(node.body)  # A call never matches empty, so no round is counted in vain.
+        else:
+            self._emit(node.body)
+        self._jump(head)
+        self._branch_here(fork, 1)
+        self.code.extend((GUARD, node.min, UNBOUNDED))
+        self.thresholds = (node.min, node.min, high - 1)
+
+    def _machine(self, node: Machine) -> None:
+        code = self.code
+        guards = self._guards(node) if node.is_counted else None
+        wide = _wide_states(node, guards)
+        addresses = []
+        jumps = []
+        for state, edges in enumerate(node.edges):
+            addresses.append(len(code))
+            if state in wide:
+                code.extend((WIDE, wide[state]))
+            is_final = state in node.finals
+            fork = self._fork(len(edges) + is_final) if len(edges) + is_final > 1 else 0
+            for branch, (label, target) in enumerate(edges):
+                if fork:
+                    code[fork + 2 + branch] = len(code) - fork
+                if guards:
+                    low, high = guards[target]
+                    code.extend((GUARD, low - 1, high - 1, TICK, node.max or node.min))
+                if label is not EMPTY:
+                    self._emit(label)
+                jumps.append((len(code), target))
+                code.extend((JUMP, 0))
+            if is_final:
+                if fork:
+                    self._branch_here(fork, len(edges))
+                code.extend((GUARD, node.min, UNBOUNDED, RETURN) if node.min else (RETURN,))
+        for jump, target in jumps:
+            code[jump + 1] = addresses[target] - jump
+
+    def _guards(self, node: Machine) -> list[tuple[int, int]]:
+        """The counts at which each state may be entered."""
+        guards = [(low, UNBOUNDED if high is None else high) for low, high in count_windows(node)]
+        first_low = min([node.min, *(low - 1 for low, _ in guards if low > 1)])
+        self.thresholds = (first_low, node.min, min(high for _, high in guards) - 1)
+        return guards
+
+    def _except(self, node: Except) -> None:
+        end = node.end.encode()
+        fork = self._fork(2)
+        self._branch_here(fork, 0)
+        self._simple_loop(Repeat(True, node.char, 0, None))
+        self.code.extend(end)
+        done = self._jump()
+        self._branch_here(fork, 1)
+        self._words([word.encode() + end for word in node.words], VETO)
+        self.code[done + 1] += len(self.code)
+
+
+# Shared nodes, such as the JSON string and the formats, are lowered once in a process.
+_routines: WeakKeyDictionary[Expr, _Routine] = WeakKeyDictionary()
+
+
+def _is_counted(node: Repeat) -> bool:
+    return node.min > 1 or node.max not in (1, None)
+
+
+def _reads_any_plain(node: Expr, depth: int = 4) -> bool:
+    """Whether every plain character is, by itself, a match of `node`. It may miss some."""
+    if type(node) is Chars:
+        return charset.covers(node.ranges, PLAIN)
+    if type(node) is Alt and depth:
+        return any(_reads_any_plain(option, depth - 1) for option in node.options)
+    return type(node) is Rule and depth > 0 and _reads_any_plain(node.body, depth - 1)
+
+
+def _wide_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, int]:
+    """The states from which any plain text may follow, each with the count at which that ends."""
+    if not any(charset.contains(_leading_set(label), PLAIN[-1][1]) for label in children(node)):
+        return {}  # Most machines read no wide class at all.
+    if guards and node.max is not None:
+        return {
+            state: guards[state][1]
+            for state, edges in enumerate(node.edges)
+            if any(target == state and _reads_any_plain(label) for label, target in edges)
+        }
+    plain_edges = []
+    narrow = []
+    for state, edges in enumerate(node.edges):
+        parts = [(charset.intersection(_leading_set(label), PLAIN), to) for label, to in edges]
+        plain_edges.append([edge for edge in parts if edge[0]])
+        if charset.union(*(ranges for ranges, _ in parts)) != PLAIN:
+            narrow.append(state)
+    can_narrow = distances_to(narrow, plain_edges)
+    return {state: UNBOUNDED for state in range(len(node.edges)) if state not in can_narrow}
+
+
+def _leading_set(label: Expr) -> charset.Ranges:
+    """Characters that are matches of a DFA's label, which lists them before any escapes."""
+    if type(label) is Rule:
+        label = label.body
+    return single_characters(label.options[0] if type(label) is Alt else label)

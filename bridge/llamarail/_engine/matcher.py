@@ -1,0 +1,149 @@
+"""`Matcher`: one generation's cursor in a constraint."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._engine.automaton import START
+from llamarail_jit.dfa import DEAD, Mask
+
+if TYPE_CHECKING:
+    from llamarail._engine.index import Generation, Index
+
+_INT32 = np.dtype(np.int32)
+_FINISHED = -1
+_MAX_FORCED_BYTES = 65_536
+
+
+class Matcher:
+    """Follows one text token by token. Get one from `Constraint.matcher`.
+
+    Use a matcher in one thread at a time. Any number of them may share a constraint.
+    """
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._row_shape = index.shelf.end_mask.shape
+        self.reset()
+
+    def reset(self) -> None:
+        """Go back to the start of the text."""
+        with self._index.lock:
+            self._generation = self._index.generation()
+        self._state = START
+        self._tokens: list[int] = []
+        # The state before each of the latest tokens, as far back as this generation reaches.
+        self._history: list[int] = []
+
+    @property
+    def is_accepting(self) -> bool:
+        """Whether the text so far is a complete match."""
+        if self._state == _FINISHED:
+            return True
+        with self._index.lock:
+            return self._current().automaton.accepts(self._state)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether an end token has been accepted. Only end tokens are allowed after one."""
+        return self._state == _FINISHED
+
+    def fill_next_token_bitmask(self, bitmask: NDArray[np.int32], row: int = 0) -> None:
+        """Write the allowed tokens into one row of an int32 array of shape (rows, ⌈V/32⌉)."""
+        if not isinstance(bitmask, np.ndarray) or bitmask.dtype != _INT32:
+            raise TypeError("the bitmask must be a NumPy array of int32")
+        if bitmask.shape[1:] != self._row_shape:
+            raise ValueError(
+                f"the bitmask needs shape (rows, {self._row_shape[0]}), not {bitmask.shape}"
+            )
+        if not 0 <= operator.index(row) < len(bitmask):
+            raise ValueError(f"row {row} is outside the bitmask's {len(bitmask)} rows")
+        bitmask[row] = self._mask().view(_INT32)
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids of the tokens that may come next, in ascending order."""
+        bits = np.unpackbits(self._mask().view(np.uint8), bitorder="little")
+        allowed: list[int] = np.flatnonzero(bits).tolist()
+        return allowed
+
+    def accept_token(self, token_id: int) -> bool:
+        """Move past a token if it is allowed, and say whether it was."""
+        token_id = operator.index(token_id)
+        target = self._generation.moves.get((self._state, token_id))
+        if target is None:
+            target = self._find_move(token_id)
+        if target == DEAD:
+            return False
+        self._history.append(self._state)
+        self._tokens.append(token_id)
+        self._state = target
+        return True
+
+    def forced_bytes(self) -> bytes:
+        """The bytes that every way of going on starts with. They may end inside a character."""
+        if self._state == _FINISHED:
+            return b""
+        forced = bytearray()
+        with self._index.lock:
+            automaton, state = self._current().automaton, self._state
+            while len(forced) < _MAX_FORCED_BYTES and not automaton.accepts(state):
+                moves = automaton.moves(state)
+                if len(moves) != 1:
+                    break
+                ((byte, state),) = moves.items()
+                forced.append(byte)
+        return bytes(forced)
+
+    def rollback(self, n: int = 1) -> None:
+        """Undo the last `n` accepted tokens."""
+        if not 0 <= operator.index(n) <= len(self._tokens):
+            raise ValueError(f"cannot roll back {n} of {len(self._tokens)} tokens")
+        if n > len(self._history):
+            kept = self._tokens[:-n]
+            self.reset()
+            for token in kept:
+                self.accept_token(token)
+        elif n:
+            self._state = self._history[-n]
+            del self._history[-n:], self._tokens[-n:]
+
+    def fork(self) -> Matcher:
+        """An independent matcher at the same place, with the same history."""
+        twin = copy.copy(self)
+        twin._tokens, twin._history = self._tokens.copy(), self._history.copy()
+        return twin
+
+    def _mask(self) -> Mask:
+        mask = self._generation.masks.get(self._state)
+        if mask is not None:
+            return mask
+        if self._state == _FINISHED:
+            return self._index.shelf.end_mask
+        with self._index.lock:
+            return self._current().find_mask(self._state)
+
+    def _find_move(self, token: int) -> int:
+        shelf = self._index.shelf
+        if not 0 <= token < len(shelf.pieces):
+            raise ValueError(f"token {token} is outside the vocabulary of {len(shelf.pieces)}")
+        if token in shelf.end_tokens:
+            return _FINISHED if self.is_accepting else DEAD
+        if self._state == _FINISHED:
+            return DEAD
+        with self._index.lock:
+            return self._current().find_move(self._state, token)
+
+    def _current(self) -> Generation:
+        """The generation in use, after carrying the state over to it. It needs the index's lock."""
+        old = self._generation
+        if old.is_retired:
+            new = self._index.generation()
+            self._state = new.automaton.adopt(old.automaton, self._state)
+            self._generation = new
+            self._history.clear()
+        return self._generation

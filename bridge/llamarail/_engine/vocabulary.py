@@ -1,0 +1,114 @@
+"""`Vocabulary`: the exact bytes of each token."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from llamarail._errors import BackendError
+
+if TYPE_CHECKING:
+    from llama_cpp import Llama
+
+DEFAULT_CACHE_BYTES = 128 * 2**20
+
+_by_model: WeakKeyDictionary[Llama, Vocabulary] = WeakKeyDictionary()
+
+
+class Vocabulary:
+    """`pieces[i]` is the bytes of token i, and `eos_ids` are the tokens that end a generation.
+
+    An empty piece never matches text, and neither does an end token. `cache_bytes` caps the memory
+    that the masks of all constraints take for this vocabulary.
+    """
+
+    def __init__(
+        self,
+        pieces: Iterable[bytes],
+        eos_ids: Iterable[int],
+        *,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+    ) -> None:
+        listed = list(pieces)
+        for token, piece in enumerate(listed):
+            if type(piece) is not bytes:
+                raise TypeError(f"pieces[{token}] must be bytes, not {type(piece).__name__}")
+        self._eos_ids = tuple(dict.fromkeys(map(operator.index, eos_ids)))
+        if not self._eos_ids:
+            raise ValueError("eos_ids is empty: a generation needs a token to end with")
+        for token in self._eos_ids:
+            if not 0 <= token < len(listed):
+                raise ValueError(f"end token {token} is outside the {len(listed)} pieces")
+            listed[token] = b""
+        self._pieces = tuple(listed)
+        self._cache_bytes = operator.index(cache_bytes)
+        self._twins: dict[int, Vocabulary] = {}
+
+    @property
+    def pieces(self) -> tuple[bytes, ...]:
+        return self._pieces
+
+    @property
+    def eos_ids(self) -> tuple[int, ...]:
+        return self._eos_ids
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self)} tokens>"
+
+    @classmethod
+    def from_llama(cls, llm: Llama) -> Vocabulary:
+        """The vocabulary of a loaded model. It is read once for each model."""
+        if llm not in _by_model:
+            _by_model[llm] = cls(*_read_tokens(llm.model))
+        return _by_model[llm]
+
+    @classmethod
+    def from_gguf(cls, path: str | os.PathLike[str]) -> Vocabulary:
+        """The vocabulary of a GGUF file, whose weights are not loaded."""
+        import llama_cpp
+        from llama_cpp._logger import set_verbose
+
+        if not os.path.isfile(path):
+            raise BackendError(f"there is no model file at {os.fspath(path)}")
+        set_verbose(False)
+        options = llama_cpp.llama_model_default_params()
+        options.vocab_only = True
+        model = llama_cpp.llama_model_load_from_file(os.fsencode(path), options)
+        if not model:
+            raise BackendError(f"llama.cpp cannot read {os.fspath(path)} as a GGUF model")
+        try:
+            return cls(*_read_tokens(model))
+        finally:
+            llama_cpp.llama_model_free(model)
+
+    def _without_pieces_over(self, size: int) -> Vocabulary:
+        if size not in self._twins:
+            pieces = [piece if len(piece) <= size else b"" for piece in self._pieces]
+            self._twins[size] = Vocabulary(pieces, self._eos_ids, cache_bytes=self._cache_bytes)
+        return self._twins[size]
+
+
+def _read_tokens(model: Any) -> tuple[list[bytes], list[int]]:
+    """Each token's printed bytes, and the end tokens. `Llama.detokenize` drops long pieces."""
+    import llama_cpp
+
+    if not model:
+        raise BackendError("the model has been closed")
+    vocab: Any = llama_cpp.llama_model_get_vocab(model)
+    tokens: Any = range(llama_cpp.llama_vocab_n_tokens(vocab))
+    buffer = ctypes.create_string_buffer(256)
+    pieces = []
+    for token in tokens:
+        while (
+            size := llama_cpp.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
+        ) < 0:
+            buffer = ctypes.create_string_buffer(-size)
+        pieces.append(buffer.raw[:size])
+    return pieces, [token for token in tokens if llama_cpp.llama_vocab_is_eog(vocab, token)]

@@ -1,0 +1,103 @@
+"""Constraints whose value is the text itself: `regex`, `choice` and `from_fsm`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from llamarail._constraint import Constraint, Definition
+from llamarail._errors import ConstraintError
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.limits import bounded_work, check_source
+from llamarail._grammar.machines import explore
+from llamarail._regex.compiler import compile_regex
+
+if TYPE_CHECKING:
+    from interegular.fsm import FSM
+
+_FLAG_LETTERS = {re.I: "i", re.S: "s", re.X: "x", re.A: "a", re.M: "m", re.U: ""}
+_MAX_DESCRIBED_LENGTH = 1000
+
+
+def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
+    r"""The texts for which `re.fullmatch(pattern, text, flags)` holds.
+
+    One narrowing applies: a positive `\d` writes ASCII digits only.
+    """
+    if isinstance(pattern, re.Pattern):
+        pattern, flags = pattern.pattern, pattern.flags | flags
+    if not isinstance(pattern, str):
+        raise TypeError(f"the pattern must be a str, not {type(pattern).__name__}")
+    if unknown := int(flags) & ~sum(map(int, _FLAG_LETTERS)):
+        raise ConstraintError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
+    letters = "".join(letter for flag, letter in _FLAG_LETTERS.items() if flags & flag)
+    with bounded_work():
+        grammar = compile_regex(pattern, flags=letters)
+    description = f"Answer with only text that matches this regular expression: {pattern}"
+    return _text_constraint(grammar, "regex", description, partial(regex, pattern, flags))
+
+
+def choice(options: Iterable[str]) -> Constraint[str]:
+    """Exactly one of the given texts."""
+    if isinstance(options, str | bytes):
+        raise TypeError("choice takes a list of strings, not one string")
+    listed = tuple(options)
+    for place, option in enumerate(listed):
+        if not isinstance(option, str):
+            raise TypeError(f"option {place} must be a str, not {type(option).__name__}")
+    description = "\n".join(["Answer with exactly one of these options:", *listed])
+    check_source(description)
+    if not nodes.is_encodable(description):
+        place = next(i for i, option in enumerate(listed) if not nodes.is_encodable(option))
+        raise ConstraintError(f"option {place} holds a lone surrogate, which has no UTF-8 form")
+    grammar = nodes.words(map(str.__str__, listed))
+    return _text_constraint(grammar, "choice", description, partial(choice, listed))
+
+
+def from_fsm(fsm: FSM) -> Constraint[str]:
+    """The texts that an interegular FSM accepts."""
+    from interegular.fsm import FSM
+
+    if not isinstance(fsm, FSM):
+        raise TypeError(f"expected an interegular FSM, not {type(fsm).__name__}")
+    return _from_dfa(_read_fsm(fsm))
+
+
+def _read_fsm(fsm: FSM) -> Dfa:
+    from interegular.fsm import anything_else
+
+    # Case folding adds symbols such as "SS", which `FSM.accepts` never reads.
+    letters = [symbol for symbol in fsm.alphabet if isinstance(symbol, str) and len(symbol) == 1]
+    by_key = defaultdict(list)
+    for letter in letters:
+        by_key[fsm.alphabet[letter]].append((ord(letter), ord(letter)))
+    by_key[fsm.alphabet[anything_else]] += charset.complement(charset.of(letters))
+    classes = {key: ranges for key, pairs in by_key.items() if (ranges := charset.merged(pairs))}
+
+    def moves(state: object) -> list[tuple[int, object]]:
+        row = fsm.map.get(state, {})
+        return [(symbol, row[key]) for symbol, key in enumerate(classes) if key in row]
+
+    with bounded_work():
+        states, edges = explore(fsm.initial, moves)
+        finals = [number for number, state in enumerate(states) if state in fsm.finals]
+        return Dfa.minimal(list(classes.values()), edges, finals)
+
+
+def _from_dfa(dfa: Dfa) -> Constraint[str]:
+    with bounded_work():
+        return _text_constraint(dfa.to_expr(), "FSM", "", partial(_from_dfa, dfa))
+
+
+def _text_constraint(
+    grammar: nodes.Expr, kind: str, description: str, rebuild: Callable[[], Constraint[str]]
+) -> Constraint[str]:
+    if grammar is nodes.NOTHING:
+        raise ConstraintError(f"no text satisfies this {kind}")
+    if len(description) > _MAX_DESCRIBED_LENGTH:  # It would crowd out the prompt.
+        description = ""
+    return Constraint(Definition(grammar, str, lambda: description, rebuild))

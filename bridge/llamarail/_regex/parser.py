@@ -1,0 +1,240 @@
+"""Parses a pattern into grammar nodes, among them the look-around that `determinize` resolves."""
+
+import re
+
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.determinize import ahead, behind
+from llamarail._grammar.limits import MAX_NESTING, check_source, spend
+from llamarail._grammar.nodes import ANY_CHARACTER, Expr, Text, alt, chars, seq
+from llamarail._regex.classes import IGNORED_WHEN_VERBOSE, ClassReader
+from llamarail._regex.scanner import Dialect, Scanner
+
+TEXT_START = behind(charset.ANY, positive=False)
+TEXT_END = ahead(ANY_CHARACTER, positive=False)
+FINAL_NEWLINE = nodes.optional(nodes.text("\n"))
+PYTHON_DOLLAR = ahead(seq(FINAL_NEWLINE, TEXT_END))
+
+_FLAG_LETTERS = {Dialect.PYTHON: "aimsux", Dialect.ECMA: "ims", Dialect.RUST: "imsuxU"}
+_SIMPLE_COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+# A run of ordinary characters, less a last one that a quantifier would bind to.
+_LITERAL = r"[^\\\[(){|*+?.^$]"
+_LITERAL_RUN = re.compile(rf"{_LITERAL}+(?![*+?{{]|\(\?#)")
+_WORD_LIST = re.compile(rf"{_LITERAL}*+(?:\|{_LITERAL}*+)++(?=\)|\Z)")
+_COUNTS = {
+    Dialect.PYTHON: re.compile(r"\{(?!\})([0-9]*)(,?)([0-9]*)\}"),
+    Dialect.ECMA: re.compile(r"\{([0-9]+)(,?)([0-9]*)\}"),
+    Dialect.RUST: re.compile(r"\{\s*([0-9]+)\s*(,?)\s*([0-9]*)\s*\}"),
+}
+_COMMENT = re.compile(r"\(\?#(?:[^\\)]|\\.)*\)", re.DOTALL)
+_GROUP_NAME = re.compile(r"P?<[^\W\d][^>]*>")
+_FLAGS = re.compile(r"([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
+_ANCHOR_ESCAPE = re.compile(r"\\[AbBzZ<>]")
+
+
+def parse(pattern: str, dialect: Dialect, flags: frozenset[str], narrow: bool) -> Expr:
+    check_source(pattern)
+    scanner = Scanner(pattern, dialect)
+    tree = _Group(scanner, flags, narrow, negated=False, depth=0).alternatives()
+    if scanner.peek():
+        raise scanner.error("unbalanced parenthesis", scanner.position)
+    return tree
+
+
+class _Group:
+    """Parses the inside of one pair of parentheses, or the whole pattern."""
+
+    def __init__(
+        self, scanner: Scanner, flags: frozenset[str], narrow: bool, negated: bool, depth: int
+    ) -> None:
+        self._scanner = scanner
+        self._dialect = scanner.dialect
+        self._narrow = narrow
+        self._negated = negated
+        self._depth = depth
+        self._is_blank = True
+        self._set_flags(flags)
+
+    def _set_flags(self, flags: frozenset[str]) -> None:
+        self._flags = flags
+        self._classes = ClassReader(self._scanner, flags, self._narrow and not self._negated)
+        self._reads_literally = flags.isdisjoint("ix")
+
+    def alternatives(self) -> Expr:
+        if self._reads_literally and (listed := self._scanner.match(_WORD_LIST)):
+            words = listed[0].split("|")
+            return alt(*map(nodes.text, words)) if len(words) < 8 else nodes.words(words)
+        options = [self._sequence()]
+        while self._scanner.take("|"):
+            self._is_blank = False
+            options.append(self._sequence())
+        if len(options) >= 8 and all(type(option) is Text for option in options):
+            return nodes.words(option.text for option in options if type(option) is Text)
+        return alt(*options)
+
+    def _sequence(self) -> Expr:
+        scanner = self._scanner
+        parts: list[Expr] = []
+        while self._skip_ignored() not in ("", "|", ")"):
+            spend(5)
+            if self._reads_literally and (run := scanner.match(_LITERAL_RUN)):
+                part = nodes.text(run[0])
+            elif (anchor := self._anchor()) is not None:
+                part = anchor
+            elif (atom := self._atom()) is not None:
+                part = self._quantified(atom)
+            else:
+                continue
+            self._is_blank = False
+            if (
+                parts
+                and type(part) is Text
+                and type(last := parts[-1]) is Text
+                and len(last.text) < 256
+            ):
+                parts[-1] = nodes.text(last.text + part.text)
+            else:
+                parts.append(part)
+        return seq(*parts)
+
+    def _skip_ignored(self) -> str:
+        """Skip comments, and return the character after them."""
+        while True:
+            if "x" in self._flags:
+                self._scanner.match(IGNORED_WHEN_VERBOSE)
+            character = self._scanner.peek()
+            if character != "(" or not self._scanner.match(_COMMENT):
+                return character
+
+    def _atom(self) -> Expr | None:
+        """One thing that a quantifier may follow, or None after a group that only sets flags."""
+        scanner = self._scanner
+        start = scanner.position
+        if self._counts():
+            raise scanner.error("nothing to repeat", start)
+        match scanner.next():
+            case "(":
+                return self._group(start)
+            case "[":
+                return chars(self._classes.bracketed())
+            case ".":
+                return chars(self._classes.dot())
+            case "\\":
+                return chars(self._classes.escape())
+            case character:
+                return chars(self._classes.literal(ord(character)))
+
+    def _quantified(self, atom: Expr) -> Expr:
+        scanner = self._scanner
+        self._skip_ignored()
+        counts = self._counts()
+        if counts is None:
+            return atom
+        repeated = nodes.repeat(atom, *counts)
+        if self._dialect is not Dialect.RUST and scanner.peek() == "+":
+            raise scanner.error("possessive repeats are not supported", scanner.position)
+        scanner.take("?")  # A lazy repeat matches the same texts.
+        return self._quantified(repeated) if self._dialect is Dialect.RUST else repeated
+
+    def _counts(self) -> tuple[int, int | None] | None:
+        scanner = self._scanner
+        if scanner.peek() in _SIMPLE_COUNTS:
+            return _SIMPLE_COUNTS[scanner.next()]
+        found = scanner.match(_COUNTS[self._dialect])
+        if not found:
+            return None
+        if len(found[0]) > 50:
+            raise scanner.error("the repeat count is too large", found.start())
+        low = int(found[1] or 0)
+        high = int(found[3]) if found[3] else None if found[2] else low
+        if high is not None and high < low:
+            raise scanner.error("the least repeat count is above the greatest", found.start())
+        return low, high
+
+    def _anchor(self) -> Expr | None:
+        scanner, dialect = self._scanner, self._dialect
+        start = scanner.position
+        if scanner.peek() in "^$":
+            is_start = scanner.next() == "^"
+            if "m" in self._flags:
+                in_line = ClassReader(scanner, frozenset(), narrow=False).dot()
+                return behind(in_line, False) if is_start else ahead(chars(in_line), False)
+            return (
+                TEXT_START if is_start else PYTHON_DOLLAR if dialect is Dialect.PYTHON else TEXT_END
+            )
+        if not scanner.match(_ANCHOR_ESCAPE):
+            return None
+        letter = scanner.pattern[start + 1]
+        if letter in "<>" and dialect is not Dialect.RUST:
+            scanner.position = start
+            return None
+        if letter in "AzZ":
+            if dialect is Dialect.ECMA:
+                raise scanner.error(f"\\{letter} is no anchor in ECMA-262: use ^ or $", start)
+            return TEXT_START if letter == "A" else TEXT_END
+        if dialect is Dialect.RUST and scanner.peek() == "{":
+            raise scanner.error(r"\b{...} is not supported", start)
+        return self._word_boundary(letter)
+
+    def _word_boundary(self, letter: str) -> Expr:
+        word = self._classes.shorthand("w")
+
+        def between(word_before: bool, word_after: bool) -> Expr:
+            return seq(behind(word, word_before), ahead(chars(word), word_after))
+
+        if letter != "B":
+            starts, ends = between(False, True), between(True, False)
+            return {"<": starts, ">": ends, "b": alt(starts, ends)}[letter]
+        inside = alt(between(True, True), between(False, False))
+        if self._dialect is Dialect.PYTHON and not re.fullmatch(r"\B", ""):  # Before Python 3.14.
+            return seq(inside, alt(behind(charset.ANY), ahead(ANY_CHARACTER)))
+        return inside
+
+    def _group(self, start: int) -> Expr | None:
+        scanner = self._scanner
+        if not scanner.take("?") or scanner.match(_GROUP_NAME):
+            return self._inside(start, self._flags)
+        for opener, positive in (("=", True), ("!", False)):
+            if scanner.take(opener):
+                return ahead(self._inside(start, self._flags, negates=not positive), positive)
+            if scanner.take("<" + opener):
+                before = nodes.single_characters(
+                    self._inside(start, self._flags, negates=not positive)
+                )
+                if not before:
+                    raise scanner.error("a lookbehind can test only one character", start)
+                return behind(before, positive)
+        if change := scanner.match(_FLAGS):
+            flags = self._changed_flags(change, start)
+            if change[3] == ":":
+                return self._inside(start, flags)
+            if self._dialect is Dialect.PYTHON and (self._depth or not self._is_blank):
+                raise scanner.error("global flags must stand at the start", start)
+            self._set_flags(flags)
+            return None
+        unsupported = {">": "atomic groups", "(": "conditionals", "P": "backreferences"}
+        if kind := unsupported.get(scanner.peek()):
+            raise scanner.error(f"{kind} are not supported", start)
+        raise scanner.error("unknown kind of group", start)
+
+    def _changed_flags(self, change: re.Match[str], start: int) -> frozenset[str]:
+        added, removed = set(change[1]), set(change[2] or "")
+        if unknown := (added | removed) - set(_FLAG_LETTERS[self._dialect]):
+            raise self._scanner.error(f"the flag {min(unknown)!r} is not supported", start)
+        if change[0] == ")":
+            raise self._scanner.error("unknown kind of group", start)
+        if "u" in added:
+            removed.add("a")
+        elif "u" in removed:
+            added.add("a")
+        return (self._flags | added) - removed
+
+    def _inside(self, start: int, flags: frozenset[str], negates: bool = False) -> Expr:
+        scanner = self._scanner
+        if self._depth == MAX_NESTING:
+            raise scanner.error(f"groups pass the limit of {MAX_NESTING} levels of nesting", start)
+        inner = _Group(scanner, flags, self._narrow, self._negated != negates, self._depth + 1)
+        tree = inner.alternatives()
+        if not scanner.take(")"):
+            raise scanner.error("missing closing parenthesis", start)
+        return tree

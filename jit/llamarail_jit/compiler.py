@@ -1,0 +1,52 @@
+"""The decorators that compile kernels, with or without a cache, and with or without Numba."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+NUMBA_ERROR: Exception | None = None
+try:
+    import numba
+except Exception as error:  # A broken install raises more than ImportError.
+    NUMBA_ERROR = error
+
+# Kernels allocate nothing, so they can do without Numba's reference counts, which would otherwise
+# be raised and lowered for every table on every inner call.
+_OPTIONS = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    if NUMBA_ERROR:
+        return function
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No folder for the cache is writable.
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels in the same file call."""
+    if NUMBA_ERROR:
+        return function
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def direct(function: Function) -> Function:
+    """A kernel's machine code, for callers that always pass the same types.
+
+    Numba's dispatcher works out the type of every table on every call, which takes longer than a
+    typical mask. This does it once. The caller must guarantee the types, as nothing checks them.
+    """
+    if not hasattr(function, "overloads"):
+        return function
+    entry: Callable[..., Any] | None = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        if entry is None:
+            entry = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return cast(Function, call)

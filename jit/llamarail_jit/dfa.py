@@ -1,0 +1,553 @@
+"""The lazy DFA over a byte-level program, and its walk over a token trie.
+
+An *item* is a thread of the program: (pc, count, frame). `count` is the register of the counted
+loop that it is in, and `frame` says where to go when its rule returns. Both states and frames are
+interned *sets* of items. A frame holds every caller of one rule at one position, so ambiguous
+recursion shares its stacks instead of doubling them.
+
+The walk and all that it calls share this file, because Numba's cache misses edits to other files.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail_jit.compiler import helper, kernel
+
+Ints = NDArray[np.int32]
+Mask = NDArray[np.uint32]
+
+# Instructions, with their operands. A word below 256 reads that byte. An offset is relative to
+# the instruction that holds it.
+RANGES = 256  # n, then n times (low byte, high byte, offset): read a byte and jump
+FORK = 257  # n, then n offsets: take them all
+JUMP = 258  # offset
+CALL = 259  # address of an ENTER; the rule must read something before it returns
+ENTER = 260
+RETURN = 261
+GUARD = 262  # low, high: go on if the count is within them
+TICK = 263  # ceiling: add one to the count, up to the ceiling
+WIDE = 264  # limit: any plain text may follow, until the count would pass the limit
+VETO = 265  # offset of a RETURN: the thread of this frame that has just arrived there dies
+ACCEPT = 266
+
+UNBOUNDED = 2**31 - 1
+DEAD = 0  # The empty set. It is also the outermost frame.
+UNKNOWN = -1
+MAX_STEPS = 200_000_000
+
+# Columns of `items` and `seeds`. `work` and `edges` start with the same three.
+PC, COUNT, FRAME = range(ITEM_COLUMNS := 3)
+SLOT, SAME_SLOT, LAST_CALLER, EARLIER_CALLER, NEW_FRAME = range(3, WORK_COLUMNS := 8)
+LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
+# Columns of `sets`. A state's row covers WIDTH bytes from BASE. ROOM is how many plain characters
+# surely fit next, and LOOP is the item of the one loop that reads them, if there is just one.
+FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP = range(
+    SET_COLUMNS := 11
+)
+# Columns of `counters`. No token can tell apart the counts up to EARLY, nor those from CALM_LOW to
+# CALM_HIGH, in the code from START to END.
+START, END, EARLY, CALM_LOW, CALM_HIGH = range(COUNTER_COLUMNS := 5)
+# Columns of `path`.
+CHILD, LAST_CHILD, STATE = range(PATH_COLUMNS := 3)
+# Entries of `used`.
+SETS, ITEMS, CELLS, WORK, SEEDS, STEPS = range(USED_ENTRIES := 6)
+
+
+class Dfa(NamedTuple):
+    code: Ints
+    counters: Ints
+    used: Ints
+    sets: Ints
+    buckets: Ints  # hash -> newest set
+    items: Ints
+    cells: Ints  # the rows of all expanded states: byte -> next state
+    work: Ints  # the closure being computed
+    slots: Ints  # hash -> newest work item; stale entries are recognised, so it is never cleared
+    edges: Ints  # the closure's byte ranges
+    seeds: Ints  # the set being built
+    cuts: Ints  # the bytes at which a row's target may change
+
+
+class Trie(NamedTuple):
+    """Nodes in level order. The children of n are `first_child[n]` up to `first_child[n + 1]`."""
+
+    first_child: Ints
+    byte: NDArray[np.uint8]
+    token: Ints  # the token that ends here, or -1
+
+
+class Lexicon(NamedTuple):
+    """A vocabulary as the walk needs it."""
+
+    everything: Trie
+    not_plain: Trie
+    plain_masks: Mask  # row n: the plain tokens of at most n characters
+    twin: Ints  # token -> another token with the same bytes, or -1
+    end_tokens: Ints
+
+
+class TableFull(Exception):
+    """The named table must grow. What was stored stays valid, so the call can be repeated."""
+
+
+class TooManySteps(Exception):
+    pass
+
+
+@kernel
+def advance(dfa: Dfa, state: int, data: bytes) -> tuple[int, int]:
+    """Read as much of `data` as fits. Returns the state reached, expanded, and the bytes read."""
+    dfa.used[STEPS] = 0
+    for position in range(len(data) + 1):
+        if dfa.sets[state, ROW] == UNKNOWN:
+            _expand(dfa, state)
+        if position == len(data) or _target(dfa, state, data[position]) == DEAD:
+            break
+        state = _target(dfa, state, data[position])
+    return state, position
+
+
+@kernel
+def intern(dfa: Dfa, items: Ints) -> int:
+    """The set of these items."""
+    dfa.used[STEPS] = dfa.used[SEEDS] = 0
+    for i in range(len(items)):
+        _add_seed(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
+    return _intern_seeds(dfa)
+
+
+@kernel
+def view(dfa: Dfa, state: int, stack: Ints) -> int:
+    """A state with the same mask, in which counts that are far from every bound are all alike."""
+    sets, items = dfa.sets, dfa.items
+    dfa.used[STEPS] = 0
+    stack[0], depth = state, 1
+    while depth:
+        top, waiting = stack[depth - 1], depth
+        first, end = sets[top, FIRST], sets[top, FIRST] + sets[top, SIZE]
+        for i in range(first, end):
+            if sets[items[i, FRAME], VIEW] == UNKNOWN:
+                stack[depth] = items[i, FRAME]
+                depth += 1
+                break
+        if depth == waiting:
+            dfa.used[SEEDS] = 0
+            for i in range(first, end):
+                count = _clamp(dfa.counters, items[i, PC], items[i, COUNT])
+                _add_seed(dfa, items[i, PC], count, sets[items[i, FRAME], VIEW])
+            sets[top, VIEW] = _intern_seeds(dfa)
+            depth -= 1
+    return int(sets[state, VIEW])
+
+
+@kernel
+def fill_mask(
+    dfa: Dfa, lexicon: Lexicon, state: int, path: Ints, mask: Mask, landing: Ints
+) -> bool:
+    """Write the bitmask of the tokens allowed in `state`, and say whether there are any.
+
+    If `landing` is not empty, it also gets the state that each allowed text token leads to.
+    """
+    dfa.used[STEPS] = 0
+    if dfa.sets[state, ROW] == UNKNOWN:
+        _expand(dfa, state)
+    room = 0 if len(landing) else _exact_room(dfa, state, len(lexicon.plain_masks) - 1)
+    base = lexicon.plain_masks[room]
+    for word in range(len(mask)):
+        mask[word] = base[word]
+    trie = lexicon.not_plain if room else lexicon.everything
+    _walk(dfa, trie, lexicon.twin, state, path, mask, landing)
+    if dfa.sets[state, ACCEPTS]:
+        for token in lexicon.end_tokens:
+            _allow(mask, token)
+    for word in range(len(mask)):  # noqa: SIM110 (Numba has no `any` over a generator)
+        if mask[word]:
+            return True
+    return False
+
+
+@helper
+def _walk(
+    dfa: Dfa, trie: Trie, twin: Ints, state: int, path: Ints, mask: Mask, landing: Ints
+) -> None:
+    sets, cells, first_child = dfa.sets, dfa.cells, trie.first_child
+    path[0, CHILD], path[0, LAST_CHILD], path[0, STATE] = first_child[0], first_child[1], state
+    depth = 0
+    while depth >= 0:
+        state = path[depth, STATE]
+        row, base, width = sets[state, ROW], sets[state, BASE], sets[state, WIDTH]
+        for node in range(path[depth, CHILD], path[depth, LAST_CHILD]):
+            column = int(trie.byte[node]) - base
+            if column < 0 or column >= width or cells[row + column] == DEAD:
+                continue
+            target, token = cells[row + column], trie.token[node]
+            while token >= 0:
+                _allow(mask, token)
+                if len(landing):
+                    landing[token] = target
+                token = twin[token]
+            if first_child[node] < first_child[node + 1]:
+                if sets[target, ROW] == UNKNOWN:
+                    _expand(dfa, target)
+                path[depth, CHILD] = node + 1
+                depth += 1
+                path[depth, CHILD], path[depth, LAST_CHILD] = (
+                    first_child[node],
+                    first_child[node + 1],
+                )
+                path[depth, STATE] = target
+                break
+        else:
+            depth -= 1
+
+
+@helper
+def _allow(mask: Mask, token: int) -> None:
+    mask[token >> 5] |= np.uint32(1 << (int(token) & 31))
+
+
+@helper
+def _exact_room(dfa: Dfa, state: int, longest: int) -> int:
+    """n if the allowed plain tokens are just those of at most n characters, or else 0."""
+    room, loop = dfa.sets[state, ROOM], dfa.sets[state, LOOP]
+    if room >= longest:
+        return longest
+    if room == 0 or loop == UNKNOWN or dfa.sets[_target(dfa, state, ord("a")), SIZE] != 1:
+        return 0
+    # One loop reads all plain text. A longer token could still fit if it ran on past the loop.
+    head = dfa.sets[loop, FIRST]
+    dfa.used[SEEDS] = 0
+    _add_seed(dfa, dfa.items[head, PC], dfa.items[head, COUNT] + room, dfa.items[head, FRAME])
+    full = _intern_seeds(dfa)
+    if dfa.sets[full, ROW] == UNKNOWN:
+        _expand(dfa, full)
+    for byte in range(256):
+        if _starts_plain_text(byte, byte) and _target(dfa, full, byte) != DEAD:
+            return 0
+    return int(room)
+
+
+@helper
+def _starts_plain_text(low: int, high: int) -> bool:
+    return high >= 0x20 and not (low == high and low in (0x22, 0x5C, 0x7F))
+
+
+@helper
+def _target(dfa: Dfa, state: int, byte: int) -> int:
+    column = int(byte) - dfa.sets[state, BASE]
+    if 0 <= column < dfa.sets[state, WIDTH]:
+        return int(dfa.cells[dfa.sets[state, ROW] + column])
+    return DEAD
+
+
+@helper
+def _clamp(counters: Ints, pc: int, count: int) -> int:
+    for i in range(len(counters) if count else 0):
+        if counters[i, START] <= pc < counters[i, END]:
+            if count <= counters[i, EARLY]:
+                return 0
+            if counters[i, CALM_LOW] <= count <= counters[i, CALM_HIGH]:
+                return int(counters[i, CALM_LOW])
+    return count
+
+
+@helper
+def _expand(dfa: Dfa, state: int) -> None:
+    """Fill in a state's row and flags."""
+    _close(dfa, state)
+    _build_frames(dfa)
+    edge_count = _collect_edges(dfa, state)
+    _fill_row(dfa, state, edge_count)
+
+
+@helper
+def _close(dfa: Dfa, state: int) -> None:
+    """List in `work` every item that the state's own reach without reading a byte.
+
+    A rule that is entered here has no frame yet. Its items hold ~n, for its ENTER at `work[n]`.
+    """
+    code, work, items, sets = dfa.code, dfa.work, dfa.items, dfa.sets
+    dfa.used[WORK] = 0
+    for i in range(sets[state, FIRST], sets[state, FIRST] + sets[state, SIZE]):
+        _visit(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
+    done = 0
+    while done < dfa.used[WORK]:
+        pc, count, frame = work[done, PC], work[done, COUNT], work[done, FRAME]
+        op = code[pc]
+        if op == FORK:
+            for branch in range(code[pc + 1]):
+                _visit(dfa, pc + code[pc + 2 + branch], count, frame)
+        elif op == CALL:
+            entry = _visit(dfa, code[pc + 1], 0, DEAD)
+            work[done, EARLIER_CALLER], work[entry, LAST_CALLER] = work[entry, LAST_CALLER], done
+        elif op == ENTER:
+            _visit(dfa, pc + 1, 0, ~done)
+        elif op == RETURN and frame > 0:
+            _spend(dfa, sets[frame, SIZE])
+            for i in range(sets[frame, FIRST], sets[frame, FIRST] + sets[frame, SIZE]):
+                _visit(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
+        elif op == GUARD and code[pc + 1] <= count <= code[pc + 2]:
+            _visit(dfa, pc + 3, count, frame)
+        elif op == TICK:
+            _visit(dfa, pc + 2, min(count + 1, code[pc + 1]), frame)
+        elif op == WIDE:
+            _visit(dfa, pc + 2, count, frame)
+        done += 1
+    _spend(dfa, 4 * done)
+
+
+@helper
+def _visit(dfa: Dfa, pc: int, count: int, frame: int) -> int:
+    """The index of an item in `work`, which is added if it is new."""
+    work, size = dfa.work, dfa.used[WORK]
+    pc = _past_jumps(dfa.code, pc)
+    slot = _mix(0, pc, count, frame) & (len(dfa.slots) - 1)
+    newest = dfa.slots[slot]
+    if not (0 <= newest < size and work[newest, SLOT] == slot):
+        newest = UNKNOWN
+    i = newest
+    while i != UNKNOWN:
+        if work[i, PC] == pc and work[i, COUNT] == count and work[i, FRAME] == frame:
+            return int(i)
+        i = work[i, SAME_SLOT]
+    if size == len(work):
+        raise TableFull("work")
+    work[size, PC], work[size, COUNT], work[size, FRAME] = pc, count, frame
+    work[size, SLOT], work[size, SAME_SLOT] = slot, newest
+    work[size, LAST_CALLER] = work[size, NEW_FRAME] = UNKNOWN
+    dfa.slots[slot] = size
+    dfa.used[WORK] += 1
+    return int(size)
+
+
+@helper
+def _build_frames(dfa: Dfa) -> None:
+    """Intern the callers of each rule entered in `work`, once their own frames are known."""
+    work = dfa.work
+    waiting = True
+    while waiting:
+        waiting = False
+        _spend(dfa, dfa.used[WORK])
+        for entry in range(dfa.used[WORK]):
+            caller = work[entry, LAST_CALLER]
+            if caller == UNKNOWN or work[entry, NEW_FRAME] != UNKNOWN:
+                continue
+            dfa.used[SEEDS] = 0
+            while caller != UNKNOWN and _frame_of(work, caller) != UNKNOWN:
+                _add_seed(dfa, work[caller, PC] + 2, work[caller, COUNT], _frame_of(work, caller))
+                caller = work[caller, EARLIER_CALLER]
+            if caller == UNKNOWN:
+                work[entry, NEW_FRAME] = _intern_seeds(dfa)
+            else:
+                waiting = True
+
+
+@helper
+def _frame_of(work: Ints, item: int) -> int:
+    frame = work[item, FRAME]
+    return int(frame if frame >= 0 else work[~frame, NEW_FRAME])
+
+
+@helper
+def _collect_edges(dfa: Dfa, state: int) -> int:
+    """List in `edges` the bytes that `work` can read, and set the state's flags."""
+    code, work, edges = dfa.code, dfa.work, dfa.edges
+    size = accepts = room = plain_readers = 0
+    loop = UNKNOWN
+    for item in range(dfa.used[WORK]):
+        pc, count = work[item, PC], work[item, COUNT]
+        op = code[pc]
+        if op == ACCEPT:
+            accepts = 1
+        elif op == WIDE and code[pc + 1] - count > room:
+            room, loop = code[pc + 1] - count, item
+        elif op <= RANGES:
+            reads_plain = False
+            for branch in range(code[pc + 1] if op == RANGES else 1):
+                low, high, offset = op, op, 1
+                if op == RANGES:
+                    at = pc + 2 + 3 * branch
+                    low, high, offset = code[at], code[at + 1], code[at + 2]
+                if size == len(edges):
+                    raise TableFull("edges")
+                edges[size, LOW_BYTE], edges[size, HIGH_BYTE] = low, high
+                edges[size, PC], edges[size, COUNT] = _past_jumps(code, pc + offset), count
+                edges[size, FRAME] = _frame_of(work, item)
+                size += 1
+                reads_plain |= _starts_plain_text(low, high)
+            plain_readers += reads_plain
+    dfa.sets[state, ACCEPTS], dfa.sets[state, ROOM], dfa.sets[state, LOOP] = accepts, room, UNKNOWN
+    if loop != UNKNOWN and plain_readers == 1:
+        dfa.used[SEEDS] = 0
+        _add_seed(dfa, work[loop, PC], work[loop, COUNT], _frame_of(work, loop))
+        dfa.sets[state, LOOP] = _intern_seeds(dfa)
+    return size
+
+
+@helper
+def _fill_row(dfa: Dfa, state: int, edge_count: int) -> None:
+    edges, cuts, row = dfa.edges, dfa.cuts, dfa.used[CELLS]
+    base, end = 256, 0
+    for edge in range(edge_count):
+        base, end = min(base, edges[edge, LOW_BYTE]), max(end, edges[edge, HIGH_BYTE] + 1)
+    if row + 256 > len(dfa.cells):
+        raise TableFull("cells")
+    for byte in range(base, end):
+        cuts[byte] = 0
+    for edge in range(edge_count):
+        cuts[edges[edge, LOW_BYTE]] = cuts[edges[edge, HIGH_BYTE] + 1] = 1
+    target = DEAD
+    for byte in range(base, end):
+        if cuts[byte]:
+            target = _step(dfa, edge_count, byte)
+        dfa.cells[row + byte - base] = target
+    width = max(0, end - base)
+    dfa.sets[state, ROW], dfa.sets[state, BASE], dfa.sets[state, WIDTH] = row, base, width
+    dfa.used[CELLS] += width
+
+
+@helper
+def _step(dfa: Dfa, edge_count: int, byte: int) -> int:
+    """The state that `edges` reach by one byte."""
+    code, edges = dfa.code, dfa.edges
+    _spend(dfa, edge_count)
+    for veto in range(edge_count):
+        pc = edges[veto, PC]
+        if edges[veto, LOW_BYTE] == byte and code[pc] == VETO:
+            _spend(dfa, edge_count)
+            for edge in range(edge_count):
+                if (
+                    edges[edge, PC] == pc + code[pc + 1]
+                    and edges[edge, FRAME] == edges[veto, FRAME]
+                ):
+                    edges[edge, HIGH_BYTE] = -1
+    dfa.used[SEEDS] = 0
+    for edge in range(edge_count):
+        if (
+            edges[edge, LOW_BYTE] <= byte <= edges[edge, HIGH_BYTE]
+            and code[edges[edge, PC]] != VETO
+        ):
+            _add_seed(dfa, edges[edge, PC], edges[edge, COUNT], edges[edge, FRAME])
+    return _intern_seeds(dfa)
+
+
+@helper
+def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
+    """Add an item to the set being built.
+
+    One that only returns is replaced by its frame's, so tail calls do not deepen the stack.
+    """
+    seeds, size = dfa.seeds, dfa.used[SEEDS]
+    pc = _past_jumps(dfa.code, pc)
+    added = dfa.sets[frame, SIZE] if dfa.code[pc] == RETURN else 1
+    if size + added > len(seeds):
+        raise TableFull("seeds")
+    if dfa.code[pc] == RETURN:
+        _spend(dfa, added)
+        for i in range(added):
+            _copy_item(seeds, size + i, dfa.items, dfa.sets[frame, FIRST] + i)
+    else:
+        seeds[size, PC], seeds[size, COUNT], seeds[size, FRAME] = pc, count, frame
+    dfa.used[SEEDS] += added
+
+
+@helper
+def _intern_seeds(dfa: Dfa) -> int:
+    sets, items, seeds, used = dfa.sets, dfa.items, dfa.seeds, dfa.used
+    if used[SEEDS] == 0:
+        return DEAD
+    _spend(dfa, 8 * used[SEEDS])
+    size = _sort_unique(seeds, used[SEEDS])
+    digest = 0
+    for i in range(size):
+        digest = _mix(digest, seeds[i, PC], seeds[i, COUNT], seeds[i, FRAME])
+    bucket = digest & (len(dfa.buckets) - 1)
+    known = dfa.buckets[bucket]
+    while known != DEAD:
+        if sets[known, HASH] == digest and sets[known, SIZE] == size:
+            same = 0
+            while same < size and _compare(seeds, same, items, sets[known, FIRST] + same) == 0:
+                same += 1
+            if same == size:
+                return int(known)
+        known = sets[known, SAME_BUCKET]
+    new, first = used[SETS], used[ITEMS]
+    if new == len(sets):
+        raise TableFull("sets")
+    if first + size > len(items):
+        raise TableFull("items")
+    for i in range(size):
+        _copy_item(items, first + i, seeds, i)
+    sets[new, FIRST], sets[new, SIZE], sets[new, HASH] = first, size, digest
+    sets[new, ROW] = sets[new, VIEW] = UNKNOWN
+    sets[new, SAME_BUCKET], dfa.buckets[bucket] = dfa.buckets[bucket], new
+    used[SETS] += 1
+    used[ITEMS] += size
+    return int(new)
+
+
+@helper
+def _sort_unique(items: Ints, size: int) -> int:
+    """Shell-sort the first `size` items and drop repeats. Returns how many remain."""
+    gap = size
+    while gap > 1:
+        gap = gap // 3 + 1
+        for i in range(gap, size):
+            j = i
+            while j >= gap and _compare(items, j - gap, items, j) > 0:
+                for column in range(ITEM_COLUMNS):
+                    items[j, column], items[j - gap, column] = (
+                        items[j - gap, column],
+                        items[j, column],
+                    )
+                j -= gap
+    kept = 1
+    for i in range(1, size):
+        if _compare(items, kept - 1, items, i):
+            _copy_item(items, kept, items, i)
+            kept += 1
+    return kept
+
+
+@helper
+def _compare(left: Ints, i: int, right: Ints, j: int) -> int:
+    for column in range(ITEM_COLUMNS):
+        if left[i, column] != right[j, column]:
+            return int(left[i, column] - right[j, column])
+    return 0
+
+
+@helper
+def _copy_item(target: Ints, i: int, source: Ints, j: int) -> None:
+    for column in range(ITEM_COLUMNS):
+        target[i, column] = source[j, column]
+
+
+@helper
+def _mix(digest: int, pc: int, count: int, frame: int) -> int:
+    mixed = digest * 1_000_003 + int(pc) * 40_503 + int(count) * 7_368_787 + int(frame) * 86_028_121
+    return (mixed ^ (mixed >> 17)) & 0x7FFFFFFF
+
+
+@helper
+def _past_jumps(code: Ints, pc: int) -> int:
+    while code[pc] == JUMP:
+        pc += code[pc + 1]
+    return pc
+
+
+@helper
+def _spend(dfa: Dfa, steps: int) -> None:
+    dfa.used[STEPS] += steps
+    if dfa.used[STEPS] > MAX_STEPS:
+        raise TooManySteps
+
+
+@kernel
+def rehash(sets: Ints, count: int, buckets: Ints) -> None:
+    """Enter the first `count` sets into new, zeroed buckets."""
+    for known in range(1, count):
+        bucket = sets[known, HASH] & (len(buckets) - 1)
+        sets[known, SAME_BUCKET], buckets[bucket] = buckets[bucket], known
