@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 import numpy as np
 
 from llamarail._engine.automaton import MAX_TABLE_BYTES, START, Automaton
-from llamarail._engine.lexicon import build_lexicon, pack, writable_characters
+from llamarail._engine.completions import Endings
+from llamarail._engine.lexicon import build_lexicon, pack, spells_every_byte, writable_characters
 from llamarail._engine.lowering import lower
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import ConstraintError
@@ -33,6 +34,7 @@ class Shelf:
         self.capacity = vocabulary._cache_bytes
         self.lexicon = build_lexicon(self.pieces, self.end_tokens)
         self.writable = writable_characters(self.lexicon)
+        self.spells_every_byte = spells_every_byte(self.lexicon)
         self.horizon = max(map(len, self.pieces)) + 1
         self.end_mask = pack(np.isin(np.arange(len(self.pieces)), self.end_tokens))
         self.indexes: WeakKeyDictionary[Expr, Index] = WeakKeyDictionary()
@@ -135,6 +137,7 @@ class Index:
         self.shelf = shelf
         self.lock = Lock()
         self.current: Generation | None = None
+        self.endings: Endings | None = None  # Only closing needs them.
 
     def generation(self) -> Generation:
         """The generation in use, which starts afresh after the last one was retired."""

@@ -63,6 +63,13 @@ def writable_characters(lexicon: Lexicon) -> Ranges:
     )
 
 
+def spells_every_byte(lexicon: Lexicon) -> bool:
+    """Whether each byte that occurs in some token is also a token by itself."""
+    trie = lexicon.everything
+    first_level = slice(1, trie.first_child[1])
+    return bool(np.isin(trie.byte[1:], trie.byte[first_level][trie.token[first_level] >= 0]).all())
+
+
 def _build_trie(data: tokens.Bytes, offsets: Ints, order: Ints, twin: Ints) -> Trie:
     """The trie of the sorted tokens in `order`. It also links their duplicates in `twin`."""
     overlaps = np.zeros(len(order), np.int32)

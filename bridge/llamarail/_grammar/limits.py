@@ -18,9 +18,19 @@ MAX_STEPS = 3_000_000
 class LimitError(ConstraintError):
     """A constraint is past one of the documented limits."""
 
+    is_placed = False
+
     @classmethod
     def past(cls, limit: int, unit: str) -> "LimitError":
         return cls(f"the constraint is too large: it passes the limit of {limit:,} {unit}")
+
+    def at(self, place: str) -> "LimitError":
+        """The same error with its place, unless it already has a more precise one."""
+        return self if self.is_placed else _PlacedLimitError(f"{self}, in {place}")
+
+
+class _PlacedLimitError(LimitError):
+    is_placed = True
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""Compiles JSON Schema: keywords become shapes, and shapes become grammar."""

@@ -1,0 +1,146 @@
+"""Writes an `Array` shape as grammar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import ceil, comb, floor
+from typing import TYPE_CHECKING, Any
+
+from llamarail._grammar.limits import spend
+from llamarail._grammar.machines import explore, machine
+from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, optional, repeat, seq, text
+from llamarail._schema import algebra
+from llamarail._schema.algebra import both, opposite
+from llamarail._schema.keywords import constant
+from llamarail._schema.scalars import least
+from llamarail._schema.shapes import Array, Boolean, Gap, Null, Number, Schema, String
+
+if TYPE_CHECKING:
+    from llamarail._schema.writer import Writer
+
+MAX_UNIQUE_STATES = 2048
+_OPEN, _CLOSE = text("["), text("]")
+
+# How many items have been written, up to the last index that matters; how many of them each
+# `contains` has counted; and the values that unique items have used.
+_Position = tuple[int, tuple[int, ...], frozenset[Schema]]
+
+
+def write_array(writer: Writer, shape: Array) -> Expr:
+    high = shape.max
+    if writer.value(shape.rest) is NOTHING:
+        high = least(high, len(shape.prefix))
+    shape = shape._replace(max=high)
+    values = None
+    if shape.unique and (high is None or high > 1):
+        values = _finite_values(shape)
+        if values is None:
+            reason = "it needs items from a small, finite set of values"
+            writer.report(Gap("uniqueItems", shape.unique, reason))
+    if shape.prefix or shape.contains or values is not None:
+        items = _Items(writer, shape, values).write()
+    else:
+        items = _uniform_items(writer, shape)
+    return seq(_OPEN, writer.marks.gap, items, _CLOSE)
+
+
+def _uniform_items(writer: Writer, shape: Array) -> Expr:
+    if shape.max == 0:
+        return NOTHING if shape.min else EMPTY
+    item = seq(writer.value(shape.rest), writer.marks.gap)
+    more = repeat(seq(writer.marks.comma, item), max(shape.min - 1, 0), shape.max and shape.max - 1)
+    return seq(item, more) if shape.min else optional(seq(item, more))
+
+
+class _Items:
+    """A machine that takes one edge for each item, so its own bounds count them."""
+
+    def __init__(self, writer: Writer, shape: Array, values: list[Schema] | None) -> None:
+        self._writer = writer
+        self._shape = shape
+        self._values = values
+        self._last_index = max([1, len(shape.prefix), *(wanted.start for wanted in shape.contains)])
+
+    def write(self) -> Expr:
+        shape = self._shape
+        start: _Position = (0, (0,) * len(shape.contains), frozenset())
+        positions, edges = explore(start, self._moves)
+        finals = [
+            number
+            for number, (_, counts, _) in enumerate(positions)
+            if all(
+                count >= wanted.min for count, wanted in zip(counts, shape.contains, strict=True)
+            )
+        ]
+        return machine(edges, finals, shape.min, shape.max)
+
+    def _moves(self, position: _Position) -> Iterator[tuple[Expr, _Position]]:
+        index, counts, used = position
+        marks = self._writer.marks
+        if self._shape.max is not None and max(index, len(used)) >= self._shape.max:
+            return
+        for schema, now_used in self._candidates(index, used):
+            for item, now_counts in self._counted(schema, index, counts):
+                spend(5)
+                label = seq(marks.comma if index else EMPTY, self._writer.value(item), marks.gap)
+                if label is not NOTHING:
+                    yield label, (min(index + 1, self._last_index), now_counts, now_used)
+
+    def _candidates(
+        self, index: int, used: frozenset[Schema]
+    ) -> list[tuple[Schema, frozenset[Schema]]]:
+        item = self._shape.item(index)
+        if self._values is None:
+            return [(item, used)]
+        return [(both(item, value), used | {value}) for value in self._values if value not in used]
+
+    def _counted(
+        self, item: Schema, index: int, counts: tuple[int, ...]
+    ) -> list[tuple[Schema, tuple[int, ...]]]:
+        """Split an item by which of the `contains` count it."""
+        ways: list[tuple[Schema, tuple[int, ...]]] = [(item, ())]
+        for wanted, count in zip(self._shape.contains, counts, strict=True):
+            if index < wanted.start or (wanted.max is None and count >= wanted.min):
+                ways = [(schema, (*before, count)) for schema, before in ways]
+                continue
+            split = []
+            for schema, before in ways:
+                if wanted.max is None or count < wanted.max:
+                    split.append((both(schema, wanted.schema), (*before, count + 1)))
+                # With no maximum, it does no harm to leave a matching item uncounted.
+                missed = schema if wanted.max is None else both(schema, opposite(wanted.schema))
+                split.append((missed, (*before, count)))
+            ways = [way for way in split if not algebra.is_empty(way[0])]
+        return ways
+
+
+def _finite_values(shape: Array) -> list[Schema] | None:
+    """Each value that an item can have, if there are few enough to track which have been used."""
+    found: dict[tuple[type, Any], Any] = {}
+    has_rest = shape.max is None or shape.max > len(shape.prefix)
+    for item in (*shape.prefix, *[shape.rest] * has_rest):
+        for option in item.shapes:
+            listed = _listed(option)
+            if listed is None:
+                return None
+            found.update({(type(option), value): value for value in listed})
+    subsets = 0
+    for size in range((least(shape.max, len(found)) or 0) + 1):
+        subsets += comb(len(found), size)
+        if subsets > MAX_UNIQUE_STATES:
+            return None
+    return [constant(value) for value in found.values()]
+
+
+def _listed(shape: Any) -> Any:
+    match shape:
+        case Null():
+            return [None]
+        case Number(integer=True, values=None) if shape.low and shape.high:
+            low, high = floor(shape.low.value), ceil(shape.high.value)
+            if high - low < MAX_UNIQUE_STATES:
+                met = algebra.meet(shape, Number(values=tuple(range(low, high + 1))))
+                return _listed(met) if met else []
+        case Boolean() | Number() | String():
+            return shape.values
+    return None

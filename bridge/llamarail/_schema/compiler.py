@@ -1,0 +1,44 @@
+"""Compiles a schema document: the one way into this package."""
+
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from llamarail._errors import ConstraintError
+from llamarail._grammar.limits import bounded_work
+from llamarail._grammar.nodes import NOTHING, Expr
+from llamarail._schema.reader import Reader
+from llamarail._schema.references import Document
+from llamarail._schema.shapes import Schema
+from llamarail._schema.spelling import Whitespace
+from llamarail._schema.writer import Writer
+
+
+@dataclass(frozen=True)
+class CompiledSchema:
+    grammar: Expr
+    root: Schema
+    relaxed: tuple[str, ...]
+    whitespace: Whitespace
+    extra_keys: bool
+
+
+def compile_schema(
+    document: Any, *, whitespace: Whitespace, extra_keys: bool, strict: bool
+) -> CompiledSchema:
+    """The caller must not change `document` afterwards, as parts of it are read on demand."""
+    if whitespace not in get_args(Whitespace):
+        raise ValueError(
+            f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
+        )
+    with bounded_work():
+        places = Document(document)
+        title = document.get("title") if isinstance(document, dict) else None
+        root = Reader(places).schema(places.root, title if isinstance(title, str) else "json")
+        writer = Writer(whitespace, extra_keys, strict)
+        grammar = writer.write(root)
+    if grammar is NOTHING:
+        inner = [pointer for pointer in writer.empty_places if pointer != root.pointer]
+        hint = f"; nothing can be written for {inner[0]}" if inner else ""
+        raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
+    relaxed = tuple(dict.fromkeys(map(str, writer.gaps)))
+    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys)

@@ -1,0 +1,85 @@
+"""Writes the members of an object whose keys are not known in advance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from llamarail._grammar.limits import spend
+from llamarail._grammar.nodes import Expr, alt, rule, seq
+from llamarail._schema import algebra
+from llamarail._schema.algebra import both, opposite
+from llamarail._schema.shapes import (
+    ANY_STRING,
+    ANYTHING,
+    NEVER,
+    Form,
+    KeyRule,
+    Object,
+    Schema,
+    String,
+)
+
+if TYPE_CHECKING:
+    from llamarail._schema.writer import Writer
+
+
+class _Region(NamedTuple):
+    """Keys that every rule treats alike, and the value that they take."""
+
+    keys: Form
+    value: Schema
+    is_invited: bool
+
+
+class FreeKeys:
+    def __init__(self, writer: Writer, shape: Object, known: Iterable[str], is_open: bool) -> None:
+        self._writer = writer
+        self._known = tuple(known)
+        regions = [_Region((ANY_STRING,), ANYTHING, is_open)]
+        if not is_open and not any(key_rule.invites for key_rule in shape.rules):
+            regions = []
+        # The rules that forbid go first, as they can only make the regions fewer.
+        for key_rule in sorted(shape.rules, key=lambda key_rule: key_rule.value is not NEVER):
+            if key_rule.value is not ANYTHING or not is_open:
+                regions = [part for region in regions for part in self._split(region, key_rule)]
+        self._regions = [region for region in regions if region.is_invited]
+
+    def member(self, breaking: Iterable[Object] = ()) -> Expr:
+        """One member, after the key's opening quote, that breaks a rule of each given object."""
+        regions = self._regions
+        for avoided in breaking:
+            regions = [
+                part
+                for key_rule in avoided.rules
+                for region in regions
+                for part in self._inside(region, KeyRule(key_rule.keys, opposite(key_rule.value)))
+            ]
+        return rule("member", alt(*map(self._write, regions)))
+
+    def _split(self, region: _Region, key_rule: KeyRule) -> list[_Region]:
+        outside = self._possible(algebra.intersect(region.keys, opposite(key_rule.keys).shapes))
+        return self._inside(region, key_rule) + [region._replace(keys=outside)] * bool(outside)
+
+    def _inside(self, region: _Region, key_rule: KeyRule) -> list[_Region]:
+        spend(10)
+        value = both(region.value, key_rule.value)
+        if value is NEVER:
+            return []
+        keys = self._possible(algebra.intersect(region.keys, key_rule.keys.shapes))
+        return [_Region(keys, value, region.is_invited or key_rule.invites)] if keys else []
+
+    def _possible(self, keys: Form) -> Form:
+        return tuple(
+            key for key in keys if type(key) is String and not self._writer.strings.is_empty(key)
+        )
+
+    def _write(self, region: _Region) -> Expr:
+        writer = self._writer
+        options = []
+        for key in algebra.intersect(region.keys, (String(excluded=self._known),)):
+            if type(key) is String:
+                options.append(writer.strings.after_quote(key))
+                for gap in key.gaps:
+                    writer.report(gap)
+        return seq(alt(*options), writer.marks.colon, writer.value(region.value), writer.marks.gap)

@@ -1,0 +1,290 @@
+"""Reads the keywords that limit one JSON type into that type's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+
+from llamarail._errors import ConstraintError
+from llamarail._schema import algebra, scalars
+from llamarail._schema.algebra import both, opposite
+from llamarail._schema.formats import INTEGER_FORMATS, string_format
+from llamarail._schema.references import Place
+from llamarail._schema.shapes import (
+    ANY_ARRAY,
+    ANY_NUMBER,
+    ANY_OBJECT,
+    ANY_STRING,
+    ANYTHING,
+    EVERY_SHAPE,
+    NEVER,
+    Array,
+    Boolean,
+    Bound,
+    Contains,
+    Form,
+    Gap,
+    KeyRule,
+    Null,
+    Number,
+    Object,
+    Rational,
+    Schema,
+    Shape,
+    String,
+    exact,
+)
+
+if TYPE_CHECKING:
+    from llamarail._schema.reader import Reader
+
+# A key that no JSON document can hold. Its value is a list of `Language`s for a string to be in.
+LANGUAGES: Any = object()
+
+_NUMBER = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"}
+)
+_STRING = frozenset({"minLength", "maxLength", "pattern", "format", LANGUAGES})
+_ARRAY = frozenset(
+    {"items", "prefixItems", "minItems", "maxItems", "contains", "uniqueItems", "unevaluatedItems"}
+)
+_OBJECT = frozenset(
+    {"properties", "required", "additionalProperties", "patternProperties", "propertyNames"}
+    | {"minProperties", "maxProperties", "unevaluatedProperties"}
+)
+TYPE_KEYWORDS = _NUMBER | _STRING | _ARRAY | _OBJECT | {"type"}
+# The keywords that may evaluate members of the same value, which `unevaluated*` would have to track.
+_IN_PLACE = frozenset(
+    {
+        "$ref",
+        "$dynamicRef",
+        "$recursiveRef",
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "if",
+        "dependentSchemas",
+        "dependencies",
+    }
+)
+_UNTRACKED = "what the other applicators evaluate is not tracked"
+
+_ANY_INTEGER = Number(integer=True)
+_ALL_TYPES = ("object", "array", "string", "number", "boolean", "null")
+
+
+def read_types(reader: Reader, place: Place) -> Form:
+    """The shapes that `type` and the keywords of each type allow."""
+    if TYPE_KEYWORDS.isdisjoint(place.content):
+        return EVERY_SHAPE
+    names = place.content.get("type", _ALL_TYPES)
+    shapes = []
+    for name in names if isinstance(names, list | tuple) else (names,):
+        if not isinstance(name, str) or name not in _READERS:
+            raise place.error("type", f"names {name!r}, which is not a JSON type")
+        keywords, unlimited, read = _READERS[name]
+        shape = unlimited
+        if not keywords.isdisjoint(place.content):
+            shape = read(reader, place, unlimited)
+        if shape is not None:
+            shapes.append(shape)
+    return tuple(shapes)
+
+
+def read_constants(values: list[Any]) -> Form:
+    """The shapes of an `enum`."""
+    strings = tuple(dict.fromkeys(str.__str__(value) for value in values if isinstance(value, str)))
+    shapes: list[Shape] = [String(values=strings)] if strings else []
+    others = [value for value in values if not isinstance(value, str)]
+    if numbers := tuple(value for value in others if _is_number(value)):
+        shapes.append(Number(values=numbers))
+    if booleans := tuple(dict.fromkeys(value for value in others if isinstance(value, bool))):
+        shapes.append(Boolean(booleans))
+    if None in others:
+        shapes.append(Null())
+    for value in others:
+        if isinstance(value, list | tuple):
+            shapes.append(Array(tuple(map(constant, value)), NEVER, len(value), len(value)))
+        elif isinstance(value, dict):
+            members = {name: constant(member) for name, member in value.items()}
+            shapes.append(Object(members, members, members, (KeyRule(ANYTHING, NEVER),)))
+    return tuple(shapes)
+
+
+def read_names(place: Place, keyword: str, names: Any) -> dict[str, None]:
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise place.error(keyword, "must be a list of property names")
+    return dict.fromkeys(names)
+
+
+def read_map(place: Place, keyword: str) -> dict[str, Any]:
+    members = place.content.get(keyword, {})
+    if not isinstance(members, dict) or not all(isinstance(name, str) for name in members):
+        raise place.error(keyword, "must be an object")
+    return members
+
+
+def constant(value: Any) -> Schema:
+    return Schema(lambda: read_constants([value]))
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, float):
+        return isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def _rational(place: Place, keyword: str) -> Rational:
+    value = place.content[keyword]
+    if isinstance(value, Fraction) or (isinstance(value, Decimal) and value.is_finite()):
+        return Fraction(value)
+    if not _is_number(value):
+        raise place.error(keyword, f"must be a finite number, not {value!r}")
+    return exact(value)
+
+
+def _count(place: Place, keyword: str) -> int | None:
+    if keyword not in place.content:
+        return None
+    value = place.content[keyword]
+    if not _is_number(value) or value < 0 or value != int(value):
+        raise place.error(keyword, f"must be a whole number of 0 or more, not {value!r}")
+    return int(value)
+
+
+def _format(place: Place) -> str:
+    name = place.content.get("format")
+    return name if isinstance(name, str) else ""
+
+
+def _read_number(reader: Reader, place: Place, unlimited: Number) -> Number | None:
+    content = place.content
+    limits = []
+    for side, inclusive, exclusive in (
+        ("low", "minimum", "exclusiveMinimum"),
+        ("high", "maximum", "exclusiveMaximum"),
+    ):
+        bounds = []
+        if inclusive in content:  # In draft 4 the exclusive keyword is a flag on this one.
+            bounds.append(Bound(_rational(place, inclusive), content.get(exclusive) is True))
+        if not isinstance(content.get(exclusive, False), bool):
+            bounds.append(Bound(_rational(place, exclusive), True))
+        limits += [Number(low=bound) if side == "low" else Number(high=bound) for bound in bounds]
+    if "multipleOf" in content:
+        if (step := _rational(place, "multipleOf")) <= 0:
+            raise place.error("multipleOf", "must be above 0")
+        limits.append(Number(multiple_of=step))
+    if (span := INTEGER_FORMATS.get(_format(place))) and not reader.is_literal:
+        limits.append(Number(unlimited.integer, Bound(span[0]), Bound(span[1])))
+    shape: Number | None = unlimited
+    for limit in limits:
+        shape = shape and scalars.meet_numbers(shape, limit)
+    return shape
+
+
+def _read_string(reader: Reader, place: Place, unlimited: String) -> String:
+    languages = list(place.content.get(LANGUAGES, ()))
+    gaps: tuple[Gap, ...] = ()
+    if known := string_format(_format(place)):
+        languages.append(known)
+    if "pattern" in place.content:
+        try:
+            languages.append(reader.pattern(place.content["pattern"]))
+        except ConstraintError as error:
+            gaps = (Gap("pattern", place.pointer, str(error)),)
+    return String(
+        _count(place, "minLength") or 0, _count(place, "maxLength"), tuple(languages), gaps=gaps
+    )
+
+
+def _read_array(reader: Reader, place: Place, unlimited: Array) -> Array:
+    content = place.content
+    is_tuple = isinstance(content.get("items"), list)
+    head, tail = ("items", "additionalItems") if is_tuple else ("prefixItems", "items")
+    prefix = tuple(reader.each(place, head)) if head in content else ()
+    gaps: tuple[Gap, ...] = ()
+    if tail not in content and content.get("unevaluatedItems", True) is not True:
+        if _IN_PLACE.isdisjoint(content) and "contains" not in content:
+            tail = "unevaluatedItems"
+        else:
+            gaps = (Gap("unevaluatedItems", place.pointer, _UNTRACKED),)
+    rest = reader.child(place, tail) if tail in content else ANYTHING
+    contains: tuple[Contains, ...] = ()
+    if "contains" in content:
+        low, high = _count(place, "minContains"), _count(place, "maxContains")
+        contains = (Contains(reader.child(place, "contains"), 1 if low is None else low, high),)
+    if not isinstance(content.get("uniqueItems", False), bool):
+        raise place.error("uniqueItems", "must be true or false")
+    unique = place.pointer if content.get("uniqueItems") else None
+    return Array(
+        prefix,
+        rest,
+        _count(place, "minItems") or 0,
+        _count(place, "maxItems"),
+        contains,
+        unique,
+        gaps,
+    )
+
+
+def _read_object(reader: Reader, place: Place, unlimited: Object) -> Object:
+    content = place.content
+    declared = read_map(place, "properties")
+    properties = {name: reader.child(place, "properties", name) for name in declared}
+    rules, unmatched, gaps = _pattern_rules(reader, place)
+    if "propertyNames" in content:
+        rules.append(KeyRule(opposite(reader.child(place, "propertyNames")), NEVER))
+    if rules:
+        limits = Object(rules=tuple(rules))
+        properties = {
+            name: both(value, algebra.value_at(limits, name)) for name, value in properties.items()
+        }
+    others = (
+        "additionalProperties" if "additionalProperties" in content else "unevaluatedProperties"
+    )
+    if others in content:
+        value = reader.child(place, others)
+        if others == "additionalProperties" or value is ANYTHING or _IN_PLACE.isdisjoint(content):
+            rules.append(KeyRule(unmatched, value, invites=True))
+        else:
+            gaps.append(Gap(others, place.pointer, _UNTRACKED))
+    return Object(
+        properties,
+        declared if "properties" in content else None,
+        read_names(place, "required", content.get("required", ())),
+        tuple(rules),
+        _count(place, "minProperties") or 0,
+        _count(place, "maxProperties"),
+        gaps=tuple(gaps),
+    )
+
+
+def _pattern_rules(reader: Reader, place: Place) -> tuple[list[KeyRule], Schema, list[Gap]]:
+    """The rules of `patternProperties`, and the keys that surely match none of the patterns."""
+    rules, unmatched, gaps = [], ANYTHING, []
+    for pattern in read_map(place, "patternProperties"):
+        try:
+            form = (String(matching=(reader.pattern(pattern),)),)
+        except ConstraintError as error:
+            gaps.append(Gap("patternProperties", place.pointer, str(error)))
+            unmatched = NEVER
+            continue
+        keys = Schema(partial(tuple, form), "key", place.pointer)
+        rules.append(KeyRule(keys, reader.child(place, "patternProperties", pattern), invites=True))
+        unmatched = both(unmatched, opposite(keys))
+    return rules, unmatched, gaps
+
+
+_READERS: dict[str, tuple[frozenset[str], Any, Callable[[Reader, Place, Any], Shape | None]]] = {
+    "object": (_OBJECT, ANY_OBJECT, _read_object),
+    "array": (_ARRAY, ANY_ARRAY, _read_array),
+    "string": (_STRING, ANY_STRING, _read_string),
+    "number": (_NUMBER, ANY_NUMBER, _read_number),
+    "integer": (_NUMBER, _ANY_INTEGER, _read_number),
+    "boolean": (frozenset(), Boolean(), lambda reader, place, shape: shape),
+    "null": (frozenset(), Null(), lambda reader, place, shape: shape),
+}

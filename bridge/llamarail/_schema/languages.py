@@ -1,0 +1,51 @@
+"""Sets of strings that a pattern or a format stands for."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from llamarail._grammar.determinize import Nfa
+from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.limits import spend
+from llamarail._grammar.nodes import Expr
+from llamarail._schema.spelling import length_range, spell
+
+
+class Language:
+    """A set of decoded strings, which may be known only in part.
+
+    `narrow` holds only members, and is what gets written. `wide` holds every member, and is what
+    gets negated. Leave `wide` out where `narrow` is exact.
+    """
+
+    def __init__(self, name: str, narrow: Expr, wide: Callable[[], Expr] | None = None) -> None:
+        self.name = name
+        self.narrow = narrow
+        self._wide = wide
+
+    def contains(self, text: str) -> bool | None:
+        """Whether a string is a member, or None if that is not known."""
+        spend(5)
+        if self._nfa.accepts(text):
+            return True
+        return None if self._wide and self.widened.contains(text) else False
+
+    @cached_property
+    def widened(self) -> "Language":
+        return Language(self.name, self._wide()) if self._wide else self
+
+    @cached_property
+    def dfa(self) -> Dfa:
+        return self._nfa.to_dfa()
+
+    @cached_property
+    def lengths(self) -> tuple[int, float]:
+        return length_range(self.narrow)
+
+    @cached_property
+    def spelled(self) -> Expr:
+        """`narrow` as it stands between the quotes of a JSON string."""
+        return spell(self.narrow)
+
+    @cached_property
+    def _nfa(self) -> Nfa:
+        return Nfa(self.narrow)

@@ -1,0 +1,241 @@
+"""Writes a `Number` shape as grammar.
+
+A written number is in range both as an exact decimal and once it has been rounded to a float.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from functools import cache
+from math import ceil, floor, inf, lcm, nextafter
+
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.machines import explore
+from llamarail._grammar.nodes import NOTHING, Expr, alt, chars, optional, repeat, rule, seq, text
+from llamarail._schema.digits import DIGIT, decimals, integers
+from llamarail._schema.scalars import step_of
+from llamarail._schema.shapes import ANY_NUMBER, Bound, Number, Rational, exact
+
+# Enough for every 64-bit integer, and for the `repr` of every float.
+MAX_DIGITS = 20
+MAX_BOUND_DIGITS = 100
+# Up to this many digits, a float holds a decimal exactly enough to tell whether it is a multiple.
+_SAFE_DIGITS = 15
+_MANTISSA_PLACES = 16
+_FLOAT_MAX = exact(sys.float_info.max)
+_FLOAT_MIN = exact(5e-324)
+_ANY_INTEGER = Number(integer=True)
+_MINUS, _E = text("-"), chars(charset.of("eE"))
+_SYMBOLS = "0123456789.-"
+
+_Limit = Rational | None
+
+
+def write_number(shape: Number) -> Expr:
+    if shape.values is not None:
+        return nodes.words(
+            spelling for value in shape.values for spelling in _spellings(value, shape)
+        )
+    if shape == ANY_NUMBER or shape == _ANY_INTEGER:
+        return _any_integer() if shape.integer else _any_number()
+    step = step_of(shape)
+    places = max(
+        (_places(divisor) for divisor in (step, *shape.not_multiple_of) if divisor), default=0
+    )
+    low, high = _limit(shape.low, 1, shape.integer), _limit(shape.high, -1, shape.integer)
+    if shape.not_multiple_of or (step and step * 10**places != 1):
+        return _multiples(shape, low, high, places)
+    if step:
+        digits = MAX_DIGITS if shape.integer else _SAFE_DIGITS - places
+        number = _signed(low, high, lambda a, b: _plain(a, b, places, digits))
+        return number if shape.integer or places else seq(number, optional(text(".0")))
+    return _signed(
+        low, high, lambda a, b: alt(_plain(a, b, MAX_DIGITS, MAX_DIGITS), _as_repr_would(a, b))
+    )
+
+
+def _spellings(value: int | float, shape: Number) -> Iterator[str]:
+    is_whole = value == int(value) and exact(value) == int(value)
+    if not (shape.integer and isinstance(value, float) and is_whole):
+        yield json.dumps(value)
+    if is_whole:
+        yield str(int(value))
+
+
+@cache
+def _any_integer() -> Expr:
+    return rule("integer", seq(optional(_MINUS), integers(0, 10**MAX_DIGITS - 1)))
+
+
+@cache
+def _any_number() -> Expr:
+    fraction = seq(text("."), repeat(DIGIT, 1, MAX_DIGITS))
+    exponent = seq(_E, optional(chars(charset.of("+-"))), repeat(DIGIT, 1, 2))
+    ordinary = seq(integers(0, 10**MAX_DIGITS - 1), optional(fraction), optional(exponent))
+    extreme = alt(_scientific(_FLOAT_MIN, Fraction(1, 10**99)), _scientific(10**100, _FLOAT_MAX))
+    return rule("number", seq(optional(_MINUS), alt(ordinary, extreme)))
+
+
+def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
+    """The closest value to a bound that may be written. `inward` is the way into the range."""
+    if bound is None:
+        return None
+    value = bound.value
+    if is_integer:
+        return inward * (floor(inward * value) + 1 if bound.exclusive else ceil(inward * value))
+    if abs(value) >= _FLOAT_MAX:
+        return value + inward * bound.exclusive
+    rounded = float(value)
+    if (
+        bound.exclusive
+        or inward * exact(rounded) < inward * value
+        or (isinstance(value, int) and inward * rounded < inward * value)
+    ):
+        rounded = nextafter(rounded, inward * inf)
+    return exact(rounded)
+
+
+def _signed(low: _Limit, high: _Limit, magnitudes: Callable[[Rational, _Limit], Expr]) -> Expr:
+    if low is not None and high is not None and low > high:
+        return NOTHING
+    options = []
+    if high is None or high >= 0:
+        options.append(magnitudes(max(low or 0, 0), high))
+    if low is None or low < 0:
+        options.append(seq(_MINUS, magnitudes(max(-(high or 0), 0), None if low is None else -low)))
+    return alt(*options)
+
+
+def _plain(low: Rational, high: _Limit, places: int, digits: int | None) -> Expr:
+    """Decimals with no exponent. The cap of `digits` before the point gives way to a bound."""
+    unit = 10**places
+    if low >= 10**MAX_BOUND_DIGITS and places:
+        return NOTHING
+    if low >= 10**MAX_BOUND_DIGITS or places > MAX_BOUND_DIGITS:
+        raise LimitError.past(MAX_BOUND_DIGITS, "digits in a number's bound")
+    if high is not None and high < 10**MAX_BOUND_DIGITS:
+        return decimals(ceil(low * unit), floor(high * unit), places)
+    if digits is None:
+        return decimals(ceil(low * unit), None, places)
+    return decimals(
+        ceil(low * unit), 10 ** max(digits, len(str(floor(low))) + 1) * unit - 1, places
+    )
+
+
+def _as_repr_would(low: Rational, high: _Limit) -> Expr:
+    """The magnitudes for which Python writes an exponent."""
+    high = _FLOAT_MAX if high is None else min(high, _FLOAT_MAX)
+    tiny = _scientific(max(low, _FLOAT_MIN), min(high, Fraction(1, 10**4)))
+    return alt(tiny, _scientific(max(low, 10**16), high))
+
+
+def _scientific(low: Rational, high: Rational) -> Expr:
+    if low > high:
+        return NOTHING
+    if low in (_FLOAT_MIN, 10**16) and high in (Fraction(1, 10**4), _FLOAT_MAX):
+        return _whole_scientific_range(low, high)
+    return _mantissas_and_exponents(low, high)
+
+
+@cache
+def _whole_scientific_range(low: Rational, high: Rational) -> Expr:
+    return rule("tiny" if low < 1 else "huge", _mantissas_and_exponents(low, high))
+
+
+def _mantissas_and_exponents(low: Rational, high: Rational) -> Expr:
+    unit = 10**_MANTISSA_PLACES
+    first, last = _exponent_of(low), _exponent_of(high)
+    least, most = (
+        ceil(low * unit / Fraction(10) ** first),
+        floor(high * unit / Fraction(10) ** last),
+    )
+    full = 10 * unit - 1
+    spans = [(least, most, first, first)]
+    if first < last:
+        spans = [
+            (least, full, first, first),
+            (unit, full, first + 1, last - 1),
+            (unit, most, last, last),
+        ]
+    return alt(*(seq(decimals(a, b, _MANTISSA_PLACES), _exponents(c, d)) for a, b, c, d in spans))
+
+
+def _exponent_of(value: Rational) -> int:
+    guess = len(str(value.numerator)) - len(str(value.denominator))
+    return guess if value >= Fraction(10) ** guess else guess - 1
+
+
+def _exponents(low: int, high: int) -> Expr:
+    """The exponents in a range that lies on one side of zero."""
+    if high < 0:
+        return seq(
+            _E, _MINUS, alt(integers(-high, -low), seq(text("0"), integers(-high, min(-low, 9))))
+        )
+    return seq(_E, optional(text("+")), integers(low, high))
+
+
+def _places(divisor: Rational) -> int:
+    for places in range(MAX_BOUND_DIGITS):
+        if 10**places % divisor.denominator == 0:
+            return places
+    raise LimitError.past(MAX_BOUND_DIGITS, "decimal places in multipleOf")
+
+
+def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
+    """Runs the range's DFA beside the remainder of the digits so far."""
+    unit = 10**places
+    step = int((step_of(shape) or 0) * unit)
+    avoided = [int(divisor * unit) for divisor in shape.not_multiple_of]
+    modulus = lcm(step or 1, *avoided)
+    written_places = (
+        0 if shape.integer else max(places, 1) if step else max(places + 1, _SAFE_DIGITS)
+    )
+    bounds = determinize(_signed(low, high, lambda a, b: _plain(a, b, written_places, None)))
+    symbols = [
+        next(i for i, c in enumerate(bounds.classes) if charset.contains(c, ord(s)))
+        for s in _SYMBOLS
+    ]
+
+    # The range's state, the remainder, and how many decimal places have been read. A remainder of
+    # None means a digit past `places` that is not zero, which makes the number no multiple at all.
+    Position = tuple[int, int | None, int | None]
+
+    def moves(position: Position) -> Iterator[tuple[int, Position]]:
+        state, remainder, read = position
+        spend(5)
+        for index, symbol in enumerate(_SYMBOLS):
+            if (target := bounds.rows[state].get(symbols[index])) is None:
+                continue
+            if not symbol.isdigit():
+                yield index, (target, remainder, 0 if symbol == "." else read)
+            elif remainder is None or read == places:
+                yield index, (target, None if index else remainder, read)
+            else:
+                yield (
+                    index,
+                    (
+                        target,
+                        (remainder * 10 + index) % modulus,
+                        None if read is None else read + 1,
+                    ),
+                )
+
+    def is_final(state: int, remainder: int | None, read: int | None) -> bool:
+        if state not in bounds.finals or remainder is None:
+            return state in bounds.finals and not step
+        value = remainder * 10 ** (places - (read or 0))
+        return value % (step or 1) == 0 and all(value % divisor for divisor in avoided)
+
+    start: Position = (0, 0, None)
+    positions, edges = explore(start, moves)
+    finals = [number for number, position in enumerate(positions) if is_final(*position)]
+    classes = [*map(charset.of, _SYMBOLS), charset.complement(charset.of(_SYMBOLS))]
+    nearest = max(low or 0, -(high or 0), 0)
+    longest = max(
+        MAX_DIGITS if shape.integer else _SAFE_DIGITS + 1, len(str(floor(nearest))) + places + 3
+    )
+    return Dfa.minimal(classes, edges, finals).to_expr(0, longest)

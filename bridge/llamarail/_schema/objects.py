@@ -1,0 +1,177 @@
+"""Writes an `Object` shape as grammar: a machine that takes or skips each known key in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from llamarail._grammar.limits import spend
+from llamarail._grammar.machines import explore, machine
+from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, repeat, seq, text
+from llamarail._schema import algebra
+from llamarail._schema.algebra import both, opposite, value_at
+from llamarail._schema.free_keys import FreeKeys
+from llamarail._schema.shapes import ANYTHING, NEVER, Gap, Object, Schema
+from llamarail._schema.spelling import QUOTE, escape
+
+if TYPE_CHECKING:
+    from llamarail._schema.writer import Writer
+
+_OPEN, _CLOSE = text("{"), text("}")
+_START, _IN_KEY, _AFTER_VALUE, _END = range(4)
+
+# The phase; the next known key; how many members are written, while that matters; and a bit for
+# each avoided object that the members so far still satisfy.
+_Position = tuple[int, int, int, int]
+
+
+def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
+    if shape.avoiding:
+        relevant = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
+        shape = shape._replace(avoiding=tuple(relevant))
+    is_open = writer.extra_keys or shape.declared is None
+    members = _Members(writer, shape, is_open).write()
+    if members is NOTHING and not is_open and (shape.min or shape.avoiding):
+        # The declared keys are not enough, so the schema asks for others.
+        members = _Members(writer, shape, is_open=True).write()
+    if members is NOTHING and shape.min > 1:
+        members = _Members(writer, shape, is_open=True, trusts_free_keys=True).write()
+        if members is not NOTHING:
+            writer.report(Gap("minProperties", pointer, "keys that are not declared could repeat"))
+    return seq(_OPEN, writer.marks.gap, members, _CLOSE)
+
+
+class _Members:
+    def __init__(
+        self, writer: Writer, shape: Object, is_open: bool, trusts_free_keys: bool = False
+    ) -> None:
+        self._writer = writer
+        self._shape = shape
+        self._trusts_free_keys = trusts_free_keys
+        self._names, known = _known_names(shape, is_open)
+        self._free_keys = FreeKeys(writer, shape, known, is_open)
+        self._free_member = self._free_keys.member()
+        self._separator = seq(writer.marks.comma, QUOTE)
+        self._min = shape.min if shape.min > len(shape.required) else 0
+        self._max = shape.max
+        if self._free_member is NOTHING and (shape.max or 0) >= len(self._names):
+            self._max = shape.max if shape.max == 0 else None
+        self._after_required = max(
+            (i + 1 for i, name in enumerate(self._names) if name in shape.required), default=0
+        )
+        if shape.avoiding:
+            self._plan_avoidance(known.keys() - self._names)
+
+    def write(self) -> Expr:
+        pending = self._initially_pending if self._shape.avoiding else 0
+        positions, edges = explore((_START, 0, 0, pending), self._moves)
+        return machine(
+            edges, [i for i, position in enumerate(positions) if self._may_close(position)]
+        )
+
+    def _plan_avoidance(self, unwritten: set[str]) -> None:
+        """For each key, find the avoided objects that it or a later one can still break."""
+        avoiding = self._shape.avoiding
+        spend(len(avoiding) * len(self._names))
+
+        def bits(flags: Iterator[bool]) -> int:
+            return sum(flag << bit for bit, flag in enumerate(flags))
+
+        self._initially_pending = bits(unwritten.isdisjoint(other.required) for other in avoiding)
+        self._broken_by_absence = [
+            bits(name in other.required for other in avoiding) for name in self._names
+        ]
+        self._broken_by_closing = [0]
+        self._breakable = [
+            bits(bool(other.rules) and self._free_member is not NOTHING for other in avoiding)
+        ]
+        for name, by_absence in zip(self._names[::-1], self._broken_by_absence[::-1], strict=True):
+            by_value = bits(value_at(other, name) is not ANYTHING for other in avoiding)
+            self._broken_by_closing.append(self._broken_by_closing[-1] | by_absence)
+            self._breakable.append(self._breakable[-1] | by_absence | by_value)
+        self._broken_by_closing.reverse()
+        self._breakable.reverse()
+
+    def _may_close(self, position: _Position) -> bool:
+        phase, index, count, pending = position
+        if phase == _IN_KEY or index < self._after_required or count < self._min:
+            return phase == _END
+        return not pending or not pending & ~self._broken_by_closing[index]
+
+    def _moves(self, position: _Position) -> Iterator[tuple[Expr, _Position]]:
+        phase, index, count, pending = position
+        if phase == _END or count == self._max or (pending and pending & ~self._breakable[index]):
+            return
+        if phase != _IN_KEY:
+            yield QUOTE if phase == _START else self._separator, (_IN_KEY, index, count, pending)
+        elif index == len(self._names):
+            yield self._free_members(count, pending), (_END, 0, 0, 0)
+        else:
+            name, marks = self._names[index], self._writer.marks
+            key = text(escape(name) + '"')
+            counted = count + 1 if self._max is not None or count < self._min else count
+            for schema, left in self._values(name, index, pending):
+                member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
+                if member is not NOTHING:
+                    yield member, (_AFTER_VALUE, index + 1, counted, left)
+            if name not in self._shape.required:
+                yield (
+                    EMPTY,
+                    (
+                        _IN_KEY,
+                        index + 1,
+                        count,
+                        pending and pending & ~self._broken_by_absence[index],
+                    ),
+                )
+
+    def _values(self, name: str, index: int, pending: int) -> list[tuple[Schema, int]]:
+        """The values that a key may take, each with the avoided objects that it leaves unbroken."""
+        ways = [(value_at(self._shape, name), pending)]
+        for bit, other in enumerate(self._shape.avoiding if pending else ()):
+            if not pending >> bit & 1 or (tolerated := value_at(other, name)) is ANYTHING:
+                continue
+            split = []
+            for schema, left in ways:
+                spend(5)
+                if algebra.is_empty(both(schema, tolerated)):
+                    split.append((schema, left & ~(1 << bit)))
+                    continue
+                if not algebra.is_empty(breaking := both(schema, opposite(tolerated))):
+                    split.append((breaking, left & ~(1 << bit)))
+                if self._breakable[index + 1] >> bit & 1:
+                    split.append((schema, left))
+            ways = split
+        return ways
+
+    def _free_members(self, count: int, pending: int) -> Expr:
+        """Free keys can repeat and the last one wins, so only one counts, and a witness goes last."""
+        missing = max(self._min - count, 1)
+        if missing > 1 and not self._trusts_free_keys:
+            return NOTHING
+        room = None if self._max is None else self._max - count - 1
+        member = self._free_member
+        if not pending:
+            return seq(member, repeat(seq(self._separator, member), missing - 1, room))
+        unbroken = [other for bit, other in enumerate(self._shape.avoiding) if pending >> bit & 1]
+        return seq(
+            repeat(seq(member, self._separator), missing - 1, room),
+            self._free_keys.member(unbroken),
+        )
+
+
+def _known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
+    """The keys to write, in order, and all the keys that a free one must not be."""
+    written = dict.fromkeys([*(shape.declared or ()), *shape.required])
+    mentioned = dict.fromkeys(shape.properties)
+    for other in shape.avoiding:
+        mentioned.update(dict.fromkeys([*other.required, *other.properties]))
+        # To avoid an object that lacks a key is to ask for that key, as `dependencies` does.
+        written.update(
+            (name, None)
+            for name, value in other.properties.items()
+            if value is NEVER and not other.rules
+        )
+    if is_open or any(rule.invites and rule.value is not NEVER for rule in shape.rules):
+        written.update(mentioned)
+    return list(written), written | mentioned

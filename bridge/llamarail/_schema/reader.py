@@ -1,0 +1,233 @@
+"""Reads a schema document into the normal form: references, constants and combinators."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from llamarail._errors import ConstraintError
+from llamarail._grammar.limits import LimitError, spend
+from llamarail._regex.compiler import compile_regex
+from llamarail._regex.scanner import Dialect
+from llamarail._schema.algebra import intersect, subtract, undeclared, union
+from llamarail._schema.formats import INTEGER_FORMATS
+from llamarail._schema.keywords import (
+    TYPE_KEYWORDS,
+    read_constants,
+    read_map,
+    read_names,
+    read_types,
+)
+from llamarail._schema.languages import Language
+from llamarail._schema.references import Document, Place
+from llamarail._schema.shapes import ANYTHING, EVERY_SHAPE, NEVER, Form, Object, Schema
+
+_SINCE_2019 = {
+    "dependentRequired",
+    "dependentSchemas",
+    "minContains",
+    "maxContains",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+}
+_SINCE_2020 = {"prefixItems", "$dynamicRef"}
+# The keywords that each draft lacks.
+_FOREIGN: dict[int | None, set[str]] = {
+    4: {"const", "contains", "propertyNames", "if"} | _SINCE_2019 | _SINCE_2020,
+    6: {"if"} | _SINCE_2019 | _SINCE_2020,
+    7: _SINCE_2019 | _SINCE_2020,
+    2019: {"dependencies"} | _SINCE_2020,
+    2020: {"dependencies"},
+    None: set(),
+}
+
+
+class Reader:
+    """Gives each subschema of one document its `Schema`.
+
+    A keyword of another draft, or OpenAPI's integer format, is enforced as its author meant, though
+    a validator would ignore it. That narrows, so whatever gets negated is read by a second,
+    `is_literal` reader, which ignores it too.
+    """
+
+    def __init__(self, document: Document, is_literal: bool = False) -> None:
+        self.is_literal = is_literal
+        self._document = document
+        self._ignores_ref_siblings = document.draft is not None and document.draft <= 7
+        self._schemas: dict[tuple[int, str], Schema] = {}
+        self._patterns: dict[str, Language] = {}
+
+    def schema(self, place: Place, name: str) -> Schema:
+        followed = set()
+        while isinstance(content := place.content, dict) and self._is_only_reference(content):
+            if id(content) in followed:
+                raise place.error("$ref", "leads back to itself with no value in between")
+            followed.add(id(content))
+            place = self._document.resolve(place, "$ref")
+            spend(10)
+            name = place.pointer.rpartition("/")[2] if place.pointer != "#" else name
+        if isinstance(content, bool):
+            return ANYTHING if content else NEVER
+        if not isinstance(content, dict):
+            raise ConstraintError(
+                f"the schema at {place.pointer} must be an object or a boolean, not {content!r:.40}"
+            )
+        if _KEYWORDS.isdisjoint(content):
+            return ANYTHING
+        key = (id(content), place.base)
+        if key not in self._schemas:
+            self._schemas[key] = Schema(partial(self._read, place), name, place.pointer)
+        return self._schemas[key]
+
+    def child(self, place: Place, *steps: str | int) -> Schema:
+        """The subschema under a keyword, named after its property or else after its parent."""
+        inner = self._document.child(place, *steps)
+        if steps[0] == "properties":
+            return self.schema(inner, str(steps[1]))
+        parent = place.pointer.rpartition("/")[2].lstrip("#")
+        return self.schema(
+            inner, f"{parent}-{'item' if 'tems' in str(steps[0]) else 'value'}".lstrip("-")
+        )
+
+    def each(self, place: Place, keyword: str) -> list[Schema]:
+        if not isinstance(place.content[keyword], list | tuple):
+            raise place.error(keyword, "must be a list of schemas")
+        return [self.child(place, keyword, index) for index in range(len(place.content[keyword]))]
+
+    def pattern(self, source: Any) -> Language:
+        if not isinstance(source, str):
+            raise ConstraintError(f"a pattern must be a string, not {source!r:.40}")
+        if source not in self._patterns:
+            self._patterns[source] = Language(
+                "pattern", compile_regex(source, Dialect.ECMA, search=True)
+            )
+        return self._patterns[source]
+
+    @cached_property
+    def _literal(self) -> "Reader":
+        if self.is_literal or not self._document.mentions(
+            {*_FOREIGN[self._document.draft], *INTEGER_FORMATS}
+        ):
+            return self
+        twin = Reader(self._document, is_literal=True)
+        twin._patterns = self._patterns
+        return twin
+
+    def _is_only_reference(self, content: dict[str, Any]) -> bool:
+        return "$ref" in content and (
+            self._ignores_ref_siblings or len(_KEYWORDS.intersection(content)) == 1
+        )
+
+    def _read(self, place: Place) -> Form:
+        if self.is_literal:
+            foreign = _FOREIGN[self._document.draft]
+            place = place._replace(
+                content={k: v for k, v in place.content.items() if k not in foreign}
+            )
+        spend(5)
+        form = read_types(self, place)
+        if _APPLICATORS.keys().isdisjoint(place.content):
+            return form
+        # The type's own keywords go first, since they rule out branches early. Working outwards
+        # from them still merges the declared keys from left to right.
+        keywords = list(place.content)
+        middle = keywords.index("properties") if "properties" in keywords else 0
+        for keyword in reversed(keywords[:middle]):
+            form = self._apply(keyword, place, partial(intersect, right=form), form)
+        for keyword in keywords[middle:]:
+            form = self._apply(keyword, place, partial(intersect, form), form)
+        return form
+
+    def _apply(self, keyword: str, place: Place, within: "_Within", form: Form) -> Form:
+        if keyword not in _APPLICATORS:
+            return form
+        try:
+            return _APPLICATORS[keyword](self, place, keyword, within)
+        except LimitError as error:
+            raise error.at(f"{keyword} at {place.pointer}") from None
+
+    def _enum(self, place: Place, keyword: str, within: "_Within") -> Form:
+        values = [place.content["const"]] if keyword == "const" else place.content["enum"]
+        if not isinstance(values, list | tuple):
+            raise place.error("enum", "must be a list")
+        return within(read_constants(list(values)))
+
+    def _reference(self, place: Place, keyword: str, within: "_Within") -> Form:
+        if keyword != "$ref" and not self._document.has_one_scope():
+            raise place.error(keyword, "is not supported across several $id resources; use $ref")
+        return within(self.schema(self._document.resolve(place, keyword), "value").shapes)
+
+    def _all_of(self, place: Place, keyword: str, within: "_Within") -> Form:
+        form = EVERY_SHAPE
+        for member in self.each(place, keyword):
+            form = intersect(form, member.shapes)
+            if len(form) > len(
+                EVERY_SHAPE
+            ):  # Drop what the context rules out, before it multiplies.
+                form = tuple(shape for shape in form if within((shape,)))
+        return within(form)
+
+    def _any_of(self, place: Place, keyword: str, within: "_Within") -> Form:
+        return within(
+            union(shape for branch in self.each(place, keyword) for shape in branch.shapes)
+        )
+
+    def _one_of(self, place: Place, keyword: str, within: "_Within") -> Form:
+        rivals = self._literal.each(place, keyword)
+        shapes = []
+        for index, branch in enumerate(self.each(place, keyword)):
+            others = [
+                shape for rival in rivals[:index] + rivals[index + 1 :] for shape in rival.shapes
+            ]
+            shapes += subtract(within(branch.shapes), tuple(others))
+        return union(shapes)
+
+    def _not(self, place: Place, keyword: str, within: "_Within") -> Form:
+        return subtract(within(EVERY_SHAPE), self._literal.child(place, "not").shapes)
+
+    def _if(self, place: Place, keyword: str, within: "_Within") -> Form:
+        then, otherwise = (
+            self.child(place, name) if name in place.content else ANYTHING
+            for name in ("then", "else")
+        )
+        if then is otherwise:
+            return within(then.shapes)
+        condition = self._literal.child(place, "if").shapes
+        holds = intersect(undeclared(condition), then.shapes)
+        return union([*within(holds), *subtract(within(otherwise.shapes), condition)])
+
+    def _dependencies(self, place: Place, keyword: str, within: "_Within") -> Form:
+        form = within(EVERY_SHAPE)
+        for name, needs in read_map(place, keyword).items():
+            present = (Object(required=(name,)),)
+            if isinstance(needs, list | tuple):
+                missing = [
+                    Object({other: NEVER}, required=(name,))
+                    for other in read_names(place, keyword, needs)
+                    if other != name
+                ]
+                form = subtract(form, tuple(missing))
+            else:
+                dependent = intersect(present, self.child(place, keyword, name).shapes)
+                form = union([*subtract(form, present), *intersect(form, dependent)])
+        return form
+
+
+# Intersects a form with all that has been read of the same schema so far.
+_Within = Callable[[Form], Form]
+
+_APPLICATORS: dict[str, Callable[[Reader, Place, str, _Within], Form]] = {
+    "const": Reader._enum,
+    "enum": Reader._enum,
+    "$ref": Reader._reference,
+    "$dynamicRef": Reader._reference,
+    "$recursiveRef": Reader._reference,
+    "allOf": Reader._all_of,
+    "anyOf": Reader._any_of,
+    "oneOf": Reader._one_of,
+    "not": Reader._not,
+    "if": Reader._if,
+    "dependencies": Reader._dependencies,
+    "dependentRequired": Reader._dependencies,
+    "dependentSchemas": Reader._dependencies,
+}
+_KEYWORDS = TYPE_KEYWORDS.union(_APPLICATORS)

@@ -1,0 +1,137 @@
+"""Places in a schema document, and the references between them. Nothing is ever fetched."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin
+
+from llamarail._errors import ConstraintError
+
+_DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
+_MAP_KEYWORDS = frozenset(
+    {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
+)
+
+
+class Place(NamedTuple):
+    """A part of the document, its JSON pointer, and the URI that references in it start from."""
+
+    content: Any
+    pointer: str
+    base: str
+
+    def error(self, keyword: str, cause: str) -> ConstraintError:
+        return ConstraintError(f"{keyword} at {self.pointer} {cause}")
+
+
+class Document:
+    def __init__(self, content: Any) -> None:
+        dialect = content.get("$schema") if isinstance(content, dict) else None
+        self.draft = _draft_of(dialect) if isinstance(dialect, str) else None
+        self._id_keyword = "id" if self.draft == 4 else "$id"
+        self.root = self._scoped(content, "#", "")
+
+    def child(self, place: Place, *steps: str | int) -> Place:
+        content, pointer, base = place
+        for step in steps:
+            content = content[step]
+            pointer = f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
+        return self._scoped(content, pointer, base)
+
+    def resolve(self, place: Place, keyword: str) -> Place:
+        reference = place.content[keyword]
+        if not isinstance(reference, str):
+            raise place.error(keyword, "must be a string")
+        uri, fragment = _split(place.base, reference)
+        target = self.root if uri == self.root.base else self._named.get((uri, ""))
+        if target is None:
+            raise place.error(
+                keyword,
+                f"points to another document, {reference!r}, which is never fetched; "
+                "copy that schema into $defs",
+            )
+        if fragment and not fragment.startswith("/"):
+            target = self._named.get((uri, fragment))
+        else:
+            for step in fragment.split("/")[1:]:
+                target = target and self._step(target, step.replace("~1", "/").replace("~0", "~"))
+        if target is None:
+            raise place.error(keyword, f"points to {reference!r}, which does not exist")
+        return target
+
+    def has_one_scope(self) -> bool:
+        """Whether the document embeds no other resource, so a dynamic reference is a plain one."""
+        return all(uri == self.root.base for uri, _ in self._named)
+
+    def mentions(self, words: set[str]) -> bool:
+        """Whether any of the words may be a key or a value in the document."""
+        text = repr(self.root.content)
+        return any(repr(word) in text for word in words)
+
+    def _step(self, place: Place, step: str) -> Place | None:
+        if isinstance(place.content, dict) and step in place.content:
+            return self.child(place, step)
+        if isinstance(place.content, list) and step in map(str, range(len(place.content))):
+            return self.child(place, int(step))
+        return None
+
+    def _scoped(self, content: Any, pointer: str, base: str) -> Place:
+        identifier = self._identifier(content)
+        return Place(content, pointer, _split(base, identifier)[0] if identifier else base)
+
+    def _identifier(self, content: Any) -> str | None:
+        if not isinstance(content, dict) or not isinstance(content.get(self._id_keyword), str):
+            return None
+        is_hidden = "$ref" in content and self.draft is not None and self.draft <= 7
+        return None if is_hidden else content[self._id_keyword]
+
+    @cached_property
+    def _named(self) -> dict[tuple[str, str], Place]:
+        """The subschemas that have an identifier or an anchor, by URI and fragment."""
+        named: dict[tuple[str, str], Place] = {}
+        places = [self.root]
+        for place in places:
+            if identifier := self._identifier(place.content):
+                named.setdefault((place.base, _split("", identifier)[1]), place)
+            for keyword in ("$anchor", "$dynamicAnchor"):
+                if isinstance(anchor := place.content.get(keyword), str):
+                    named.setdefault((place.base, anchor), place)
+            places += (inner for inner in self._inside(place) if isinstance(inner.content, dict))
+        return named
+
+    def _inside(self, place: Place) -> Iterator[Place]:
+        for keyword, value in place.content.items():
+            if keyword in _DATA_KEYWORDS:
+                continue
+            if isinstance(value, list):
+                yield from (self.child(place, keyword, index) for index in range(len(value)))
+            elif isinstance(value, dict) and keyword in _MAP_KEYWORDS:
+                yield from (self.child(place, keyword, name) for name in value)
+            elif isinstance(value, dict):
+                yield self.child(place, keyword)
+
+
+def _split(base: str, reference: str) -> tuple[str, str]:
+    """The absolute URI that a reference names, and its fragment."""
+    if reference.startswith("#"):  # `urljoin` would lose a base such as a URN.
+        return base, unquote(reference[1:])
+    try:
+        uri, fragment = urldefrag(urljoin(base, reference))
+    except ValueError:
+        return reference, ""
+    return uri, unquote(fragment)
+
+
+def _draft_of(dialect: str) -> int | None:
+    marks = {
+        "draft-03": 3,
+        "draft-04": 4,
+        "draft-06": 6,
+        "draft-07": 7,
+        "2019-09": 2019,
+        "2020-12": 2020,
+    }
+    draft = next((number for mark, number in marks.items() if mark in dialect), None)
+    if draft == 3:
+        raise ConstraintError("$schema at # names draft 3; only drafts 4 to 2020-12 are supported")
+    return draft

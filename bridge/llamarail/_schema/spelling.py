@@ -1,0 +1,121 @@
+"""How JSON spells characters, and the punctuation between values."""
+
+import json
+from functools import cache
+from math import inf
+from typing import Literal, NamedTuple
+
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.charset import Ranges
+from llamarail._grammar.nodes import (
+    EMPTY,
+    Alt,
+    Chars,
+    Expr,
+    Repeat,
+    Seq,
+    Text,
+    Words,
+    alt,
+    chars,
+    repeat,
+    rule,
+    seq,
+    text,
+)
+from llamarail._grammar.rewrite import substitute
+
+Whitespace = Literal["spaced", "compact", "flexible"]
+MAX_WHITESPACE = 32
+
+QUOTE = text('"')
+_MUST_ESCAPE = charset.union(charset.span("\0", "\x1f"), charset.of('"\\'))
+_UNESCAPED = charset.complement(_MUST_ESCAPE)
+
+
+class Punctuation(NamedTuple):
+    gap: Expr
+    colon: Expr
+    comma: Expr
+
+
+@cache
+def punctuation(whitespace: Whitespace) -> Punctuation:
+    """`colon` and `comma` hold the gap after them, and `colon` also the gap before it."""
+    if whitespace == "flexible":
+        gap = rule("ws", repeat(chars(charset.of(" \t\n\r")), 0, MAX_WHITESPACE))
+        return Punctuation(gap, rule("colon", seq(gap, text(":"), gap)), seq(text(","), gap))
+    space = " " if whitespace == "spaced" else ""
+    return Punctuation(EMPTY, text(":" + space), text("," + space))
+
+
+def escape(value: str) -> str:
+    """A string as `json.dumps(ensure_ascii=False)` writes it, without the quotes."""
+    return json.encoder.encode_basestring(value)[1:-1]
+
+
+def spell_set(ranges: Ranges) -> Expr:
+    """One character of a set, spelled as `escape` does."""
+    special = charset.intersection(ranges, _MUST_ESCAPE)
+    if not special:
+        return chars(ranges)
+    escapes = [escape(chr(point)) for low, high in special for point in range(low, high + 1)]
+    by_prefix: dict[str, str] = {}
+    for spelling in escapes:
+        by_prefix[spelling[1:-1]] = by_prefix.get(spelling[1:-1], "") + spelling[-1]
+    tails = [seq(text(prefix), chars(charset.of(last))) for prefix, last in by_prefix.items()]
+    escaped = rule("escape", seq(text("\\"), alt(*tails)))
+    return alt(chars(charset.intersection(ranges, _UNESCAPED)), escaped)
+
+
+def spell(decoded: Expr) -> Expr:
+    """The spellings of the strings that a grammar without rules matches."""
+
+    def spell_leaf(leaf: Expr) -> Expr:
+        match leaf:
+            case Chars():
+                return spell_set(leaf.ranges)
+            case Text():
+                return text(escape(leaf.text))
+            case Words():
+                return nodes.words(map(escape, leaf.words))
+        raise TypeError(leaf)
+
+    return substitute(decoded, spell_leaf)
+
+
+def length_range(node: Expr) -> tuple[int, float]:
+    """Bounds on the length of what a grammar without rules matches. They may be loose."""
+    match node:
+        case Chars():
+            return 1, 1
+        case Text():
+            return len(node.text), len(node.text)
+        case Words():
+            return min(map(len, node.words)), max(map(len, node.words))
+        case Seq():
+            lows, highs = zip(*map(length_range, node.parts), strict=True)
+            return sum(lows), sum(highs)
+        case Alt() if node.options:
+            lows, highs = zip(*map(length_range, node.options), strict=True)
+            return min(lows), max(highs)
+        case Repeat():
+            low, high = length_range(node.body)
+            return low * node.min, inf if node.max is None else high * node.max
+    return 0, inf
+
+
+def _any_spelling() -> Expr:
+    def one_of(characters: str) -> Expr:
+        return chars(charset.of(characters))
+
+    digit, d = one_of("0123456789abcdefABCDEF"), one_of("dD")
+    basic = alt(seq(one_of("0123456789abcefABCEF"), digit), seq(d, one_of("01234567")))
+    pair = seq(d, one_of("89abAB"), digit, digit, text("\\u"), d, one_of("cdefCDEF"))
+    by_code = seq(text("u"), alt(basic, pair), digit, digit)
+    return rule("char", alt(chars(_UNESCAPED), seq(text("\\"), alt(one_of('"\\/bfnrt'), by_code))))
+
+
+# One code point, in any valid spelling and in the one spelling that `escape` gives.
+FREE_CHARACTER = _any_spelling()
+CANONICAL_CHARACTER = rule("key-char", spell_set(charset.ANY))

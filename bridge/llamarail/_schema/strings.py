@@ -1,0 +1,89 @@
+"""Writes a `String` shape as grammar."""
+
+from functools import cache
+
+from llamarail._grammar import nodes
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.nodes import Expr, repeat, rule, seq
+from llamarail._schema.languages import Language
+from llamarail._schema.scalars import holds_string
+from llamarail._schema.shapes import ANY_STRING, String
+from llamarail._schema.spelling import CANONICAL_CHARACTER, FREE_CHARACTER, QUOTE, escape, spell_set
+
+_ANY_STRING = rule("string", seq(QUOTE, repeat(FREE_CHARACTER), QUOTE))
+
+
+class StringWriter:
+    """Remembers the DFAs of one schema, whose key patterns tend to be combined many times."""
+
+    def __init__(self) -> None:
+        self._dfas: dict[tuple[tuple[Language, ...], tuple[Language, ...]], Dfa] = {}
+        self._written: dict[String, Expr] = {}
+
+    def write(self, shape: String) -> Expr:
+        return _ANY_STRING if shape == ANY_STRING else seq(QUOTE, self.after_quote(shape))
+
+    def after_quote(self, shape: String) -> Expr:
+        """The string without its opening quote."""
+        if shape not in self._written:
+            self._written[shape] = self._after_quote(shape)
+        return self._written[shape]
+
+    def is_empty(self, shape: String) -> bool:
+        if len(shape.matching) + len(shape.avoiding) < 2:
+            return False
+        return not self._dfa(shape.matching, shape.avoiding).finals
+
+    def _after_quote(self, shape: String) -> Expr:
+        if shape.values is not None:
+            return nodes.words(escape(value) + '"' for value in sure_values(shape))
+        excluded = shape.excluded
+        if shape.matching or shape.avoiding or shape.min or shape.max is not None:
+            unlimited = shape._replace(excluded=())
+            excluded = tuple(
+                word for word in excluded if holds_string(unlimited, word) is not False
+            )
+        elif excluded:
+            return nodes.excepting(CANONICAL_CHARACTER, '"', map(escape, excluded))
+        if not (excluded or shape.avoiding):
+            if not shape.matching:
+                return seq(repeat(FREE_CHARACTER, shape.min, shape.max), QUOTE)
+            if len(shape.matching) == 1 and _fits(shape.matching[0], shape):
+                return seq(rule(shape.matching[0].name, shape.matching[0].spelled), QUOTE)
+        dfa = self._dfa(shape.matching, shape.avoiding)
+        if excluded:
+            dfa = dfa.without([word for word in excluded if nodes.is_encodable(word)])
+        return seq(dfa.to_expr(shape.min, shape.max, spell_set), QUOTE)
+
+    def _dfa(self, matching: tuple[Language, ...], avoiding: tuple[Language, ...]) -> Dfa:
+        if not avoiding and len(matching) < 2:
+            return matching[0].dfa if matching else _everything()
+        if (matching, avoiding) not in self._dfas:
+            if avoiding:
+                dfa = self._dfa(matching, avoiding[:-1]).difference(avoiding[-1].widened.dfa)
+            else:
+                dfa = self._dfa(matching[:-1], ()).intersection(matching[-1].dfa)
+            self._dfas[matching, avoiding] = dfa
+        return self._dfas[matching, avoiding]
+
+
+def sure_values(shape: String) -> tuple[str, ...]:
+    """The listed values that no format leaves in doubt."""
+    if not (shape.matching or shape.avoiding):
+        return shape.values or ()
+    others = shape._replace(values=None, gaps=())
+    return tuple(value for value in shape.values or () if holds_string(others, value))
+
+
+def _fits(language: Language, shape: String) -> bool:
+    """Whether every member has a length that the shape allows."""
+    if not shape.min and shape.max is None:
+        return True
+    shortest, longest = language.lengths
+    return shape.min <= shortest and (shape.max is None or longest <= shape.max)
+
+
+@cache
+def _everything() -> Dfa:
+    return determinize(nodes.ANY_TEXT)

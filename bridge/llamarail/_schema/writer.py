@@ -1,0 +1,127 @@
+"""Writes the normal form as grammar, with one rule for each schema."""
+
+from functools import cache
+
+from llamarail._errors import ConstraintError
+from llamarail._grammar import nodes
+from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.nodes import NOTHING, Expr, Rule, alt, rule
+from llamarail._grammar.rewrite import trim
+from llamarail._schema.arrays import write_array
+from llamarail._schema.numbers import write_number
+from llamarail._schema.objects import write_object
+from llamarail._schema.shapes import (
+    ANYTHING,
+    NEVER,
+    Array,
+    Boolean,
+    Gap,
+    Number,
+    Object,
+    Schema,
+    Shape,
+    String,
+)
+from llamarail._schema.spelling import Whitespace, punctuation
+from llamarail._schema.strings import StringWriter
+
+# Schemas below this depth wait their turn, so that no nesting can exhaust Python's stack.
+_MAX_DEPTH = 20
+_NULL = nodes.text("null")
+_BOOLEAN = rule("boolean", nodes.words(["true", "false"]))
+
+
+class Writer:
+    def __init__(self, whitespace: Whitespace, extra_keys: bool, strict: bool) -> None:
+        self.marks = punctuation(whitespace)
+        self.extra_keys = extra_keys
+        self.strings = StringWriter()
+        self.gaps: dict[Gap, None] = {}
+        # The pointers of the schemas found to hold nothing, innermost first.
+        self.empty_places: list[str] = []
+        self._whitespace = whitespace
+        self._strict = strict
+        # None marks a schema that is being written.
+        self._written: dict[Schema, Expr | None] = {NEVER: NOTHING}
+        self._declared: dict[Schema, Rule] = {}
+        self._waiting: list[Schema] = []
+        self._depth = 0
+
+    def write(self, root: Schema) -> Expr:
+        grammar = self.value(root)
+        for schema in self._waiting:
+            self._declared[schema].define(self._body(schema))
+        return trim(grammar) if self._declared else grammar
+
+    def value(self, schema: Schema) -> Expr:
+        """The grammar of a schema. It may be a rule that has no body yet."""
+        if schema in self._written:
+            return self._written[schema] or self._declare(schema)
+        if schema is ANYTHING:
+            return _any_value(self._whitespace)
+        self._written[schema] = None
+        if self._depth == _MAX_DEPTH:
+            self._waiting.append(schema)
+            return self._declare(schema)
+        self._depth += 1
+        body = self._body(schema)
+        self._depth -= 1
+        if schema in self._declared:
+            self._declared[schema].define(body)
+            body = self._declared[schema]
+        elif type(body) is not Rule:
+            body = rule(schema.name, body)
+        self._written[schema] = body
+        return body
+
+    def report(self, gap: Gap) -> None:
+        if self._strict:
+            raise ConstraintError(
+                f"{gap} cannot be enforced: {gap.reason}. "
+                "Remove it, or pass strict=False to check it on the finished value"
+            )
+        self.gaps[gap] = None
+
+    def _declare(self, schema: Schema) -> Rule:
+        if schema not in self._declared:
+            self._declared[schema] = nodes.declare(schema.name)
+        return self._declared[schema]
+
+    def _body(self, schema: Schema) -> Expr:
+        try:
+            options = [self._shape(shape, schema.pointer) for shape in schema.shapes]
+        except LimitError as error:
+            raise error.at(f"the schema at {schema.pointer}") from None
+        body = options[0] if len(options) == 1 else alt(*options)
+        if body is NOTHING:
+            self.empty_places.append(schema.pointer)
+        return body
+
+    def _shape(self, shape: Shape, pointer: str) -> Expr:
+        spend(10)
+        if type(shape) is String:
+            written = self.strings.write(shape)
+        elif type(shape) is Object:
+            written = write_object(self, shape, pointer)
+        elif type(shape) is Array:
+            written = write_array(self, shape)
+        elif type(shape) is Number:
+            return write_number(shape)
+        elif type(shape) is Boolean:
+            return _BOOLEAN if len(shape.values) == 2 else nodes.text(str(shape.values[0]).lower())
+        else:
+            return _NULL
+        if written is not NOTHING:
+            for gap in shape.gaps:
+                self.report(gap)
+        return written
+
+
+@cache
+def _any_value(whitespace: Whitespace) -> Expr:
+    """Any JSON value. All schemas share it, and so do not count as recursive for using it."""
+    value = nodes.declare("value")
+    writer = Writer(whitespace, extra_keys=True, strict=True)
+    writer._written[ANYTHING] = value
+    value.define(writer._body(ANYTHING))
+    return value
