@@ -76,7 +76,7 @@ class NativeCursor:
         return True
 
     def mask(self):
-        """Mask the whole vocabulary, as llama-cpp-python does for each token. Returns the logits."""
+        """Mask the whole vocabulary, as llama-cpp-python does at each step. Returns logits."""
         candidates = self._judge.candidates
         candidates["logit"] = 0
         llama_cpp.llama_sampler_apply(self._sampler, _as_array(candidates))

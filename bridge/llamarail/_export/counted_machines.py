@@ -79,7 +79,8 @@ class CountedMachine:
             lengths = (1 + self._longest.get(target, inf) for _, target in edges[state])
             self._longest[state] = max(lengths, default=0)
             most = _MAX_STRIDES if state in narrow and state not in entries else 1
-            if len(ways) <= most and state not in self._loop_heads:
+            has_one_target = len({target for target, _ in ways}) == 1
+            if has_one_target and len(ways) <= most and state not in self._loop_heads:
                 folded.add(state)
 
     def _shared(self, texts: list[Option]) -> Option:

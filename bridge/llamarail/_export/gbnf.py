@@ -10,6 +10,7 @@ from llamarail._errors import ConstraintError, LlamarailWarning
 from llamarail._export.factoring import factored
 from llamarail._export.layout import Layout
 from llamarail._export.lowering import Lowering
+from llamarail._export.ordering import put_free_text_last
 from llamarail._export.portability import shorten_leftmost_chains, split_long_counts
 from llamarail._export.productions import Item, Loop, Option, Production, core, reachable
 from llamarail._export.syntax import count_suffix, literal, positive_class, without_nul
@@ -27,6 +28,7 @@ def write_gbnf(grammar: Expr) -> str:
             raise ConstraintError("GBNF cannot say this: llama.cpp never matches NUL (U+0000)")
         root, ambiguous = factored(Lowering(grammar))
         split_long_counts(root)
+        put_free_text_last(root)
         shorten_leftmost_chains(root)
         text = _Writer(root).text
     if ambiguous:

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from llamarail._export.ordering import starts_with_free_text
 from llamarail._export.portability import MAX_REPEAT
 from llamarail._export.productions import (
     Item,
@@ -117,9 +118,9 @@ def _without_alias(root: Production) -> Production:
 
 
 def _self_calls_to_loop(production: Production) -> None:
-    """Write `p ::= a p | b` as `p ::= a* b`."""
+    """Write `p ::= a p | b` as `p ::= a* b`, unless `a` is free text, which is faster so."""
     again = [option[:-1] for option in production.options if option[-1:] == (production,)]
-    if again and not production.is_named:
+    if again and not production.is_named and not any(map(starts_with_free_text, again)):
         exits = [option for option in production.options if option[-1:] != (production,)]
         body = again[0] if len(again) == 1 else (Production(production.name, again),)
         loop = looped(body, 0, None, production.name)

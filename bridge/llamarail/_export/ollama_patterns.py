@@ -5,7 +5,6 @@ pattern here holds only plain groups, greedy repeats and positive classes, with 
 spelled out. Anything else can crash the server.
 """
 
-import json
 from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
@@ -28,12 +27,13 @@ from llamarail._gbnf.graphs import cycles
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.nodes import Expr
+from llamarail._grammar.rewrite import trim
+from llamarail._schema.spelling import spell
 
 MAX_PATTERN_LENGTH = 200_000
 _MAX_GROUP_DEPTH = 100
 # Below this, the fast shape is taken without asking whether the plain one is shorter.
 _SHORT_PATTERN = 4_000
-_NEEDS_ESCAPE = charset.union(((0, 0x1F),), charset.of('"\\'))
 
 
 class Unsendable(ConstraintError):
@@ -53,6 +53,11 @@ _EMPTY = _Regex("")
 
 def ollama_pattern(grammar: Expr) -> str:
     """The pattern of the JSON strings that decode to a text of the grammar."""
+    return spelled_pattern(trim(grammar, spell))
+
+
+def spelled_pattern(grammar: Expr) -> str:
+    """The same for a grammar that already holds JSON's escapes."""
     written = []
     for is_fast in (True, False):
         lowered = Lowering(grammar, untangle=is_fast)
@@ -72,7 +77,7 @@ def ollama_pattern(grammar: Expr) -> str:
 class _Writer:
     def __init__(self, root: Production) -> None:
         self._done: dict[Production, _Regex] = {}
-        self._class = cache(_json_class)
+        self._class = cache(_raw_class)
         cycle_of = {p: cycle for cycle in cycles([root], callees) for p in cycle}
         order = reachable(root)
         # A cycle waits for its last member, by when everything that it calls is written.
@@ -127,7 +132,7 @@ class _Writer:
         if isinstance(item, Loop):
             return _repeated(self._item(item.body), item.min, item.max)
         if isinstance(item, str):
-            return _raw_text(json.dumps(item, ensure_ascii=False)[1:-1])
+            return _raw_text(item)
         if not isinstance(item, Production):
             return self._class(item.ranges)
         if item not in self._done:  # Only the members of a cycle that are called from outside it.
@@ -177,10 +182,12 @@ def _repeated(body: _Regex, low: int, high: int | None) -> _Regex:
 
 
 def _raw_class(ranges: Ranges) -> _Regex:
-    def spell(point: int) -> str:
+    def letter(point: int) -> str:
         return chr(point) if point < 0x80 and chr(point).isalnum() else hex_escape(point)
 
-    spans = (spell(low) if low == high else f"{spell(low)}-{spell(high)}" for low, high in ranges)
+    spans = (
+        letter(low) if low == high else f"{letter(low)}-{letter(high)}" for low, high in ranges
+    )
     return _Regex(f"[{''.join(spans)}]", True)
 
 
@@ -192,17 +199,3 @@ def _raw_text(text: str) -> _Regex:
             for character, plain in zip(text, is_plain, strict=True)
         ]
     )
-
-
-def _json_class(ranges: Ranges) -> _Regex:
-    """One character of a set, as `json.dumps` spells it."""
-    endings = defaultdict(list)
-    for low, high in charset.intersection(ranges, _NEEDS_ESCAPE):
-        for point in range(low, high + 1):
-            escape = json.dumps(chr(point))[2:-1]
-            endings[escape[:-1]].append(escape[-1])
-    escapes = [_then([_raw_text(s), _raw_class(charset.of(last))]) for s, last in endings.items()]
-    options = [_then([_raw_text("\\"), _either(escapes)])] if escapes else []
-    if plain := charset.difference(ranges, _NEEDS_ESCAPE):
-        options.append(_raw_class(plain))
-    return _either(options)
