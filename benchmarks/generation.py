@@ -1,0 +1,188 @@
+"""What a constraint costs, or saves, while a real model writes.
+
+    python benchmarks/generation.py MODEL.gguf [--vocab VOCAB.gguf]
+
+The model should be SmolLM2-360M (`python examples/demo_model.py` prints its path). The callback
+step and the start-up use `--vocab`, a vocabulary-only GGUF file, or else the model's own.
+"""
+
+import argparse
+import datetime
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from statistics import mean, median
+from time import perf_counter
+from typing import Literal
+
+import numpy as np
+from llama_cpp import Llama
+from pydantic import BaseModel
+
+import llamarail as lr
+
+EMAIL = """\
+Invoice 2041 from Acme Tools, dated 2025-03-14, in euros, not yet paid.
+You ordered 3 hammers at 12.50 each, 2 saws at 30.00 each and 10 chisels at 4.25 each."""
+
+# Timed from just after the model has loaded, so the import of llamarail and Numba counts.
+FIRST_MASK = """
+import sys, time, llama_cpp, numpy
+llm = llama_cpp.Llama(sys.argv[1], vocab_only=True, verbose=False)
+start = time.perf_counter()
+import llamarail, pydantic
+person = pydantic.create_model("Person", name=(str, ...), age=(int, ...))
+processor = llamarail.typed(person).logits_processor(llm)
+processor(numpy.zeros(1, "int32"), numpy.zeros((llm.n_vocab(), 3), "float32")[:, 1])
+processor.raise_if_failed()
+print(time.perf_counter() - start)
+"""
+
+
+class Item(BaseModel):
+    product: str
+    quantity: int
+    unit_price: float
+
+
+class Invoice(BaseModel):
+    invoice_number: int
+    vendor: str
+    date: datetime.date
+    currency: Literal["EUR", "USD", "GBP"]
+    paid: bool
+    items: list[Item]
+
+
+def measure(model_path, vocab_path=None, *, rounds=5, threads=None):
+    """Every figure, by name. Each ratio compares timings that were interleaved in this run."""
+    vocab_path = str(vocab_path or model_path)
+    return {
+        **callback_step(vocab_path, invoices=10 * rounds),
+        **tokens_per_second(str(model_path), rounds, threads),
+        **first_mask(vocab_path),
+    }
+
+
+def callback_step(vocab_path, invoices):
+    """A whole step (advance, mask, apply) beside filling the same logits with a constant.
+
+    The invoices all differ and no mask is cached at the start, so building masks counts.
+    """
+    llm = Llama(vocab_path, vocab_only=True, verbose=False)
+    scores = np.zeros((llm.n_vocab(), 3), np.float32)[:, 1]
+    rng = random.Random(0)
+
+    def replay(processor, text, prompt_length):
+        tokens = [0] * prompt_length + llm.tokenize(text.encode(), add_bos=False)
+        tokens = np.array(tokens, np.intc)
+        (step,) = processor  # llama-cpp-python calls the list's items.
+        for length in range(prompt_length, len(tokens)):
+            input_ids = tokens[:length]
+            start = perf_counter()
+            scores.fill(0)
+            middle = perf_counter()
+            step(input_ids, scores)
+            yield perf_counter() - middle, middle - start
+            assert scores[tokens[length]] == 0
+        processor.raise_if_failed()
+
+    # This loads the kernels and builds the vocabulary's tables.
+    list(replay(lr.typed(list[str]).logits_processor(llm), '["warm up"]', 1))
+    processor = lr.typed(Invoice).logits_processor(llm)
+    figures = {}
+    for name, prompt_length in (("callback_step", 200), ("callback_step_after_10k_tokens", 10_000)):
+        texts = [_random_invoice(rng) for _ in range(invoices)]
+        timings = [pair for text in texts for pair in replay(processor, text, prompt_length)]
+        step, fill = map(mean, zip(*timings, strict=True))
+        figures |= {f"{name}_us": step * 1e6, f"{name}_ratio": step / fill}
+    return figures
+
+
+def _random_invoice(rng):
+    def words():
+        return " ".join(rng.sample(EMAIL.split(), 3))
+
+    items = [
+        Item(product=words(), quantity=rng.randrange(99), unit_price=rng.randrange(9999) / 100)
+        for _ in range(3)
+    ]
+    invoice = Invoice(
+        invoice_number=rng.randrange(10**5),
+        vendor=words(),
+        date=datetime.date(2020, 1, 1) + datetime.timedelta(rng.randrange(2000)),
+        currency=rng.choice(["EUR", "USD", "GBP"]),
+        paid=rng.random() < 0.5,
+        items=items,
+    )
+    return json.dumps(invoice.model_dump(mode="json"))
+
+
+def tokens_per_second(model_path, rounds, threads):
+    """Writing speed on one prompt, whose own evaluation is left out of every route's time."""
+    llm = Llama(model_path, n_ctx=2048, n_threads=threads, n_threads_batch=threads, verbose=False)
+    constraint = lr.typed(Invoice)
+    request = f"Extract the invoice.\n\n{EMAIL}\n\n{constraint._definition.describe()}"
+    chat = [{"role": "user", "content": request}]
+    model = lr.LlamaCpp(llm)
+    reference = model.complete(chat, constraint, describe=False, max_tokens=400)
+
+    def plain(processor=None):
+        # Stopping at the limit spares these routes the step that finds the end token.
+        limit = reference.completion_tokens
+        reply = llm.create_chat_completion(
+            chat, temperature=0, max_tokens=limit, logits_processor=processor
+        )
+        return reply["usage"]["completion_tokens"]
+
+    routes = {
+        "unconstrained": plain,
+        "callback": lambda: plain(constraint.logits_processor(llm)),
+        "jump_forward": lambda: model.complete(chat, constraint, describe=False).completion_tokens,
+    }
+    constraint.logits_processor(llm)  # It builds the vocabulary's tables, once for each model.
+    rates = {name: [] for name in routes}
+    order = list(routes)
+    for _ in range(rounds):
+        for name in order:
+            llm.n_tokens = reference.prompt_tokens - 1
+            start = perf_counter()
+            count = routes[name]()
+            rates[name].append(count / (perf_counter() - start))
+        order = order[1:] + order[:1]
+    figures = {f"{name}_tokens_per_s": median(values) for name, values in rates.items()}
+    for name in ("callback", "jump_forward"):
+        figures[f"{name}_ratio"] = float(np.median(np.divide(rates[name], rates["unconstrained"])))
+    return figures
+
+
+def first_mask(vocab_path):
+    """Seconds from a loaded model to the first mask in a new process: Numba compiling, then not."""
+    command = [sys.executable, "-c", FIRST_MASK, vocab_path]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        return {
+            f"first_mask_{state}_s": float(subprocess.check_output(command, env=environment))
+            for state in ("cold", "warm")
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model")
+    parser.add_argument("--vocab")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, help="default: llama-cpp-python's")
+    options = parser.parse_args()
+    figures = measure(options.model, options.vocab, rounds=options.rounds, threads=options.threads)
+    for name, value in figures.items():
+        print(f"{name:40}{value:10.2f}")
+
+
+if __name__ == "__main__":
+    main()

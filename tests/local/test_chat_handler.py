@@ -1,0 +1,187 @@
+import json
+
+import instructor
+import jsonschema
+import pytest
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from pydantic import BaseModel, Field
+
+import llamarail as lr
+
+CHAT = [{"role": "user", "content": "What is the weather in Oslo?"}]
+CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "maxLength": 12}},
+    "required": ["city"],
+}
+MINUTES = {
+    "type": "object",
+    "properties": {"minutes": {"$ref": "#/$defs/Count"}},
+    "required": ["minutes"],
+    "$defs": {"Count": {"type": "integer", "minimum": 1, "maximum": 60}},
+}
+PARAMETERS = {"weather": CITY, "timer": MINUTES}
+FUNCTIONS = [{"name": name, "parameters": schema} for name, schema in PARAMETERS.items()]
+TOOLS = [{"type": "function", "function": function} for function in FUNCTIONS]
+CITY_FORMAT = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
+
+
+@pytest.fixture(autouse=True)
+def handler(llm, monkeypatch):
+    monkeypatch.setattr(llm, "chat_handler", lr.chat_handler())
+
+
+def whole(llm, chat=CHAT, **options):
+    reply = llm.create_chat_completion(chat, temperature=0, **options)
+    (choice,) = ChatCompletion.model_validate(reply).choices
+    calls = [(c.function.name, c.function.arguments) for c in choice.message.tool_calls or ()]
+    return choice.message.content or "", calls, choice.finish_reason
+
+
+def streamed(llm, chat=CHAT, **options):
+    chunks = llm.create_chat_completion(chat, temperature=0, stream=True, **options)
+    choices = [ChatCompletionChunk.model_validate(chunk).choices[0] for chunk in chunks]
+    assert choices[0].delta.role == "assistant"
+    assert not any(choice.finish_reason for choice in choices[:-1])
+    parts = [call for choice in choices for call in choice.delta.tool_calls or ()]
+    calls = [(p.function.name, "".join(q.function.arguments for q in parts)) for p in parts if p.id]
+    return "".join(c.delta.content or "" for c in choices), calls, choices[-1].finish_reason
+
+
+both_ways = pytest.mark.parametrize("ask", [whole, streamed])
+
+
+def favour(llm, text):
+    return {llm.tokenize(text.encode())[0]: 100}
+
+
+@both_ways
+@pytest.mark.parametrize("envelope", [CITY_FORMAT, {"type": "json_object", "schema": CITY}])
+def test_response_format(llm, ask, envelope):
+    content, calls, reason = ask(llm, response_format=envelope, stop=['"'])
+    jsonschema.validate(json.loads(content), CITY)
+    assert (calls, reason) == ([], "stop")
+
+
+def test_json_mode_gives_an_object(llm):
+    content, _, _ = whole(
+        llm, response_format={"type": "json_object"}, logit_bias=favour(llm, "{}")
+    )
+    assert json.loads(content) == {}
+
+
+@both_ways
+@pytest.mark.parametrize("name", [None, "weather", "timer"])
+def test_a_required_or_named_tool_is_called(llm, ask, name):
+    choice = {"type": "function", "function": {"name": name}} if name else "required"
+    content, [(called, arguments)], reason = ask(llm, tools=TOOLS, tool_choice=choice)
+    jsonschema.validate(json.loads(arguments), PARAMETERS[called])
+    assert (content, reason, called) == ("", "tool_calls", name or called)
+
+
+@both_ways
+def test_auto_lets_the_model_call_or_talk(llm, ask):
+    def start_with(text):
+        (token,), steps = llm.tokenize(text.encode()), []
+
+        def processor(input_ids, scores):
+            scores[token] += 0 if steps else 100
+            steps.append(None)
+            return scores
+
+        return [processor]
+
+    _, calls, reason = ask(llm, tools=TOOLS, logits_processor=start_with('{"'))
+    assert (len(calls), reason) == (1, "tool_calls")
+    content, calls, _ = ask(llm, tools=TOOLS, logits_processor=start_with("It"), max_tokens=4)
+    assert content.startswith("It") and not calls
+
+
+def test_auto_beside_a_response_format_gives_one_or_the_other(llm):
+    options = {"tools": TOOLS, "response_format": CITY_FORMAT}
+    assert whole(llm, logit_bias=favour(llm, "name"), **options)[2] == "tool_calls"
+    content, calls, _ = whole(llm, logit_bias=favour(llm, "city"), **options)
+    assert list(json.loads(content)) == ["city"] and not calls
+
+
+@both_ways
+def test_a_plain_request_is_answered_as_before(llm, ask, monkeypatch):
+    options = {"max_tokens": 6, "tools": TOOLS, "tool_choice": "none"}
+    llm.reset()
+    ours = ask(llm, **options)
+    monkeypatch.setattr(llm, "chat_handler", None)
+    llm.reset()
+    assert ours == ask(llm, **options)
+
+
+def test_legacy_functions_and_an_uncalled_handler(llm, monkeypatch):
+    monkeypatch.setattr(llm, "chat_handler", lr.chat_handler)
+    reply = llm.create_chat_completion(CHAT, functions=FUNCTIONS, function_call={"name": "timer"})
+    (choice,) = ChatCompletion.model_validate(reply).choices
+    jsonschema.validate(json.loads(choice.message.function_call.arguments), MINUTES)
+    assert choice.finish_reason == "function_call"
+
+
+def test_a_call_and_its_result_reach_the_model(llm):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    chat = [
+        *CHAT,
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Sleet<|im_end|>"},
+    ]
+    whole(llm, chat, max_tokens=1)
+    context = llm.detokenize(llm.input_ids[: llm.n_tokens].tolist()).decode()
+    assert '{"name": "weather", "arguments": {}}' in context
+    assert "Result of weather: Sleet<|im_end|>" in context
+
+
+@both_ways
+def test_running_out_says_length_unless_closing(llm, ask, monkeypatch):
+    long = {"type": "json_object", "schema": {"type": "array", "items": {"enum": [1]}}}
+    options = {"response_format": long, "max_tokens": 6, "logit_bias": favour(llm, ",")}
+    options["logit_bias"] |= favour(llm, "[")
+    assert ask(llm, **options)[2] == "length"
+    monkeypatch.setattr(llm, "chat_handler", lr.chat_handler(on_limit="close"))
+    with pytest.warns(lr.LlamarailWarning):
+        content, _, reason = ask(llm, **options)
+    assert (set(json.loads(content)), reason) == ({1}, "stop")
+
+
+@both_ways
+def test_an_error_in_the_callback_is_raised(llm, ask):
+    with pytest.raises(ZeroDivisionError):
+        ask(llm, response_format=CITY_FORMAT, logits_processor=[lambda ids, scores: 1 / 0])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"response_format": {"type": "xml"}}, "response_format"),
+        ({"response_format": {"type": "json_schema"}}, "no schema"),
+        ({"tool_choice": "required"}, "at least one tool"),
+        ({"tools": TOOLS, "tool_choice": "any"}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": {"function": {"name": "clock"}}}, "clock"),
+    ],
+)
+def test_wrong_requests_are_named(llm, options, words):
+    with pytest.raises(ValueError, match=words):
+        llm.create_chat_completion(CHAT, **options)
+
+
+class Person(BaseModel):
+    name: str = Field(max_length=12)
+    age: int = Field(ge=0, le=120)
+
+
+@pytest.mark.parametrize("mode", ["TOOLS", "JSON_SCHEMA"])
+def test_instructor(llm, mode):
+    create = instructor.patch(
+        create=llm.create_chat_completion_openai_v1, mode=instructor.Mode[mode]
+    )
+    chat = [{"role": "user", "content": "Ada is 36 years old."}]
+    person = create(messages=chat, response_model=Person, temperature=0, max_retries=0)
+    assert (person.name, person.age) == ("Ada", 36)
+    *_, last = create(
+        messages=chat, response_model=instructor.Partial[Person], temperature=0, stream=True
+    )
+    assert (last.name, last.age) == ("Ada", 36)
