@@ -125,7 +125,7 @@ def tokens_per_second(model_path, rounds, threads):
     """Writing speed on one prompt, whose own evaluation is left out of every route's time."""
     llm = Llama(model_path, n_ctx=2048, n_threads=threads, n_threads_batch=threads, verbose=False)
     constraint = lr.typed(Invoice)
-    request = f"Extract the invoice.\n\n{EMAIL}\n\n{constraint._definition.describe()}"
+    request = f"{constraint._definition.describe()}\n\nExtract the invoice.\n\n{EMAIL}"
     chat = [{"role": "user", "content": request}]
     model = lr.LlamaCpp(llm)
     reference = model.complete(chat, constraint, describe=False, max_tokens=400)

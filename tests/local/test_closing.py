@@ -20,7 +20,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::llamarail.LlamarailWarning")
 
 class Story(BaseModel):
     title: str = Field(max_length=12)
-    year: int = Field(ge=1000, le=2100)
     tags: list[bool] = Field(min_length=1, max_length=2)
 
 

@@ -121,12 +121,15 @@ def read_messages(prompt: Prompt) -> list[Message]:
 
 
 def add_instruction(messages: list[Message], instruction: str) -> None:
-    """Put an instruction in the user's last turn: some chat templates refuse a system turn."""
+    """Start the user's last turn with an instruction, as some templates refuse a system turn.
+
+    Small models follow it better there than at the end, and prompts then share it in the cache.
+    """
     if not instruction:
         return
     for message in reversed(messages):
         if message["role"] == "user":
-            message["content"] = f"{message['content']}\n\n{instruction}".lstrip("\n")
+            message["content"] = "\n\n".join(filter(None, [instruction, message["content"]]))
             return
     messages.append({"role": "user", "content": instruction})
 
