@@ -231,6 +231,12 @@ def test_a_closed_pipe_is_silent():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_messages_never_reach_standard_output():
+    command = [*COMMAND, "export", "--regex", "("]
+    done = subprocess.run(command, stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2))
+    assert (done.returncode, done.stdout) == (2, b"")
+
+
 def test_ctrl_c_gives_one_line():
     asked, finished = threading.Event(), threading.Event()
     with fake_llama_server(lambda _: (asked.set(), finished.wait(60))) as url:

@@ -64,15 +64,14 @@ def test_ollama_survives_the_reported_faults(smollm2, ollama):
     outcomes = Counter()
     for line in FAULTS.read_text(encoding="utf-8").splitlines():
         case = json.loads(line)
-        build = {"regex": lr.regex, "choice": lr.choice, "gbnf": lr.gbnf}
-        constraint = build.get(case["kind"], lr.json_schema)(case["constraint"])
+        constraint = getattr(lr, case["kind"])(case["constraint"])
         try:
             with warnings.catch_warnings(action="ignore", category=lr.LlamarailWarning):
-                smollm2.generate("An example.", constraint, max_tokens=16, describe=False)
+                smollm2.generate("An example.", constraint, max_tokens=40, describe=False)
             outcomes["valid"] += 1
-        except (lr.ConstraintError, lr.TruncatedError, lr.OutputError) as error:
+        except (lr.TruncatedError, lr.OutputError) as error:
             outcomes[type(error).__name__] += 1
     print(outcomes)
-    assert outcomes["valid"] >= 20 and outcomes["ConstraintError"] <= 4
+    assert outcomes["valid"] >= 20
     assert ollama.process.poll() is None
     assert smollm2.generate("Still there?", lr.choice(["yes", "no"])) in ("yes", "no")
