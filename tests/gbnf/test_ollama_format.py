@@ -82,3 +82,59 @@ def test_ollama_survives_every_reported_fault_and_keeps_to_what_it_is_sent(ollam
             assert mismatch.position == len(text), (case["id"], text)  # It was only cut off.
     assert finished >= 15
     assert ask(ollama_host, {"const": 7}, 3).strip() == "7"
+
+
+def record(required, **properties):
+    return {"type": "object", "properties": properties, "required": required}
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ({"type": "number", "maximum": 1}, "the bounds of the number"),
+        ({"type": "integer", "multipleOf": 7}, "multipleOf"),
+        ({"type": "array", "items": {"type": "boolean"}, "uniqueItems": True}, "uniqueItems"),
+        ({"type": "array", "contains": {"const": 1}}, "contains"),
+        ({"type": "array", "maxItems": 2000}, "maxItems"),
+        ({"type": "object", "minProperties": 1}, "minProperties"),
+        ({"type": "object", "propertyNames": {"pattern": "^a"}}, "the rules for keys"),
+        ({"type": "string", "pattern": "a", "maxLength": 4096}, "the length of the string"),
+        ({"type": "string", "not": {"const": "a"}}, "the excluded strings"),
+    ],
+)
+def test_what_is_not_enforced_is_named_once_with_its_place(value, words):
+    constraint = lr.json_schema(record(["v"], v=value))
+    with pytest.warns(lr.LlamarailWarning, match=f"{words}.* at #/properties/v$") as caught:
+        constraint.to_ollama_format()
+        constraint.to_ollama_format()
+    assert len(caught) == 1
+
+
+def test_a_schema_too_large_for_ollama_is_refused():
+    schema = record([], **{f"key{i}": {"type": "null"} for i in range(5000)})
+    with pytest.raises(lr.ConstraintError, match="Ollama's limit of 1,048,576 bytes"):
+        lr.json_schema(schema).to_ollama_format()
+
+
+NULL = {"type": "null"}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        record([], **{f"key{i}": {"type": "boolean"} for i in range(600)}),
+        record(["", "Type1"], **{"": {"const": 1}, "Type1": {"type": "array", "maxItems": 0}}),
+        record(["d"], a=NULL, b=NULL, again={"$ref": "#"}, d=NULL),
+        {**record(["]^\\é"], **{"]^\\é": NULL}), "additionalProperties": NULL},
+        {"type": "string", "minLength": 2100, "maxLength": 2500},
+        {"type": "string", "format": "ipv6"},
+        {"type": "integer", "minimum": 5, "maximum": 40, "multipleOf": 7},
+    ],
+    ids=["wide", "odd keys", "early keys", "escapes", "long", "format", "multiples"],
+)
+@pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
+def test_ollama_enforces_awkward_schemas(ollama_host, schema):
+    constraint = lr.json_schema(schema)
+    text = constraint._ollama_format.decode(ask(ollama_host, constraint.to_ollama_format(), 30))
+    mismatch = constraint._mismatch(text)
+    assert text and (mismatch is None or mismatch.position == len(text)), text

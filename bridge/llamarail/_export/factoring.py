@@ -201,19 +201,23 @@ class _Factoring:
     def _open(self, heads: list[Item], rests: _Rests, choice: _Choice) -> list[Option]:
         options: list[Option] = []
         chosen = set(heads)
+        # The options of recursive rules. Two rules may share one, which then has both sequels.
+        nested: dict[Option, dict[Option, None]] = defaultdict(dict)
         for head, following in rests.items():
             if head not in chosen or not isinstance(head, Production | Loop):
                 options += [(head, *rest) for rest in following]
                 continue
-            is_rule = isinstance(head, Production) and head.is_named
-            if is_rule and head in self._recursion and list(following) != [()]:
-                following = {(self._sequel(following, choice),): None}
+            rule = head if isinstance(head, Production) and head.is_named else None
             for start in self._without_skips(unfolded(head)):
+                if rule and () in following:
+                    self._branch_names[start] = rule.name
+                if rule in self._recursion and list(following) != [()]:
+                    nested[start].update(following)
+                    continue
                 for rest in following:
                     options.append((*start, *rest))
                     self._pass_name((head, *rest), options[-1])
-                    if isinstance(head, Production) and is_rule and not rest:
-                        self._branch_names[start] = head.name
+        options += [(*start, self._sequel(after, choice)) for start, after in nested.items()]
         size = sum(map(len, options))
         choice.items += size
         self._items += size
@@ -349,7 +353,10 @@ def _by_first_character(terminals: list[str | Chars]) -> list[tuple[Ranges, list
 
 
 def _is_union(item: Item) -> bool:
-    """Whether an item only chooses between other rules, or gives one another name."""
-    return isinstance(item, Production) and any(
+    """Whether it is a rule with branches, or passes on to another. Such rules open first."""
+    if not isinstance(item, Production):
+        return False
+    is_alias = any(
         len(option) == 1 and isinstance(option[0], Production) for option in item.options
     )
+    return is_alias or (item.is_named and len(item.options) > 1)

@@ -82,20 +82,24 @@ class _Writer:
         if isinstance(item, Production):
             return self._group(item.options) if item in self._groups else self._name(item)
         if isinstance(item, Loop):
-            body = self._item(item.body)
-            # A bare `x?` or `x*` must not run into this count, as llama.cpp would multiply them.
-            return (f"({body})" if body[-1] in "?*+}" else body) + count_suffix(item.min, item.max)
+            return self._repeated(item.body, item.min, item.max)
         return literal(item) if isinstance(item, str) else self._class(item)
 
     def _group(self, options: list[Option]) -> str:
         present = [option for option in options if option]
-        text = self._alternatives(present)
-        is_atom = len(present) == 1 and len(present[0]) == 1 and text[-1] not in "?*+}"
-        if not present:
-            return '""'
-        if len(present) == len(present[0]) == 1 and text[-1] in "?*":
-            return text
-        return (text if is_atom else f"({text})") + "?" * (len(present) < len(options))
+        is_optional = len(present) < len(options)
+        match present:
+            case []:
+                return '""'
+            case [(Loop(min=0 | 1) as loop,)] if is_optional:
+                return self._item(loop._replace(min=0))
+            case [(item,)]:
+                return self._repeated(item, 0 if is_optional else 1, 1)
+        return f"({self._alternatives(present)})" + "?" * is_optional
+
+    def _repeated(self, item: Item, low: int, high: int | None) -> str:
+        text, suffix = self._item(item), count_suffix(low, high)
+        return f"({text}){suffix}" if suffix and text[-1] in "?*+}" else text + suffix
 
     def _write_class(self, node: Chars) -> str:
         text = positive_class(node.ranges)
