@@ -1,6 +1,7 @@
 """Batches against a scripted server that answers each prompt with the prompt in capitals."""
 
 import json
+import resource
 import subprocess
 import sys
 import threading
@@ -243,6 +244,23 @@ def test_a_second_run_on_the_same_output_is_refused(batch):
     batch(script=script)
     assert second[0].stderr == "llamarail: error: out: another batch is writing to it\n"
     assert values() == ["A", "B", "C"]
+
+
+def test_a_full_disk_leaves_whole_lines_and_resumes(batch):
+    batch(output="whole")
+    first_line = Path("whole").read_bytes().splitlines(keepends=True)[0]
+    limit = (len(first_line) + 20,) * 2
+    with fake_llama_server(shout) as url:
+        words = ["batch", "in", *CAPITALS, "--server", url, "--no-describe", "-q", "-o", "out"]
+        done = subprocess.run(
+            [sys.executable, "-B", "-m", "llamarail", *words],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
+            capture_output=True,
+            text=True,
+        )
+    assert "error: out: File too large; 1 of 3 rows are in out" in done.stderr
+    assert Path("out").read_bytes() == first_line
+    assert (batch().status, values()) == (0, ["A", "B", "C"])
 
 
 def test_every_slot_stays_busy_behind_a_slow_row(batch):

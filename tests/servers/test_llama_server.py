@@ -19,7 +19,7 @@ def test_the_url_for_openai_clients_works(llama_server):
 
 
 def test_the_wrong_kind_of_server_is_named(llama_server, ollama_host):
-    with pytest.raises(lr.BackendError, match="llama-server at .* answered 404"):
+    with pytest.raises(lr.BackendError, match=r"llama-server at .* answered 404"):
         lr.LlamaServer(ollama_host).generate("Hi", bool)
     with pytest.raises(lr.BackendError, match="Ollama at"):
         lr.Ollama("smollm2", host=llama_server).generate("Hi", bool)

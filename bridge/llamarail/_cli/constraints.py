@@ -81,11 +81,16 @@ def _schema(path: str, options: dict[str, Any]) -> Source:
 
 
 def _type(reference: str, options: dict[str, Any]) -> Source:
+    from pydantic import PydanticUndefinedAnnotation, PydanticUserError
+
     from llamarail._frontends.typed import typed
 
     annotation = _import_type(reference)
     with _naming(reference):
-        constraint = typed(annotation, **options)
+        try:
+            constraint = typed(annotation, **options)
+        except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+            raise ConstraintError(error.message.partition("\n")[0]) from error
     return Source(constraint, lambda: ["type", _outline(annotation, reference), options])
 
 
