@@ -35,7 +35,7 @@ ACCEPT = 266
 UNBOUNDED = 2**31 - 1
 DEAD = 0  # The empty set. It is also the outermost frame.
 UNKNOWN = -1
-MAX_STEPS = 200_000_000
+MAX_STEPS = 50_000_000
 
 # Columns of `items` and `seeds`. `work` and `edges` start with the same three.
 PC, COUNT, FRAME = range(ITEM_COLUMNS := 3)

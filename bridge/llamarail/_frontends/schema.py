@@ -51,7 +51,8 @@ def json_schema(
 
 def describe_schema(document: Any) -> str:
     """The words that tell a model which JSON to write."""
-    return f"Answer with only JSON that matches this schema:\n{json.dumps(document, ensure_ascii=False)}"
+    schema = json.dumps(document, ensure_ascii=False)
+    return f"Answer with only JSON that matches this schema:\n{schema}"
 
 
 def _as_text(schema: Any) -> str:

@@ -29,7 +29,7 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
     One narrowing applies: a positive `\d` writes ASCII digits only.
     """
     if isinstance(pattern, re.Pattern):
-        pattern, flags = pattern.pattern, pattern.flags | flags
+        return regex(pattern.pattern, pattern.flags | flags)
     if not isinstance(pattern, str):
         raise TypeError(f"the pattern must be a str, not {type(pattern).__name__}")
     if unknown := int(flags) & ~sum(map(int, _FLAG_LETTERS)):

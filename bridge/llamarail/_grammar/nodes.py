@@ -4,8 +4,10 @@ Build nodes through the lower-case constructors, never the classes. They simplif
 cannot match, and intern, so equal nodes are the same object and `is` compares them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -112,15 +114,21 @@ class Rule(Expr):
 
 
 Node = TypeVar("Node", bound=Expr)
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_interned: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def interned(kind: type[Node], *fields: Any) -> Node:
-    key = (kind, fields)
+    # Keyed by hash alone: a key that held the fields would keep a recursive grammar alive for ever.
+    key = hash((kind, fields))
     node: Node | None = _interned.get(key)
-    if node is None:
+    if type(node) is not kind or _field_reader(type(node))(node) != fields:
         node = _interned[key] = kind(*fields)
     return node
+
+
+@cache
+def _field_reader(kind: Any) -> Callable[[Any], Any]:
+    return attrgetter(*kind.__match_args__)
 
 
 EMPTY: Expr = interned(Text, True, "")
@@ -192,8 +200,17 @@ def repeat(body: Expr, low: int = 0, high: int | None = None) -> Expr:
         return EMPTY
     if high == 1 and (low == 1 or body.nullable):
         return body
+    if type(body) is Repeat and _totals_are_contiguous(body, low, high):
+        return repeat(body.body, low * body.min, high and body.max and high * body.max)
     low, high = checked_counts(0 if body.nullable else low, high)
     return interned(Repeat, low == 0, body, low, high)
+
+
+def _totals_are_contiguous(inner: Repeat, low: int, high: int | None) -> bool:
+    """Whether repeats of a repeat skip no total, so that one counter can do for both."""
+    if low == high or inner.min <= 1:
+        return True
+    return low > 0 and (inner.max is None or low * inner.max + 1 >= (low + 1) * inner.min)
 
 
 def optional(body: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 
 from llamarail._grammar import charset
@@ -19,7 +20,7 @@ _ECMA_SPACE = charset.union(
     charset.of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"),
 )
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "f": "\f", "v": "\v", "a": "\a"}
-_SET_OPERATORS = {
+_SET_OPERATORS: dict[str, Callable[[Ranges, Ranges], Ranges]] = {
     "&&": charset.intersection,
     "--": charset.difference,
     "~~": lambda a, b: charset.union(charset.difference(a, b), charset.difference(b, a)),

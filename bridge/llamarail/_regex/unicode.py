@@ -48,7 +48,7 @@ def rust_class(source: str, *, ignore_case: bool = False) -> Ranges | None:
 
 @lru_cache(maxsize=1024)
 def fold_case(ranges: Ranges, *, ascii_only: bool, turkish_i: bool) -> Ranges:
-    """A set with the other cases of its letters. Only Python counts İ and ı as cases of i."""
+    """A set with the other cases of its letters. Only Python counts Turkish i's as cases of i."""
     source = ranges if turkish_i else charset.difference(ranges, _DOTTED_AND_DOTLESS_I)
     if not source:
         return ranges

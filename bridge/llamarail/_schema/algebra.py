@@ -174,7 +174,7 @@ def _is_void(shape: Shape, depth: int = _PROOF_DEPTH) -> bool:
 def _minus(shape: Shape, removed: Shape) -> Iterator[Shape]:
     if type(shape) is not type(removed) or are_disjoint(shape, removed):
         yield shape
-    elif shape is not removed or getattr(shape, "gaps", ()):
+    elif shape is not removed or getattr(shape, "gaps", False):
         for outside in _NEGATE[type(removed)](removed):
             if (piece := meet(shape, outside)) is not None and not _is_void(piece):
                 yield piece

@@ -10,7 +10,10 @@ _HEX = "[0-9A-Fa-f]"
 _YEAR = "(?:[1-9][0-9]{3}|0(?:[1-9][0-9]{2}|0(?:[1-9][0-9]|0[1-9])))"
 _MULTIPLE_OF_4 = "(?:0[48]|[2468][048]|[13579][26])"
 _LEAP_YEAR = f"(?:[0-9]{{2}}{_MULTIPLE_OF_4}|{_MULTIPLE_OF_4}00)"
-_MONTH_AND_DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+_MONTH_AND_DAY = (
+    "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])"
+    "|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+)
 DATE = f"(?:{_YEAR}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
 _HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
 CLOCK = rf"{_HOUR_AND_MINUTE}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
@@ -124,7 +127,7 @@ _FORMATS: dict[str, tuple[str, str | None]] = {
     "uri-template": (_URI_TEMPLATE, _ANYTHING),
     "uuid": (f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}", None),
     "json-pointer": (_POINTER, None),
-    "relative-json-pointer": (f"(?:0|[1-9][0-9]{{0,8}})(?:#|{_POINTER})", "(?s:[0-9].*)"),
+    "relative-json-pointer": (f"(?:0|[1-9]{{1,8}}0?)(?:#|{_POINTER})", "(?s:[0-9].*)"),
     "regex": (_regex(depth=2), _ANYTHING),
 }
 

@@ -57,7 +57,7 @@ _OBJECT = frozenset(
     | {"minProperties", "maxProperties", "unevaluatedProperties"}
 )
 TYPE_KEYWORDS = _NUMBER | _STRING | _ARRAY | _OBJECT | {"type"}
-# The keywords that may evaluate members of the same value, which `unevaluated*` would have to track.
+# These may evaluate members of the same value, which `unevaluated*` would have to track.
 _IN_PLACE = frozenset(
     {
         "$ref",

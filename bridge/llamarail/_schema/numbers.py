@@ -40,7 +40,7 @@ def write_number(shape: Number) -> Expr:
         return nodes.words(
             spelling for value in shape.values for spelling in _spellings(value, shape)
         )
-    if shape == ANY_NUMBER or shape == _ANY_INTEGER:
+    if shape in (ANY_NUMBER, _ANY_INTEGER):
         return _any_integer() if shape.integer else _any_number()
     step = step_of(shape)
     places = max(
@@ -87,7 +87,7 @@ def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
     value = bound.value
     if is_integer:
         return inward * (floor(inward * value) + 1 if bound.exclusive else ceil(inward * value))
-    if abs(value) >= _FLOAT_MAX:
+    if not -_FLOAT_MAX < value < _FLOAT_MAX:
         return value + inward * bound.exclusive
     rounded = float(value)
     if (

@@ -145,7 +145,7 @@ class _Members:
         return ways
 
     def _free_members(self, count: int, pending: int) -> Expr:
-        """Free keys can repeat and the last one wins, so only one counts, and a witness goes last."""
+        """Free keys can repeat and the last wins, so only one counts, and a witness goes last."""
         missing = max(self._min - count, 1)
         if missing > 1 and not self._trusts_free_keys:
             return NOTHING

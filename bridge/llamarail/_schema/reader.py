@@ -19,7 +19,7 @@ from llamarail._schema.keywords import (
 )
 from llamarail._schema.languages import Language
 from llamarail._schema.references import Document, Place
-from llamarail._schema.shapes import ANYTHING, EVERY_SHAPE, NEVER, Form, Object, Schema
+from llamarail._schema.shapes import ANYTHING, EVERY_SHAPE, NEVER, Form, Object, Schema, Shape
 
 _SINCE_2019 = {
     "dependentRequired",
@@ -173,7 +173,7 @@ class Reader:
 
     def _one_of(self, place: Place, keyword: str, within: "_Within") -> Form:
         rivals = self._literal.each(place, keyword)
-        shapes = []
+        shapes: list[Shape] = []
         for index, branch in enumerate(self.each(place, keyword)):
             others = [
                 shape for rival in rivals[:index] + rivals[index + 1 :] for shape in rival.shapes

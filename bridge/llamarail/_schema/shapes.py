@@ -68,7 +68,7 @@ ANYTHING.negation, NEVER.negation = NEVER, ANYTHING
 
 
 class Gap(NamedTuple):
-    """A keyword that cannot be enforced. The shape that holds it is a superset of what was meant."""
+    """A keyword that cannot be enforced. The shape that holds it is wider than was meant."""
 
     keyword: str
     pointer: str
