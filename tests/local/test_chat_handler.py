@@ -137,14 +137,13 @@ def test_a_call_and_its_result_reach_the_model(llm):
 
 @both_ways
 def test_running_out_says_length_unless_closing(llm, ask, monkeypatch):
-    long = {"type": "json_object", "schema": {"type": "array", "items": {"enum": [1]}}}
-    options = {"response_format": long, "max_tokens": 6, "logit_bias": favour(llm, ",")}
-    options["logit_bias"] |= favour(llm, "[")
+    text = {"type": "json_object", "schema": {"type": "string", "pattern": "^1+$"}}
+    options = {"response_format": text, "max_tokens": 6, "logit_bias": favour(llm, "1")}
     assert ask(llm, **options)[2] == "length"
     monkeypatch.setattr(llm, "chat_handler", lr.chat_handler(on_limit="close"))
     with pytest.warns(lr.LlamarailWarning):
         content, _, reason = ask(llm, **options)
-    assert (set(json.loads(content)), reason) == ({1}, "stop")
+    assert (content, reason) == ('"1111"', "stop")
 
 
 @both_ways
@@ -170,7 +169,8 @@ def test_wrong_requests_are_named(llm, options, words):
 
 class Person(BaseModel):
     name: str = Field(max_length=12)
-    age: int = Field(ge=0, le=120)
+    # The prompt gives an age outside these bounds, so only the masks can make the reply valid.
+    age: int = Field(ge=70, le=79)
 
 
 @pytest.mark.parametrize("mode", ["TOOLS", "JSON_SCHEMA"])
@@ -180,8 +180,8 @@ def test_instructor(llm, mode):
     )
     chat = [{"role": "user", "content": "Ada is 36 years old."}]
     person = create(messages=chat, response_model=Person, temperature=0, max_retries=0)
-    assert (person.name, person.age) == ("Ada", 36)
+    assert isinstance(person, Person) and 70 <= person.age <= 79
     *_, last = create(
         messages=chat, response_model=instructor.Partial[Person], temperature=0, stream=True
     )
-    assert (last.name, last.age) == ("Ada", 36)
+    assert 70 <= last.age <= 79

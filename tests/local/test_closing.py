@@ -1,16 +1,17 @@
 """Closing with the real model. LLAMARAIL_SAMPLE sets how many schemas and types are tried."""
 
-import json
 import os
+import random
 import re
 import warnings
 
 import pytest
-from jsonschema import validators
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 import llamarail as lr
 from tests.support.corpus import read_cases
+from tests.support.judge import first_error
+from tests.support.zoo import ZOO
 
 SAMPLE = int(os.environ.get("LLAMARAIL_SAMPLE", 3))
 CHAT = [{"role": "user", "content": "Write a long story as JSON."}]
@@ -128,9 +129,17 @@ def test_corpus_schemas_close(model, route, shared):
             constraint = lr.json_schema(case["schema"])
         except lr.ConstraintError:
             continue
-        judge = validators.validator_for(case["schema"])(case["schema"])
         for text in closed_texts(route, model, constraint):
-            assert judge.is_valid(json.loads(text)), (case["name"], text)
+            assert first_error(case["schema"], text) is None, (case["name"], text)
         if (closed := closed + 1) == SAMPLE:
             break
     assert closed == SAMPLE
+
+
+@both_routes
+@pytest.mark.parametrize("name", random.Random(0).sample(sorted(ZOO), min(SAMPLE, len(ZOO))))
+def test_pydantic_types_close(model, route, name):
+    texts = list(closed_texts(route, model, lr.typed(ZOO[name])))
+    assert len(texts) == 3
+    for text in texts:
+        TypeAdapter(ZOO[name]).validate_json(text)

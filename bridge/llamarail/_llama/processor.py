@@ -87,7 +87,7 @@ class _Masker:
         self.error: BaseException | None = None
         self.was_closed = False
         self._matcher = matcher
-        self._accept = matcher.accept_token
+        self._accept: Callable[[int], bool] = matcher.accept_token
         self._llm = llm
         self._size = len(vocab)
         self._end_tokens = frozenset(vocab.eos_ids)
