@@ -35,7 +35,7 @@ def text(**limits):
     return Annotated[str, StringConstraints(**limits)]
 
 
-class Color(enum.Enum):
+class Color(enum.StrEnum):
     RED = "red"
     GREEN = 'gr"een'
 

@@ -1,14 +1,16 @@
 """`typed`: a constraint from any type that Pydantic accepts."""
 
-from functools import partial
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import OutputError
+from llamarail._errors import ConstraintError, OutputError
 from llamarail._frontends.schema import describe_schema
-from llamarail._schema.compiler import compile_schema
+from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._pydantic.translator import compile_core_schema
 from llamarail._schema.spelling import Whitespace
 
 T = TypeVar("T")
@@ -37,20 +39,41 @@ def typed(
     extra_keys: bool = False,
     strict: bool = True,
 ) -> Constraint[Any]:
-    """The JSON texts that Pydantic accepts for a type. `parse` returns an instance of it."""
-    adapter = TypeAdapter(annotation)
-    document = adapter.json_schema()
-    compiled = compile_schema(document, whitespace=whitespace, extra_keys=extra_keys, strict=strict)
+    """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
+
+    `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
+    be enforced is checked on the finished value instead of being refused, as custom validators are.
+    """
+    name = annotation.__name__ if isinstance(annotation, type) else "value"
+    adapter = _adapter(annotation)
+    compiled = compile_core_schema(
+        adapter.core_schema, name, whitespace=whitespace, extra_keys=extra_keys, strict=strict
+    )
 
     def convert(text: str) -> Any:
         try:
             return adapter.validate_json(text)
         except ValidationError as error:
             raise OutputError(str(error), text) from error
+        except Exception as error:  # Pydantic wraps only a validator's ValueError or assertion.
+            raise OutputError(f"a validator of {name} raised {error!r}", text) from error
+
+    @cache
+    def describe() -> str:
+        return describe_schema(emitted_schema(adapter.core_schema))
 
     rebuild = partial(
         typed, annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
-    return Constraint(
-        Definition(compiled.grammar, convert, partial(describe_schema, document), rebuild, compiled)
-    )
+    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))
+
+
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    if isinstance(annotation, Mapping):
+        raise TypeError("typed takes a type, not a dict; for a JSON Schema, use `json_schema`")
+    try:
+        adapter = TypeAdapter(annotation)
+        adapter.rebuild()  # This finishes a deferred type, or names what is still undefined.
+    except Exception as error:  # Besides its own errors, Pydantic lets those of any hook through.
+        raise ConstraintError(f"Pydantic cannot handle {annotation!r:.80}: {error}") from error
+    return adapter

@@ -1,0 +1,156 @@
+"""URLs, email addresses and IP addresses, in the plain forms that their parsers always accept."""
+
+import re
+from functools import cache, lru_cache
+
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.nodes import Expr, alt, optional, repeat, seq, text, words
+from llamarail._pydantic.documents import counts, string_in
+from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._regex.compiler import compile_regex as regex
+from llamarail._schema.digits import integers
+from llamarail._schema.formats import IPV4, IPV6
+from llamarail._schema.languages import Language
+
+_ALNUM = "[A-Za-z0-9]"
+_HEX = "[0-9a-fA-F]"
+# URL parsers need a host after these, and treat `file` in a way of its own.
+_NEED_HOST = ("http", "https", "ws", "wss", "ftp")
+_IN_PATH = "A-Za-z0-9._~!$&()*+,;=:@"
+# With each part counted apart, a URL is at most this long, and needs no count of the whole.
+_ROOMY = 2083
+
+
+def url(schema: Core, site: Site) -> Json:
+    low, high = site.limits.plus(schema).lengths
+    # An outer limit measures the URL as Pydantic respells it, with the defaults filled in.
+    is_measured = any(site.limits.lengths)
+    if high is not None and is_measured:
+        defaults = (schema.get(name) for name in ("default_port", "default_path"))
+        high = max(high - sum(len(f":{value}") for value in defaults if value), 0)
+    is_roomy = not is_measured and high is not None and high >= _ROOMY
+    schemes = tuple(schema.get("allowed_schemes") or ())
+    spellings = _urls(
+        schemes,
+        needs_host=bool(schema.get("host_required")),
+        has_many_hosts=schema["type"] == "multi-host-url" and not is_roomy,
+        is_counted=is_roomy,
+        is_normal=is_measured,
+    )
+    return string_in(spellings) | ({} if is_roomy else counts("Length", low, high))
+
+
+@lru_cache(maxsize=64)
+def _urls(
+    schemes: tuple[str, ...],
+    *,
+    needs_host: bool,
+    has_many_hosts: bool,
+    is_counted: bool,
+    is_normal: bool,
+) -> Language:
+    def up_to(count: int) -> str:
+        return f"{{0,{count}}}" if is_counted else "*"
+
+    # Two hyphens together could claim to be Punycode, and a last label of digits to be IPv4.
+    label = f"(?:-?[A-Za-z0-9_]){up_to(39)}"
+    host = regex(rf"(?:{_ALNUM}{label}\.){up_to(4)}[A-Za-z]{label}|{IPV4}")
+    if is_normal:
+        segment = f"[A-Za-z0-9_~-][{_IN_PATH}-]*"
+        path = tail = regex(rf"/(?:{segment}(?:/{segment})*/?)?(?:\?[{_IN_PATH}/%-]+)?")
+        authority = host
+    else:
+        rest = rf"[{_IN_PATH}'/?#%\[\]-]{up_to(1500)}"
+        path, tail = regex(f"/{rest}"), regex(f"(?:[/?#]{rest})?")
+        word = f"[A-Za-z0-9._~%!$*+-]{up_to(60)}"
+        user = regex(f"(?:{word}(?::{word})?@)?")
+        port = optional(seq(text(":"), integers(0, 65535)))
+        server = seq(alt(host, regex(rf"\[{IPV6}\]")), port)
+        authority = seq(
+            user, server, repeat(seq(text(","), server), 0, None if has_many_hosts else 0)
+        )
+
+    options = [seq(_schemes(schemes, ("file",)), text("://"), authority, tail)]
+    if not needs_host:
+        if not schemes or "file" in schemes:
+            options.append(seq(text("file://"), path))
+        opaque = regex(f"{_ALNUM}[{_IN_PATH}/?-]{up_to(1500)}")
+        others = _schemes(schemes, ("file", *_NEED_HOST))
+        if not has_many_hosts:
+            options.append(seq(others, text(":"), alt(opaque, seq(text("//"), path))))
+    return Language("url", alt(*options))
+
+
+def _schemes(allowed: tuple[str, ...], excluded: tuple[str, ...]) -> Expr:
+    if allowed:
+        return words(scheme for scheme in allowed if scheme not in excluded)
+    return regex(rf"(?!(?:{'|'.join(excluded)})\Z)[a-z][a-z0-9+.-]{{0,23}}")
+
+
+@cache
+def email() -> Language:
+    """The counts keep the name within 64 characters, a label within 63 and the whole within 254."""
+    from email_validator import SPECIAL_USE_DOMAIN_NAMES
+
+    atom = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]"
+    start = rf"{atom}(?:\.?{atom}){{0,31}}@(?:{_ALNUM}(?:-?{_ALNUM}){{0,26}}\.){{1,3}}"
+    reserved = "|".join(map(re.escape, SPECIAL_USE_DOMAIN_NAMES))
+    return Language("email", seq(regex(start), regex(rf"(?!(?:{reserved})\Z)[a-z]{{2,24}}")))
+
+
+@cache
+def name_and_email() -> Language:
+    word = r"[A-Za-z0-9À-ÖØ-öø-ɏ'-]{1,30}"
+    name = regex(f"{word}(?: {word}){{0,5}} <")
+    return Language("name-email", alt(email().narrow, seq(name, email().narrow, text(">"))))
+
+
+@cache
+def ip(kind: str, versions: tuple[int, ...]) -> Language:
+    """`kind` is address, interface or network."""
+    options = []
+    for version in versions:
+        address = regex(IPV4 if version == 4 else IPV6)
+        bits = 32 if version == 4 else 128
+        if kind == "address":
+            options.append(address)
+        elif kind == "interface":
+            options.append(seq(address, optional(_prefix(0, bits))))
+        else:
+            networks = _ipv4_networks() if version == 4 else _ipv6_networks()
+            options.append(determinize(alt(networks, seq(address, _prefix(bits, bits)))).to_expr())
+    return Language(f"ip-{kind}", alt(*options))
+
+
+def _prefix(shortest: int, longest: int) -> Expr:
+    return seq(text("/"), integers(shortest, longest))
+
+
+def _ipv4_networks() -> Expr:
+    """A network has no bit set past its prefix, so the last octet in use decides the shortest."""
+    return alt(
+        *(
+            seq(
+                repeat(seq(integers(0, 255), text(".")), before, before),
+                words(map(str, range(0, 256, 1 << zeros))),
+                text(".0" * (3 - before)),
+                _prefix(8 * (before + 1) - zeros, 32),
+            )
+            for before in range(4)
+            for zeros in range(9)
+        )
+    )
+
+
+def _ipv6_networks() -> Expr:
+    """Up to seven groups and then `::`, where the last group decides the shortest prefix."""
+    last_digits = (_HEX, "[02468aceACE]", "[048cC]", "[08]")
+    options = [seq(text("::"), _prefix(0, 128))]
+    for before in range(7):
+        endings = []
+        for zeros in range(16):
+            nibbles, bits = divmod(zeros, 4)
+            group = regex(f"{_HEX}{{0,{3 - nibbles}}}{last_digits[bits]}{'0' * nibbles}::")
+            endings.append(seq(group, _prefix(16 * (before + 1) - zeros, 128)))
+        options.append(seq(regex(f"(?:{_HEX}{{1,4}}:){{{before}}}"), alt(*endings)))
+    return alt(*options)

@@ -1,0 +1,92 @@
+"""Bytes, which JSON holds as text, as hex or as Base64."""
+
+from collections.abc import Iterator
+from functools import cache
+from string import ascii_lowercase, ascii_uppercase, digits
+
+from llamarail._grammar import charset
+from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.machines import explore
+from llamarail._pydantic.documents import counts, language, string_in
+from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.strings import ASCII
+from llamarail._schema.languages import Language
+
+# The last two letters of each Base64 alphabet, by Pydantic's name for it.
+ALPHABETS = {"base64": "+/", "base64url": "-_"}
+
+_Span = tuple[int, int]
+_TAIL: _Span = (0x80, 0xBF)
+# The bytes that each UTF-8 lead byte needs after it.
+_SEQUENCES: dict[_Span, tuple[_Span, ...]] = {
+    (0x00, 0x7F): (),
+    (0xC2, 0xDF): (_TAIL,),
+    (0xE0, 0xE0): ((0xA0, 0xBF), _TAIL),
+    (0xE1, 0xEC): (_TAIL, _TAIL),
+    (0xED, 0xED): ((0x80, 0x9F), _TAIL),
+    (0xEE, 0xEF): (_TAIL, _TAIL),
+    (0xF0, 0xF0): ((0x90, 0xBF), _TAIL, _TAIL),
+    (0xF1, 0xF3): (_TAIL, _TAIL, _TAIL),
+    (0xF4, 0xF4): ((0x80, 0x8F), _TAIL, _TAIL),
+}
+# The bytes that the current character still needs, and the count and value of the bits left over.
+_Position = tuple[tuple[_Span, ...], int, int]
+_HALF_PADDED: _Position = ((), -1, 0)
+_PADDED: _Position = ((), -2, 0)
+
+
+def binary(schema: Core, site: Site) -> Json:
+    limits = site.limits.plus(schema)
+    low, high = limits.lengths
+    match site.config.get("val_json_bytes"):
+        case "base64":
+            return string_in(base64_bytes(ALPHABETS["base64url"], low, high))
+        case "hex":
+            pairs = f"(?:[0-9a-fA-F]{{2}}){{{low},{'' if high is None else high}}}"
+            return string_in(language("hex", pairs))
+    # The limit counts bytes, which are the characters only in ASCII.
+    languages = limits.all("language") or [language("ascii", ASCII)] * (high is not None)
+    return string_in(*languages) | counts("Length", low, high)
+
+
+def base64_bytes(extra_letters: str, low: int, high: int | None) -> Language:
+    """The padded encodings of `low` to `high` bytes, with no stray bits in the last letter."""
+    letter = f"[{extra_letters}A-Za-z0-9]"
+    endings = ("", f"{letter}[AQgw]==", f"{letter}{{2}}[AEIMQUYcgkosw048]=")
+    by_groups: dict[str, list[str]] = {}
+    for size, ending in enumerate(endings):
+        fewest, most = max(-((size - low) // 3), 0), None if high is None else (high - size) // 3
+        if most is None or fewest <= most:
+            by_groups.setdefault(f"{fewest},{'' if most is None else most}", []).append(ending)
+    options = [f"(?:{letter}{{4}}){{{n}}}(?:{'|'.join(ends)})" for n, ends in by_groups.items()]
+    return language("base64", "|".join(options) or r"[^\s\S]")
+
+
+@cache
+def base64_text(extra_letters: str) -> Language:
+    """The encodings of well-formed UTF-8."""
+    letters = ascii_uppercase + ascii_lowercase + digits + extra_letters + "="
+    padding = letters.index("=")
+
+    def moves(position: _Position) -> Iterator[tuple[int, _Position]]:
+        needed, count, bits = position
+        if position == _HALF_PADDED:
+            yield padding, _PADDED
+        if position in (_HALF_PADDED, _PADDED):
+            return
+        if count in (2, 4) and not needed and not bits:
+            yield padding, _PADDED if count == 2 else _HALF_PADDED
+        for value in range(padding):
+            if count == 0:
+                yield value, (needed, 6, value)
+                continue
+            byte, left = divmod(bits << 6 | value, 1 << count - 2)
+            for (first, last), then in ({needed[0]: needed[1:]} if needed else _SEQUENCES).items():
+                if first <= byte <= last:
+                    yield value, (then, count - 2, left)
+
+    start: _Position = ((), 0, 0)
+    positions, edges = explore(start, moves)
+    finals = [n for n, position in enumerate(positions) if position in (start, _PADDED)]
+    classes = [*map(charset.of, letters), charset.complement(charset.of(letters))]
+    return Language("base64-text", Dfa.minimal(classes, edges, finals).to_expr())

@@ -1,0 +1,44 @@
+"""Literals, enums, booleans and None."""
+
+import json
+from enum import Enum
+from typing import Any
+
+from pydantic_core import SchemaValidator, ValidationError, core_schema
+
+from llamarail._pydantic.sites import Core, Json, Site
+
+
+def listed(schema: Core, site: Site) -> Json:
+    """A literal or an enum. Pydantic has the last word, as its rules for JSON are irregular."""
+    members = schema["members"] if schema["type"] == "enum" else schema["expected"]
+    values = [member.value if isinstance(member, Enum) else member for member in members]
+    values = [value for value in values if isinstance(value, str | int | float | None)]
+    if site.is_key:
+        values = [value if isinstance(value, str) else json.dumps(value) for value in values]
+    probed: Any = schema
+    validator = SchemaValidator(core_schema.dict_schema(probed) if site.is_key else probed)
+
+    def is_accepted(value: Any) -> bool:
+        try:
+            validator.validate_json(json.dumps({value: 0} if site.is_key else value))
+        except ValidationError:
+            return False
+        return True
+
+    if accepted := list(filter(is_accepted, values)):
+        return {"enum": accepted}
+    raise site.unwritable(
+        f"Pydantic reads none of {list(members)!r:.80} from JSON{' keys' * site.is_key}",
+        "Use strings, or an enum that derives from str or int",
+    )
+
+
+def boolean(schema: Core, site: Site) -> Json:
+    return {"enum": ["true", "false"]} if site.is_key else {"type": "boolean"}
+
+
+def null(schema: Core, site: Site) -> Json:
+    if site.is_key:
+        raise site.unwritable("a JSON key is never None", "Use another type of key")
+    return {"type": "null"}

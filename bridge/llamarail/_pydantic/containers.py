@@ -1,0 +1,103 @@
+"""Lists, sets, tuples and dicts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from llamarail._pydantic.documents import counts
+from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._schema.scalars import least
+from llamarail._schema.shapes import String
+
+if TYPE_CHECKING:
+    from llamarail._pydantic.translator import Translator
+
+ANY: Core = {"type": "any"}
+
+
+def sequence(translator: Translator, schema: Core, site: Site) -> Json:
+    kind = schema["type"]
+    check_container(site, kind, is_hashable=kind in ("frozenset", "generator"))
+    is_set = kind in ("set", "frozenset")
+    items = translator.value(schema.get("items_schema", ANY), site.inside("[]", must_hash=is_set))
+    low, high = site.limits.plus(schema).lengths
+    document = {"type": "array", "items": items, **counts("Items", low, high)}
+    # Pydantic merges a set's duplicates, which matters only if too few items could be left.
+    if is_set and low > 1:
+        distinct = {**document, "uniqueItems": True}
+        if not translator.compile(distinct).relaxed:
+            return distinct
+        site.relax(
+            "min_length",
+            "a set's items can be kept distinct only if they have few possible values",
+            "Use a list",
+        )
+    return document
+
+
+def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
+    parts = list(schema["items_schema"])
+    low, high = site.limits.plus(schema).lengths
+    variadic = schema.get("variadic_item_index")
+    if variadic != len(parts) - 1:
+        if variadic is not None:  # Items that follow a run have no fixed index, so it is one long.
+            return _positions(translator, parts, site, max(low, len(parts)), high)
+        return _positions(translator, parts, site, max(low, _count_required(parts)), high)
+    rest = translator.value(parts.pop(), site.inside("[]", must_hash=site.must_hash))
+    document = _positions(translator, parts, site, max(low, len(parts)), high)
+    del document["maxItems"]
+    return {**document, "items": rest, **counts("Items", 0, high)}
+
+
+def named_tuple(translator: Translator, fields: list[Core], site: Site) -> Json:
+    parts = [field["schema"] for field in fields]
+    return _positions(translator, parts, site, _count_required(parts), None)
+
+
+def mapping(translator: Translator, schema: Core, site: Site) -> Json:
+    check_container(site, "dict", is_hashable=False)
+    keys = key_names(translator, schema.get("keys_schema", ANY), site)
+    values = translator.value(schema.get("values_schema", ANY), site.inside("[]"))
+    low, high = site.limits.plus(schema).lengths
+    if low > 1:
+        # A key that is written twice counts once, unless the keys are few and come in order.
+        shapes = [shape for shape in translator.compile(keys).root.shapes if type(shape) is String]
+        if all(shape.values is not None for shape in shapes):
+            properties = {name: values for shape in shapes for name in shape.values or ()}
+            closed = {"type": "object", "properties": properties, "additionalProperties": False}
+            return closed | counts("Properties", low, high)
+        site.relax("min_length", "free keys could repeat", "Use Literal or Enum keys")
+    document = {"type": "object", "additionalProperties": values}
+    if keys not in ({}, {"type": "string"}):
+        document["propertyNames"] = keys
+    return document | counts("Properties", min(low, 1), high)
+
+
+def key_names(translator: Translator, schema: Core, site: Site) -> Json:
+    return translator.value(schema, replace(site.inside(" (its keys)"), is_key=True))
+
+
+def check_container(site: Site, name: str, *, is_hashable: bool) -> None:
+    if site.is_key:
+        raise site.unwritable(f"a JSON key is a string, never a {name}", "Use a list of pairs")
+    if site.must_hash and not is_hashable:
+        raise site.unwritable(
+            f"a set's items must be hashable, and a {name} is not",
+            "Use a list, or make the items frozen models or tuples",
+        )
+
+
+def _count_required(parts: list[Core]) -> int:
+    return max((n + 1 for n, part in enumerate(parts) if part["type"] != "default"), default=0)
+
+
+def _positions(
+    translator: Translator, parts: list[Core], site: Site, low: int, high: int | None
+) -> Json:
+    check_container(site, "tuple", is_hashable=True)
+    items = [
+        translator.value(part, site.inside(f"[{index}]", must_hash=site.must_hash))
+        for index, part in enumerate(parts)
+    ]
+    return {"type": "array", "prefixItems": items, **counts("Items", low, least(high, len(items)))}

@@ -1,0 +1,174 @@
+"""Dates, times and datetimes. Their ISO spellings sort as they do, so a range is a span of texts."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta, timezone
+from typing import Any, NamedTuple
+
+from pydantic_core import SchemaValidator, ValidationError
+
+from llamarail._grammar import charset
+from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, alt, chars, seq, text
+from llamarail._pydantic.documents import language, string_in
+from llamarail._pydantic.sites import Core, Json, Limits, Site
+from llamarail._regex.compiler import compile_regex
+from llamarail._schema.digits import DIGIT
+from llamarail._schema.formats import DATE
+from llamarail._schema.languages import Language
+
+_HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_CLOCK = f"{_HOUR_AND_MINUTE}:[0-5][0-9]"
+_FRACTION = r"(?:\.[0-9]{1,6})?"
+_ANY_OFFSET = f"(?:Z|[+-]{_HOUR_AND_MINUTE})"
+
+_SECOND, _DAY = timedelta(seconds=1), timedelta(days=1)
+# The wall clock is counted from here, since a timedelta does not overflow at the calendar's ends.
+_ORIGIN = datetime.min
+# A future moment must still be in the future once it has been written.
+_TIME_TO_WRITE = timedelta(minutes=1)
+
+
+class _Bound(NamedTuple):
+    wall_clock: timedelta
+    offset: timedelta | None
+    inward: int
+    exclusive: bool
+
+
+class _Zone(NamedTuple):
+    """How a moment may end, and the least and the greatest offset that this can stand for."""
+
+    pattern: str
+    offsets: tuple[timedelta, timedelta] | None = None
+
+
+def day(schema: Core, site: Site) -> Json:
+    calendar = language("date", DATE)
+    limits = site.limits.plus(schema).plus(_around_now(schema, _now(schema).date(), timedelta(0)))
+    bounds = list(converted_bounds(limits, "date"))
+    if not bounds:
+        return string_in(calendar)
+    first, last = 1, date.max.toordinal()
+    for value, inward, exclusive in bounds:
+        number = value.toordinal() + inward * exclusive
+        first, last = (max(first, number), last) if inward > 0 else (first, min(last, number))
+    if first > last:
+        raise site.unwritable("no date is within its bounds", "Widen them")
+    span = _between(str(date.fromordinal(first)), str(date.fromordinal(last)))
+    return string_in(calendar, Language("date-range", span))
+
+
+def moment(schema: Core, site: Site) -> Json:
+    """A datetime or a time."""
+    kind = schema["type"]
+    limits = site.limits.plus(schema).plus(_around_now(schema, _now(schema), _TIME_TO_WRITE))
+    bounds = [_bound(*bound) for bound in converted_bounds(limits, kind)]
+    zones = _zones(schema, site, bounds)
+    start = f"{DATE}T{_CLOCK}" if kind == "datetime" else _CLOCK
+    if not bounds:
+        return string_in(
+            language(kind, f"{start}{_FRACTION}(?:{'|'.join(z.pattern for z in zones)})")
+        )
+    spans = [seq(_span(bounds, zone, kind), compile_regex(zone.pattern)) for zone in zones]
+    calendar = language(kind, f"{start}{_FRACTION}{_ANY_OFFSET}?")
+    return string_in(calendar, Language(f"{kind}-range", alt(*spans)))
+
+
+def converted_bounds(limits: Limits, kind: Any) -> Iterator[tuple[Any, int, bool]]:
+    """The bounds as values of a core type. Any other is meant for a custom validator's result."""
+    for value, inward, exclusive in limits.bounds():
+        with suppress(ValidationError):
+            yield SchemaValidator({"type": kind}).validate_python(value), inward, exclusive
+
+
+def _now(schema: Core) -> datetime:
+    offset = schema.get("now_utc_offset")
+    return datetime.now().astimezone(None if offset is None else timezone(offset * _SECOND))
+
+
+def _around_now(schema: Core, now: date, margin: timedelta) -> Core:
+    bounds = {"past": {"lt": now}, "future": {"gt": now + margin}}
+    return bounds.get(schema.get("now_op", ""), {})
+
+
+def _bound(value: datetime | time, inward: int, exclusive: bool) -> _Bound:
+    dated = datetime.combine(_ORIGIN, value) if isinstance(value, time) else value
+    return _Bound(dated.replace(tzinfo=None) - _ORIGIN, value.utcoffset(), inward, exclusive)
+
+
+def _zones(schema: Core, site: Site, bounds: list[_Bound]) -> list[_Zone]:
+    wanted = schema.get("tz_constraint")
+    if isinstance(wanted, int):
+        return [_fixed_zone(wanted * _SECOND)]
+    # Python, unlike Pydantic's core, cannot compare a naive moment with an aware one.
+    for value, _, _ in converted_bounds(site.limits, schema["type"]):
+        wanted = wanted or ("naive" if value.utcoffset() is None else "aware")
+    zones = [_Zone("")] if wanted != "aware" else []
+    if wanted != "naive":
+        zones.append(_Zone(_ANY_OFFSET, (-_DAY, _DAY)))
+        # Within a day of an aware bound, only the offsets that are likely there are worked out.
+        if offsets := {bound.offset for bound in bounds if bound.offset is not None}:
+            whole = {offset for offset in offsets if not offset % timedelta(minutes=1)}
+            zones += map(_fixed_zone, sorted({timedelta(0), *whole}))
+    return zones
+
+
+def _fixed_zone(offset: timedelta) -> _Zone:
+    spelling = "\\" + time(tzinfo=timezone(offset)).isoformat()[len("00:00:00") :]
+    return _Zone(spelling if offset else f"(?:Z|{spelling})", (offset, offset))
+
+
+def _span(bounds: list[_Bound], zone: _Zone, kind: str) -> Expr:
+    """The wall-clock texts that are within the bounds in a zone, to the second."""
+    tick = timedelta.resolution
+    first, last = timedelta(0), datetime.max - _ORIGIN if kind == "datetime" else _DAY - tick
+    for wall_clock, offset, inward, exclusive in bounds:
+        # If either side is naive, Pydantic compares the wall clocks.
+        if offset is not None and zone.offsets:
+            wall_clock += zone.offsets[inward > 0] - offset
+        edge = wall_clock + inward * exclusive * tick
+        first, last = (max(first, edge), last) if inward > 0 else (first, min(last, edge))
+    first += -first % _SECOND
+    if first > last:
+        return NOTHING
+
+    def spell(wall_clock: timedelta) -> str:
+        value = _ORIGIN + wall_clock
+        return (value if kind == "datetime" else value.time()).isoformat(timespec="seconds")
+
+    # A fraction could take the last second past the bound.
+    last_whole = last + tick - _SECOND
+    whole = _between(spell(first), spell(last_whole)) if first <= last_whole else NOTHING
+    return alt(seq(whole, compile_regex(_FRACTION)), text(spell(last)))
+
+
+def _between(low: str, high: str) -> Expr:
+    """The texts that sort from `low` to `high`, which have digits in the same places."""
+    if not low:
+        return EMPTY
+    if low[0] == high[0]:
+        return seq(text(low[0]), _between(low[1:], high[1:]))
+    return alt(
+        seq(text(low[0]), _beyond(low[1:], 1)),
+        seq(_digits(int(low[0]) + 1, int(high[0]) - 1), _any_like(low[1:])),
+        seq(text(high[0]), _beyond(high[1:], -1)),
+    )
+
+
+def _beyond(edge: str, way: int) -> Expr:
+    """`edge` and the texts that sort after it, or before it if `way` is negative."""
+    if not edge:
+        return EMPTY
+    same = seq(text(edge[0]), _beyond(edge[1:], way))
+    if not edge[0].isdigit():
+        return same
+    others = _digits(int(edge[0]) + 1, 9) if way > 0 else _digits(0, int(edge[0]) - 1)
+    return alt(same, seq(others, _any_like(edge[1:])))
+
+
+def _digits(first: int, last: int) -> Expr:
+    return chars(charset.of(map(str, range(first, last + 1))))
+
+
+def _any_like(sample: str) -> Expr:
+    return seq(*(DIGIT if character.isdigit() else text(character) for character in sample))

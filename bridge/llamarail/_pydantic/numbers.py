@@ -1,0 +1,172 @@
+"""Integers, floats, decimals, fractions and complex numbers."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+from math import ceil, floor, inf
+from typing import Any
+
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
+from llamarail._pydantic.documents import any_of, language, string_in, without_rules
+from llamarail._pydantic.sites import Core, Json, Limits, Site
+from llamarail._schema.digits import decimals
+from llamarail._schema.languages import Language
+from llamarail._schema.numbers import MAX_DIGITS, write_number
+from llamarail._schema.scalars import meet_numbers
+from llamarail._schema.shapes import ANY_NUMBER, Bound, Number, Rational, exact
+
+# Pydantic reads a JSON number through a float, which keeps this many digits.
+_FLOAT_DIGITS = 15
+# With more places than this, a float has too few digits left for an ordinary amount.
+_FLOAT_PLACES = 6
+# Pydantic lets a float miss a multiple by 1e-9, which rounding can exceed past this size.
+_MAX_INEXACT_MULTIPLE = 4_000_000
+
+_WHOLE = f"(?:0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}})"
+_REAL = rf"{_WHOLE}(?:\.[0-9]{{1,{MAX_DIGITS}}})?(?:e[+-]?[0-9]{{1,2}})?"
+
+
+def integer(schema: Core, site: Site) -> Json:
+    return _number_or_key(_shape(site.limits.plus(schema), site, Number(integer=True)), site)
+
+
+def real(schema: Core, site: Site) -> Json:
+    shape = _shape(site.limits.plus(schema), site)
+    if shape.multiple_of and Fraction(float(shape.multiple_of)) != shape.multiple_of:
+        safe = meet_numbers(shape, _within(_MAX_INEXACT_MULTIPLE))
+        if safe is None:
+            site.relax("multiple_of", "floats this large are not exact multiples", "Use a Decimal")
+        shape = safe or shape
+    return _number_or_key(shape, site)
+
+
+def decimal(schema: Core, site: Site) -> Json:
+    """A string, which keeps every digit, or a number where a float can hold the digits."""
+    limits = _as_python_compares(site.limits).plus(schema)
+    shape = _shape(limits, site)
+    layouts = list(_layouts(limits.least("max_digits"), limits.least("decimal_places")))
+    if not layouts and not shape.multiple_of:
+        options = [_as_number(shape), _as_string("decimal", write_number(shape))]
+        return options[1] if site.is_key else any_of(options)
+
+    spellings, numbers = [], []
+    for whole, places in layouts or [(None, _places_of(shape.multiple_of or 1))]:
+        if shape.multiple_of:
+            places = min(places, _places_of(shape.multiple_of))
+        stepped = meet_numbers(shape, Number(multiple_of=Fraction(1, 10**places)))
+        if part := stepped and meet_numbers(stepped, _within(10 ** _default(whole, MAX_DIGITS))):
+            spellings.append(write_number(part) if shape.multiple_of else _plain(part, places))
+            room = _default(whole, _FLOAT_DIGITS - min(places, _FLOAT_PLACES))
+            fits = room + places <= _FLOAT_DIGITS and not site.is_key
+            numbers.append(meet_numbers(part, _within(10**room)) if fits else None)
+    written = alt(*spellings)
+    options = [_as_number(part) for part in numbers if part and all(numbers)]
+    options.append(
+        _as_string("decimal", determinize(written).to_expr() if len(spellings) > 1 else written)
+    )
+    if layouts and all(whole == 0 for whole, _ in layouts):
+        # Pydantic counts a bare zero as a whole digit, though not the zero of "0.0".
+        return {**any_of(options), "not": {"enum": [0, "0", "-0"]}}
+    return any_of(options)
+
+
+def fraction(schema: Core, site: Site) -> Json:
+    """A ratio's range is not a regular language, so a limited fraction is written as a decimal."""
+    shape = _shape(_as_python_compares(site.limits).plus(schema), site)
+    if shape.multiple_of:
+        shape = shape._replace(multiple_of=_decimal_multiple(shape.multiple_of))
+    if shape != ANY_NUMBER:
+        return _as_string("fraction", write_number(shape))
+    return string_in(language("fraction", rf"-?{_WHOLE}(?:/[1-9][0-9]{{0,19}}|\.[0-9]{{1,20}})?"))
+
+
+def complex_number(schema: Core, site: Site) -> Json:
+    return string_in(language("complex", f"-?{_REAL}(?:j|[+-]{_REAL}j)?"))
+
+
+def _shape(limits: Limits, site: Site, shape: Number = ANY_NUMBER) -> Number:
+    parts = [Number(multiple_of=abs(_exact(step))) for step in limits.all("multiple_of") if step]
+    for value, inward, exclusive in limits.bounds():
+        # A bound of another type is meant for what a custom validator returns.
+        if isinstance(value, int | float | Decimal | Fraction) and value != -inward * inf:
+            if value != value or value == inward * inf:
+                raise site.unwritable(f"no finite number is within the bound {value}", "Remove it")
+            bound = Bound(_exact(value), exclusive)
+            parts.append(Number(low=bound) if inward > 0 else Number(high=bound))
+    for part in parts:
+        if (met := meet_numbers(shape, part)) is None:
+            raise site.unwritable("no number is within its bounds", "Widen them")
+        shape = met
+    return shape
+
+
+def _exact(value: Any) -> Rational:
+    return Fraction(value) if isinstance(value, Decimal) else exact(value)
+
+
+def _as_python_compares(limits: Limits) -> Limits:
+    """Outside the core, an exact number meets a float's binary value: 0.1 is a little over 1/10."""
+    return Limits(
+        tuple(
+            (name, Decimal(value) if isinstance(value, float) and name != "multiple_of" else value)
+            for name, value in limits.pairs
+        )
+    )
+
+
+def _within(size: int) -> Number:
+    return Number(low=Bound(-size, True), high=Bound(size, True))
+
+
+def _default(count: int | None, otherwise: int) -> int:
+    return otherwise if count is None else count
+
+
+def _layouts(digits: int | None, places: int | None) -> Iterator[tuple[int | None, int]]:
+    """The ways to share a decimal's digits between the two sides of its point."""
+    if digits is None:
+        if places is not None:
+            yield None, places
+    elif places is None:
+        yield from ((digits - after, after) for after in range(min(digits, MAX_DIGITS) + 1))
+    else:
+        yield max(digits - places, 0), min(digits, places)
+
+
+def _decimal_multiple(step: Rational) -> Fraction:
+    """The least multiple of a step that has a decimal spelling."""
+    return Fraction(step * (step * 10**MAX_DIGITS).denominator)
+
+
+def _places_of(step: Rational) -> int:
+    return next((n for n in range(MAX_DIGITS) if (step * 10**n).denominator == 1), MAX_DIGITS)
+
+
+def _plain(shape: Number, places: int) -> Expr:
+    """Every decimal in a bounded range. Unlike `write_number`, it need not survive a float."""
+    assert shape.low and shape.high
+    low, high = shape.low.value * 10**places, shape.high.value * 10**places
+    first = floor(low) + 1 if shape.low.exclusive else ceil(low)
+    last = ceil(high) - 1 if shape.high.exclusive else floor(high)
+    negative = decimals(max(-last, 0), -first, places) if first < 0 else NOTHING
+    return alt(decimals(max(first, 0), last, places), seq(text("-"), negative))
+
+
+def _number_or_key(shape: Number, site: Site) -> Json:
+    return _as_string("key", write_number(shape)) if site.is_key else _as_number(shape)
+
+
+def _as_string(name: str, spellings: Expr) -> Json:
+    return string_in(Language(name, without_rules(spellings)))
+
+
+def _as_number(shape: Number) -> Json:
+    document: Json = {"type": "integer" if shape.integer else "number"}
+    if shape.low:
+        document["exclusiveMinimum" if shape.low.exclusive else "minimum"] = shape.low.value
+    if shape.high:
+        document["exclusiveMaximum" if shape.high.exclusive else "maximum"] = shape.high.value
+    if shape.multiple_of:
+        document["multipleOf"] = shape.multiple_of
+    return document

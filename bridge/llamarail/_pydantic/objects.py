@@ -1,0 +1,171 @@
+"""Models, dataclasses, typed dicts and the parameters of a function."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from llamarail._pydantic import containers
+from llamarail._pydantic.descriptions import is_hidden
+from llamarail._pydantic.documents import all_of, any_of
+from llamarail._pydantic.sites import Core, Json, Site, Unwritable
+
+if TYPE_CHECKING:
+    from llamarail._pydantic.translator import Translator
+
+# The keys and indexes that lead from an object to a field's value.
+_Path = tuple[Any, ...]
+
+
+@dataclass
+class _Slot:
+    """A place in the JSON: the fields that are read from it, and the places inside it."""
+
+    values: list[Json] = field(default_factory=list)
+    inner: dict[Any, _Slot] = field(default_factory=dict)
+    is_required: bool = False
+
+    def put(self, path: _Path, value: Json, is_required: bool) -> None:
+        self.is_required |= is_required
+        if path:
+            self.inner.setdefault(path[0], _Slot()).put(path[1:], value, is_required)
+        else:
+            self.values.append(value)
+
+    def as_object(self) -> Json:
+        members = {key: slot for key, slot in self.inner.items() if isinstance(key, str)}
+        return {
+            "type": "object",
+            "properties": {key: slot.document() for key, slot in members.items()},
+            "required": [key for key, slot in members.items() if slot.is_required],
+        }
+
+    def document(self) -> Json:
+        parts = list(self.values)
+        if any(isinstance(key, str) for key in self.inner):
+            parts.append(self.as_object() | ({} if parts else {"additionalProperties": False}))
+        if indexes := [key for key in self.inner if isinstance(key, int)]:
+            size = max(max(indexes) + 1, 0) + max(-min(indexes), 0)
+            items: list[Json] = [{}] * size
+            for index in indexes:
+                items[index] = self.inner[index].document()
+            parts.append(
+                {"type": "array", "prefixItems": items, "minItems": size, "maxItems": size}
+            )
+        return all_of(parts)
+
+
+def instance(translator: Translator, schema: Core, site: Site) -> Json:
+    """A model or a dataclass, whose fields see only its own config."""
+    cls = schema["cls"]
+    if not schema.get("root_model"):
+        containers.check_container(site, cls.__name__, is_hashable=cls.__hash__ is not None)
+    inner = replace(
+        site,
+        path=cls.__name__,
+        config=schema.get("config", {}),
+        must_hash=site.must_hash and _hashes_its_fields(cls),
+    )
+    return translator.value(schema["schema"], inner)
+
+
+def typed_dict(translator: Translator, schema: Core, site: Site) -> Json:
+    containers.check_container(site, "dict", is_hashable=False)
+    name = getattr(schema.get("cls"), "__name__", site.path)
+    return fields(
+        translator, schema, replace(site, path=name, config=schema.get("config", site.config))
+    )
+
+
+def call(translator: Translator, schema: Core, site: Site) -> Json:
+    """A function, or a named tuple as Pydantic described it before 2.14."""
+    arguments = schema["arguments_schema"]
+    parameters = arguments["arguments_schema"]
+    if isinstance(schema["function"], type) or any(
+        parameter.get("mode") == "positional_only" for parameter in parameters
+    ):
+        by_position = [each for each in parameters if each.get("mode") != "keyword_only"]
+        return containers.named_tuple(translator, by_position, site)
+    named = [{**each, "validation_alias": each.get("alias")} for each in parameters]
+    return fields(translator, {"fields": named, "extra_behavior": "forbid"}, site)
+
+
+def fields(translator: Translator, schema: Core, site: Site) -> Json:
+    declared = schema["fields"]
+    if not isinstance(declared, Mapping):
+        declared = {member["name"]: member for member in declared}
+    lookups = {name: _lookups(name, member, site.config) for name, member in declared.items()}
+    readers = Counter(key for paths in lookups.values() for key in {path[0] for path in paths})
+    root = _Slot()
+    for name, member in declared.items():
+        paths, inner = lookups[name], member["schema"]
+        is_optional = inner["type"] == "default" or not member.get(
+            "required", schema.get("total", True)
+        )
+        if member.get("init") is False or (is_optional and is_hidden(inner)):
+            continue
+        try:
+            value = translator.value(inner, site.inside(f".{name}", must_hash=site.must_hash))
+        except Unwritable:
+            if is_optional and not site.must_hash:
+                continue
+            raise
+        # Pydantic takes the first path that is present, which could be another field's key.
+        is_contested = len(paths) > 1 and any(readers[path[0]] > 1 for path in paths)
+        path = paths[0] if is_contested else min(paths, key=lambda path: len(path) > 1)
+        is_required = not is_optional or is_contested or _needs_writing(inner, path, site)
+        root.put(path, value, is_required)
+
+    document = root.as_object()
+    extra = schema.get("extra_behavior") or site.config.get("extra_fields_behavior")
+    if extra == "forbid":
+        return document | {"additionalProperties": False}
+    if extra == "allow":
+        document |= _extras(translator, schema, site, list(root.inner))
+    if extra == "allow" or translator.extra_keys:
+        # An extra key must not be read as a field, nor hide one.
+        for key in (*readers, *declared):
+            document["properties"].setdefault(key, False)
+    return document
+
+
+def _extras(translator: Translator, schema: Core, site: Site, written: list[str]) -> Json:
+    values = schema.get("extras_schema", containers.ANY)
+    document = {"additionalProperties": translator.value(values, site.inside(" (its extras)"))}
+    if "extras_keys_schema" in schema:
+        keys = containers.key_names(translator, schema["extras_keys_schema"], site)
+        document["propertyNames"] = any_of([keys, {"enum": written}])
+    return document
+
+
+def _lookups(name: str, member: Core, config: Core) -> list[_Path]:
+    """Where Pydantic looks for a field, in order."""
+    alias = member.get("validation_alias")
+    if alias is None or not config.get("validate_by_alias", True):
+        return [(name,)]
+    paths = alias_paths(alias)
+    return list(dict.fromkeys([*paths, (name,)])) if config.get("validate_by_name") else paths
+
+
+def alias_paths(alias: str | list[Any]) -> list[_Path]:
+    if isinstance(alias, str):
+        return [(alias,)]
+    return [tuple(path) for path in alias] if isinstance(alias[0], list) else [tuple(alias)]
+
+
+def _needs_writing(schema: Core, path: _Path, site: Site) -> bool:
+    """Whether a default will not do: a union reads the field as its tag, or it may be refused."""
+    if path[0] in site.tags or schema.get("validate_default", site.config.get("validate_default")):
+        return True
+    return None in site.tags and schema.get("schema", schema)["type"] == "literal"
+
+
+def _hashes_its_fields(cls: type) -> bool:
+    """Whether `__hash__` is the one that Pydantic or `dataclasses` generates."""
+    method: Any = cls.__hash__
+    code = getattr(method, "__code__", None)
+    return code is not None and (
+        code.co_filename == "<string>" or method.__module__.startswith("pydantic.")
+    )

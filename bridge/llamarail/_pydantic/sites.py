@@ -1,0 +1,82 @@
+"""Where a part of a type stands, and what the parts around it ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from llamarail._errors import ConstraintError
+
+Core = Mapping[str, Any]
+# A JSON Schema, which may hold the private `LANGUAGES` keyword.
+Json = dict[Any, Any]
+
+
+class Unwritable(ConstraintError):
+    """No JSON value validates here. A union or a field with a default can do without it."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Constraints under Pydantic's names. A name repeats where validators are stacked."""
+
+    pairs: tuple[tuple[str, Any], ...] = ()
+
+    def plus(self, limits: Core) -> Limits:
+        given = ((name, value) for name, value in limits.items() if value is not None)
+        return Limits((*self.pairs, *given))
+
+    def all(self, name: str) -> list[Any]:
+        return [value for key, value in self.pairs if key == name]
+
+    def least(self, name: str) -> Any:
+        return min(self.all(name), default=None)
+
+    @property
+    def lengths(self) -> tuple[int, int | None]:
+        return max(self.all("min_length"), default=0), self.least("max_length")
+
+    def bounds(self) -> Iterator[tuple[Any, int, bool]]:
+        """Each bound's value, the sign of the way into the range, and whether it is exclusive."""
+        for name, value in self.pairs:
+            if name in ("ge", "gt", "le", "lt"):
+                yield value, 1 if name[0] == "g" else -1, name[1] == "t"
+
+
+@dataclass(frozen=True)
+class Site:
+    # Such as `Invoice.total`, for messages.
+    path: str
+    # Collects what is left to the finished value. It is None where that is an error.
+    relaxed: list[str] | None
+    config: Core = field(default_factory=dict)
+    # What enclosing validators check once this part has been converted.
+    limits: Limits = field(default_factory=Limits)
+    # The keys by which enclosing unions pick a branch. None stands for a function that picks.
+    tags: tuple[str | None, ...] = ()
+    is_key: bool = False
+    must_hash: bool = False
+    # Whether this is inside `Json[...]`, where nothing can nest without end.
+    is_embedded: bool = False
+
+    def inside(self, step: str, *, must_hash: bool = False) -> Site:
+        """The site of a field or an item."""
+        return replace(
+            self, path=self.path + step, limits=Limits(), tags=(), is_key=False, must_hash=must_hash
+        )
+
+    def limited(self, limits: Core) -> Site:
+        return replace(self, limits=self.limits.plus(limits))
+
+    def relax(self, what: str, reason: str, way_out: str = "Remove it") -> None:
+        """Refuse what cannot be enforced, or else note that it is left to the finished value."""
+        if self.relaxed is None:
+            raise ConstraintError(
+                f"{what} at {self.path} cannot be enforced: {reason}. "
+                f"{way_out}, or pass strict=False to check it on the finished value"
+            )
+        self.relaxed.append(f"{what} at {self.path}")
+
+    def unwritable(self, reason: str, way_out: str) -> Unwritable:
+        return Unwritable(f"nothing can be written for {self.path}: {reason}. {way_out}")
