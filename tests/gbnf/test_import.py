@@ -55,7 +55,7 @@ def test_syntax_means_what_it_does_in_llama_cpp(judge, grammar, accepted, refuse
         ("", "no rule named 'root'"),
         ('root ::= "a" root', "no text satisfies this grammar"),
         ("root ::= " + "(" * 10_000, "limit of 100 levels of nesting"),
-        ('root ::= "a"' + "{2}" * 10_000, "limit of 100 levels of nesting"),
+        ('root ::= "a"' + "?" * 10_000, "limit of 100 levels of nesting"),
     ],
     ids=lambda value: value[:30],
 )
