@@ -1,3 +1,4 @@
+import gc
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from llama_cpp import Llama
 from pydantic import BaseModel, Field, field_validator
 
 import llamarail as lr
-from llamarail._llama.samplers import GrammarSampler
+from llamarail._llama.samplers import GrammarSampler, TokenSampler
 from llamarail._llama.template import ChatTemplate
 
 ONE_THREAD = {"n_threads": 1, "n_threads_batch": 1}
@@ -236,3 +237,15 @@ def test_wrong_models_are_named(llm, model_path, tmp_path):
             lr.LlamaCpp(model, **options)
     with pytest.raises(lr.BackendError, match="chat template failed: no"):
         lr.LlamaCpp(llm, chat_template="{{ raise_exception('no') }}").generate("Hi", bool)
+
+
+def test_a_generation_leaves_nothing_for_the_cycle_collector(model):
+    digits = lr.regex(r"\d{2}")
+    model.generate("Hi", digits)
+    gc.collect()
+    gc.disable()
+    try:
+        model.generate("Hi", digits, temperature=1)
+        assert not any(type(thing) is TokenSampler for thing in gc.get_objects())
+    finally:
+        gc.enable()

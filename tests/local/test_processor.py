@@ -65,7 +65,7 @@ def test_it_restarts_unless_the_input_grows_by_one_allowed_token(llm, vocab):
     ]:
         assert unmasked(processor, [50, 60], len(vocab)) == {a}
         assert unmasked(processor, second_input, len(vocab)) == expected
-    steps = [unmasked(processor, [50, a, b, end][:n], len(vocab)) for n in (1, 2, 3, 4)]
+    steps = [unmasked(processor, [a, b, end][:n], len(vocab)) for n in range(4)]
     assert steps == [{a}, {b}, set(vocab.eos_ids), {a}]
 
 

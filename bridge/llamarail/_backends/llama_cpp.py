@@ -71,7 +71,8 @@ class LlamaCpp(Backend):
         decoding = self._decoding(request)
         thoughts = Thoughts(request.settings.thinking_end)
         new_decoder = codecs.getincrementaldecoder("utf-8")
-        thought_decoder, answer_decoder = new_decoder("replace"), new_decoder("replace")
+        # Thoughts are free bytes, and a budget may cut them inside a character.
+        thought_decoder, answer_decoder = new_decoder("ignore"), new_decoder("replace")
         for step in decoding.steps(jump_forward=self.jump_forward):
             if not step.is_thought:
                 yield Piece(answer_decoder.decode(step.piece))

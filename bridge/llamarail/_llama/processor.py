@@ -1,5 +1,6 @@
 """The logits processor that goes into llama-cpp-python's own calls."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
@@ -12,8 +13,9 @@ from llamarail._engine.closing import Closer
 from llamarail._engine.logits import apply_mask
 from llamarail._engine.matcher import Matcher
 from llamarail._engine.vocabulary import Vocabulary
-from llamarail._errors import BackendError
+from llamarail._errors import BackendError, LlamarailWarning
 from llamarail._llama.budget import check_budget, warn_closed
+from llamarail_jit import compiler
 
 Tokens = NDArray[np.intc]
 Scores = NDArray[np.single]
@@ -45,6 +47,9 @@ class LogitsProcessor(LogitsProcessorList):
         if not all(map(callable, self._before)):
             raise TypeError("before must be a list of logits processors")
         _refuse_drafts(llm)
+        if compiler.NUMBA_ERROR is not None:
+            message = f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow"
+            warnings.warn(message, LlamarailWarning, stacklevel=3)
         vocab = Vocabulary.from_llama(llm)._without_pieces_over(_LONGEST_PRINTED_PIECE)
         matcher = new_matcher(vocab)
         self._masker = (
@@ -61,7 +66,7 @@ class LogitsProcessor(LogitsProcessorList):
 
     def reset(self) -> None:
         """Start a new text at the next step, even if its prompt continues a text that was cut."""
-        self._masker.seen.clear()
+        self._masker.seen = None
 
     def raise_if_failed(self) -> None:
         """Raise, once, the error or Ctrl-C that ended a generation. llama.cpp cannot pass it on."""
@@ -83,7 +88,7 @@ class _Masker:
 
     def __init__(self, matcher: Matcher, vocab: Vocabulary, llm: Llama) -> None:
         # The previous input, as bytes: comparing with it is then one memcmp.
-        self.seen = bytearray()
+        self.seen: bytearray | None = None
         self.error: BaseException | None = None
         self.was_closed = False
         self._matcher = matcher
@@ -97,7 +102,7 @@ class _Masker:
             tokens = np.ascontiguousarray(input_ids, np.intc).data
             if not self._advance(tokens):
                 self._restart(len(tokens))
-                self.seen[:] = tokens
+                self.seen = bytearray(tokens)
             for processor in before:
                 scores[:] = _checked(processor(input_ids, scores))
             self._restrict(scores, len(tokens))
@@ -109,7 +114,7 @@ class _Masker:
         except BaseException as error:
             # llama.cpp would swallow the error and sample with no mask, so end the text instead.
             self.error = self.error or error
-            self.seen.clear()
+            self.seen = None
             scores[:] = -np.inf
             scores[min(self._end_tokens)] = 0
         return scores
@@ -117,7 +122,7 @@ class _Masker:
     def _advance(self, tokens: memoryview) -> bool:
         """Take the newest token, if the input is the previous one plus one allowed token."""
         seen = self.seen
-        if not seen:
+        if seen is None or not tokens:
             return False
         seen += tokens[-1:]
         return seen == tokens and tokens[-1] not in self._end_tokens and self._accept(tokens[-1])
