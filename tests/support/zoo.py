@@ -176,6 +176,10 @@ class Encoded(BaseModel):
     data: bytes = Field(min_length=2, max_length=7)
 
 
+class Lowered(BaseModel, str_to_lower=True):
+    data: p.Base64Str
+
+
 class Hex(BaseModel):
     model_config = ConfigDict(val_json_bytes="hex", ser_json_bytes="hex")
     data: bytes = Field(min_length=1, max_length=4)
@@ -341,6 +345,12 @@ _ENTRIES = {
     "websocket_url": (p.WebsocketUrl, "wss://[::1]:9000/live"),
     "postgres": (p.PostgresDsn, "postgresql+asyncpg://user:pw@db:5432/app"),
     "redis": (p.RedisDsn, "redis://localhost"),
+    "kafka": (p.KafkaDsn, "kafka://broker:9092"),
+    "mongo": (p.MongoDsn, "mongodb://a.example.com:27017,b.example.com:27017/app"),
+    "quarter_hours": (limited(timedelta, multiple_of=timedelta(minutes=15)), timedelta(hours=2)),
+    "lowered_base64": (Lowered,),
+    "embedded_open_model": (p.Json[Open], '{"s": 1}'),
+    "sized_typed_dict": (limited(Movie, min_length=2), {"title": "Up", "year": 2009}),
     "email": (p.EmailStr, "first.last+tag@mail.example.co.uk", "o'neil@my-site.io"),
     "name_email": (p.NameEmail, "Ada Lovelace <ada@example.com>"),
     "ipv4": (ip.IPv4Address, "192.168.0.1"),

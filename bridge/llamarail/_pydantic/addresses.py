@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.nodes import Expr, alt, optional, repeat, seq, text, words
+from llamarail._grammar.nodes import EMPTY, Expr, alt, optional, repeat, seq, text, words
 from llamarail._pydantic.documents import counts, string_in
 from llamarail._pydantic.sites import Core, Json, Site
 from llamarail._regex.compiler import compile_regex as regex
@@ -16,7 +16,9 @@ _ALNUM = "[A-Za-z0-9]"
 _HEX = "[0-9a-fA-F]"
 # URL parsers need a host after these, and treat `file` in a way of its own.
 _NEED_HOST = ("http", "https", "ws", "wss", "ftp")
+_IMPLY_A_HOST = ("host_required", "default_host", "default_port", "default_path")
 _IN_PATH = "A-Za-z0-9._~!$&()*+,;=:@"
+_IN_USER = "[A-Za-z0-9._~%!$*+-]"
 # With each part counted apart, a URL is at most this long, and needs no count of the whole.
 _ROOMY = 2083
 
@@ -32,7 +34,7 @@ def url(schema: Core, site: Site) -> Json:
     schemes = tuple(schema.get("allowed_schemes") or ())
     spellings = _urls(
         schemes,
-        needs_host=bool(schema.get("host_required")),
+        needs_host=any(schema.get(name) for name in _IMPLY_A_HOST),
         has_many_hosts=schema["type"] == "multi-host-url" and not is_roomy,
         is_counted=is_roomy,
         is_normal=is_measured,
@@ -53,17 +55,18 @@ def _urls(
         return f"{{0,{count}}}" if is_counted else "*"
 
     # Two hyphens together could claim to be Punycode, and a last label of digits to be IPv4.
-    label = f"(?:-?[A-Za-z0-9_]){up_to(39)}"
-    host = regex(rf"(?:{_ALNUM}{label}\.){up_to(4)}[A-Za-z]{label}|{IPV4}")
+    label = f"(?:-?[A-Za-z0-9_]){up_to(31)}"
+    name = rf"(?:[0-9]{label}\.)?[A-Za-z]{label}"
+    host = regex(rf"{name}(?:\.{name}){up_to(5)}|{IPV4}")
     if is_normal:
         segment = f"[A-Za-z0-9_~-][{_IN_PATH}-]*"
         path = tail = regex(rf"/(?:{segment}(?:/{segment})*/?)?(?:\?[{_IN_PATH}/%-]+)?")
         authority = host
     else:
-        rest = rf"[{_IN_PATH}'/?#%\[\]-]{up_to(1500)}"
+        rest = rf"[{_IN_PATH}'/?#%\[\]-]{up_to(1200)}"
         path, tail = regex(f"/{rest}"), regex(f"(?:[/?#]{rest})?")
-        word = f"[A-Za-z0-9._~%!$*+-]{up_to(60)}"
-        user = regex(f"(?:{word}(?::{word})?@)?")
+        # A counted name that might be a user or a host is slow in GBNF, and rare on the web.
+        user = EMPTY if is_counted else regex(f"(?:{_IN_USER}*(?::{_IN_USER}*)?@)?")
         port = optional(seq(text(":"), integers(0, 65535)))
         server = seq(alt(host, regex(rf"\[{IPV6}\]")), port)
         authority = seq(
@@ -74,7 +77,7 @@ def _urls(
     if not needs_host:
         if not schemes or "file" in schemes:
             options.append(seq(text("file://"), path))
-        opaque = regex(f"{_ALNUM}[{_IN_PATH}/?-]{up_to(1500)}")
+        opaque = regex(f"{_ALNUM}[{_IN_PATH}/?-]{up_to(1200)}")
         others = _schemes(schemes, ("file", *_NEED_HOST))
         if not has_many_hosts:
             options.append(seq(others, text(":"), alt(opaque, seq(text("//"), path))))

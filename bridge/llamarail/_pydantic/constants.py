@@ -6,13 +6,16 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
+from llamarail._pydantic import strings
+from llamarail._pydantic.documents import string_in
 from llamarail._pydantic.sites import Core, Json, Site
 
 
 def listed(schema: Core, site: Site) -> Json:
     """A literal or an enum. Pydantic has the last word, as its rules for JSON are irregular."""
     members = schema["members"] if schema["type"] == "enum" else schema["expected"]
-    values = [member.value if isinstance(member, Enum) else member for member in members]
+    within = (member for member in members if _is_within_limits(member, site))
+    values = [member.value if isinstance(member, Enum) else member for member in within]
     values = [value for value in values if isinstance(value, str | int | float | None)]
     if site.is_key:
         values = [value if isinstance(value, str) else json.dumps(value) for value in values]
@@ -27,11 +30,29 @@ def listed(schema: Core, site: Site) -> Json:
         return True
 
     if accepted := list(filter(is_accepted, values)):
-        return {"enum": accepted}
+        patterns = list(strings.patterns(schema, site))
+        return {"enum": accepted} | (string_in(*patterns) if patterns else {})
     raise site.unwritable(
-        f"Pydantic reads none of {list(members)!r:.80} from JSON{' keys' * site.is_key}",
+        f"Pydantic accepts none of {list(members)!r:.80} from JSON{' keys' * site.is_key}",
         "Use strings, or an enum that derives from str or int",
     )
+
+
+def _is_within_limits(member: Any, site: Site) -> bool:
+    low, high = site.limits.lengths
+    try:
+        return (
+            (not low or len(member) >= low)
+            and (high is None or len(member) <= high)
+            and all(member % step == 0 for step in site.limits.all("multiple_of"))
+            and all(
+                (member > bound if inward > 0 else member < bound)
+                or (member == bound and not exclusive)
+                for bound, inward, exclusive in site.limits.bounds()
+            )
+        )
+    except TypeError:
+        return site.is_converted
 
 
 def boolean(schema: Core, site: Site) -> Json:

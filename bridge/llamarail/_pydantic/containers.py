@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from llamarail._pydantic.documents import counts
 from llamarail._pydantic.sites import Core, Json, Site
 from llamarail._schema.scalars import least
-from llamarail._schema.shapes import String
+from llamarail._schema.shapes import Boolean, Number, String
 
 if TYPE_CHECKING:
     from llamarail._pydantic.translator import Translator
@@ -26,7 +26,9 @@ def sequence(translator: Translator, schema: Core, site: Site) -> Json:
     # Pydantic merges a set's duplicates, which matters only if too few items could be left.
     if is_set and low > 1:
         distinct = {**document, "uniqueItems": True}
-        if not translator.compile(distinct).relaxed:
+        # JSON tells true from 1, but a Python set does not.
+        kinds = {type(shape) for shape in translator.compile(items).root.shapes}
+        if not kinds >= {Boolean, Number} and not translator.compile(distinct).relaxed:
             return distinct
         site.relax(
             "min_length",
@@ -52,7 +54,8 @@ def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
 
 def named_tuple(translator: Translator, fields: list[Core], site: Site) -> Json:
     parts = [field["schema"] for field in fields]
-    return _positions(translator, parts, site, _count_required(parts), None)
+    low, high = site.limits.lengths
+    return _positions(translator, parts, site, max(low, _count_required(parts)), high)
 
 
 def mapping(translator: Translator, schema: Core, site: Site) -> Json:

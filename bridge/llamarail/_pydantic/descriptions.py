@@ -1,4 +1,4 @@
-"""Pydantic's own JSON Schema: for the prompt, and for types that say nothing else of their input."""
+"""Pydantic's own JSON Schema: for the prompt, and for types that only describe their input."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def emitted_schema(schema: Any) -> Json:
 
 
 def describes_itself(schema: Core) -> bool:
-    """Whether a type has `__get_pydantic_json_schema__`, or an annotation such as `WithJsonSchema`."""
+    """Whether a type has `__get_pydantic_json_schema__`, or a `WithJsonSchema` annotation."""
     return bool(_hooks(schema))
 
 

@@ -1,9 +1,9 @@
 """Timedeltas, as ISO 8601 durations. Every amount here is in microseconds."""
 
 from datetime import timedelta
+from functools import lru_cache
 from math import lcm
 
-from llamarail._grammar.determinize import determinize
 from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, alt, optional, seq, text
 from llamarail._pydantic.documents import string_in
 from llamarail._pydantic.moments import converted_bounds
@@ -39,12 +39,17 @@ def duration(schema: Core, site: Site) -> Json:
         low, high = (max(low, edge), high) if inward > 0 else (low, min(high, edge))
     steps = [step for step in limits.all("multiple_of") if isinstance(step, timedelta)]
     step = lcm(*(step // timedelta.resolution for step in steps))
+    return string_in(_durations(low, high, step))
+
+
+@lru_cache(maxsize=64)
+def _durations(low: int, high: int, step: int) -> Language:
     spellings = alt(
         alt(text("PT0S"), text("P0D")) if low <= 0 <= high else NOTHING,
         _positive(max(low, 1), high, step),
         seq(text("-"), _positive(max(-high, 1), -low, step)),
     )
-    return string_in(Language("duration", determinize(spellings).to_expr()))
+    return Language("duration", spellings)
 
 
 def _positive(low: int, high: int, step: int) -> Expr:

@@ -1,4 +1,4 @@
-"""Dates, times and datetimes. Their ISO spellings sort as they do, so a range is a span of texts."""
+"""Dates, times and datetimes. ISO spellings sort as they do, so a range is a span of texts."""
 
 from collections.abc import Iterator
 from contextlib import suppress

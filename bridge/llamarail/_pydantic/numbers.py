@@ -28,12 +28,17 @@ _REAL = rf"{_WHOLE}(?:\.[0-9]{{1,{MAX_DIGITS}}})?(?:e[+-]?[0-9]{{1,2}})?"
 
 
 def integer(schema: Core, site: Site) -> Json:
+    if any(isinstance(step, float) for step in site.limits.all("multiple_of")):
+        site.relax("multiple_of", "dividing by a float rounds", "Use an int")
     return _number_or_key(_shape(site.limits.plus(schema), site, Number(integer=True)), site)
 
 
 def real(schema: Core, site: Site) -> Json:
     shape = _shape(site.limits.plus(schema), site)
-    if shape.multiple_of and Fraction(float(shape.multiple_of)) != shape.multiple_of:
+    if any(map(_is_inexact, site.limits.all("multiple_of"))):
+        reason = "after a validator or on a union, Pydantic allows a float no rounding error"
+        site.relax("multiple_of", reason, "Use a Decimal")
+    elif _is_inexact(schema.get("multiple_of") or 1):
         safe = meet_numbers(shape, _within(_MAX_INEXACT_MULTIPLE))
         if safe is None:
             site.relax("multiple_of", "floats this large are not exact multiples", "Use a Decimal")
@@ -86,7 +91,7 @@ def complex_number(schema: Core, site: Site) -> Json:
 
 
 def _shape(limits: Limits, site: Site, shape: Number = ANY_NUMBER) -> Number:
-    parts = [Number(multiple_of=abs(_exact(step))) for step in limits.all("multiple_of") if step]
+    parts = [Number(multiple_of=_exact(abs(step))) for step in limits.all("multiple_of") if step]
     for value, inward, exclusive in limits.bounds():
         # A bound of another type is meant for what a custom validator returns.
         if isinstance(value, int | float | Decimal | Fraction) and value != -inward * inf:
@@ -103,6 +108,10 @@ def _shape(limits: Limits, site: Site, shape: Number = ANY_NUMBER) -> Number:
 
 def _exact(value: Any) -> Rational:
     return Fraction(value) if isinstance(value, Decimal) else exact(value)
+
+
+def _is_inexact(step: Any) -> bool:
+    return Fraction(float(step)) != _exact(step)
 
 
 def _as_python_compares(limits: Limits) -> Limits:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from llamarail._pydantic import containers
 from llamarail._pydantic.descriptions import is_hidden
-from llamarail._pydantic.documents import all_of, any_of
+from llamarail._pydantic.documents import all_of, any_of, counts
 from llamarail._pydantic.sites import Core, Json, Site, Unwritable
 
 if TYPE_CHECKING:
@@ -118,9 +118,10 @@ def fields(translator: Translator, schema: Core, site: Site) -> Json:
         is_required = not is_optional or is_contested or _needs_writing(inner, path, site)
         root.put(path, value, is_required)
 
-    document = root.as_object()
+    document = root.as_object() | counts("Properties", *site.limits.lengths)
     extra = schema.get("extra_behavior") or site.config.get("extra_fields_behavior")
-    if extra == "forbid":
+    # Inside a string, keys that must avoid the declared names take seconds to compile.
+    if extra == "forbid" or site.is_embedded:
         return document | {"additionalProperties": False}
     if extra == "allow":
         document |= _extras(translator, schema, site, list(root.inner))
@@ -157,7 +158,8 @@ def alias_paths(alias: str | list[Any]) -> list[_Path]:
 
 def _needs_writing(schema: Core, path: _Path, site: Site) -> bool:
     """Whether a default will not do: a union reads the field as its tag, or it may be refused."""
-    if path[0] in site.tags or schema.get("validate_default", site.config.get("validate_default")):
+    is_validated = schema.get("validate_default", site.config.get("validate_default"))
+    if path[0] in site.tags or is_validated or site.must_hash:
         return True
     return None in site.tags and schema.get("schema", schema)["type"] == "literal"
 

@@ -53,6 +53,8 @@ class Site:
     config: Core = field(default_factory=dict)
     # What enclosing validators check once this part has been converted.
     limits: Limits = field(default_factory=Limits)
+    # Whether a custom validator runs before those checks, which may then see any type.
+    is_converted: bool = False
     # The keys by which enclosing unions pick a branch. None stands for a function that picks.
     tags: tuple[str | None, ...] = ()
     is_key: bool = False
@@ -62,8 +64,9 @@ class Site:
 
     def inside(self, step: str, *, must_hash: bool = False) -> Site:
         """The site of a field or an item."""
-        return replace(
-            self, path=self.path + step, limits=Limits(), tags=(), is_key=False, must_hash=must_hash
+        path = self.path + step
+        return Site(
+            path, self.relaxed, self.config, must_hash=must_hash, is_embedded=self.is_embedded
         )
 
     def limited(self, limits: Core) -> Site:

@@ -26,14 +26,13 @@ def string(schema: Core, site: Site) -> Json:
     limits = site.limits.plus(own)
     low, high = limits.lengths
     languages = limits.all("language")
-    engine = schema.get("regex_engine", site.config.get("regex_engine"))
-    languages += _patterns(limits.all("pattern"), engine, site)
+    languages += patterns(schema, site)
     if any(limits.all("ascii_only")):
         languages.append(language("ascii", ASCII))
     # A check sees the converted string, so write only what the conversion leaves alone.
     if any(limits.all("strip_whitespace")) and (low or limits.all("pattern")):
         languages.append(language("stripped", _STRIPPED))
-    if any(site.limits.lengths) or site.limits.all("pattern"):
+    if any(site.limits.lengths) or site.limits.all("pattern") or site.limits.all("language"):
         conversions = {"to_lower": str.lower, "to_upper": str.upper}
         languages += [_unchanged_by(how) for n, how in conversions.items() if any(limits.all(n))]
     return string_in(*languages) | counts("Length", low, high)
@@ -46,10 +45,9 @@ def uuid(schema: Core, site: Site) -> Json:
     return string_in(language("uuid", pattern))
 
 
-def _patterns(
-    patterns: list[str | re.Pattern[str]], engine: str | None, site: Site
-) -> Iterator[Language]:
-    for pattern in patterns:
+def patterns(schema: Core, site: Site) -> Iterator[Language]:
+    engine = schema.get("regex_engine", site.config.get("regex_engine"))
+    for pattern in site.limits.plus(schema).all("pattern"):
         dialect, flags = Dialect.PYTHON if engine == "python-re" else Dialect.RUST, ""
         if isinstance(pattern, re.Pattern):
             flags = "".join(flag for flag in "aimsx" if pattern.flags & re.RegexFlag[flag.upper()])

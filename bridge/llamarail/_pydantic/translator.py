@@ -31,6 +31,18 @@ from llamarail._schema.spelling import Whitespace
 
 _SCALAR: Json = {"type": ["string", "number", "boolean", "null"]}
 _EMBEDDED_DEPTH = 2
+_WITHOUT_LENGTH = {
+    "bool",
+    "int",
+    "float",
+    "decimal",
+    "date",
+    "time",
+    "datetime",
+    "timedelta",
+    "uuid",
+}
+_WITHOUT_RANGE = {"bool", "str", "bytes", "uuid", "url", "list", "tuple", "set", "dict", "model"}
 
 
 def compile_core_schema(
@@ -116,6 +128,7 @@ class Translator:
 
     def _unnamed(self, schema: Core, site: Site) -> Json:
         kind = schema["type"]
+        _check_limits_apply(kind, site)
         try:
             if kind in _LEAVES:
                 return _LEAVES[kind](schema, site)
@@ -183,6 +196,20 @@ class Translator:
         if any(type(part) is nodes.Except for part in parts):  # It cannot be escaped as it stands.
             texts = determinize(texts).to_expr()
         return string_in(Language("json-text", without_rules(texts)))
+
+
+def _check_limits_apply(kind: str, site: Site) -> None:
+    """Pydantic puts a constraint on any type, as on each branch of a union, and fails later."""
+    if site.is_converted:
+        return
+    has_length = site.limits.lengths != (0, None) or site.limits.all("pattern")
+    has_range = any(site.limits.bounds()) or site.limits.all("multiple_of")
+    if has_length and kind in _WITHOUT_LENGTH:
+        raise site.unwritable(
+            f"a value of type {kind} has no length or pattern", "Remove the limit"
+        )
+    if (has_range and kind in _WITHOUT_RANGE) or (kind == "any" and (has_length or has_range)):
+        site.relax("a constraint", f"it is not known for a value of type {kind}")
 
 
 def _shallow_value(depth: int) -> Json:

@@ -46,6 +46,8 @@ def validated(translator: Translator, schema: Core, site: Site) -> Json:
         return translator.value(inner, site) if inner else {"type": "string"}
     if name in ("EncodedBytes.decode", "EncodedStr.decode_str") and inner:
         return _encoded(translator, inner, function.__self__.encoder, site)
+    if name == "pattern_bytes_validator":
+        raise site.unwritable("Pydantic reads no bytes pattern from JSON", "Use Pattern[str]")
     if name == "fraction_validator":
         return numbers.fraction({}, site)
     if name == "ByteSize._validate":
@@ -99,7 +101,6 @@ _LANGUAGES: dict[str, Callable[[], Language | None]] = {
     "validate_str_is_valid_iana_tz": _time_zones,
     "pattern_either_validator": partial(string_format, "regex"),
     "pattern_str_validator": partial(string_format, "regex"),
-    "pattern_bytes_validator": partial(string_format, "regex"),
 }
 
 
@@ -123,6 +124,7 @@ def _custom(translator: Translator, schema: Core, site: Site) -> Json:
     declared = schema.get("json_schema_input_schema", {"type": "any"})
     if declared["type"] != "any":
         return translator.value(declared, replace(site, limits=Limits()))
+    site = replace(site, is_converted=bool(site.limits.pairs))
     if inner := schema.get("schema"):
         if inner["type"] in ("list", "set", "dict"):  # The validator may well make it hashable.
             site = replace(site, must_hash=False)

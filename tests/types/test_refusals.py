@@ -1,0 +1,143 @@
+"""What cannot be enforced is named, with a way out."""
+
+import enum
+import re
+from collections.abc import Callable
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import pydantic as p
+import pytest
+from pydantic import BaseModel, ConfigDict, create_model
+
+import llamarail as lr
+from tests.support.zoo import UNCHANGED, Cat, Tree, limited, text
+
+
+class Plain(enum.Enum):
+    A = "a"
+
+
+class Opaque:
+    pass
+
+
+def holding(annotation):
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return create_model("Order", __config__=config, item=(annotation, ...))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "what", "good", "bad"),
+    [
+        (limited(set[str], min_length=2), "min_length", '["a", "b"]', '["a", "a"]'),
+        (limited(dict[str, int], min_length=2), "min_length", '{"a": 1, "b": 1}', '{"a": 1}'),
+        (text(pattern=re.compile(r"^(a|b)\1$")), "pattern", '"aa"', '"ab"'),
+        (p.DirectoryPath, "DirectoryPath", '"."', '"no such folder"'),
+        (p.ImportString, "ImportString", '"math.pi"', '"math.tau2"'),
+        (p.Json[Tree], "Json", r'"{\"label\": \"\"}"', '"{}"'),
+        (limited(p.Base64Str, max_length=1), "a constraint", '"YQ=="', '"YWE="'),
+        (limited(float, multiple_of=0.1, ge=1e8), "multiple_of", "100000000", "123456789.3"),
+        (limited(set[bool | Literal[1]], min_length=2), "min_length", "[1, false]", "[1, true]"),
+        (limited(Annotated[float, UNCHANGED], multiple_of=0.01), "multiple_of", "0.02", "0.78"),
+        (limited(str, gt="m"), "a constraint", '"z"', '"a"'),
+        (limited(Any, max_length=1), "a constraint", "[1]", "[1, 2]"),
+    ],
+)
+def test_a_gap_is_refused_or_left_to_the_finished_value(annotation, what, good, bad):
+    order = holding(annotation)
+    with pytest.raises(lr.ConstraintError, match=rf"^{what} at Order\.item .*strict=False"):
+        lr.typed(order)
+    relaxed = lr.typed(order, strict=False)
+    assert relaxed.relaxed == (f"{what} at Order.item",)
+    assert isinstance(relaxed.parse(f'{{"item": {good}}}'), order)
+    assert relaxed.matches(f'{{"item": {bad}}}')
+    with pytest.raises(lr.OutputError):
+        relaxed.parse(f'{{"item": {bad}}}')
+
+
+@pytest.mark.parametrize(
+    ("annotation", "cause"),
+    [
+        (Opaque, "Python object"),
+        (Callable[[], int], "Python object"),
+        (type[int], "Python object"),
+        (re.Pattern[bytes], "bytes pattern"),
+        (set[list[int]], "hashable"),
+        (set[Cat], "hashable"),
+        (dict[tuple[int, int], int], "JSON key"),
+        (dict[Literal[1, 2], int], "JSON keys"),
+        (Literal[Plain.A], "derives from str"),
+        (limited(int, gt=5, lt=5), "bounds"),
+        (limited(float, gt=float("inf")), "finite"),
+        (limited(date, gt=date.max), "bounds"),
+    ],
+)
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_type_that_no_json_satisfies_names_its_field(annotation, cause, strict):
+    with pytest.raises(lr.ConstraintError, match=rf"Order\.item.*{cause}"):
+        lr.typed(holding(annotation), strict=strict)
+
+
+def test_limits_that_contradict_each_other_name_their_field():
+    with pytest.raises(lr.ConstraintError, match="Order/properties/item"):
+        lr.typed(holding(text(pattern="^abc$", max_length=2)))
+
+
+def test_a_union_or_a_default_does_without_what_json_cannot_hold():
+    class Job(BaseModel, arbitrary_types_allowed=True):
+        source: Opaque | int
+        on_done: Callable[[], None] = print
+
+    job = lr.typed(Job)
+    assert job.parse('{"source": 1}').on_done is print
+    assert "source" in job._definition.describe()
+
+
+@pytest.mark.parametrize("annotation", [Opaque, 3, list["Missing"]])  # noqa: F821
+def test_a_type_that_pydantic_cannot_handle(annotation):
+    with pytest.raises(lr.ConstraintError, match="Pydantic cannot handle"):
+        lr.typed(annotation)
+
+
+def test_a_model_that_is_not_fully_defined_names_what_is_missing():
+    class Early(BaseModel):
+        other: "Missing"  # noqa: F821
+
+    with pytest.raises(lr.ConstraintError, match="Missing"):
+        lr.typed(Early)
+
+
+def test_a_deferred_model_is_built():
+    class Lazy(BaseModel, defer_build=True):
+        size: int
+
+    assert lr.typed(Lazy).parse('{"size": 1}').size == 1
+
+
+def test_wrong_arguments():
+    with pytest.raises(TypeError, match="json_schema"):
+        lr.typed({"type": "string"})
+    with pytest.raises(ValueError, match="whitespace"):
+        lr.typed(int, whitespace="wide")
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyError])
+def test_a_custom_validator_runs_afterwards_and_the_text_is_kept(error):
+    def even(number):
+        if number % 2:
+            raise error("it is odd")
+        return number
+
+    constraint = lr.typed(Annotated[int, p.AfterValidator(even)])
+    assert constraint.parse("2") == 2
+    with pytest.raises(lr.OutputError, match="it is odd") as caught:
+        constraint.parse("3")
+    assert caught.value.text == "3"
+
+
+def test_nesting_past_what_pydantic_reads_keeps_the_text():
+    deep = "[" * 300 + "]" * 300
+    with pytest.raises(lr.OutputError, match="recursion") as caught:
+        lr.typed(Any).parse(deep)
+    assert caught.value.text == deep
