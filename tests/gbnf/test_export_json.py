@@ -12,6 +12,7 @@ from benchmarks.gbnf import agreement
 from tests.gbnf.samples import FAULTS, fault_constraint, random_schema
 from tests.support.corpus import read_cases
 from tests.support.walks import random_walk
+from tests.support.zoo import ZOO
 
 pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
 
@@ -64,6 +65,15 @@ def test_random_schemas_agree_on_walks_and_on_near_misses(judge, single_bytes, s
                 assert cursor.accepts(text) == again.matches(text) == constraint.matches(text), text
 
 
+@pytest.mark.parametrize("name", ZOO)
+def test_pydantic_types_export_what_the_masks_write(judge, single_bytes, name):
+    constraint, rng = lr.typed(ZOO[name]), random.Random(name)
+    with judge.load(constraint.to_gbnf()) as cursor:
+        for _ in range(3):
+            walk = random_walk(constraint, single_bytes, rng, max_tokens=200)
+            assert cursor.accepts(walk), walk
+
+
 def test_a_plain_model_reads_as_one_line():
     schema = {"title": "LineItem", **record(sku={"type": "string"}, in_stock={"type": "boolean"})}
     lines = lr.json_schema(schema).to_gbnf().splitlines()
@@ -100,6 +110,14 @@ def test_look_alike_recursion_is_followed_30_deep(judge, left, right, wrap, whit
         value = {"child": wrap(value), "a": None}
     assert judge.accepts(exported, json.dumps(value))
     assert not judge.accepts(exported, json.dumps(value).replace('"a"', '"c"', 1))
+
+
+def test_a_recursive_list_with_a_long_count_is_followed_30_deep(judge):
+    exported = lr.json_schema({"type": "array", "items": TREE, "maxItems": 2500}).to_gbnf()
+    with judge.load(exported) as cursor:
+        assert cursor.accepts("[[], " * 30 + "[]" + "]" * 30)
+        assert cursor.accepts(json.dumps([[]] * 2500))
+        assert not cursor.accepts(json.dumps([[]] * 2501))
 
 
 def test_a_thousand_optional_keys_load(judge):

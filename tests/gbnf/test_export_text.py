@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import llamarail as lr
+from llamarail._export import portability
 from llamarail._export.gbnf import write_gbnf
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
@@ -68,6 +69,15 @@ def test_long_counts_stay_exact(judge, low, high):
             assert cursor.accept(letter), count
         assert cursor.allows(end)
         assert cursor.allows(letter) == (high is None)
+
+
+def test_blocks_of_blocks_stay_exact(judge, monkeypatch):
+    """Counts in the millions take this path. Tiny blocks bring it within reach."""
+    monkeypatch.setattr(portability, "MAX_REPEAT", 3)
+    monkeypatch.setattr(portability, "_BLOCK", 2)
+    for low, high in [(0, 37), (21, 21), (9, 64), (30, 33)]:
+        with judge.load(lr.regex(f"a{{{low},{high}}}").to_gbnf()) as cursor:
+            assert [n for n in range(70) if cursor.accepts("a" * n)] == [*range(low, high + 1)]
 
 
 def test_the_largest_count_is_written_in_a_few_lines(judge):
