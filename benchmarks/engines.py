@@ -11,6 +11,7 @@ import llama_cpp
 import numpy as np
 
 import llamarail as lr
+from llamarail._engine import utf8
 from llamarail._regex import unicode
 
 
@@ -75,6 +76,7 @@ class Llamarail(Engine):
 
     def forget(self) -> None:
         unicode.fold_case.cache_clear()
+        utf8.read_character.cache_clear()
 
 
 class Llguidance(Engine):

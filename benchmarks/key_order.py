@@ -35,16 +35,16 @@ def reordered(constraint: lr.Constraint[Any], value: Any) -> str:
         keys = {name: json.dumps(name, ensure_ascii=False) + ": " for name in value}
         members, state = [], after(state, "{")
         while keys:
-            # Take the member after which the most other keys can still follow.
+            # Of the keys that can come next, take the one that shuts out the fewest others.
+            possible = [name for name, key in keys.items() if after(state, key)] or [*keys][:1]
             options = []
-            for name, key in keys.items():
-                if (at_value := after(state, key)) or not options:
-                    member = key + write(at_value, value[name])
-                    then = after(state, member + ", ")
-                    still_open = sum(
-                        bool(after(then, other)) for other in keys.values() if other != key
-                    )
-                    options.append((still_open + bool(then), name, member, then))
+            for name in possible:
+                member = keys[name] + write(after(state, keys[name]), value[name])
+                then = after(state, member + ", ")
+                still_open = sum(
+                    bool(after(then, keys[other])) for other in possible if other != name
+                )
+                options.append((still_open + bool(then), name, member, then))
             _, name, member, state = max(options, key=lambda option: option[0])
             members.append(member)
             del keys[name]

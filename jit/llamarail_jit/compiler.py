@@ -30,7 +30,16 @@ def helper(function: Function) -> Function:
     """Compile a function that only kernels in the same file call."""
     if NUMBA_ERROR:
         return function
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    resolve = dispatcher.get_call_template
+
+    # Left alone, Numba compiles a copy for each mix of literals, int32 and int64 that callers pass.
+    def resolve_as_int64(arguments: Any, keywords: Any) -> Any:
+        integer = numba.types.Integer
+        return resolve([numba.int64 if isinstance(t, integer) else t for t in arguments], keywords)
+
+    dispatcher.get_call_template = resolve_as_int64
+    return cast(Function, dispatcher)
 
 
 def direct(function: Function) -> Function:

@@ -49,8 +49,8 @@ FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP = ra
 # Columns of `counters`. No token can tell apart the counts up to EARLY, nor those from CALM_LOW to
 # CALM_HIGH, in the code from START to END.
 START, END, EARLY, CALM_LOW, CALM_HIGH = range(COUNTER_COLUMNS := 5)
-# Columns of `path`.
-CHILD, LAST_CHILD, STATE = range(PATH_COLUMNS := 3)
+# Columns of `path`, which holds the row of the state at each depth of a walk.
+PATH_ROW, PATH_BASE, PATH_WIDTH = range(PATH_COLUMNS := 3)
 # Entries of `used`.
 SETS, ITEMS, CELLS, WORK, SEEDS, STEPS = range(USED_ENTRIES := 6)
 
@@ -71,11 +71,13 @@ class Dfa(NamedTuple):
 
 
 class Trie(NamedTuple):
-    """Nodes in level order. The children of n are `first_child[n]` up to `first_child[n + 1]`."""
+    """One node for each prefix of a token, in preorder, so that a walk reads memory in sequence."""
 
-    first_child: Ints
     byte: NDArray[np.uint8]
+    depth: Ints
+    skip: Ints  # the first node after this one's subtree
     token: Ints  # the token that ends here, or -1
+    by_first_byte: Ints  # the subtree of byte b runs from entry b to entry b + 1
 
 
 class Lexicon(NamedTuple):
@@ -84,7 +86,8 @@ class Lexicon(NamedTuple):
     everything: Trie
     not_plain: Trie
     plain_masks: Mask  # row n: the plain tokens of at most n characters
-    twin: Ints  # token -> another token with the same bytes, or -1
+    twins: Ints  # tokens that the tries leave out, as they have the same bytes as...
+    originals: Ints  # ...these
     end_tokens: Ints
 
 
@@ -158,7 +161,13 @@ def fill_mask(
     for word in range(len(mask)):
         mask[word] = base[word]
     trie = lexicon.not_plain if room else lexicon.everything
-    _walk(dfa, trie, lexicon.twin, state, path, mask, landing)
+    _walk(dfa, trie, state, path, mask, landing)
+    for i in range(len(lexicon.twins)):
+        twin, original = lexicon.twins[i], lexicon.originals[i]
+        if int(mask[original >> 5]) >> int(original & 31) & 1:
+            _allow(mask, twin)
+            if len(landing):
+                landing[twin] = landing[original]
     if dfa.sets[state, ACCEPTS]:
         for token in lexicon.end_tokens:
             _allow(mask, token)
@@ -169,43 +178,46 @@ def fill_mask(
 
 
 @helper
-def _walk(
-    dfa: Dfa, trie: Trie, twin: Ints, state: int, path: Ints, mask: Mask, landing: Ints
-) -> None:
-    sets, cells, first_child = dfa.sets, dfa.cells, trie.first_child
-    path[0, CHILD], path[0, LAST_CHILD], path[0, STATE] = first_child[0], first_child[1], state
-    depth = 0
-    while depth >= 0:
-        state = path[depth, STATE]
-        row, base, width = sets[state, ROW], sets[state, BASE], sets[state, WIDTH]
-        for node in range(path[depth, CHILD], path[depth, LAST_CHILD]):
-            column = int(trie.byte[node]) - base
-            if column < 0 or column >= width or cells[row + column] == DEAD:
+def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, landing: Ints) -> None:
+    sets, cells = dfa.sets, dfa.cells
+    _enter(path, 0, sets, state)
+    for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
+        node, end = int(trie.by_first_byte[first_byte]), trie.by_first_byte[first_byte + 1]
+        while node < end:
+            depth = _index(trie.depth[_index(node)])
+            column = int(trie.byte[_index(node)]) - path[depth, PATH_BASE]
+            target = DEAD
+            if 0 <= column < path[depth, PATH_WIDTH]:
+                target = cells[_index(path[depth, PATH_ROW] + column)]
+            if target == DEAD:
+                node = trie.skip[_index(node)]
                 continue
-            target, token = cells[row + column], trie.token[node]
-            while token >= 0:
-                _allow(mask, token)
-                if len(landing):
-                    landing[token] = target
-                token = twin[token]
-            if first_child[node] < first_child[node + 1]:
-                if sets[target, ROW] == UNKNOWN:
-                    _expand(dfa, target)
-                path[depth, CHILD] = node + 1
-                depth += 1
-                path[depth, CHILD], path[depth, LAST_CHILD] = (
-                    first_child[node],
-                    first_child[node + 1],
-                )
-                path[depth, STATE] = target
-                break
-        else:
-            depth -= 1
+            token = trie.token[_index(node)]
+            _allow(mask, token)
+            if len(landing) and token >= 0:
+                landing[token] = target
+            if sets[_index(target), ROW] == UNKNOWN and trie.skip[node] > node + 1:
+                _expand(dfa, target)
+            _enter(path, depth + 1, sets, target)
+            node += 1
+
+
+@helper
+def _enter(path: Ints, depth: int, sets: Ints, state: int) -> None:
+    level, info = path[_index(depth)], sets[_index(state)]
+    level[PATH_ROW], level[PATH_BASE], level[PATH_WIDTH] = info[ROW], info[BASE], info[WIDTH]
 
 
 @helper
 def _allow(mask: Mask, token: int) -> None:
-    mask[token >> 5] |= np.uint32(1 << (int(token) & 31))
+    """Set a token's bit, or none for -1. A branch here would be mispredicted at every other node."""
+    mask[_index(max(token, 0) >> 5)] |= np.uint32(int(token >= 0) << int(token & 31))
+
+
+@helper
+def _index(value: int) -> int:
+    """Tells the compiler that an index is not negative, which spares it the wrap-around."""
+    return value & 0x7FFFFFFF
 
 
 @helper

@@ -70,20 +70,20 @@ def measure_overlaps(data: Bytes, offsets: Ints, order: Ints, overlaps: Ints) ->
 
 
 @kernel
-def fill_trie(
-    data: Bytes, offsets: Ints, order: Ints, overlaps: Ints, free: Ints, trie: Trie
-) -> None:
-    """Lay out the tokens of `order`, which is sorted. `free[d]` is the first node at depth d.
-
-    Of tokens with the same bytes, the node gets the last.
-    """
+def fill_trie(data: Bytes, offsets: Ints, order: Ints, overlaps: Ints, trie: Trie) -> None:
+    """Lay out the tokens of `order`, which is sorted and has no two alike."""
+    count = 0
     for i in range(len(order)):
-        start, size = offsets[order[i]], offsets[order[i] + 1] - offsets[order[i]]
-        for depth in range(overlaps[i] + 1, size + 1):
-            trie.byte[free[depth]] = data[start + depth - 1]
-            trie.first_child[free[depth]] = free[depth + 1]
-            free[depth] += 1
-        trie.token[free[size] - 1] = order[i]
+        start = offsets[order[i]]
+        for depth in range(overlaps[i], offsets[order[i] + 1] - start):
+            trie.byte[count], trie.depth[count] = data[start + depth], depth
+            count += 1
+        trie.token[count - 1] = order[i]
+    for node in range(count - 1, -1, -1):
+        after = node + 1
+        while after < count and trie.depth[after] > trie.depth[node]:
+            after = trie.skip[after]
+        trie.skip[node] = after
 
 
 @kernel
@@ -93,13 +93,12 @@ def fewest_tokens(trie: Trie, text: bytes, counts: Ints, first_tokens: Ints) -> 
     On entry `counts` holds 0 for the empty suffix and a huge number for the others.
     """
     for start in range(len(text) - 1, -1, -1):
-        node = 0
+        node, end = trie.by_first_byte[text[start]], trie.by_first_byte[int(text[start]) + 1]
         for at in range(start, len(text)):
-            child, end = trie.first_child[node], trie.first_child[node + 1]
-            while child < end and trie.byte[child] != text[at]:
-                child += 1
-            if child == end:
+            while node < end and trie.byte[node] != text[at]:
+                node = trie.skip[node]
+            if node == end:
                 break
-            node = child
             if trie.token[node] >= 0 and counts[at + 1] < counts[start]:
                 counts[start], first_tokens[start] = counts[at + 1] + 1, trie.token[node]
+            node, end = node + 1, trie.skip[node]

@@ -109,20 +109,22 @@ class Completions:
         self._hoped: dict[int, bytes] = {DEAD: b""}
 
     def shortest(self, state: int) -> bytes:
-        automaton = self._automaton
         text = b""
-        while True:
+        while self._is_vetoed(state):
+            # It spelled a key that is taken. Another character before the quote makes another key.
             hoped = self._ignoring_vetoes(state)
-            reached, read = automaton.advance(state, hoped)
-            if read == len(hoped):
-                return text + hoped
-            # It spelled a key that is taken. One more character makes another key.
-            moves = automaton.moves(reached)
-            byte = min(
-                moves,
-                key=lambda byte: (len(self._ignoring_vetoes(moves[byte])), _filler(byte, byte)),
-            )
-            text, state = text + hoped[:read] + bytes([byte]), moves[byte]
+            state, read = self._automaton.advance(state, hoped)
+            byte, state = min(self._automaton.moves(state).items(), key=self._rank_detour)
+            text += hoped[:read] + bytes([byte])
+        return text + self._ignoring_vetoes(state)
+
+    def _rank_detour(self, move: tuple[int, int]) -> tuple[int, bool, tuple[int, int]]:
+        byte, state = move
+        return len(self._ignoring_vetoes(state)), self._is_vetoed(state), _filler(byte, byte)
+
+    def _is_vetoed(self, state: int) -> bool:
+        hoped = self._ignoring_vetoes(state)
+        return self._automaton.advance(state, hoped)[1] < len(hoped)
 
     def _ignoring_vetoes(self, state: int) -> bytes:
         if state not in self._hoped:

@@ -20,12 +20,14 @@ def build_lexicon(pieces: Sequence[bytes], end_tokens: Sequence[int]) -> Lexicon
     order = np.array(sorted(np.flatnonzero(sizes).tolist(), key=pieces.__getitem__), np.int32)
     plain_lengths = np.empty(len(pieces), np.int32)
     tokens.measure_plain(data, offsets, plain_lengths)
-    twin = np.full(len(pieces), -1, np.int32)
+    is_twin = _overlaps(data, offsets, order) == sizes[order]
+    distinct = order[~is_twin]
     return Lexicon(
-        everything=_build_trie(data, offsets, order, twin),
-        not_plain=_build_trie(data, offsets, order[plain_lengths[order] == 0], twin),
+        everything=_build_trie(data, offsets, distinct),
+        not_plain=_build_trie(data, offsets, distinct[plain_lengths[distinct] == 0]),
         plain_masks=_plain_masks(plain_lengths),
-        twin=twin,
+        twins=order[is_twin],
+        originals=distinct[np.cumsum(~is_twin)[is_twin] - 1],
         end_tokens=np.array(end_tokens, np.int32),
     )
 
@@ -41,7 +43,7 @@ def pack(allowed: Flags) -> Mask:
 def writable_characters(lexicon: Lexicon) -> Ranges:
     """The code points whose every byte occurs in some token."""
     present = np.zeros(256, np.bool_)
-    present[lexicon.everything.byte[1:]] = True
+    present[lexicon.everything.byte] = True
     tail = present[0x80:0xC0]
 
     def sequences(leads: Flags, tail_count: int) -> Flags:
@@ -66,31 +68,29 @@ def writable_characters(lexicon: Lexicon) -> Ranges:
 def spells_every_byte(lexicon: Lexicon) -> bool:
     """Whether each byte that occurs in some token is also a token by itself."""
     trie = lexicon.everything
-    first_level = slice(1, trie.first_child[1])
-    return bool(np.isin(trie.byte[1:], trie.byte[first_level][trie.token[first_level] >= 0]).all())
+    singles = trie.byte[(trie.depth == 0) & (trie.token >= 0)]
+    return len(singles) == np.count_nonzero(np.bincount(trie.byte))
 
 
-def _build_trie(data: tokens.Bytes, offsets: Ints, order: Ints, twin: Ints) -> Trie:
-    """The trie of the sorted tokens in `order`. It also links their duplicates in `twin`."""
+def _overlaps(data: tokens.Bytes, offsets: Ints, order: Ints) -> Ints:
     overlaps = np.zeros(len(order), np.int32)
     tokens.measure_overlaps(data, offsets, order, overlaps)
-    sizes = offsets[order + 1] - offsets[order]
-    duplicates = np.flatnonzero(overlaps == sizes)
-    twin[order[duplicates]] = order[duplicates - 1]
-    # A token adds one node at each depth past its overlap, down to its size.
-    depths = int(sizes.max(initial=0)) + 2
-    nodes_by_depth = np.cumsum(
-        np.bincount(overlaps + 1, minlength=depths + 1)
-        - np.bincount(sizes + 1, minlength=depths + 1)
-    )
-    nodes_by_depth[0] = 1
-    free = np.cumulative_sum(nodes_by_depth, dtype=np.int32, include_initial=True)
-    count = int(free[-1])
+    return overlaps
+
+
+def _build_trie(data: tokens.Bytes, offsets: Ints, order: Ints) -> Trie:
+    overlaps = _overlaps(data, offsets, order)
+    count = int((offsets[order + 1] - offsets[order] - overlaps).sum())
     trie = Trie(
-        np.full(count + 1, count, np.int32), np.zeros(count, np.uint8), np.full(count, -1, np.int32)
+        byte=np.empty(count, np.uint8),
+        depth=np.empty(count, np.int32),
+        skip=np.empty(count, np.int32),
+        token=np.full(count, -1, np.int32),
+        by_first_byte=np.empty(257, np.int32),
     )
-    trie.first_child[0] = 1
-    tokens.fill_trie(data, offsets, order, overlaps, free, trie)
+    tokens.fill_trie(data, offsets, order, overlaps, trie)
+    tops = np.flatnonzero(trie.depth == 0)
+    trie.by_first_byte[:] = np.append(tops, count)[np.searchsorted(trie.byte[tops], np.arange(257))]
     return trie
 
 

@@ -45,6 +45,8 @@ from llamarail_jit.tokens import PLAIN
 
 MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
+_CALL = array("i", (CALL, 0))
+_OPTIONAL_CALL = array("i", (FORK, 2, 4, 6)) + _CALL
 
 
 class Counter(NamedTuple):
@@ -66,24 +68,26 @@ class Program:
 
 def lower(root: Expr) -> Program:
     """Link the routines that `root` reaches behind a call to it, at address 0."""
-    code = array("i", (FORK, 2, 4, 6) if root.nullable else ())
-    calls = [(len(code) + 1, root)]
-    code.extend((CALL, 0, ACCEPT))
+    code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT,))
     addresses: dict[Expr, int] = {}
     counters = []
-    for position, callee in calls:
-        if callee not in addresses:
-            routine = _routines.get(callee)
-            if routine is None:
-                routine = _routines[callee] = _Routine(callee)
-            base = addresses[callee] = len(code)
-            code += routine.code
-            calls += [(base + at, target()) for at, target in routine.calls]
-            if routine.thresholds:
-                counters.append(Counter(base, len(code), *routine.thresholds))
-            if len(code) > MAX_PROGRAM_WORDS:
-                raise LimitError.past(MAX_PROGRAM_WORDS, "instructions")
-        code[position] = addresses[callee]
+    placed = [(0, [(len(code) - 2, ref(root))])]
+    for base, calls in placed:
+        for position, reference in calls:
+            callee: Any = reference()
+            address = addresses.get(callee)
+            if address is None:
+                routine = _routines.get(callee)
+                if routine is None:
+                    routine = _routines[callee] = _Routine(callee)
+                address = addresses[callee] = len(code)
+                code += routine.code
+                placed.append((address, routine.calls))
+                if routine.thresholds:
+                    counters.append(Counter(address, len(code), *routine.thresholds))
+                if len(code) > MAX_PROGRAM_WORDS:
+                    raise LimitError.past(MAX_PROGRAM_WORDS, "instructions")
+            code[base + position] = address
     return Program(np.frombuffer(code, np.int32), counters, list(addresses.values()))
 
 
@@ -96,7 +100,7 @@ class _Routine:
     def __init__(self, node: Expr) -> None:
         self.code = array("i", (ENTER,))
         # Weak, or a recursive rule would keep itself alive through `_routines`.
-        self.calls: list[tuple[int, Any]] = []
+        self.calls: list[tuple[int, ref[Expr]]] = []
         self.thresholds: tuple[int, int, int] | None = None
         body = node.body if type(node) is Rule else node
         match body:
@@ -113,27 +117,27 @@ class _Routine:
         self.code.append(RETURN)
 
     def _emit(self, node: Expr) -> None:
-        if type(node) is Text:
-            self.code.extend(node.text.encode())
-        elif type(node) is Seq:
-            for part in node.parts:
-                self._emit(part)
-        elif type(node) is Chars and len(node.ranges) <= _MAX_INLINE_RANGES:
+        code = self.code
+        for part in node.parts if type(node) is Seq else (node,):
+            if type(part) is Text:
+                code.extend(part.text.encode())
+            elif type(part) is Rule or not self._emit_inline(part):
+                self.calls.append((len(code) + 4 * part.nullable + 1, ref(part)))
+                code += _OPTIONAL_CALL if part.nullable else _CALL
+
+    def _emit_inline(self, node: Expr) -> bool:
+        """Emit a node unless it must be called, and say which it was."""
+        if type(node) is Chars and len(node.ranges) <= _MAX_INLINE_RANGES:
             self.code += read_character(node.ranges)
         elif type(node) is Alt:
             self._choice(node.options)
         elif type(node) is Words:
             self._words([word.encode() for word in node.words], JUMP)
         elif type(node) is Repeat and not _is_counted(node):
-            self._simple_loop(node)
+            self._simple_loop(node.body, node.min, node.max)
         else:
-            if node.nullable:
-                self.code.extend((FORK, 2, 4, 6))
-            self._call(node)
-
-    def _call(self, node: Expr) -> None:
-        self.calls.append((len(self.code) + 1, ref(node)))
-        self.code.extend((CALL, 0))
+            return False
+        return True
 
     def _fork(self, branch_count: int) -> int:
         start = len(self.code)
@@ -171,19 +175,19 @@ class _Routine:
         for end in [*starts[1:], size]:
             code[fork + end - 2], code[fork + end - 1] = ending, size - end + 2
 
-    def _simple_loop(self, node: Repeat) -> None:
+    def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
         """`x?`, `x*` or `x+`."""
-        skip = self._jump() if node.min else None
+        skip = self._jump() if low else None
         head = len(self.code)
-        if node.max is None and _reads_any_plain(node.body):
+        if high is None and _reads_any_plain(body):
             self.code.extend((WIDE, UNBOUNDED))
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
             self.code[skip + 1] += len(self.code)
-            self.code.extend(self.code[head:fork])  # The first round is just as wide.
-        self._emit(node.body)
-        if node.max is None:
+            self.code += self.code[head:fork]  # The first round is just as wide.
+        self._emit(body)
+        if high is None:
             self._jump(head)
         self._branch_here(fork, 1)
 
@@ -195,8 +199,9 @@ class _Routine:
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.extend((GUARD, 0, high - 1, TICK, node.max or node.min))
-        if node.body.nullable:
-            self._call(node.body)  # A call never matches empty, so no round is counted in vain.
+        if node.body.nullable:  # A bare call never matches empty, so no round counts in vain.
+            self.calls.append((len(self.code) + 1, ref(node.body)))
+            self.code += _CALL
         else:
             self._emit(node.body)
         self._jump(head)
@@ -214,8 +219,8 @@ class _Routine:
             addresses.append(len(code))
             if state in wide:
                 code.extend((WIDE, wide[state]))
-            is_final = state in node.finals
-            fork = self._fork(len(edges) + is_final) if len(edges) + is_final > 1 else 0
+            ways = len(edges) + (state in node.finals)
+            fork = self._fork(ways) if ways > 1 else 0
             for branch, (label, target) in enumerate(edges):
                 if fork:
                     code[fork + 2 + branch] = len(code) - fork
@@ -226,7 +231,7 @@ class _Routine:
                     self._emit(label)
                 jumps.append((len(code), target))
                 code.extend((JUMP, 0))
-            if is_final:
+            if ways > len(edges):
                 if fork:
                     self._branch_here(fork, len(edges))
                 code.extend((GUARD, node.min, UNBOUNDED, RETURN) if node.min else (RETURN,))
@@ -244,7 +249,7 @@ class _Routine:
         end = node.end.encode()
         fork = self._fork(2)
         self._branch_here(fork, 0)
-        self._simple_loop(Repeat(True, node.char, 0, None))
+        self._simple_loop(node.char, 0, None)
         self.code.extend(end)
         done = self._jump()
         self._branch_here(fork, 1)
@@ -271,7 +276,10 @@ def _reads_any_plain(node: Expr, depth: int = 4) -> bool:
 
 def _wide_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, int]:
     """The states from which any plain text may follow, each with the count at which that ends."""
-    if not any(charset.contains(_leading_set(label), PLAIN[-1][1]) for label in children(node)):
+    if not any(
+        type(label) is not Seq and charset.contains(_leading_set(label), PLAIN[-1][1])
+        for label in children(node)
+    ):
         return {}  # Most machines read no wide class at all.
     if guards and node.max is not None:
         return {

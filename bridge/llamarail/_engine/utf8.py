@@ -15,8 +15,9 @@ _FORMS = ((2, 0xC0, (0x80, 0x7FF)), (3, 0xE0, (0x800, 0xFFFF)), (4, 0xF0, (0x100
 _Branch = tuple[int, int, int]
 
 
+@lru_cache(maxsize=256)
 def read_character(ranges: Ranges) -> "array[int]":
-    """Code that reads one character of the set and goes on at its own end."""
+    """Code that reads one character of the set and goes on at its own end. Do not change it."""
     if ranges[-1][1] < 0x80:
         return _prepend([(low, high, 0) for low, high in ranges], array("i"))
     leads, tails = _multibyte(charset.intersection(ranges, ((0x80, charset.MAX_CODE_POINT),)))

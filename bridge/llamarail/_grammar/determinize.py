@@ -81,17 +81,23 @@ class Nfa:
         self._lookaheads: dict[int, tuple[bool, int]] = {}
         self._lookbehinds: dict[int, Behind] = {}
         self._set_numbers: dict[Ranges, int] = {}
-        self._start = self._build(root, _MATCH)
+        self._initial = self._close([(self._build(root, _MATCH), _UNCONDITIONAL)], frozenset())
+        self._moves: dict[tuple[_Threads, int], _Threads] = {}
         self._behind_sets = list(dict.fromkeys(look.ranges for look in self._lookbehinds.values()))
         self._sets = list(self._set_numbers)
 
     def accepts(self, text: str) -> bool:
-        threads = self._close([(self._start, _UNCONDITIONAL)], frozenset())
+        threads = self._initial
         for point in map(ord, text):
             if not threads:
                 return False
-            holding = {n for n, ranges in enumerate(self._sets) if charset.contains(ranges, point)}
-            threads = self._step(threads, holding, self._context(point))
+            if (threads, point) not in self._moves:
+                spend(len(self._sets))
+                holding = {
+                    n for n, ranges in enumerate(self._sets) if charset.contains(ranges, point)
+                }
+                self._moves[threads, point] = self._step(threads, holding, self._context(point))
+            threads = self._moves[threads, point]
         return _is_final(threads)
 
     def to_dfa(self) -> Dfa:
@@ -122,7 +128,7 @@ class Nfa:
                     yield symbol, after
 
         moves = guarded_moves if self._lookaheads or self._lookbehinds else plain_moves
-        states, edges = explore(self._close([(self._start, _UNCONDITIONAL)], frozenset()), moves)
+        states, edges = explore(self._initial, moves)
         return Dfa.minimal(
             classes, edges, [i for i, state in enumerate(states) if _is_final(state)]
         )

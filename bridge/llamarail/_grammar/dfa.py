@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from llamarail._grammar import charset, nodes
@@ -39,7 +40,7 @@ class Dfa:
 
         blocks, merged = explore(block_of[0], moves)
         ends = frozenset(state for state, block in enumerate(blocks) if live[sample[block]] == 0)
-        return cls(classes, [dict(row) for row in merged], ends)
+        return cls(*_with_fewest_classes(classes, merged), ends)
 
     def edges(self, state: int) -> list[tuple[Ranges, int]]:
         """The ways out of a state, merged by target."""
@@ -63,6 +64,20 @@ class Dfa:
         return machine(
             [[(labels[ranges], to) for ranges, to in row] for row in edges], self.finals, low, high
         )
+
+    def overlaps(self, other: "Dfa") -> bool:
+        """Whether some text is in both. It stops at the first, and builds no product."""
+        pairs = [(0, 0)]
+        seen = set(pairs)
+        for mine, theirs in pairs:
+            if mine in self.finals and theirs in other.finals:
+                return True
+            for (left, a), (right, b) in product(self.edges(mine), other.edges(theirs)):
+                spend(3)
+                if (a, b) not in seen and charset.intersection(left, right):
+                    seen.add((a, b))
+                    pairs.append((a, b))
+        return False
 
     def intersection(self, other: "Dfa") -> "Dfa":
         return _product("intersection", self, other)
@@ -134,7 +149,7 @@ class _MeteredRows(dict[int, dict[int, int]]):
 
     def __contains__(self, state: Any) -> bool:
         self._reads += 1
-        spend(1 + self._reads // self._symbol_count // 100)
+        spend(2 + self._reads // self._symbol_count // 100)
         return True
 
 
@@ -152,6 +167,24 @@ def _over_shared_classes(
         )
         members = members[len(dfa.classes) :]
     return classes, tables
+
+
+def _with_fewest_classes(
+    classes: Sequence[Ranges], edges: Graph[int]
+) -> tuple[list[Ranges], list[dict[int, int]]]:
+    """Merge the symbols that no state tells apart, since a product pays for every symbol."""
+    columns: list[list[tuple[int, int]]] = [[] for _ in classes]
+    for state, row in enumerate(edges):
+        for symbol, target in row:
+            columns[symbol].append((state, target))
+    alike = defaultdict(list)
+    for ranges, column in zip(classes, columns, strict=True):
+        alike[tuple(column)].append(ranges)
+    rows: list[dict[int, int]] = [{} for _ in edges]
+    for symbol, moves in enumerate(alike):
+        for state, target in moves:
+            rows[state][symbol] = target
+    return [charset.union(*sets) for sets in alike.values()], rows
 
 
 def _equivalent_states(rows: dict[int, dict[int, int]], finals: set[int]) -> dict[int, int]:

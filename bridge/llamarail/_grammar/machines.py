@@ -11,6 +11,8 @@ State = TypeVar("State", bound=Hashable)
 Label = TypeVar("Label")
 Graph = Sequence[Sequence[tuple[Label, int]]]
 
+_STEPS_PER_CHECK = 256
+
 
 def explore(
     start: State, moves: Callable[[State], Iterable[tuple[Label, State]]]
@@ -19,6 +21,7 @@ def explore(
     states = [start]
     numbers = {start: 0}
     edges = []
+    steps = 0
     for state in states:
         row = []
         for label, target in moves(state):
@@ -27,8 +30,12 @@ def explore(
                 states.append(target)
             row.append((label, number))
         edges.append(row)
-        check_states(len(states))
-        spend(1 + len(row))
+        steps += 1 + len(row)
+        if steps > _STEPS_PER_CHECK:
+            check_states(len(states))
+            spend(steps)
+            steps = 0
+    spend(steps)
     return states, edges
 
 
@@ -42,17 +49,17 @@ def machine(
         return NOTHING
     order = [0]
     numbers = {0: 0}
+    rows = []
     for state in order:
-        for _, target in usable[state]:
-            if target not in numbers and target in live:
-                numbers[target] = len(order)
-                order.append(target)
-    kept = tuple(
-        [
-            tuple([(label, numbers[to]) for label, to in usable[state] if to in live])
-            for state in order
-        ]
-    )
+        row = []
+        for label, target in usable[state]:
+            if target in live:
+                if target not in numbers:
+                    numbers[target] = len(order)
+                    order.append(target)
+                row.append((label, numbers[target]))
+        rows.append(tuple(row))
+    kept = tuple(rows)
     ends = frozenset([numbers[state] for state in finals if state in numbers])
     if low or high is not None:
         return _counted(kept, ends, *checked_counts(low, high))

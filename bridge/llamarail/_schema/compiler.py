@@ -39,6 +39,8 @@ def compile_schema(
     if grammar is NOTHING:
         inner = [pointer for pointer in writer.empty_places if pointer != root.pointer]
         hint = f"; nothing can be written for {inner[0]}" if inner else ""
+        if writer.doubtful_places:
+            hint += f"; if {writer.doubtful_places[0]} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
     relaxed = tuple(dict.fromkeys(map(str, writer.gaps)))
     return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys)

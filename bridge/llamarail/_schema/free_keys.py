@@ -70,9 +70,8 @@ class FreeKeys:
         return [_Region(keys, value, region.is_invited or key_rule.invites)] if keys else []
 
     def _possible(self, keys: Form) -> Form:
-        return tuple(
-            key for key in keys if type(key) is String and not self._writer.strings.is_empty(key)
-        )
+        strings = [self._writer.strings.simplified(key) for key in keys if type(key) is String]
+        return tuple(dict.fromkeys(key for key in strings if key is not None))
 
     def _write(self, region: _Region) -> Expr:
         writer = self._writer

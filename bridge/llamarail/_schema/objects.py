@@ -38,6 +38,8 @@ def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
         members = _Members(writer, shape, is_open=True, trusts_free_keys=True).write()
         if members is not NOTHING:
             writer.report(Gap("minProperties", pointer, "keys that are not declared could repeat"))
+    if members is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
+        writer.doubtful_places.append(pointer)
     return seq(_OPEN, writer.marks.gap, members, _CLOSE)
 
 

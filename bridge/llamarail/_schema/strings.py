@@ -1,6 +1,7 @@
 """Writes a `String` shape as grammar."""
 
 from functools import cache
+from itertools import combinations
 
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
@@ -19,6 +20,7 @@ class StringWriter:
 
     def __init__(self) -> None:
         self._dfas: dict[tuple[tuple[Language, ...], tuple[Language, ...]], Dfa] = {}
+        self._overlaps: dict[tuple[Language, Language], bool] = {}
         self._written: dict[String, Expr] = {}
 
     def write(self, shape: String) -> Expr:
@@ -30,10 +32,27 @@ class StringWriter:
             self._written[shape] = self._after_quote(shape)
         return self._written[shape]
 
-    def is_empty(self, shape: String) -> bool:
+    def simplified(self, shape: String) -> String | None:
+        """The shape without the languages that it avoids anyway, or None if it is empty."""
         if len(shape.matching) + len(shape.avoiding) < 2:
-            return False
-        return not self._dfa(shape.matching, shape.avoiding).finals
+            return shape
+        if not all(self._overlap(a, b) for a, b in combinations(shape.matching, 2)):
+            return None
+        avoiding = tuple(
+            avoided
+            for avoided in shape.avoiding
+            if all(self._overlap(matched, avoided.widened) for matched in shape.matching)
+        )
+        return (
+            shape._replace(avoiding=avoiding)
+            if self._dfa(shape.matching, avoiding).finals
+            else None
+        )
+
+    def _overlap(self, a: Language, b: Language) -> bool:
+        if (a, b) not in self._overlaps:
+            self._overlaps[a, b] = self._overlaps[b, a] = a.dfa.overlaps(b.dfa)
+        return self._overlaps[a, b]
 
     def _after_quote(self, shape: String) -> Expr:
         if shape.values is not None:

@@ -39,6 +39,8 @@ class Writer:
         self.gaps: dict[Gap, None] = {}
         # The pointers of the schemas found to hold nothing, innermost first.
         self.empty_places: list[str] = []
+        # Those that might have held something, if several free keys could be relied on.
+        self.doubtful_places: list[str] = []
         self._whitespace = whitespace
         self._strict = strict
         # None marks a schema that is being written.
