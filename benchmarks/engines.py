@@ -24,9 +24,13 @@ class RefusedError(Exception):
     pass
 
 
+def load_vocabulary(path: Path) -> llama_cpp.Llama:
+    return llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
+
+
 class Tokenizer:
-    def __init__(self, path: Path) -> None:
-        self.llm = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
+    def __init__(self, llm: llama_cpp.Llama) -> None:
+        self.llm = llm
         self.vocab = lr.Vocabulary.from_llama(self.llm)
         self.end = self.llm.token_eos()
 

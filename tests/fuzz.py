@@ -86,7 +86,8 @@ def check_usable(build, rng):
         return None
     assert constraint.matches(text), text
     with suppress(lr.ConstraintError):
-        assert lr.gbnf(constraint.to_gbnf()).matches(text), text
+        # llama.cpp never matches NUL, so the export leaves it out.
+        assert lr.gbnf(constraint.to_gbnf()).matches(text) or "\0" in text, text
     return constraint
 
 

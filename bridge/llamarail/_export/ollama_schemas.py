@@ -14,7 +14,7 @@ from llamarail._grammar.nodes import NOTHING, Expr, Machine, Seq
 from llamarail._schema import algebra
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.free_keys import FreeKeys
-from llamarail._schema.objects import _known_names
+from llamarail._schema.objects import known_names
 from llamarail._schema.scalars import least, step_of
 from llamarail._schema.shapes import (
     ANY_ARRAY,
@@ -210,7 +210,7 @@ class OllamaSchema:
         if avoiding:
             self._skip("not, oneOf, if or dependencies on the object", pointer)
         is_open = self._writer.extra_keys or shape.declared is None
-        names, known = _known_names(shape._replace(avoiding=tuple(avoiding)), is_open)
+        names, known = known_names(shape._replace(avoiding=tuple(avoiding)), is_open)
         values = {name: algebra.value_at(shape, name) for name in filter(nodes.is_encodable, names)}
         free = self._free_values(
             FreeKeys(self._writer, shape, known, is_open), known, values, pointer
@@ -237,7 +237,7 @@ class OllamaSchema:
         self, free_keys: FreeKeys, known: dict[str, None], values: dict[str, Schema], pointer: str
     ) -> Json | bool:
         """`additionalProperties`. Free keys that can be listed are added to `values` instead."""
-        regions = [region for region in free_keys._regions if self._is_possible(region.value)]
+        regions = [region for region in free_keys.regions if self._is_possible(region.value)]
         unlisted = []
         for region in regions:
             keys = [key for key in region.keys if isinstance(key, String)]

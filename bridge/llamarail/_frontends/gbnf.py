@@ -3,7 +3,7 @@
 from functools import partial
 
 from llamarail._constraint import Constraint
-from llamarail._frontends.text import _text_constraint
+from llamarail._frontends.text import text_constraint
 from llamarail._gbnf.left_recursion import without_left_recursion
 from llamarail._gbnf.parser import parse_gbnf
 from llamarail._grammar.limits import bounded_work, check_source
@@ -21,4 +21,4 @@ def gbnf(text: str) -> Constraint[str]:
     with bounded_work():
         grammar = without_left_recursion(trim(parse_gbnf(text)))
     description = f"Answer with only text that matches this grammar:\n{text}"
-    return _text_constraint(grammar, "grammar", description, partial(gbnf, text))
+    return text_constraint(grammar, "grammar", description, partial(gbnf, text))

@@ -38,7 +38,7 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
     with bounded_work():
         grammar = compile_regex(pattern, flags=letters)
     description = f"Answer with only text that matches this regular expression: {pattern}"
-    return _text_constraint(grammar, "regex", description, partial(regex, pattern, flags))
+    return text_constraint(grammar, "regex", description, partial(regex, pattern, flags))
 
 
 def choice(options: Iterable[str]) -> Constraint[str]:
@@ -55,7 +55,7 @@ def choice(options: Iterable[str]) -> Constraint[str]:
         place = next(i for i, option in enumerate(listed) if not nodes.is_encodable(option))
         raise ConstraintError(f"option {place} holds a lone surrogate, which has no UTF-8 form")
     grammar = nodes.words(map(str.__str__, listed))
-    return _text_constraint(grammar, "choice", description, partial(choice, listed))
+    return text_constraint(grammar, "choice", description, partial(choice, listed))
 
 
 def from_fsm(fsm: FSM) -> Constraint[str]:
@@ -90,10 +90,10 @@ def _read_fsm(fsm: FSM) -> Dfa:
 
 def _from_dfa(dfa: Dfa) -> Constraint[str]:
     with bounded_work():
-        return _text_constraint(dfa.to_expr(), "FSM", "", partial(_from_dfa, dfa))
+        return text_constraint(dfa.to_expr(), "FSM", "", partial(_from_dfa, dfa))
 
 
-def _text_constraint(
+def text_constraint(
     grammar: nodes.Expr, kind: str, description: str, rebuild: Callable[[], Constraint[str]]
 ) -> Constraint[str]:
     if grammar is nodes.NOTHING:

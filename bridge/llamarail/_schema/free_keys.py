@@ -43,11 +43,11 @@ class FreeKeys:
         for key_rule in sorted(shape.rules, key=lambda key_rule: key_rule.value is not NEVER):
             if key_rule.value is not ANYTHING or not is_open:
                 regions = [part for region in regions for part in self._split(region, key_rule)]
-        self._regions = [region for region in regions if region.is_invited]
+        self.regions = [region for region in regions if region.is_invited]
 
     def member(self, breaking: Iterable[Object] = ()) -> Expr:
         """One member, after the key's opening quote, that breaks a rule of each given object."""
-        regions = self._regions
+        regions = self.regions
         for avoided in breaking:
             regions = [
                 part

@@ -50,7 +50,7 @@ class _Members:
         self._writer = writer
         self._shape = shape
         self._trusts_free_keys = trusts_free_keys
-        self._names, known = _known_names(shape, is_open)
+        self._names, known = known_names(shape, is_open)
         self._free_keys = FreeKeys(writer, shape, known, is_open)
         self._free_member = self._free_keys.member()
         self._separator = seq(writer.marks.comma, QUOTE)
@@ -162,7 +162,7 @@ class _Members:
         )
 
 
-def _known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
+def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
     """The keys to write, in order, and all the keys that a free one must not be."""
     written = dict.fromkeys([*(shape.declared or ()), *shape.required])
     mentioned = dict.fromkeys(shape.properties)

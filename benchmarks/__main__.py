@@ -1,0 +1,131 @@
+"""Runs the benchmarks, and writes the tables and the plot of docs/performance.md."""
+
+import argparse
+import json
+import multiprocessing
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import llamarail as lr
+from benchmarks import engines, gbnf, generation, growth, maskbench, regexes, report
+from benchmarks.key_order import reordered
+from examples.demo_model import model_path
+from tests.support.corpus import read_cases
+from tests.support.native import NativeJudge
+
+SOURCES = """\
+--corpus is MaskBench as gzipped JSON Lines, one {"name", "schema", "tests": [{"valid", "data"}]} a
+line. Its schemas are in maskbench/data of github.com/guidance-ai/jsonschemabench.
+--vocabs is a folder with ggml-vocab-llama-bpe.gguf and ggml-vocab-gemma-4.gguf, from the models/
+folder of github.com/ggml-org/llama.cpp.
+With make: make bench CORPUS=maskbench.jsonl.gz VOCABS=llama.cpp/models
+XGrammar and outlines-core take part if they are installed: pip install ".[peers]"
+"""
+PEER_SAMPLE = 30
+PEER_SECONDS = 10
+
+
+class Parts:
+    """Each public method measures one part of the report."""
+
+    def __init__(self, corpus: Path, vocabs: Path, limit: int | None) -> None:
+        self._corpus, self._vocabs, self._limit = corpus, vocabs, limit
+        self._llama3 = vocabs / "ggml-vocab-llama-bpe.gguf"
+
+    @cached_property
+    def _tokenizer(self) -> engines.Tokenizer:
+        return engines.Tokenizer(engines.load_vocabulary(self._llama3))
+
+    @cached_property
+    def _rivals(self) -> list[engines.Engine]:
+        return [engines.Llamarail(self._tokenizer), engines.Llguidance(self._tokenizer)]
+
+    def maskbench(self) -> Any:
+        cases = maskbench.read_corpus(self._corpus, self._tokenizer, self._limit)
+        replays = maskbench.replay_side_by_side(self._rivals, cases)
+        both = [all(r.first_mask for r in pair) for pair in zip(*replays.values(), strict=True)]
+        found = {name: maskbench.summarise(results, both) for name, results in replays.items()}
+        missed = (replay.outcome == "valid refused" for replay in replays["llamarail"])
+        causes = Counter(map(_why_missed, compress(read_cases(self._corpus, self._limit), missed)))
+        return {"engines": found, "both compile": sum(both), "valid refused": causes}
+
+    def peers(self) -> Any:
+        cases = list(maskbench.read_corpus(self._corpus, self._tokenizer, PEER_SAMPLE))
+        replays = maskbench.replay_side_by_side(self._rivals, iter(cases))
+        for kind in (engines.XGrammar, engines.OutlinesCore, engines.LlamaCppSampler):
+            try:
+                engine = kind(self._tokenizer)
+            except ImportError:
+                print(f"{kind.name} is not installed", file=sys.stderr)
+                continue
+            replays[kind.name] = maskbench.replay_with_time_out(engine, cases, PEER_SECONDS)
+        return {name: maskbench.summarise(results) for name, results in replays.items()}
+
+    def regexes(self) -> Any:
+        return regexes.measure(*self._rivals)
+
+    def growth(self) -> Any:
+        return {
+            "by length": growth.cost_by_length(self._tokenizer),
+            "tenfold": growth.tenfold_costs(self._tokenizer),
+        }
+
+    def memory(self) -> Any:
+        gemma = self._vocabs / "ggml-vocab-gemma-4.gguf"
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            by_schemas = fresh.submit(growth.memory_by_schemas, gemma, self._corpus).result()
+        return {"schemas": by_schemas, "generations": growth.memory_by_generations(self._tokenizer)}
+
+    def generation(self) -> Any:
+        return generation.measure(model_path(), self._llama3, rounds=9)
+
+    def gbnf_speed(self) -> Any:
+        judge = NativeJudge(self._llama3)
+        return {
+            "export": gbnf.against_converter(read_cases(self._corpus, 500), judge),
+            "import": gbnf.imported_masks(judge),
+        }
+
+    def gbnf_agreement(self) -> Any:
+        return gbnf.agreement(read_cases(self._corpus, self._limit), NativeJudge(self._llama3))
+
+
+def _why_missed(case: dict[str, Any]) -> str:
+    constraint = lr.json_schema(case["schema"], whitespace="flexible", extra_keys=True)
+    valid = [test["data"] for test in case["tests"] if test["valid"]]
+    if all(constraint.matches(reordered(constraint, value)) for value in valid):
+        return "key order"
+    print(f"{case['name']} is refused for more than key order", file=sys.stderr)
+    return "another narrowing"
+
+
+def main() -> None:
+    names = [name for name in vars(Parts) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=SOURCES, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--corpus", type=Path)
+    parser.add_argument("--vocabs", type=Path)
+    parser.add_argument("--limit", type=int, help="use only the first so many schemas")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="the parts to run")
+    parser.add_argument("--page", type=Path, default=report.PAGE, help="the page to fill in")
+    options = parser.parse_args()
+    if not (
+        options.corpus and options.vocabs and options.corpus.is_file() and options.vocabs.is_dir()
+    ):
+        sys.exit(f"The benchmarks need a corpus and vocabularies.\n\n{SOURCES}")
+    parts = Parts(options.corpus, options.vocabs, options.limit)
+    for name in options.only:
+        print(f"Measuring {name}...", file=sys.stderr)
+        figures = getattr(parts, name)()
+        print(json.dumps({name: figures}, indent=1), flush=True)
+        report.write(options.page, name, figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,203 @@
+"""Writes each part's figures as tables, between that part's markers in a Markdown page."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.growth import LENGTHS
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+
+_OUTCOMES = ("pass", "refused", "valid refused", "invalid accepted")
+_TIMES = {
+    "mask p50": ("Mask, median (µs)", 0.33),
+    "mask mean": ("Mask, mean (µs)", 0.5),
+    "mask p99": ("Mask, 99th percentile (µs)", 1),
+    "first instance mean": ("Mask on the first instance, mean (µs)", 0.75),
+    "first mask p50": ("First mask, median (ms)", 1),
+    "first mask p99": ("First mask, 99th percentile (ms)", 3),
+}
+
+
+def write(page: Path, part: str, figures: Any) -> None:
+    if part == "growth":
+        _plot(figures["by length"], page.with_name("growth.svg"))
+    start, end = f"<!-- {part} -->", f"<!-- /{part} -->"
+    block = "\n\n".join([start, *_SECTIONS[part](figures), end])
+    old = page.read_text("utf-8") if page.exists() else ""
+    new, count = re.subn(f"{start}.*{end}", lambda _: block, old, flags=re.DOTALL)
+    page.write_text(new if count else f"{old}\n{block}\n", "utf-8")
+
+
+def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.items())
+
+
+def _maskbench(figures: Any) -> list[str]:
+    ours, peer = figures["engines"].values()
+    outcomes = [
+        [
+            name,
+            f"{s['outcomes']['pass'] / s['schemas']:.1%}",
+            *(s["outcomes"].get(o, 0) for o in _OUTCOMES),
+            s["passed without instances"],
+            s["slowest schema s"],
+        ]
+        for name, s in figures["engines"].items()
+    ]
+    header = [f"{ours['schemas']:,} schemas", "Pass rate", *map(str.capitalize, _OUTCOMES)]
+    return [
+        _table([*header, "Passes with no instances", "Slowest (s)"], outcomes),
+        f"Refused by llamarail: {_counts(ours['refusals'])}.\n"
+        f"Valid instances refused: {_counts(figures['valid refused'])}.",
+        _table(
+            [
+                f"{figures['both compile']:,} schemas that both compile",
+                "llamarail",
+                "llguidance",
+                "Ratio",
+                "Target",
+            ],
+            (
+                [label, ours[key], peer[key], ours[key] / peer[key], target]
+                for key, (label, target) in _TIMES.items()
+            ),
+        ),
+    ]
+
+
+def _peers(figures: Any) -> list[str]:
+    keys = ("first mask p50", "mask p50", "mask mean", "mask p99")
+    rows = (
+        [name, _counts(s["outcomes"]), *(s[key] for key in keys)] for name, s in figures.items()
+    )
+    return [_table(["Engine", "Outcomes", *(_TIMES[key][0] for key in keys)], rows)]
+
+
+def _regexes(figures: Any) -> list[str]:
+    rows = [
+        [f"`{name}`" if "{" in name else name, a, b, a / b]
+        for name, (a, b) in figures["milliseconds"].items()
+    ]
+    rows.append(["Geometric mean", "", "", figures["geometric mean"]])
+    return [_table(["Regex", "llamarail (ms)", "llguidance (ms)", "Ratio"], rows)]
+
+
+def _growth(figures: Any) -> list[str]:
+    return [
+        "![Cost per token against the length of the text](growth.svg)",
+        _table(
+            ["µs a token, at token", *(f"{length:,}" for length in LENGTHS)],
+            ([name, *costs] for name, costs in figures["by length"].items()),
+        ),
+        _table(["Ten times the size", "Times the cost"], figures["tenfold"].items()),
+    ]
+
+
+def _memory(figures: Any) -> list[str]:
+    schemas, generations = figures["schemas"], figures["generations"]
+    return [
+        _table(
+            ["Schemas", *(f"{n:,}" for n in schemas)],
+            [["MB over the loaded model", *schemas.values()]],
+        ),
+        _table(
+            ["Generations", *(f"{n:,}" for n in generations)],
+            [["MB gained", *generations.values()]],
+        ),
+    ]
+
+
+def _generation(figures: Any) -> list[str]:
+    rows = [
+        ("Callback step (µs)", "callback_step_us", ""),
+        ("Callback step ÷ filling the logits", "callback_step_ratio", "≤ 2"),
+        ("The same after 10,000 tokens", "callback_step_after_10k_tokens_ratio", "≤ 2"),
+        ("Unconstrained tokens a second", "unconstrained_tokens_per_s", ""),
+        ("Plain callback ÷ unconstrained", "callback_ratio", "≥ 0.97"),
+        ("Jump-forward ÷ unconstrained", "jump_forward_ratio", "≥ 1.15"),
+        ("New process to first mask (s)", "first_mask_warm_s", "≤ 1.5"),
+        ("The same when Numba compiles (s)", "first_mask_cold_s", "≤ 12"),
+    ]
+    return [
+        _table(
+            ["Measure", "Result", "Target"],
+            ([label, figures[key], goal] for label, key, goal in rows),
+        )
+    ]
+
+
+def _gbnf_speed(figures: Any) -> list[str]:
+    export, imported = figures["export"], dict(figures["import"])
+    overall = imported.pop("ratio of means")
+    rows = [[name, *row.values()] for name, row in imported.items()]
+    return [
+        _table(
+            ["In llama.cpp's sampler", "Our export (ms)", "llama-cpp-python's (ms)", "Ratio"],
+            [
+                [
+                    f"{export['schemas']} schemas",
+                    export["ours ms"],
+                    export["converter ms"],
+                    export["ratio of means"],
+                ]
+            ],
+        ),
+        _table(
+            ["Imported grammar", "Our mask (ms)", "llama.cpp's (ms)", "Ratio"],
+            [*rows, ["All", "", "", overall]],
+        ),
+    ]
+
+
+def _gbnf_agreement(figures: Any) -> list[str]:
+    counts = [figures[key] for key in ("compiled", "exported", "instances")]
+    lists = [
+        len(figures[key]) for key in ("not loaded", "verdicts that differ", "warned of ambiguity")
+    ]
+    header = [
+        "Compiled",
+        "Exported",
+        "Instances",
+        "Not loaded",
+        "Verdicts that differ",
+        "Ambiguity warnings",
+    ]
+    return [_table(header, [counts + lists])]
+
+
+def _plot(series: dict[str, list[float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, costs in series.items():
+        axes.loglog(LENGTHS, costs, marker="o", label=name)
+    axes.set(xlabel="tokens generated", ylabel="µs per token")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+_SECTIONS = {
+    "maskbench": _maskbench,
+    "peers": _peers,
+    "regexes": _regexes,
+    "growth": _growth,
+    "memory": _memory,
+    "generation": _generation,
+    "gbnf_speed": _gbnf_speed,
+    "gbnf_agreement": _gbnf_agreement,
+}

@@ -1,0 +1,36 @@
+"""Runs the Python samples of each page, in order and in one namespace."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def samples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+def test_samples_run(page, model_path, tmp_path, request):
+    source, environment = samples(page), dict(os.environ)
+    if "localhost:8080" in source:
+        source = source.replace("http://localhost:8080", request.getfixturevalue("llama_server"))
+    if re.search(r"\.Ollama\(|from_ollama\(", source):
+        environment["OLLAMA_HOST"] = request.getfixturevalue("ollama_host")
+        environment["OLLAMA_MODELS"] = str(request.getfixturevalue("ollama_models"))
+    (tmp_path / "model.gguf").symlink_to(model_path)
+    (tmp_path / "sample.py").write_text(source, "utf-8")
+    subprocess.run([sys.executable, "sample.py"], cwd=tmp_path, env=environment, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
