@@ -72,8 +72,8 @@ def floats(rng):
 
 
 def fractions(rng):
-    start = Fraction(rng.randrange(-9, 9), 7)
-    return Fraction, between(rng, start, start + Fraction(1, 3))
+    start = rng.randrange(-9, 9) / rng.choice([7, 10])
+    return Fraction, between(rng, start, start + 1 / 3)
 
 
 def sized(rng):

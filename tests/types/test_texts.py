@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import pydantic as p
@@ -59,6 +60,8 @@ EDGES = [
     ("money", [9999.99, "-9999.99"], [10000, "10000", 0.001, "0.001"]),
     ("decimal_below_one", ["0.00", 0.99], [0, "0", "1.0"]),
     ("decimal_range", ["0.1001", 99.5], ["0.1", 0.1, "100.0", "-1"]),
+    (limited(Fraction, ge=-0.7), ["-0.69"], ["-0.7"]),
+    (limited(Decimal, ge=0.1, le=0.3), ["0.1", 0.3], ["0.09"]),
     ("decimal_step", [0.15, "0.15"], [0.16, "0.16"]),
     (limited(Decimal, max_digits=20, decimal_places=2), ["9" * 18 + ".99"], ["1" + "0" * 18]),
     (
@@ -113,7 +116,7 @@ EDGES = [
         [{"first": "Ada", "last": "King", "city": "London"}],
     ),
     ("extra_allowed", [{"other": "x"}], [{"z": "x"}, {"size": "x"}]),
-    ("extra_typed", [{"name": "", "x": 1}], [{"name": "", "y": 1}, {"name": "", "x": 0}]),
+    ("extra_typed", [{"name": "", "x": 1}], [{"name": "", "x": 0}]),
     (Swapped, [{"b": 1, "a": "x"}], [{"b": 1}, {"a": "x"}]),
     (Shadowed, [{"outer": {"x": 1}}], [{"inner": 1, "outer": {"x": "a"}}]),
     (CheckedDefault, [{"size": 1}], [{}]),

@@ -78,7 +78,7 @@ def decimal(schema: Core, site: Site) -> Json:
 
 def fraction(schema: Core, site: Site) -> Json:
     """A ratio's range is not a regular language, so a limited fraction is written as a decimal."""
-    shape = _shape(_as_python_compares(site.limits).plus(schema), site)
+    shape = _shape(_as_python_compares(site.limits.plus(schema)), site)
     if shape.multiple_of:
         shape = shape._replace(multiple_of=_decimal_multiple(shape.multiple_of))
     if shape != ANY_NUMBER:
@@ -115,7 +115,7 @@ def _is_inexact(step: Any) -> bool:
 
 
 def _as_python_compares(limits: Limits) -> Limits:
-    """Outside the core, an exact number meets a float's binary value: 0.1 is a little over 1/10."""
+    """In Python an exact number meets a float's binary value: 0.1 is a little over 1/10."""
     return Limits(
         tuple(
             (name, Decimal(value) if isinstance(value, float) and name != "multiple_of" else value)
