@@ -129,9 +129,11 @@ def test_corpus_schemas_close(model, route, shared):
             constraint = lr.json_schema(case["schema"])
         except lr.ConstraintError:
             continue
-        for text in closed_texts(route, model, constraint):
+        # A few schemas need more tokens than the test's context holds, and give no texts.
+        texts = list(closed_texts(route, model, constraint))
+        for text in texts:
             assert first_error(case["schema"], text) is None, (case["name"], text)
-        if (closed := closed + 1) == SAMPLE:
+        if (closed := closed + bool(texts)) == SAMPLE:
             break
     assert closed == SAMPLE
 

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -10,6 +11,7 @@ from llama_cpp import Llama
 from pydantic import BaseModel, Field, field_validator
 
 import llamarail as lr
+from llamarail._backends import request
 from llamarail._llama.samplers import GrammarSampler, TokenSampler
 from llamarail._llama.template import ChatTemplate
 
@@ -249,3 +251,11 @@ def test_a_generation_leaves_nothing_for_the_cycle_collector(model):
         assert not any(type(thing) is TokenSampler for thing in gc.get_objects())
     finally:
         gc.enable()
+
+
+def test_a_bare_class_is_compiled_once_and_again_when_its_clock_is_stale(monkeypatch):
+    def constraint_at(seconds):
+        monkeypatch.setattr(request, "time", SimpleNamespace(monotonic=lambda: seconds))
+        return request.build_request("Hi", Person, {}).constraint
+
+    assert constraint_at(0) is constraint_at(1) is not constraint_at(31)

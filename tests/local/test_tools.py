@@ -122,9 +122,13 @@ def test_random_calls_are_valid(toolbox):
 
 
 def test_the_description_has_names_docstrings_and_arguments(toolbox):
-    description = toolbox._definition.describe()
-    for words in ("book: Book a table.", "by the window", "Search: Search the web.", "query"):
-        assert words in description
+    booking, _, search = map(json.loads, toolbox._definition.describe().splitlines()[1:4])
+    assert (booking["name"], booking["description"]) == ("book", "Book a table.")
+    assert booking["parameters"]["properties"]["model_config"]["description"] == "by the window"
+    assert (search["description"], search["parameters"]["required"]) == (
+        "Search the web.",
+        ["query"],
+    )
 
 
 @pytest.mark.parametrize("engine", ["masks", "gbnf"])

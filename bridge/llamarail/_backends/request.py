@@ -1,6 +1,7 @@
 """A caller's arguments, checked and put in the one form that back ends read."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
@@ -15,6 +16,7 @@ Message = dict[str, Any]
 # llama.cpp reads the next number as "pick a seed at random".
 MAX_SEED = 2**32 - 2
 _MAX_INT32 = 2**31 - 1
+_CACHE_SECONDS = 30
 
 
 class Options(TypedDict, total=False):
@@ -160,7 +162,9 @@ def _as_constraint(output: Any) -> Constraint[Any]:
             "wrap it in regex(), json_schema(), choice() or tools()"
         )
     # Only classes are cached: unions that differ in order are equal, yet validate differently.
-    return _typed_class(output) if isinstance(output, type) else _typed(output)
+    if isinstance(output, type):
+        return _typed_class(output, period=time.monotonic() // _CACHE_SECONDS)
+    return _typed(output)
 
 
 def _typed(annotation: Any) -> Constraint[Any]:
@@ -169,4 +173,7 @@ def _typed(annotation: Any) -> Constraint[Any]:
     return typed(annotation)
 
 
-_typed_class = lru_cache(maxsize=32)(_typed)
+@lru_cache(maxsize=32)
+def _typed_class(annotation: type, period: float) -> Constraint[Any]:
+    """An entry lasts one period, since compiling fixes the "now" of a `FutureDatetime`."""
+    return _typed(annotation)

@@ -24,6 +24,10 @@ from llamarail._schema.compiler import CompiledSchema
 ToolSource = Callable[..., Any] | Mapping[str, Any]
 
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
+_INSTRUCTION = (
+    "Choose the tool that fits the request below, and answer with only JSON: "
+    '{"name": ..., "arguments": {...}}'
+)
 
 
 @dataclass(frozen=True)
@@ -204,9 +208,11 @@ def _same(value: Any) -> Any:
 
 
 def _describe(by_name: dict[str, _Tool]) -> str:
-    lines = ['Call one of these tools by answering {"name": ..., "arguments": {...}} in JSON.']
+    """One line of JSON for each tool, which is how most models saw tools in training."""
+    lines = ["You have these tools:"]
     for tool in by_name.values():
+        about = json.dumps({"name": tool.name, "description": tool.description}, ensure_ascii=False)
         # A JSON constraint's description is one line of instruction, and then the schema.
-        shape = tool.arguments._definition.describe().split("\n", 1)[-1]
-        lines += ["", f"{tool.name}: {tool.description}".rstrip(": "), f"Arguments: {shape}"]
-    return "\n".join(lines)
+        schema = tool.arguments._definition.describe().split("\n", 1)[-1]
+        lines.append(f'{about[:-1]}, "parameters": {schema}}}')
+    return "\n".join([*lines, "", _INSTRUCTION])
