@@ -210,7 +210,7 @@ def _enter(path: Ints, depth: int, sets: Ints, state: int) -> None:
 
 @helper
 def _allow(mask: Mask, token: int) -> None:
-    """Set a token's bit, or none for -1. A branch here would be mispredicted at every other node."""
+    """Set a token's bit, or none for -1. A branch here would be mispredicted half the time."""
     mask[_index(max(token, 0) >> 5)] |= np.uint32(int(token >= 0) << int(token & 31))
 
 

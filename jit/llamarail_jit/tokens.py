@@ -9,7 +9,7 @@ from llamarail_jit.dfa import Ints, Trie
 Bytes = NDArray[np.uint8]
 
 # Plain text is what most wide character classes share, a JSON string's among them. It has no
-# control character, quote, backslash or line separator, and nothing past the second plane.
+# control character, quote, backslash or line separator, and nothing past U+3FFFF.
 PLAIN = (
     (0x20, 0x21),
     (0x23, 0x5B),

@@ -109,7 +109,8 @@ def test_random_patterns_against_partial_matching():
             expected = [word for word in words if judge.fullmatch(text + word, partial=True)]
             assert [words[token - 257] for token in allowed] == expected, (pattern, text)
             if allowed:
-                assert matcher.accept_token(token := rng.choice(allowed))
+                token = rng.choice(allowed)
+                assert matcher.accept_token(token)
                 text += words[token - 257]
 
 

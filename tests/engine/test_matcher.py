@@ -124,7 +124,7 @@ def test_constraints_pickle():
     fsm = interegular.parse_pattern("1+").to_fsm()
     for constraint in (
         lr.regex("1"),
-        lr.choice("12".split("2")),
+        lr.choice(["1", ""]),
         lr.from_fsm(fsm),
         lr.json_schema({"const": 1}),
     ):
