@@ -2,6 +2,7 @@
 
 from array import array
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
@@ -268,10 +269,15 @@ def _is_counted(node: Repeat) -> bool:
 def _reads_any_plain(node: Expr, depth: int = 4) -> bool:
     """Whether every plain character is, by itself, a match of `node`. It may miss some."""
     if type(node) is Chars:
-        return charset.covers(node.ranges, PLAIN)
+        return _covers_plain(node.ranges)
     if type(node) is Alt and depth:
         return any(_reads_any_plain(option, depth - 1) for option in node.options)
     return type(node) is Rule and depth > 0 and _reads_any_plain(node.body, depth - 1)
+
+
+@lru_cache(maxsize=64)
+def _covers_plain(ranges: charset.Ranges) -> bool:
+    return charset.intersection(ranges, PLAIN) == PLAIN
 
 
 def _wide_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, int]:

@@ -56,13 +56,13 @@ def describe_schema(document: Any) -> str:
 
 
 def _as_text(schema: Any) -> str:
-    if not isinstance(schema, Mapping | bool | str):
+    if not isinstance(schema, (dict, bool, str, Mapping)):
         hint = "; for a Python type, use `typed`" if isinstance(schema, type) else ""
         raise TypeError(
             f"the schema must be a dict or JSON text, not {type(schema).__name__}{hint}"
         )
     try:
-        source = schema if isinstance(schema, str) else json.dumps(schema, default=_as_dict)
+        source = schema if isinstance(schema, str) else _ENCODER.encode(schema)
     except (TypeError, ValueError) as error:
         raise ConstraintError(f"the schema is not JSON data: {error}") from None
     check_source(source)
@@ -73,6 +73,9 @@ def _as_dict(value: Any) -> dict[Any, Any]:
     if not isinstance(value, Mapping):
         raise TypeError(f"it holds {value!r:.40}, a {type(value).__name__}")
     return dict(value)
+
+
+_ENCODER = json.JSONEncoder(default=_as_dict)
 
 
 def _read_json(source: str) -> Any:

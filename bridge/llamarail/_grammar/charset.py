@@ -64,12 +64,6 @@ def contains(ranges: Ranges, point: int) -> bool:
     return index > 0 and point <= ranges[index - 1][1]
 
 
-def covers(ranges: Ranges, subset: Ranges) -> bool:
-    return (
-        bool(ranges) and ranges[-1][1] >= subset[-1][1] and intersection(ranges, subset) == subset
-    )
-
-
 def partition(sets: Sequence[Ranges]) -> tuple[list[Ranges], list[list[int]]]:
     """Split all code points into the fewest classes that no set divides.
 

@@ -1,9 +1,7 @@
 """Bounds on compiling, so that a hostile constraint gives an error and not a hang."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 from llamarail._errors import ConstraintError
 
@@ -33,24 +31,25 @@ class _PlacedLimitError(LimitError):
     is_placed = True
 
 
-@dataclass(slots=True)
 class _Budget:
-    steps: int
+    def __init__(self) -> None:
+        self.steps = MAX_STEPS
+
+    def __enter__(self) -> None:
+        self._token = _budget.set(_budget.get() or self)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        _budget.reset(self._token)
+        if kind is RecursionError:
+            raise LimitError.past(MAX_NESTING, "levels of nesting") from None
 
 
 _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
-@contextmanager
-def bounded_work() -> Iterator[None]:
+def bounded_work() -> AbstractContextManager[None]:
     """Give the enclosed compilation one budget of steps, and name runaway recursion."""
-    token = _budget.set(_budget.get() or _Budget(MAX_STEPS))
-    try:
-        yield
-    except RecursionError:
-        raise LimitError.past(MAX_NESTING, "levels of nesting") from None
-    finally:
-        _budget.reset(token)
+    return _Budget()
 
 
 def spend(steps: int) -> None:

@@ -73,12 +73,12 @@ def opposite(schema: Schema) -> Schema:
 def intersect(left: Form, right: Form) -> Form:
     if left is EVERY_SHAPE or right is EVERY_SHAPE:
         return right if left is EVERY_SHAPE else left
+    if len(left) == len(right) == 1:
+        shape = meet(left[0], right[0]) if type(left[0]) is type(right[0]) else None
+        return () if shape is None else (shape,)
     spend(len(left) * len(right) // 4)
     met = (meet(a, b) for a in left for b in right if type(a) is type(b))
-    may_multiply = len(left) > 1 or len(right) > 1
-    return union(
-        shape for shape in met if shape is not None and not (may_multiply and _is_void(shape))
-    )
+    return union(shape for shape in met if shape is not None and not _is_void(shape))
 
 
 def subtract(left: Form, right: Form) -> Form:

@@ -1,7 +1,7 @@
 """Compiles a schema document: the one way into this package."""
 
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import bounded_work
@@ -26,7 +26,7 @@ def compile_schema(
     document: Any, *, whitespace: Whitespace, extra_keys: bool, strict: bool
 ) -> CompiledSchema:
     """The caller must not change `document` afterwards, as parts of it are read on demand."""
-    if whitespace not in get_args(Whitespace):
+    if whitespace not in ("spaced", "compact", "flexible"):
         raise ValueError(
             f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
         )

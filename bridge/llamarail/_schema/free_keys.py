@@ -35,7 +35,7 @@ class _Region(NamedTuple):
 class FreeKeys:
     def __init__(self, writer: Writer, shape: Object, known: Iterable[str], is_open: bool) -> None:
         self._writer = writer
-        self._known = tuple(known)
+        self._unknown = (String(excluded=tuple(known)),)
         regions = [_Region((ANY_STRING,), ANYTHING, is_open)]
         if not is_open and not any(key_rule.invites for key_rule in shape.rules):
             regions = []
@@ -76,7 +76,7 @@ class FreeKeys:
     def _write(self, region: _Region) -> Expr:
         writer = self._writer
         options = []
-        for key in algebra.intersect(region.keys, (String(excluded=self._known),)):
+        for key in algebra.intersect(region.keys, self._unknown):
             if type(key) is String:
                 options.append(writer.strings.after_quote(key))
                 for gap in key.gaps:

@@ -15,7 +15,18 @@ from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.limits import LimitError, spend
 from llamarail._grammar.machines import explore
-from llamarail._grammar.nodes import NOTHING, Expr, alt, chars, optional, repeat, rule, seq, text
+from llamarail._grammar.nodes import (
+    EMPTY,
+    NOTHING,
+    Expr,
+    alt,
+    chars,
+    optional,
+    repeat,
+    rule,
+    seq,
+    text,
+)
 from llamarail._schema.digits import DIGIT, decimals, integers
 from llamarail._schema.scalars import step_of
 from llamarail._schema.shapes import ANY_NUMBER, Bound, Number, Rational, exact
@@ -30,6 +41,7 @@ _FLOAT_MAX = exact(sys.float_info.max)
 _FLOAT_MIN = exact(5e-324)
 _ANY_INTEGER = Number(integer=True)
 _MINUS, _E = text("-"), chars(charset.of("eE"))
+_MANTISSA = seq(integers(1, 9), optional(seq(text("."), repeat(DIGIT, 1, _MANTISSA_PLACES))))
 _SYMBOLS = "0123456789.-"
 
 _Limit = Rational | None
@@ -76,8 +88,9 @@ def _any_number() -> Expr:
     fraction = seq(text("."), repeat(DIGIT, 1, MAX_DIGITS))
     exponent = seq(_E, optional(chars(charset.of("+-"))), repeat(DIGIT, 1, 2))
     ordinary = seq(integers(0, 10**MAX_DIGITS - 1), optional(fraction), optional(exponent))
-    extreme = alt(_scientific(_FLOAT_MIN, Fraction(1, 10**99)), _scientific(10**100, _FLOAT_MAX))
-    return rule("number", seq(optional(_MINUS), alt(ordinary, extreme)))
+    tiny = seq(_MANTISSA, _E, _MINUS, integers(100, 999))
+    extreme = alt(tiny, _scientific(10**100, _FLOAT_MAX))
+    return rule("number", seq(optional(_MINUS), alt(ordinary, rule("extreme", extreme))))
 
 
 def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
@@ -153,15 +166,24 @@ def _mantissas_and_exponents(low: Rational, high: Rational) -> Expr:
         ceil(low * unit / Fraction(10) ** first),
         floor(high * unit / Fraction(10) ** last),
     )
-    full = 10 * unit - 1
-    spans = [(least, most, first, first)]
-    if first < last:
-        spans = [
-            (least, full, first, first),
-            (unit, full, first + 1, last - 1),
-            (unit, most, last, last),
-        ]
-    return alt(*(seq(decimals(a, b, _MANTISSA_PLACES), _exponents(c, d)) for a, b, c, d in spans))
+    if first == last:
+        return seq(decimals(least, most, _MANTISSA_PLACES), _exponents(first, last))
+    final = _top_mantissas() if high == _FLOAT_MAX else decimals(unit, most, _MANTISSA_PLACES)
+    options = [seq(final, _exponents(last, last))]
+    if least > unit:
+        initial = decimals(least, 10 * unit - 1, _MANTISSA_PLACES)
+        options.append(seq(initial, _exponents(first, first)))
+        first += 1
+    return alt(seq(_MANTISSA, _exponents(first, last - 1)), *options)
+
+
+def _top_mantissas() -> Expr:
+    """Those up to the largest float's. They share one tail, since most grammars hold them."""
+    tail, rest = repeat(DIGIT, 0, _MANTISSA_PLACES), EMPTY
+    for digit in reversed(repr(sys.float_info.max)[2 : 2 + _MANTISSA_PLACES]):
+        lower = chars(charset.span("0", chr(ord(digit) - 1)))
+        rest = alt(seq(lower, tail), seq(text(digit), optional(rest)))
+    return seq(text("1"), optional(seq(text("."), rest)))
 
 
 def _exponent_of(value: Rational) -> int:

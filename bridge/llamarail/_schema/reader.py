@@ -39,6 +39,8 @@ _FOREIGN: dict[int | None, set[str]] = {
     2020: {"dependencies"},
     None: set(),
 }
+_ONLY_TYPE = {"type"}
+_SCALAR_TYPES = ("string", "number", "integer", "boolean")
 
 
 class Reader:
@@ -53,12 +55,14 @@ class Reader:
         self.is_literal = is_literal
         self._document = document
         self._ignores_ref_siblings = document.draft is not None and document.draft <= 7
-        self._schemas: dict[tuple[int, str], Schema] = {}
+        self._schemas: dict[object, Schema] = {}
         self._patterns: dict[str, Language] = {}
 
     def schema(self, place: Place, name: str) -> Schema:
         followed = set()
-        while isinstance(content := place.content, dict) and self._is_only_reference(content):
+        while isinstance(content := place.content, dict) and "$ref" in content:
+            if not self._ignores_ref_siblings and len(_KEYWORDS.intersection(content)) > 1:
+                break
             if id(content) in followed:
                 raise place.error("$ref", "leads back to itself with no value in between")
             followed.add(id(content))
@@ -71,9 +75,12 @@ class Reader:
             raise ConstraintError(
                 f"the schema at {place.pointer} must be an object or a boolean, not {content!r:.40}"
             )
-        if _KEYWORDS.isdisjoint(content):
+        keywords = _KEYWORDS.intersection(content)
+        if not keywords:
             return ANYTHING
-        key = (id(content), place.base)
+        key: object = (id(content), place.base)
+        if keywords == _ONLY_TYPE and content["type"] in _SCALAR_TYPES:
+            key = content["type"]  # Most subschemas are one of these few, so read each once.
         if key not in self._schemas:
             self._schemas[key] = Schema(partial(self._read, place), name, place.pointer)
         return self._schemas[key]
@@ -111,11 +118,6 @@ class Reader:
         twin = Reader(self._document, is_literal=True)
         twin._patterns = self._patterns
         return twin
-
-    def _is_only_reference(self, content: dict[str, Any]) -> bool:
-        return "$ref" in content and (
-            self._ignores_ref_siblings or len(_KEYWORDS.intersection(content)) == 1
-        )
 
     def _read(self, place: Place) -> Form:
         if self.is_literal:

@@ -36,7 +36,9 @@ class Document:
         for step in steps:
             content = content[step]
             pointer = f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
-        return self._scoped(content, pointer, base)
+        if isinstance(content, dict) and self._id_keyword in content:
+            return self._scoped(content, pointer, base)
+        return Place(content, pointer, base)
 
     def resolve(self, place: Place, keyword: str) -> Place:
         reference = place.content[keyword]
