@@ -3,12 +3,14 @@
 import json
 import random
 import warnings
+from itertools import product
 
 import httpx
 import pytest
 
 import llamarail as lr
 from benchmarks.gbnf import agreement
+from llamarail._export import lowering
 from tests.gbnf.samples import FAULTS, fault_constraint, random_schema
 from tests.support.corpus import read_cases
 from tests.support.walks import random_walk
@@ -147,6 +149,27 @@ def test_a_bound_that_gbnf_cannot_hold_is_refused_by_name():
     note = {"type": "string", "pattern": "^a+b+c+$", "maxLength": 1_000_000}
     with pytest.raises(lr.ConstraintError, match="length bounds of 'note'"):
         lr.json_schema(record(note=note)).to_gbnf()
+
+
+def test_fields_that_differ_only_in_their_bounds_share_their_rules(judge):
+    def mail(low, high):
+        return {"type": "string", "pattern": "^a+@b+c$", "minLength": low, "maxLength": high}
+
+    alone = lr.json_schema(mail(0, 300)).to_gbnf()
+    both = lr.json_schema(record(x=mail(0, 300), y=mail(6, 290))).to_gbnf()
+    assert len(both) < 1.2 * len(alone)
+    with judge.load(both) as cursor:
+        for x, y in product([4, 300, 301], [5, 6, 290, 291]):
+            text = json.dumps({"x": "@bc".rjust(x, "a"), "y": "a@".ljust(y - 1, "b") + "c"})
+            assert cursor.accepts(text) == (x <= 300 and 6 <= y <= 290), (x, y)
+
+
+def test_the_limit_on_alternatives_holds_for_all_fields_together(monkeypatch):
+    monkeypatch.setattr(lowering, "MAX_ALTERNATIVES", 1000)
+    x, y = ({"type": "string", "pattern": f"^{c}+b+c$", "maxLength": 200} for c in "xy")
+    assert lr.json_schema(record(y=y)).to_gbnf()
+    with pytest.raises(lr.ConstraintError, match="length bounds of 'y'"):
+        lr.json_schema(record(x=x, y=y)).to_gbnf()
 
 
 def test_exports_load_in_llama_server(llama_server):

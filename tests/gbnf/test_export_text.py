@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import llamarail as lr
-from llamarail._export import portability
+from llamarail._export import portability, tangles
 from llamarail._export.gbnf import write_gbnf
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
@@ -96,6 +96,19 @@ def test_a_pattern_too_tangled_for_a_dfa_is_kept_as_written(judge):
     exported = lr.regex("(a|b)*a(a|b){40}").to_gbnf()
     assert judge.accepts(exported, "ba" + "b" * 40)
     assert not judge.accepts(exported, "ab" + "b" * 40)
+
+
+def test_dfas_that_prove_too_large_are_not_built_without_end(monkeypatch):
+    built = []
+
+    def recording(node):
+        built.append(determinize(node))
+        return built[-1]
+
+    monkeypatch.setattr(tangles, "determinize", recording)
+    monkeypatch.setattr(tangles, "_MAX_DFA_STATES", 100)
+    lr.regex("|".join(f"[ab]*a[ab]{{7}}{chr(0x100 + n)}" for n in range(40))).to_gbnf()
+    assert 0 < len(built) < 15
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,11 +1,12 @@
 """Writes an automaton with bounds on its length, such as a pattern beside `maxLength`.
 
-GBNF has no counter, so the count goes into the rules' names: one rule for each state and count.
-Most of this file keeps the states that need such rules few.
+GBNF has no counter, so the count goes into the rules' names: one rule for each state and length
+that is left. Most of this file keeps the states that need such rules few.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from math import inf
 
 from llamarail._errors import ConstraintError
@@ -13,9 +14,10 @@ from llamarail._export.productions import Option, Production, looped
 from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import MAX_COUNT
-from llamarail._grammar.machines import count_windows, distances_to
+from llamarail._grammar.machines import distances_to
 from llamarail._grammar.nodes import Expr, Machine
 
+# For all the automata of one export together.
 MAX_ALTERNATIVES = 400_000
 # llama.cpp follows all the strides of a state side by side, which is cheap only over few tokens.
 _NARROW_CLASS = 24
@@ -23,10 +25,15 @@ _MAX_STRIDES = 100
 
 # From one counted state to the next: (target, or None for the end; edges taken) and the text.
 _Strides = dict[tuple[int | None, int], Option]
+# A state, with the fewest and the most edges that are still to be taken.
+_Position = tuple[int, int, float]
 
 
 class CountedMachine:
-    """`uncounted` has a production for each state, for use where the bounds no longer bind."""
+    """One automaton under any bounds, so that fields with different bounds share their rules.
+
+    `uncounted` has a production for each state, for use where the bounds no longer bind.
+    """
 
     def __init__(
         self,
@@ -35,28 +42,36 @@ class CountedMachine:
         uncounted: Sequence[Production],
         is_pattern: bool,
     ) -> None:
-        self._node = node
-        self._labels = labels
+        # The alternatives written so far.
+        self.size = 0
         self._uncounted = uncounted
         self._is_pattern = is_pattern
         self._name = uncounted[0].name
-        # No context is long enough to reach the largest count.
-        self._max = inf if node.max in (None, MAX_COUNT) else node.max or 0
-        self._windows = count_windows(node)
+        self._part = cache(self._new_part)
         self._shortest = distances_to(node.finals, node.edges)
         self._longest: dict[int, float] = {}
         self._strides: dict[int, _Strides] = {}
         self._loop_heads: set[int] = set()
-        self._find_strides()
-        self._loops_come_last = all(map(self._is_last_loop, self._loop_heads))
-        self._rules: dict[tuple[int, int], Production] = {}
-        self._undefined: list[tuple[int, int]] = []
-        self.start = self._rule(0, 0)
-        self._define_rules()
+        self._find_strides(node, labels)
+        # Where nothing follows any loop, GBNF's own repeats can do the counting.
+        self._repeats = self._loop_heads if all(map(self._is_last_loop, self._loop_heads)) else ()
+        self._rules: dict[_Position, Production] = {}
 
-    def _find_strides(self) -> None:
+    def between(self, low: int, high: int | None, name: str, allowance: int) -> Production:
+        """The paths of `low` to `high` edges, in at most `allowance` more alternatives."""
+        # No context is long enough to reach the largest count.
+        start = (0, low, inf if high is None or high == MAX_COUNT else high)
+        positions = self._new_positions(start, name, allowance)
+        for position in positions:
+            self._rules[position] = Production(name, is_sealed=self._is_pattern)
+        for position in positions:
+            self._rules[position].options = self._options(position)
+            self.size += len(self._rules[position].options)
+        return self._rule(start)
+
+    def _find_strides(self, node: Machine, labels: Mapping[Expr, Option]) -> None:
         """Fold the states that need no count, like the two inside `%2F`, into longer edges."""
-        edges = self._node.edges
+        edges = node.edges
         order = postorder([0], lambda state: [target for _, target in edges[state]])
         rank = {state: index for index, state in enumerate(order)}
         self._loop_heads = {to for at in order for _, to in edges[at] if rank[to] >= rank[at]}
@@ -69,11 +84,11 @@ class CountedMachine:
             for label, target in edges[state]:
                 onward = self._strides[target] if target in folded else {(target, 0): ()}
                 for (end, length), text in onward.items():
-                    ways[end, length + 1].append((*self._labels[label], *text))
-            if state in self._node.finals:
+                    ways[end, length + 1].append((*labels[label], *text))
+            if state in node.finals:
                 ways[None, 0].append(())
             self._strides[state] = {
-                way: texts[0] if len(texts) == 1 and len(texts[0]) < 2 else self._shared(texts)
+                way: texts[0] if len(texts) == 1 and len(texts[0]) < 2 else self._part(*texts)
                 for way, texts in ways.items()
             }
             lengths = (1 + self._longest.get(target, inf) for _, target in edges[state])
@@ -83,47 +98,59 @@ class CountedMachine:
             if has_one_target and len(ways) <= most and state not in self._loop_heads:
                 folded.add(state)
 
-    def _shared(self, texts: list[Option]) -> Option:
-        return (Production(f"{self._name}-part", texts),)
+    def _new_part(self, *texts: Option) -> Option:
+        return (Production(f"{self._name}-part", list(texts)),)
 
     def _is_last_loop(self, state: int) -> bool:
         return self._strides[state].keys() == {(state, 1), (None, 0)}
 
-    def _rule(self, state: int, count: int) -> Production:
-        is_long_enough = count + self._shortest[state] >= self._node.min
-        if is_long_enough and count + self._longest[state] <= self._max:
-            return self._uncounted[state]
-        if (state, count) not in self._rules:
-            self._rules[state, count] = Production(self._name, is_sealed=self._is_pattern)
-            self._undefined.append((state, count))
-        return self._rules[state, count]
-
-    def _define_rules(self) -> None:
-        size = 0
-        for state, count in self._undefined:
-            options = self._rules[state, count].options = self._options(state, count)
-            size += len(options)
-            if size > MAX_ALTERNATIVES:
+    def _new_positions(self, start: _Position, name: str, allowance: int) -> list[_Position]:
+        """Those that still need a rule. Finding them builds nothing, so a refusal is quick."""
+        positions = [start] if self._needs_rule(start) else []
+        seen = {start}
+        for position in positions:
+            ways = [((), None)] if position[0] in self._repeats else self._ways_on(position)
+            allowance -= len(ways)
+            if allowance < 0:
                 raise ConstraintError(
-                    f"GBNF cannot hold the length bounds of {self._name!r} together with its "
-                    f"pattern or format: it passes the limit of {MAX_ALTERNATIVES:,} alternatives. "
-                    "Lower the bounds or remove them"
+                    f"GBNF cannot hold the length bounds of {name!r} together with its pattern "
+                    f"or format: the grammar passes the limit of {MAX_ALTERNATIVES:,} "
+                    "alternatives. Lower the bounds or remove them"
                 )
+            for _, after in ways:
+                if after and after not in seen:
+                    seen.add(after)
+                    if self._needs_rule(after):
+                        positions.append(after)
+        return positions
 
-    def _options(self, state: int, count: int) -> list[Option]:
-        low, strides = self._node.min, self._strides[state]
-        if self._loops_come_last and state in self._loop_heads:
-            high = None if self._max == inf else int(self._max) - count
-            return [looped(strides[state, 1], max(low - count, 0), high, self._name)]
-        options = []
-        for (target, length), text in strides.items():
-            after = count + length
+    def _needs_rule(self, position: _Position) -> bool:
+        state, fewest, most = position
+        bounds_bind = fewest > self._shortest[state] or most < self._longest[state]
+        return bounds_bind and position not in self._rules
+
+    def _ways_on(self, position: _Position) -> list[tuple[Option, _Position | None]]:
+        """The strides that can still end within the bounds, each with where it leads."""
+        state, fewest, most = position
+        ways: list[tuple[Option, _Position | None]] = []
+        for (target, length), text in self._strides[state].items():
+            low, high = max(fewest - length, 0), most - length
             if target is None:
-                if low <= after <= self._max:
-                    options.append(text)
-            elif self._windows[target][0] <= after <= self._max - self._shortest[target]:
-                options.append((*text, self._rule(target, after)))
-        return options
+                if low == 0 <= high:
+                    ways.append((text, None))
+            elif low <= self._longest[target] and high >= self._shortest[target]:
+                ways.append((text, (target, low, high)))
+        return ways
+
+    def _options(self, position: _Position) -> list[Option]:
+        state, fewest, most = position
+        if state in self._repeats:
+            high = None if most == inf else int(most)
+            return [looped(self._strides[state][state, 1], fewest, high, self._name)]
+        return [(*text, self._rule(to)) if to else text for text, to in self._ways_on(position)]
+
+    def _rule(self, position: _Position) -> Production:
+        return self._rules.get(position) or self._uncounted[position[0]]
 
 
 def _is_narrow(label: Expr) -> bool:

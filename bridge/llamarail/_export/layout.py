@@ -24,6 +24,7 @@ _MAX_COPIED_WIDTH = 14
 _MAX_GROUP_WIDTH = 100
 _MAX_LINE_WIDTH = 1_000
 _MAX_GROUP_DEPTH = 4
+_MAX_ABSORBED_OPTIONS = 1_000
 
 
 class _Size(NamedTuple):
@@ -51,11 +52,11 @@ class Layout:
     def _place(self, production: Production) -> None:
         production.options = [self._spliced(option) for option in production.options]
         self._absorb_alternatives(production)
-        if production.is_named:
+        is_shared = self._uses[production] > 1
+        if production.is_named or (is_shared and callees(production)):
             return
         size = self._measure(production)
-        is_shared = self._uses[production] > 1
-        if is_shared and (size.width > _MAX_COPIED_WIDTH or callees(production)):
+        if is_shared and size.width > _MAX_COPIED_WIDTH:
             return
         if len(production.options) == 1 and size.width <= _MAX_LINE_WIDTH:
             self._sequences[production] = production.options[0]
@@ -81,12 +82,15 @@ class Layout:
         options: list[Option] = []
         for option in production.options:
             only = option[0] if len(option) == 1 else None
-            is_own = isinstance(only, Production) and self._uses[only] == 1 and not only.is_named
-            if is_own and isinstance(only, Production) and len(only.options) < _MAX_LINE_WIDTH:
+            if isinstance(only, Production) and self._can_absorb(only):
                 options += only.options
             else:
                 options.append(option)
         production.options = list(dict.fromkeys(options))
+
+    def _can_absorb(self, inner: Production) -> bool:
+        is_own = self._uses[inner] == 1 and not inner.is_named
+        return is_own and len(inner.options) < _MAX_ABSORBED_OPTIONS
 
     def _measure(self, production: Production) -> _Size:
         width, depth, hidden_rules = 3 * len(production.options) - 3, 0, 2

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cache
 
-from llamarail._export.counted_machines import CountedMachine
+from llamarail._export.counted_machines import MAX_ALTERNATIVES, CountedMachine
 from llamarail._export.productions import Option, Production, characters, joined, looped
 from llamarail._export.tangles import Tangles
 from llamarail._gbnf.graphs import cycles, postorder
@@ -14,6 +14,7 @@ from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import (
     Alt,
     Chars,
+    Edges,
     Except,
     Expr,
     Machine,
@@ -41,6 +42,7 @@ class Lowering:
         self._untangle = untangle
         self._done: dict[Expr, Option] = {}
         self._undefined: list[tuple[Rule, Production]] = []
+        self._counted: dict[tuple[Edges, frozenset[int]], CountedMachine] = {}
         self._free_keys = cache(_FreeKeys)
         self._name = "root"
         self.root = Production("root", self._options(_without_empty_loops(grammar)), is_named=True)
@@ -75,7 +77,7 @@ class Lowering:
             case Repeat():
                 return looped(self._lower(node.body), node.min, node.max, self._name)
             case Machine():
-                return (self._machine(node),)
+                return (self._counted_machine(node) if node.is_counted else self._states(node)[0],)
             case Except():
                 key = self._free_keys(node.char, node.end).other_than(node.words, self._name)
                 self.excluded[key] = frozenset(word + node.end for word in node.words)
@@ -85,7 +87,8 @@ class Lowering:
                 return (self._undefined[-1][1],)
         return (Production(self._name, self._options(node)),)
 
-    def _machine(self, node: Machine) -> Production:
+    def _states(self, node: Machine) -> list[Production]:
+        """A production for each state of an automaton, whatever the bounds on its length."""
         states = [Production(self._name) for _ in node.edges]
         skipped_to = list(states)
         run: dict[int, int] = {}
@@ -98,11 +101,16 @@ class Lowering:
                 after = (skipped_to if label.nullable else states)[target]
                 production.options.append((*self._lower(label), after))
             production.options += [()] * (number in node.finals)
-        if not node.is_counted:
-            return states[0]
-        labels = {label: self._lower(label) for label in nodes.children(node)}
-        is_pattern = self._tangles.is_pattern(node)
-        return CountedMachine(node, labels, states, is_pattern).start
+        return states
+
+    def _counted_machine(self, node: Machine) -> Production:
+        key = (node.edges, node.finals)
+        if key not in self._counted:
+            labels = {label: self._lower(label) for label in nodes.children(node)}
+            is_pattern = self._tangles.is_pattern(node)
+            self._counted[key] = CountedMachine(node, labels, self._states(node), is_pattern)
+        allowance = MAX_ALTERNATIVES - sum(counted.size for counted in self._counted.values())
+        return self._counted[key].between(node.min, node.max, self._name, allowance)
 
 
 class _FreeKeys:

@@ -77,8 +77,9 @@ def core(item: Item) -> str | Chars | Production:
 
 
 def callees(production: Production) -> list[Production]:
-    cores = [i.body if isinstance(i, Loop) else i for option in production.options for i in option]
-    return [item for item in cores if isinstance(item, Production)]
+    # Every pass over a grammar runs this, so `core` is written out.
+    cores = [i.body if type(i) is Loop else i for option in production.options for i in option]
+    return [item for item in cores if type(item) is Production]
 
 
 def reachable(root: Production) -> list[Production]:

@@ -72,11 +72,14 @@ class Tangles:
 
     def _determinized(self, node: Expr) -> Expr:
         try:
+            # An empty context keeps the attempt off the export's own budget.
             dfa = Context().run(_determinize_within, node, self._steps)
         except LimitError:
-            self._steps //= 2  # So that all the failures of one export have a bounded cost.
-            return node
-        return dfa.to_expr() if len(dfa.rows) <= _MAX_DFA_STATES else node
+            dfa = None
+        if dfa and len(dfa.rows) <= _MAX_DFA_STATES:
+            return dfa.to_expr()
+        self._steps //= 2  # So that all the failures of one export have a bounded cost.
+        return node
 
     def _is_pattern(self, node: Expr, depth: int = _SPELLING_DEPTH) -> bool:
         """Whether a node is made of characters alone, and not of values that are rules."""
