@@ -1,6 +1,7 @@
 """Reads files as people save them, and writes files whole or not at all."""
 
 import codecs
+import errno
 import io
 import json
 import os
@@ -141,6 +142,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if after.startswith(("//", "/*", "#")):
         return "comments are not allowed"
+    if after.startswith("```"):
+        return "a Markdown code fence is not allowed"
     if after.startswith(("'", "‘", "“", "”")):
         return "strings need straight double quotes"
     if after.startswith(("}", "]")) and before.endswith(","):
@@ -174,9 +177,12 @@ def write_text(path: str, text: str) -> None:
     """Write UTF-8. If anything fails, whatever was at `path` stays as it was."""
     data = text.encode()
     with reporting(path):
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
+        if not is_plain_file(path):
+            with open(path, "wb") as stream:  # A pipe or a device must not be replaced.
+                stream.write(data)
             return
+        if os.path.exists(path) and not os.access(path, os.W_OK):  # Renaming would not ask.
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".llamarail-{secrets.token_hex(8)}")
         try:
@@ -189,6 +195,11 @@ def write_text(path: str, text: str) -> None:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def is_plain_file(path: str) -> bool:
+    """Whether writing to `path` gives a file, and not a pipe, a device or a folder."""
+    return os.path.isfile(path) if os.path.exists(path) else bool(os.path.basename(path))
 
 
 def is_same_file(first: str, second: str) -> bool:

@@ -11,7 +11,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._cli.arguments import build_parser
-from tests.support.fake_server import fake_llama_server
+from tests.support.fake_server import fake_llama_server, llama_messages
 from tests.support.servers import free_port
 
 COMMAND = [sys.executable, "-m", "llamarail"]
@@ -199,6 +199,13 @@ def test_generate(cli, schema, model_flags):
     result = cli(*words, "--stream", "--thinking-budget", 4)
     assert re.fullmatch(r"\d{9}\n", result.out) and result.err.startswith("llamarail: thoughts: ")
     cli(*words, "--max-tokens", 3).assert_refused("max_tokens=3", status=1)
+
+
+def test_a_stream_that_fails_ends_its_line(cli):
+    cut_off = llama_messages("a", "b", stop_type="limit")
+    with fake_llama_server(lambda exchange: exchange.stream(cut_off)) as url:
+        result = cli("generate", "Hi", "--regex", "abc", "--server", url, "--stream")
+    assert (result.status, result.out) == (1, "ab\n")
 
 
 def test_explain_shows_forced_allowed_and_overridden(cli, model_path):

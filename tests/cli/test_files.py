@@ -61,8 +61,9 @@ def test_a_pipe_can_be_read_twice():
         ("[" * 200_000, "nested too deeply"),
         ("9" * 5000, "too long a number"),
         (" \n", "empty"),
+        ("```json\n{}\n```", "line 1, column 1.*code fence"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_json_names_the_place_and_the_cause(tmp_path, text, message):
     (tmp_path / "s.json").write_text(text)
@@ -85,6 +86,23 @@ def test_writing_keeps_the_mode_and_follows_links(tmp_path):
     write_text(str(link), "né\n")
     assert link.is_symlink() and target.read_bytes() == "né\n".encode()
     assert stat.S_IMODE(target.stat().st_mode) == 0o640
+
+
+def test_a_folder_that_does_not_exist_is_not_taken_for_a_file(tmp_path):
+    with pytest.raises(FileError, match="out/: "):
+        write_text(f"{tmp_path}/out/", "new")
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
+    target = tmp_path / "target"
+    target.write_text("old")
+    target.chmod(0o444)
+    if os.geteuid() == 0:  # Nothing is read-only to root.
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(FileError, match="target: Permission denied"):
+        write_text(str(target), "new")
+    assert target.read_text() == "old"
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

@@ -1,11 +1,13 @@
 """Faults that the real servers will not produce on demand, and the reading of addresses."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 import llamarail as lr
+from llamarail._backends import llama_server
 from tests.support.fake_server import (
     fake_llama_server,
     fake_server,
@@ -34,6 +36,26 @@ def scripted(product, script, **options):
 
 def start_of_reply(product):
     return (ollama_messages('"a', "b") if product == "ollama" else llama_messages("a", "b"))[:2]
+
+
+def test_threads_with_equal_constraints_share_one_export(monkeypatch):
+    exported, second_export = [], threading.Event()
+
+    def slow_export(grammar):
+        exported.append(grammar)
+        if len(exported) > 1:
+            second_export.set()
+        second_export.wait(0.5)
+        return 'root ::= "once"'
+
+    monkeypatch.setattr(llama_server, "write_gbnf", slow_export)
+    with (
+        scripted("llama-server", lambda it: it.stream(llama_messages("once"))) as model,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        texts = pool.map(lambda it: model.generate("Hi", it), map(lr.regex, ["once|shared"] * 4))
+        assert list(texts) == ["once"] * 4
+    assert len(exported) == 1
 
 
 def test_silence_is_a_time_out(product):

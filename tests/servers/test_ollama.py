@@ -1,16 +1,13 @@
 """What is particular to Ollama, on the real one."""
 
-import json
 import re
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 import llamarail as lr
-
-FAULTS = Path(__file__).parents[1] / "data" / "reported-faults.jsonl"
+from tests.support.corpus import REPORTED_FAULTS, read_cases
 
 
 @pytest.fixture
@@ -62,15 +59,18 @@ def test_what_is_not_enforced_is_warned_of_once_and_checked_afterwards(smollm2):
 
 def test_ollama_survives_the_reported_faults(smollm2, ollama):
     outcomes = Counter()
-    for line in FAULTS.read_text(encoding="utf-8").splitlines():
-        case = json.loads(line)
+    for case in read_cases(REPORTED_FAULTS):
         constraint = getattr(lr, case["kind"])(case["constraint"])
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            constraint.to_ollama_format()
         try:
-            with warnings.catch_warnings(action="ignore", category=lr.LlamarailWarning):
-                smollm2.generate("An example.", constraint, max_tokens=40, describe=False)
+            smollm2.generate("An example.", constraint, max_tokens=40, describe=False)
             outcomes["valid"] += 1
-        except (lr.TruncatedError, lr.OutputError) as error:
-            outcomes[type(error).__name__] += 1
+        except lr.TruncatedError:
+            outcomes["truncated"] += 1
+        except lr.OutputError as error:
+            assert warned, f"{case['id']} broke a rule that Ollama should enforce: {error}"
+            outcomes["warned of"] += 1
     print(outcomes)
     assert outcomes["valid"] >= 20
     assert ollama.process.poll() is None

@@ -4,6 +4,7 @@ import re
 import secrets
 from contextlib import closing
 from functools import cached_property, lru_cache, partial
+from threading import Lock
 from typing import Any
 
 from llamarail._backends.base import Ending, Events, Piece
@@ -17,7 +18,7 @@ from llamarail._export.gbnf import write_gbnf
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import bounded_work
-from llamarail._grammar.nodes import NOTHING
+from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
 
 # Text, in which the server reads special tokens, mixed with token ids. It starts and ends in text.
@@ -31,6 +32,8 @@ _RARE_BYTES = {
     **{byte: (byte, byte) for byte in (*range(1, 32), 127) if chr(byte) not in "\t\n\r"},
     **{0xF0 + n: (n << 18, min(((n + 1) << 18) - 1, 0x10FFFF)) for n in range(1, 5)},
 }
+# An export can take seconds, so threads that start together wait for the first one's result.
+_exporting = Lock()
 
 
 class LlamaServer(RemoteBackend):
@@ -56,8 +59,10 @@ class LlamaServer(RemoteBackend):
         return max(slots, 1)
 
     def _write(self, request: Request) -> Events:
+        unwritable = self._unwritable
+        with _exporting:
+            grammar = _gbnf(request.constraint._definition.grammar, unwritable)
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.
-        grammar = _gbnf(request.constraint, self._unwritable)
         chat = self._render(request)
         think, answer = partial(self._think, request, chat), partial(self._answer, request, chat)
         yield from think_then_answer(chat[-1], request.settings, think, partial(answer, grammar))
@@ -185,8 +190,7 @@ class LlamaServer(RemoteBackend):
 
 
 @lru_cache(maxsize=16)
-def _gbnf(constraint: Constraint[Any], unwritable: Ranges) -> str:
-    grammar = constraint._definition.grammar
+def _gbnf(grammar: Expr, unwritable: Ranges) -> str:
     if unwritable:
         with bounded_work():
             grammar = restrict(grammar, charset.complement(unwritable))

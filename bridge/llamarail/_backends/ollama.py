@@ -1,7 +1,6 @@
 """`Ollama`: a model behind Ollama's HTTP server, held to a `format` schema."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -12,6 +11,7 @@ import httpx
 
 from llamarail._backends.base import Ending, Events, Piece
 from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError, parse_url
+from llamarail._backends.ollama_store import ollama_variable
 from llamarail._backends.remote import (
     SAMPLING,
     RemoteBackend,
@@ -161,7 +161,7 @@ def _ollama_message(message: Message) -> Message:
 def _resolve_host(host: str | None) -> httpx.URL:
     """Read an address as Ollama does: every part is optional, and a scheme implies its own port."""
     if host is None:
-        host = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'")
+        host = ollama_variable("OLLAMA_HOST")
     if isinstance(host, str) and "://" not in host:
         address, slash, path = host.strip().partition("/")
         if address.count(":") > 1 and "[" not in address and "@" not in address:

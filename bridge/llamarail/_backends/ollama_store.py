@@ -40,6 +40,11 @@ def model_blob(name: str) -> Path:
     )
 
 
+def ollama_variable(name: str) -> str:
+    """An environment variable as Ollama reads it, without spaces or quotes around it."""
+    return os.environ.get(name, "").strip().strip("\"'")
+
+
 def _full_name(name: str) -> tuple[str, str, str, str]:
     if not isinstance(name, str):
         raise TypeError(f"the name of an Ollama model is a str, not {type(name).__name__}")
@@ -61,8 +66,7 @@ def _short_name(registry: str, namespace: str, model: str, tag: str) -> str:
 
 
 def _stores() -> list[Path]:
-    # Ollama strips spaces and quotes from its variables.
-    if chosen := os.environ.get("OLLAMA_MODELS", "").strip().strip("\"'"):
+    if chosen := ollama_variable("OLLAMA_MODELS"):
         return [Path(os.path.expanduser(chosen))]
     return [Path(os.path.expanduser("~/.ollama/models")), Path(_SERVICE_STORE)]
 

@@ -56,10 +56,17 @@ def generate(arguments: Namespace) -> Exit:
     options = generation_options(arguments)
     chat = with_system(_prompt(arguments), arguments.system)
     constraint = load_constraint(arguments).constraint
+    shown = ""
     with open_model(arguments) as model:
-        for partial in model.stream(chat, constraint, **options):
-            if arguments.stream:
-                print(partial.delta, end="", flush=True)
+        try:
+            for partial in model.stream(chat, constraint, **options):
+                if arguments.stream:
+                    print(partial.delta, end="", flush=True)
+                    shown = partial.text
+        except BaseException:
+            if shown:  # The message about it needs a line of its own.
+                print(flush=True)
+            raise
     print("" if arguments.stream else partial.text, flush=True)
     if partial.reasoning:
         say(f"thoughts: {partial.reasoning}")

@@ -8,7 +8,7 @@ from typing import IO
 
 from llamarail._cli.batch.records import VERSION, Record, Recorder
 from llamarail._cli.batch.rows import Row, Rows
-from llamarail._files import FileError, reporting
+from llamarail._files import FileError, is_plain_file, reporting
 
 
 class Output:
@@ -79,7 +79,7 @@ def open_output(path: str | None) -> Iterator[Output]:
         yield Output("standard output", sys.stdout.buffer)
         return
     is_new = not os.path.lexists(path)
-    is_file = os.path.isfile(path) or not os.path.exists(path)
+    is_file = is_plain_file(path)
     with reporting(path):
         # A file has no buffer, so that a write that failed cannot be flushed later.
         stream = open(path, "a+b", buffering=0) if is_file else open(path, "ab")  # noqa: SIM115
