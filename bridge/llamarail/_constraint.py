@@ -69,9 +69,7 @@ class Constraint(Generic[T_co]):
 
     def to_gbnf(self) -> str:
         """The same language as a GBNF grammar, for llama.cpp's own sampler."""
-        from llamarail._export.gbnf import write_gbnf
-
-        return write_gbnf(self._definition.grammar)
+        return self._gbnf
 
     def to_ollama_format(self) -> dict[str, Any]:
         """A schema for Ollama's `format` field. It warns of whatever Ollama will not enforce."""
@@ -117,6 +115,12 @@ class Constraint(Generic[T_co]):
         from llamarail._engine.recognizer import Recognizer
 
         return Recognizer(self._definition.grammar)
+
+    @cached_property
+    def _gbnf(self) -> str:
+        from llamarail._export.gbnf import write_gbnf
+
+        return write_gbnf(self._definition.grammar)
 
     @cached_property
     def _ollama_format(self) -> OllamaFormat:

@@ -11,6 +11,7 @@ from llamarail._engine.closing import Closer
 from llamarail._engine.logits import apply_mask
 from tests.support.corpus import read_cases
 from tests.support.judge import first_error
+from tests.support.walks import byte_vocabulary
 from tests.support.zoo import ZOO
 
 SAMPLE = int(os.environ.get("LLAMARAIL_SAMPLE", 25))
@@ -100,3 +101,17 @@ def test_the_plan_is_a_shortest_text(build, shortest):
 def test_a_roomy_budget_changes_no_mask(vocab):
     matcher = lr.json_schema({"type": "array", "items": {"type": "string"}}).matcher(vocab)
     assert Closer(matcher).mask(50) is matcher._mask()
+
+
+def test_a_branch_that_is_out_of_reach_is_only_avoided():
+    matcher = lr.regex("x|(?:(?:a{2000}b){2000}c){2000}|b{100000}").matcher(byte_vocabulary())
+    closer = Closer(matcher)
+    assert [closer.fits(byte, 100) for byte in b"xab"] == [True, False, False]
+    matcher.accept_token(ord("a"))
+    with pytest.raises(lr.ConstraintError, match="limit of 20,000 bytes"):
+        closer.tokens_needed()
+
+
+def test_a_long_minimum_beside_a_format():
+    constraint = lr.json_schema({"type": "string", "format": "uri", "minLength": 1000})
+    assert Closer(constraint.matcher(byte_vocabulary())).tokens_needed() == 1002

@@ -60,6 +60,13 @@ REFUSED = {
     ),
     "huge minItems": lambda: lr.json_schema({"type": "array", "minItems": 2**40}),
     "huge modulus": lambda: lr.json_schema({**INT, "multipleOf": 999_999_937}),
+    "many classes": lambda: lr.regex("[ab]" * 400_000),
+    "wide folded classes": lambda: lr.regex(
+        "(?i)" + "".join(f"[a-{chr(0xFFFF - n)}]" for n in range(2000))
+    ),
+    "long pointers": lambda: lr.json_schema(
+        holding("k" * 400_000, {"properties": {str(n): INT for n in range(3000)}})
+    ),
     "long source": lambda: lr.regex("a" * 9_000_000),
 }
 

@@ -105,3 +105,64 @@ def test_changing_the_schema_later_changes_nothing():
     constraint = lr.json_schema(schema)
     schema["enum"].append(2)
     assert not constraint.matches("2") and "2" not in constraint._definition.describe()
+
+
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+RELAXED = {"anyOf": [{"type": "array", "uniqueItems": True}, {"type": "string"}, INT]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "accepted", "refused"),
+    [
+        ({**DRAFT_7, "prefixItems": [{}], "items": INT}, "[1]", '["a"]'),
+        ({**DRAFT_7, "contains": INT, "minContains": 0}, "[1]", "[]"),
+        ({"contains": {"format": "int32"}, "maxContains": 1}, "[1]", "[1, 9999999999]"),
+        ({**INT, "maximum": 1e23}, str(int(1e23)), str(10**23)),
+        ({**INT, "enum": [1e23]}, str(int(1e23)), "1e+23"),
+        ({"minimum": 1e15, "not": INT}, "null", "10000000000000000.5"),
+        ({"exclusiveMinimum": 17976931348623157 * 10**292 - 1}, "null", "1"),
+        ({**INT, "multipleOf": 86400, "minimum": -86400}, "-86400", "8640"),
+        ({**INT, "multipleOf": 10**6}, "0", "0000000"),
+        ({**INT, "multipleOf": 65537, "minimum": 1, "maximum": 10**6}, "131074", "0"),
+        ({"oneOf": [{"const": n % 999} for n in range(1000)]}, "998", "0"),
+        ({"anyOf": [{"const": str(n)} for n in range(2500)]}, '"2499"', '"2500"'),
+        ({"pattern": r"^[\s\S]{0,65535}$", "minLength": 1}, '"a"', '""'),
+        ({"oneOf": [{"maxLength": 2**31 - 1}, INT]}, '"a"', "1"),
+        ({"format": "hostname"}, '"my.bucket.s3-website-ap-southeast-2.example.com"', '"a_b"'),
+        (
+            {"$id": "app://h/root", "$ref": "app://h/a", "$defs": {"a": {"$id": "a", **INT}}},
+            "1",
+            "[]",
+        ),
+        ({"name": "f", "title": "F", "inputSchema": PAIR}, "{}", "1"),
+        ({"json_schema": {"name": "f", "schema": PAIR}}, "{}", "1"),
+    ],
+)
+def test_edges(schema, accepted, refused):
+    constraint = lr.json_schema(schema)
+    assert constraint.matches(accepted) and not constraint.matches(refused)
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"anyOf": [{"format": "ipv4"}, {"pattern": r"^(a)\1$"}]}, '"1.2.3.4"', '"junk"'),
+        ({"pattern": r"^(?<d>\d)\k<d>$"}, '"11"', r'"11\n"'),
+        ({"pattern": r"^(\d)\1$"}, '"11"', '"٣٣"'),
+        (
+            {"dependencies": {"a": {"properties": {"a": {"uniqueItems": True}}}}},
+            '{"a": [1]}',
+            '{"a": [1, 1]}',
+        ),
+        ({**DRAFT_7, "allOf": [PAIR], "unevaluatedProperties": False}, '{"a": 1}', '{"c": 1}'),
+        ({**RELAXED, "pattern": r"^\p{L}$"}, '"é"', "[1, 1]"),
+        ({**RELAXED, "minimum": 0, "exclusiveMinimum": True}, "1", "[1, 1]"),
+        ({**RELAXED, "items": [INT]}, "[1, 2]", "[1, 1]"),
+        ({**INT, "multipleOf": 65537}, "131074", "1"),
+    ],
+)
+def test_the_check_reads_a_relaxed_schema_as_the_compiler_does(schema, valid, invalid):
+    constraint = lr.json_schema(schema, strict=False, extra_keys=True)
+    assert constraint.parse(valid) == json.loads(valid) and constraint.matches(invalid)
+    with pytest.raises(lr.OutputError, match="breaks"):
+        constraint.parse(invalid)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from llamarail._engine.completions import Completions, Endings
+from llamarail._engine.completions import MAX_ENDING_BYTES, Completions, Endings
 from llamarail._engine.index import Generation
 from llamarail._engine.lexicon import pack
 from llamarail._engine.matcher import Matcher
@@ -76,7 +76,10 @@ class Closer:
             plan = self._plan_from(self._state())
         plans = [known for known in (self._carried, plan) if known is not None]
         if not plans:
-            raise ConstraintError("no tokens of this vocabulary spell the shortest ending")
+            raise ConstraintError(
+                f"the text cannot be closed: its shortest ending passes the limit of "
+                f"{MAX_ENDING_BYTES:,} bytes, or no tokens of this vocabulary spell it"
+            )
         return min(plans, key=len)
 
     def _state(self) -> int:
@@ -88,25 +91,26 @@ class Closer:
             if self._index.endings is None:
                 self._index.endings = Endings(self._index.program)
             self._completions = Completions(generation.automaton, self._index.endings)
-            self._texts: dict[int, bytes] = {}
+            self._texts: dict[int, bytes | None] = {}
             self._plans: dict[int, list[int] | None] = {}
             self._landings: dict[int, tuple[Ints, list[int]]] = {}
         return self._matcher._state
 
-    def _text_from(self, state: int) -> bytes:
+    def _text_from(self, state: int) -> bytes | None:
         if state not in self._texts:
             self._texts[state] = self._completions.shortest(state)
         return self._texts[state]
 
     def _ends_within(self, state: int, budget: int) -> bool:
-        if len(self._text_from(state)) <= budget and self._shelf.spells_every_byte:
+        text = self._text_from(state)
+        if text is not None and len(text) <= budget and self._shelf.spells_every_byte:
             return True
         plan = self._plan_from(state)
         return plan is not None and len(plan) <= budget
 
     def _plan_from(self, state: int) -> list[int] | None:
-        if state not in self._plans:
-            text = self._text_from(state)
+        text = self._text_from(state)
+        if text is not None and state not in self._plans:
             counts = np.full(len(text) + 1, UNBOUNDED, np.int32)
             counts[-1] = 0
             first_tokens = np.empty(len(text), np.int32)
@@ -116,7 +120,7 @@ class Closer:
                 plan.append(int(first_tokens[at]))
                 at += len(self._shelf.pieces[plan[-1]])
             self._plans[state] = plan if at == len(text) else None
-        return self._plans[state]
+        return self._plans.get(state)
 
     def _landing(self, state: int) -> tuple[Ints, list[int]]:
         """The state that each token leads to, and those states each once."""

@@ -2,14 +2,16 @@
 
 import heapq
 from collections.abc import Iterator
+from math import inf
 
 from llamarail._engine.automaton import Automaton
 from llamarail._engine.lowering import Program
-from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as op
 from llamarail_jit.dfa import DEAD
 
-MAX_SEARCH_STEPS = 500_000
+# An ending past either limit counts as out of reach, so only a text that needs it is refused.
+MAX_ENDING_BYTES = 20_000
+_MAX_SEARCH_STEPS = 500_000
 
 # Where any byte will do, these come first: vocabularies have long tokens that repeat them.
 _FILLERS = b" a0x-A1"
@@ -21,6 +23,7 @@ class Endings:
 
     def __init__(self, program: Program) -> None:
         self._code = program.code.tolist()
+        self._counters = program.counters
         self._known: dict[_Item, tuple[bytes, int]] = {}
         # Recursive rules need each other's answers, so improve them all until none changes.
         self._calls: dict[int, bytes] = {}
@@ -38,21 +41,29 @@ class Endings:
         return self._search((pc, count), remember=True)
 
     def _search(self, start: _Item, remember: bool) -> bytes | None:
-        """Dijkstra's algorithm. An item whose ending is known leads straight to the goal."""
-        goal = (-1, 0)
-        queue: list[tuple[int, int, _Item, _Item, bytes]] = [(0, 0, start, start, b"")]
+        """A* search, guided by the rounds that a counted loop still needs.
+
+        An item whose ending is known leads straight to the goal.
+        """
+        needed = next((c.last_low for c in self._counters if c.start <= start[0] < c.end), 0)
+        if needed - start[1] > MAX_ENDING_BYTES:
+            return None
+        goal = (-1, needed)
+        queue: list[tuple[int, int, int, int, _Item, _Item, bytes]] = [
+            (0, 0, 0, 0, start, start, b"")
+        ]
         came_from: dict[_Item, tuple[_Item, bytes]] = {}
         pushed = 0
-        while queue and goal not in came_from:
-            length, _, item, previous, text = heapq.heappop(queue)
+        while queue and goal not in came_from and pushed < _MAX_SEARCH_STEPS:
+            *_, length, item, previous, text = heapq.heappop(queue)
             if item in came_from:
                 continue
             came_from[item] = (previous, text)
-            if len(came_from) > MAX_SEARCH_STEPS:
-                raise LimitError.past(MAX_SEARCH_STEPS, "steps in the search for the shortest text")
             for text, target in self._steps(item, goal) if item != goal else ():
-                pushed += 1
-                heapq.heappush(queue, (length + len(text), pushed, target, item, text))
+                total, to_go = length + len(text), max(needed - target[1], 0)
+                if total <= MAX_ENDING_BYTES:
+                    pushed += 1
+                    heapq.heappush(queue, (total + to_go, to_go, pushed, total, target, item, text))
         if goal not in came_from:
             return None
         path, item = [], goal
@@ -106,35 +117,36 @@ class Completions:
     def __init__(self, automaton: Automaton, endings: Endings) -> None:
         self._automaton = automaton
         self._endings = endings
-        self._hoped: dict[int, bytes] = {DEAD: b""}
+        self._hoped: dict[int, bytes | None] = {DEAD: b""}
 
-    def shortest(self, state: int) -> bytes:
+    def shortest(self, state: int) -> bytes | None:
+        """The text, or None if it is out of reach."""
         text = b""
-        while self._is_vetoed(state):
-            # It spelled a key that is taken. Another character before the quote makes another key.
-            hoped = self._ignoring_vetoes(state)
+        while (hoped := self._ignoring_vetoes(state)) is not None:
             state, read = self._automaton.advance(state, hoped)
+            if read == len(hoped):
+                return text + hoped
+            # It spelled a key that is taken. Another character before the quote makes another key.
             byte, state = min(self._automaton.moves(state).items(), key=self._rank_detour)
             text += hoped[:read] + bytes([byte])
-        return text + self._ignoring_vetoes(state)
+        return None
 
-    def _rank_detour(self, move: tuple[int, int]) -> tuple[int, bool, tuple[int, int]]:
+    def _rank_detour(self, move: tuple[int, int]) -> tuple[float, bool, tuple[int, int]]:
         byte, state = move
-        return len(self._ignoring_vetoes(state)), self._is_vetoed(state), _filler(byte, byte)
-
-    def _is_vetoed(self, state: int) -> bool:
         hoped = self._ignoring_vetoes(state)
-        return self._automaton.advance(state, hoped)[1] < len(hoped)
+        is_vetoed = hoped is None or self._automaton.advance(state, hoped)[1] < len(hoped)
+        return inf if hoped is None else len(hoped), is_vetoed, _filler(byte, byte)
 
-    def _ignoring_vetoes(self, state: int) -> bytes:
+    def _ignoring_vetoes(self, state: int) -> bytes | None:
         if state not in self._hoped:
             for frame in self._automaton.frames_under(state, skip=self._hoped.__contains__):
                 options = [
-                    ending + self._hoped[under]
+                    ending + rest
                     for pc, count, under in self._automaton.items(frame)
-                    if (ending := self._endings.from_item(pc, count)) is not None
+                    if (rest := self._hoped[under]) is not None
+                    and (ending := self._endings.from_item(pc, count)) is not None
                 ]
-                self._hoped[frame] = min(options, key=len)
+                self._hoped[frame] = min(options, key=len, default=None)
         return self._hoped[state]
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from threading import Lock
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -40,27 +40,24 @@ class Shelf:
         self.indexes: WeakKeyDictionary[Expr, Index] = WeakKeyDictionary()
         # The bytes in use, or more: it does not notice when a constraint is dropped.
         self.estimate = 0
-        self._generations: WeakSet[Generation] = WeakSet()
-        self._births = 0
+        self._generations: WeakKeyDictionary[Generation, None] = WeakKeyDictionary()  # By age.
         self._lock = Lock()
 
-    def add(self, generation: "Generation") -> int:
-        """Count a new generation against the cap, and return its rank by age."""
+    def add(self, generation: "Generation") -> None:
+        """Count a new generation against the cap."""
         with self._lock:
-            self._generations.add(generation)
-            self._births += 1
-            return self._births
+            self._generations[generation] = None
 
     def make_room(self) -> None:
         """Retire the oldest generations until a quarter of the cap is free."""
         with self._lock:
-            living = sorted(self._generations, key=lambda generation: generation.birth)
+            living = list(self._generations)
             self.estimate = sum(generation.size for generation in living)
             for generation in living:
                 if self.estimate <= self.capacity * 3 // 4:
                     break
                 self.estimate -= generation.size
-                self._generations.discard(generation)
+                del self._generations[generation]
                 generation.retire()
 
 
@@ -80,7 +77,7 @@ class Generation:
         self._table_bytes = 0
         self._shelf = index.shelf
         self._index = ref(index)
-        self.birth = index.shelf.add(self)
+        index.shelf.add(self)
 
     def find_mask(self, state: int) -> Mask:
         automaton, shelf = self.automaton, self._shelf

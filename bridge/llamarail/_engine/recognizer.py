@@ -29,6 +29,7 @@ class Recognizer:
         with bounded_work():
             self._program = lower(grammar)
         self._automaton = Automaton(self._program)
+        self._cap = _CACHE_BYTES
         self._lock = Lock()
 
     def mismatch(self, text: str) -> Mismatch | None:
@@ -52,10 +53,14 @@ class Recognizer:
 
     def _within_cap(self, state: int) -> int:
         old = self._automaton
-        if old.size <= _CACHE_BYTES + self._program.code.nbytes * 8:
+        if old.size <= self._cap:
             return state
         self._automaton = Automaton(self._program)
-        return self._automaton.adopt(old, state)
+        state = self._automaton.adopt(old, state)
+        self._cap = max(
+            _CACHE_BYTES, 4 * self._automaton.size
+        )  # A deep stack is not copied again soon.
+        return state
 
     def _expected(self, state: int) -> str:
         following = self._automaton.moves(state)

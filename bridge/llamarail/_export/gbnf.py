@@ -37,7 +37,7 @@ def write_gbnf(grammar: Expr) -> str:
             "so llama.cpp's sampler slows down sharply with nesting. Start each branch with "
             "something that tells it apart, such as a constant field",
             LlamarailWarning,
-            stacklevel=3,
+            stacklevel=5,
         )
     return text
 

@@ -8,7 +8,6 @@ from typing import Any
 from llamarail._constraint import Constraint, Definition
 from llamarail._errors import ConstraintError, OutputError
 from llamarail._grammar.limits import bounded_work, check_source
-from llamarail._schema.checker import check_relaxed
 from llamarail._schema.compiler import compile_schema
 from llamarail._schema.envelopes import unwrap
 from llamarail._schema.spelling import Whitespace
@@ -36,7 +35,9 @@ def json_schema(
     def convert(text: str) -> Any:
         try:
             if compiled.relaxed:
-                check_relaxed(json.dumps(document), text)
+                from llamarail._schema.checker import check_relaxed
+
+                check_relaxed(document, text)
             return json.loads(text)
         except RecursionError:
             raise OutputError("the value is nested too deeply for Python to read", text) from None

@@ -121,14 +121,14 @@ def interned(kind: type[Node], *fields: Any) -> Node:
     # Keyed by hash alone: a key that held the fields would keep a recursive grammar alive for ever.
     key = hash((kind, fields))
     node: Node | None = _interned.get(key)
-    if type(node) is not kind or _field_reader(type(node))(node) != fields:
+    if type(node) is not kind or _field_reader(kind.__match_args__)(node) != fields:
         node = _interned[key] = kind(*fields)
     return node
 
 
 @cache
-def _field_reader(kind: Any) -> Callable[[Any], Any]:
-    return attrgetter(*kind.__match_args__)
+def _field_reader(names: tuple[str, ...]) -> Callable[[Any], Any]:
+    return attrgetter(*names)
 
 
 EMPTY: Expr = interned(Text, True, "")

@@ -40,7 +40,7 @@ _PROPERTY = re.compile(r"\{[^}\]]+\}|[A-Za-z]")
 _POSIX = re.compile(r"\[:\^?[a-z]+:\]")
 _LETTER = re.compile("[A-Za-z]")
 _SET_OPERATOR = re.compile("&&|--|~~")
-IGNORED_WHEN_VERBOSE = re.compile(r"(?:[ \t\n\r\f\v]|#[^\n]*)*")
+_SUBTLE_IN_RUST = re.compile(r"--|~~|\[\^?\]-")
 
 
 class ClassReader:
@@ -83,18 +83,27 @@ class ClassReader:
         start = scanner.position - 1
         negated = scanner.take("^")
         # The complement of a narrowed set would be too wide.
-        narrow = self._narrow and not (nested or negated or "~~" in scanner.pattern)
+        narrow = self._narrow and not (nested or negated)
         ranges = self._members(start, narrow, first=True)
         while operator := scanner.match(_SET_OPERATOR):
             ranges = _SET_OPERATORS[operator[0]](ranges, self._members(start, False, first=False))
         scanner.take("]")
+        source = scanner.pattern[start : scanner.position]
+        if self._dialect is Dialect.RUST and not nested and self._is_subtle(source):
+            return self._named_class(source, start)
         return charset.complement(ranges) if negated else ranges
+
+    def _is_subtle(self, source: str) -> bool:
+        """Whether to leave a class to Rust, where dashes, blanks and cases have odd rules."""
+        is_folded_complement = "i" in self._flags and "^" in source
+        return is_folded_complement or "x" in self._flags or bool(_SUBTLE_IN_RUST.search(source))
 
     def _members(self, start: int, narrow: bool, first: bool) -> Ranges:
         scanner = self._scanner
         literals: list[tuple[int, int]] = []
         classes: list[Ranges] = []
         while not self._at_end_of_members(first):
+            spend(2)
             first, at = False, scanner.position
             low = self._member(start, narrow)
             if self._at_range_dash():
@@ -124,7 +133,7 @@ class ClassReader:
         scanner = self._scanner
         if self._dialect is Dialect.RUST:
             if "x" in self._flags:
-                scanner.match(IGNORED_WHEN_VERBOSE)
+                scanner.skip_blanks()
             if not first and _SET_OPERATOR.match(scanner.pattern, scanner.position):
                 return True
         return scanner.peek() == "]" and (not first or self._dialect is Dialect.ECMA)
@@ -201,8 +210,8 @@ class ClassReader:
         return point
 
     def _named_class(self, source: str, start: int) -> Ranges:
-        spend(2000)
-        ranges = rust_class(source, ignore_case="i" in self._flags)
+        spend(10_000)
+        ranges = rust_class(source, "".join(sorted(self._flags & {"i", "x"})))
         if ranges is None:
             raise self._scanner.error(f"unknown class {source}", start)
         return ranges
@@ -211,7 +220,11 @@ class ClassReader:
         ranges = charset.merged(literals)
         if "i" not in self._flags:
             return ranges
-        spend(20)
+        spend(
+            20
+            + 200 * (len(ranges) > 1)
+            + sum(min(high, 0xFFFF) - min(low, 0xFFFF) for low, high in ranges) // 4
+        )
         return fold_case(
             ranges, ascii_only="a" in self._flags, turkish_i=self._dialect is Dialect.PYTHON
         )

@@ -6,7 +6,7 @@ from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import ahead, behind
 from llamarail._grammar.limits import MAX_NESTING, check_source, spend
 from llamarail._grammar.nodes import ANY_CHARACTER, Expr, Text, alt, chars, seq
-from llamarail._regex.classes import IGNORED_WHEN_VERBOSE, ClassReader
+from llamarail._regex.classes import ClassReader
 from llamarail._regex.scanner import Dialect, Scanner
 
 TEXT_START = behind(charset.ANY, positive=False)
@@ -76,7 +76,7 @@ class _Group:
         scanner = self._scanner
         parts: list[Expr] = []
         while self._skip_ignored() not in ("", "|", ")"):
-            spend(5)
+            spend(10)
             if self._reads_literally and (run := scanner.match(_LITERAL_RUN)):
                 part = nodes.text(run[0])
             elif (anchor := self._anchor()) is not None:
@@ -101,7 +101,7 @@ class _Group:
         """Skip comments, and return the character after them."""
         while True:
             if "x" in self._flags:
-                self._scanner.match(IGNORED_WHEN_VERBOSE)
+                self._scanner.skip_blanks()
             character = self._scanner.peek()
             if character != "(" or not self._scanner.match(_COMMENT):
                 return character
@@ -133,6 +133,8 @@ class _Group:
         repeated = nodes.repeat(atom, *counts)
         if self._dialect is not Dialect.RUST and scanner.peek() == "+":
             raise scanner.error("possessive repeats are not supported", scanner.position)
+        if self._dialect is Dialect.RUST:
+            self._skip_ignored()
         scanner.take("?")  # A lazy repeat matches the same texts.
         return self._quantified(repeated) if self._dialect is Dialect.RUST else repeated
 

@@ -12,6 +12,10 @@ class Dialect(Enum):
     RUST = "Rust"
 
 
+_BLANKS = re.compile(r"(?:[ \t\n\r\f\v]|#[^\n]*)*")
+_RUST_BLANKS = re.compile(r"(?:[^\S\x1c-\x1f]|#[^\n]*)*")
+
+
 class Scanner:
     def __init__(self, pattern: str, dialect: Dialect) -> None:
         self.pattern = pattern
@@ -36,6 +40,10 @@ class Scanner:
         if found := syntax.match(self.pattern, self.position):
             self.position = found.end()
         return found
+
+    def skip_blanks(self) -> None:
+        """Pass what the verbose flag ignores."""
+        self.match(_RUST_BLANKS if self.dialect is Dialect.RUST else _BLANKS)
 
     def error(self, cause: str, position: int) -> ConstraintError:
         shown = self.pattern if len(self.pattern) <= 80 else self.pattern[:77] + "..."

@@ -17,14 +17,14 @@ def python_class(source: str) -> Ranges:
 
 
 @lru_cache(maxsize=256)
-def rust_class(source: str, *, ignore_case: bool = False) -> Ranges | None:
+def rust_class(source: str, flags: str = "") -> Ranges | None:
     r"""The code points that a class such as `\p{Greek}` matches in Pydantic's regex engine.
 
     Returns None if the engine does not know the class.
     """
     from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-    flags = "(?i)" if ignore_case else ""
+    flags = f"(?{flags})" if flags else ""
     try:
         has_member, has_other = (
             SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python

@@ -1,10 +1,10 @@
 """Intersection, negation and difference of schemas. Every combinator is built from these."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from llamarail._errors import ConstraintError
-from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.limits import MAX_COUNT, LimitError, spend
 from llamarail._schema import scalars
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import (
@@ -88,11 +88,23 @@ def subtract(left: Form, right: Form) -> Form:
 
 
 def union(shapes: Iterable[Shape]) -> Form:
-    found: dict[int, Shape] = {}
+    """The shapes, each once, with those that only list values merged into one of each kind."""
+    found: dict[object, Shape] = {}
+    listed: dict[object, list[Any]] = {}
     for shape in shapes:
-        found[id(shape)] = shape
+        key: object = id(shape)
+        if type(shape) is Number and shape.values:
+            key = (Number, shape.integer)
+            listed.setdefault(key, []).extend(shape.values)
+        elif type(shape) is String and shape.values and shape == String(values=shape.values):
+            key = String
+            listed.setdefault(key, []).extend(shape.values)
+        found[key] = shape
         if len(found) > MAX_SHAPES:
             raise LimitError.past(MAX_SHAPES, "alternatives for one value")
+    for key, values in listed.items():
+        spend(len(values) // 2)
+        found[key] = cast(Any, found[key])._replace(values=tuple(dict.fromkeys(values)))
     spend(1 + len(found) // 2)
     return tuple(found.values())
 
@@ -203,7 +215,7 @@ def _meet_arrays(a: Array, b: Array) -> Array | None:
 def _negate_array(shape: Array) -> Iterator[Array]:
     if shape.min:
         yield Array(max=shape.min - 1)
-    if shape.max is not None:
+    if shape.max is not None and shape.max < MAX_COUNT:
         yield Array(min=shape.max + 1)
     for index, item in enumerate(shape.prefix):
         if item is not ANYTHING:

@@ -1,28 +1,33 @@
-"""Finds the schema inside OpenAI's `response_format` and tool definitions."""
+"""Finds the schema inside a `response_format` or a tool definition."""
 
 from typing import Any
 
 from llamarail._errors import ConstraintError
+from llamarail._schema.reader import KEYWORDS
 
-# An envelope has no other keys than these. Read as a schema, it would allow any value at all.
-_ENVELOPE_KEYS = frozenset(
-    {"name", "description", "strict", "schema", "parameters", "input_schema"}
-)
+_SCHEMA_KEYS = ("schema", "parameters", "input_schema", "inputSchema")
+_WRAPPER_KEYS = ("json_schema", "function")
 
 
 def unwrap(document: Any) -> Any:
-    """The schema in an envelope, or the document itself if it is none."""
+    """The schema in an envelope, or the document itself if it is none.
+
+    Read as a schema, most envelopes would silently allow any value at all.
+    """
     if not isinstance(document, dict):
         return document
-    if document.keys() == {"response_format"}:
-        return unwrap(document["response_format"])
     kind = document.get("type")
     if kind == "json_object":
         return document.get("schema", {"type": "object"})
     is_envelope = kind in ("json_schema", "function")
-    inner = document.get(kind, document) if is_envelope else document
-    if isinstance(inner, dict) and (is_envelope or inner.keys() <= _ENVELOPE_KEYS):
-        for key in ("schema", "parameters", "input_schema"):
+    if not is_envelope and not KEYWORDS.isdisjoint(document):
+        return document
+    if isinstance(document.get("response_format"), dict):
+        return unwrap(document["response_format"])
+    wrapped = (document[key] for key in _WRAPPER_KEYS if isinstance(document.get(key), dict))
+    inner = next(wrapped, document)
+    if is_envelope or "$schema" not in document:
+        for key in _SCHEMA_KEYS:
             if isinstance(inner.get(key), dict | bool):
                 return inner[key]
     if kind == "function":

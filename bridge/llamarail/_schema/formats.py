@@ -53,7 +53,7 @@ def _label(longest: int) -> str:
 
 
 # These label lengths keep the whole within 253 characters without a second counter.
-_HOSTNAME = rf"{_label(63)}(?:\.{_label(63)}(?:\.{_label(24)}){{0,5}})?"
+_HOSTNAME = rf"{_label(63)}(?:\.{_label(30)}){{0,6}}"
 
 _ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _SUBDOMAIN = f"{_ALNUM}+(?:-+{_ALNUM}+)*"

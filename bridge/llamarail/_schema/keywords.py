@@ -213,10 +213,11 @@ def _read_array(reader: Reader, place: Place, unlimited: Array) -> Array:
         else:
             gaps = (Gap("unevaluatedItems", place.pointer, _UNTRACKED),)
     rest = reader.child(place, tail) if tail in content else ANYTHING
-    contains: tuple[Contains, ...] = ()
-    if "contains" in content:
-        low, high = _count(place, "minContains"), _count(place, "maxContains")
-        contains = (Contains(reader.child(place, "contains"), 1 if low is None else low, high),)
+    if "prefixItems" in content and is_tuple:
+        raise place.error("prefixItems", "stands beside a list in items; keep only one of them")
+    if "prefixItems" in reader.foreign and tail == "items":  # There, `items` covers every item.
+        prefix = tuple(both(item, rest) for item in prefix)
+    contains = _read_contains(reader, place) if "contains" in content else ()
     if not isinstance(content.get("uniqueItems", False), bool):
         raise place.error("uniqueItems", "must be true or false")
     unique = place.pointer if content.get("uniqueItems") else None
@@ -229,6 +230,17 @@ def _read_array(reader: Reader, place: Place, unlimited: Array) -> Array:
         unique,
         gaps,
     )
+
+
+def _read_contains(reader: Reader, place: Place) -> tuple[Contains, ...]:
+    low, high = _count(place, "minContains"), _count(place, "maxContains")
+    if low is None or "minContains" in reader.foreign:
+        low = low or 1
+    # A maximum negates, so it must count every item that a validator would.
+    wanted, counted = reader.child(place, "contains"), reader.literal.child(place, "contains")
+    if high is None or wanted is counted:
+        return (Contains(wanted, low, high),)
+    return Contains(wanted, low), Contains(counted, 0, high)
 
 
 def _read_object(reader: Reader, place: Place, unlimited: Object) -> Object:

@@ -7,6 +7,8 @@ from llamarail._grammar.determinize import Nfa
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.limits import spend
 from llamarail._grammar.nodes import Expr
+from llamarail._regex.compiler import compile_regex
+from llamarail._regex.scanner import Dialect
 from llamarail._schema.spelling import length_range, spell
 
 
@@ -49,3 +51,8 @@ class Language:
     @cached_property
     def _nfa(self) -> Nfa:
         return Nfa(self.narrow)
+
+
+def pattern_language(source: str) -> Language:
+    """What the `pattern` keyword means: an unanchored ECMA-262 search."""
+    return Language("pattern", compile_regex(source, Dialect.ECMA, search=True))

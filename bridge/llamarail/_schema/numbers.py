@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
-from math import ceil, floor, inf, lcm, nextafter
+from math import ceil, floor, inf, isfinite, lcm, nextafter
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.limits import MAX_STATES, LimitError, spend
 from llamarail._grammar.machines import explore
 from llamarail._grammar.nodes import (
     EMPTY,
@@ -28,7 +28,7 @@ from llamarail._grammar.nodes import (
     text,
 )
 from llamarail._schema.digits import DIGIT, decimals, integers
-from llamarail._schema.scalars import step_of
+from llamarail._schema.scalars import meet_numbers, step_of
 from llamarail._schema.shapes import ANY_NUMBER, Bound, Number, Rational, exact
 
 # Enough for every 64-bit integer, and for the `repr` of every float.
@@ -37,6 +37,7 @@ MAX_BOUND_DIGITS = 100
 # Up to this many digits, a float holds a decimal exactly enough to tell whether it is a multiple.
 _SAFE_DIGITS = 15
 _MANTISSA_PLACES = 16
+_MAX_LISTED = 200
 _FLOAT_MAX = exact(sys.float_info.max)
 _FLOAT_MIN = exact(5e-324)
 _ANY_INTEGER = Number(integer=True)
@@ -45,6 +46,10 @@ _MANTISSA = seq(integers(1, 9), optional(seq(text("."), repeat(DIGIT, 1, _MANTIS
 _SYMBOLS = "0123456789.-"
 
 _Limit = Rational | None
+
+
+class StepError(LimitError):
+    """A `multipleOf` has too many remainders to track."""
 
 
 def write_number(shape: Number) -> Expr:
@@ -59,6 +64,12 @@ def write_number(shape: Number) -> Expr:
         (_places(divisor) for divisor in (step, *shape.not_multiple_of) if divisor), default=0
     )
     low, high = _limit(shape.low, 1, shape.integer), _limit(shape.high, -1, shape.integer)
+    if shape.integer and step and step > 1 and not shape.not_multiple_of:
+        if low is not None and high is not None and high - low < _MAX_LISTED * step:
+            multipliers = range(ceil(Fraction(low) / step), floor(Fraction(high) / step) + 1)
+            return nodes.words(str(multiplier * step) for multiplier in multipliers)
+        if step % 10 == 0:
+            return _tens(low, high, int(step))
     if shape.not_multiple_of or (step and step * 10**places != 1):
         return _multiples(shape, low, high, places)
     if step:
@@ -71,10 +82,9 @@ def write_number(shape: Number) -> Expr:
 
 
 def _spellings(value: int | float, shape: Number) -> Iterator[str]:
-    is_whole = value == int(value) and exact(value) == int(value)
-    if not (shape.integer and isinstance(value, float) and is_whole):
+    if not shape.integer:
         yield json.dumps(value)
-    if is_whole:
+    if shape.integer or exact(value) == int(value):
         yield str(int(value))
 
 
@@ -90,7 +100,9 @@ def _any_number() -> Expr:
     ordinary = seq(integers(0, 10**MAX_DIGITS - 1), optional(fraction), optional(exponent))
     tiny = seq(_MANTISSA, _E, _MINUS, integers(100, 999))
     extreme = alt(tiny, _scientific(10**100, _FLOAT_MAX))
-    return rule("number", seq(optional(_MINUS), alt(ordinary, rule("extreme", extreme))))
+    return rule(
+        "number", seq(optional(_MINUS), alt(rule("ordinary", ordinary), rule("extreme", extreme)))
+    )
 
 
 def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
@@ -99,6 +111,7 @@ def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
         return None
     value = bound.value
     if is_integer:
+        value = _within_float(value, inward)
         return inward * (floor(inward * value) + 1 if bound.exclusive else ceil(inward * value))
     if not -_FLOAT_MAX < value < _FLOAT_MAX:
         return value + inward * bound.exclusive
@@ -109,7 +122,17 @@ def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
         or (isinstance(value, int) and inward * rounded < inward * value)
     ):
         rounded = nextafter(rounded, inward * inf)
-    return exact(rounded)
+    return exact(rounded) if isfinite(rounded) else value + inward
+
+
+def _within_float(bound: Rational, inward: int) -> Rational:
+    """Past 2**53 a float is not its shortest spelling, and validators compare with either."""
+    if isinstance(bound, int) or not 2**53 <= max(bound, -bound) <= _FLOAT_MAX:
+        return bound
+    if exact(float(bound)) != bound:
+        return bound
+    binary = int(float(bound))
+    return binary if (binary > bound) == (inward > 0) else bound
 
 
 def _signed(low: _Limit, high: _Limit, magnitudes: Callable[[Rational, _Limit], Expr]) -> Expr:
@@ -126,6 +149,7 @@ def _signed(low: _Limit, high: _Limit, magnitudes: Callable[[Rational, _Limit], 
 def _plain(low: Rational, high: _Limit, places: int, digits: int | None) -> Expr:
     """Decimals with no exponent. The cap of `digits` before the point gives way to a bound."""
     unit = 10**places
+    low, high = _within_float(low, 1), high and _within_float(high, -1)
     if low >= 10**MAX_BOUND_DIGITS and places:
         return NOTHING
     if low >= 10**MAX_BOUND_DIGITS or places > MAX_BOUND_DIGITS:
@@ -207,12 +231,26 @@ def _places(divisor: Rational) -> int:
     raise LimitError.past(MAX_BOUND_DIGITS, "decimal places in multipleOf")
 
 
+def _tens(low: _Limit, high: _Limit, step: int) -> Expr:
+    """Multiples of a round step: zero, or a multiple of its leading digits and then its zeros."""
+    leading = str(step).rstrip("0")
+    scale, zeros = step // int(leading), text(str(step).removeprefix(leading))
+    lowest, highest = (None if end is None else Bound(Fraction(end, scale)) for end in (low, high))
+    scaled = Number(True, lowest, highest, int(leading))
+    sides = (meet_numbers(scaled, side) for side in (Number(low=Bound(1)), Number(high=Bound(-1))))
+    has_zero = (low or 0) <= 0 <= (high or 0)
+    nonzero = alt(*(write_number(side) for side in sides if side))
+    return alt(seq(nonzero, zeros), text("0") if has_zero else NOTHING)
+
+
 def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
     """Runs the range's DFA beside the remainder of the digits so far."""
     unit = 10**places
     step = int((step_of(shape) or 0) * unit)
     avoided = [int(divisor * unit) for divisor in shape.not_multiple_of]
     modulus = lcm(step or 1, *avoided)
+    if modulus > MAX_STATES:
+        raise StepError.past(MAX_STATES, "remainders")
     written_places = (
         0 if shape.integer else max(places, 1) if step else max(places + 1, _SAFE_DIGITS)
     )
@@ -256,8 +294,7 @@ def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
     positions, edges = explore(start, moves)
     finals = [number for number, position in enumerate(positions) if is_final(*position)]
     classes = [*map(charset.of, _SYMBOLS), charset.complement(charset.of(_SYMBOLS))]
-    nearest = max(low or 0, -(high or 0), 0)
-    longest = max(
-        MAX_DIGITS if shape.integer else _SAFE_DIGITS + 1, len(str(floor(nearest))) + places + 3
-    )
+    longest = _SAFE_DIGITS + 1
+    if shape.integer:
+        longest = max(MAX_DIGITS, len(str(max(low or 0, -(high or 0), 0))) + 3)
     return Dfa.minimal(classes, edges, finals).to_expr(0, longest)

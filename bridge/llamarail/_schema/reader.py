@@ -6,8 +6,6 @@ from typing import Any
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import LimitError, spend
-from llamarail._regex.compiler import compile_regex
-from llamarail._regex.scanner import Dialect
 from llamarail._schema.algebra import intersect, subtract, undeclared, union
 from llamarail._schema.formats import INTEGER_FORMATS
 from llamarail._schema.keywords import (
@@ -17,7 +15,7 @@ from llamarail._schema.keywords import (
     read_names,
     read_types,
 )
-from llamarail._schema.languages import Language
+from llamarail._schema.languages import Language, pattern_language
 from llamarail._schema.references import Document, Place
 from llamarail._schema.shapes import ANYTHING, EVERY_SHAPE, NEVER, Form, Object, Schema, Shape
 
@@ -53,6 +51,7 @@ class Reader:
 
     def __init__(self, document: Document, is_literal: bool = False) -> None:
         self.is_literal = is_literal
+        self.foreign = _FOREIGN[document.draft]
         self._document = document
         self._ignores_ref_siblings = document.draft is not None and document.draft <= 7
         self._schemas: dict[object, Schema] = {}
@@ -61,7 +60,7 @@ class Reader:
     def schema(self, place: Place, name: str) -> Schema:
         followed = set()
         while isinstance(content := place.content, dict) and "$ref" in content:
-            if not self._ignores_ref_siblings and len(_KEYWORDS.intersection(content)) > 1:
+            if not self._ignores_ref_siblings and len(KEYWORDS.intersection(content)) > 1:
                 break
             if id(content) in followed:
                 raise place.error("$ref", "leads back to itself with no value in between")
@@ -75,7 +74,7 @@ class Reader:
             raise ConstraintError(
                 f"the schema at {place.pointer} must be an object or a boolean, not {content!r:.40}"
             )
-        keywords = _KEYWORDS.intersection(content)
+        keywords = KEYWORDS.intersection(content)
         if not keywords:
             return ANYTHING
         key: object = (id(content), place.base)
@@ -104,16 +103,12 @@ class Reader:
         if not isinstance(source, str):
             raise ConstraintError(f"a pattern must be a string, not {source!r:.40}")
         if source not in self._patterns:
-            self._patterns[source] = Language(
-                "pattern", compile_regex(source, Dialect.ECMA, search=True)
-            )
+            self._patterns[source] = pattern_language(source)
         return self._patterns[source]
 
     @cached_property
-    def _literal(self) -> "Reader":
-        if self.is_literal or not self._document.mentions(
-            {*_FOREIGN[self._document.draft], *INTEGER_FORMATS}
-        ):
+    def literal(self) -> "Reader":
+        if self.is_literal or not self._document.mentions({*self.foreign, *INTEGER_FORMATS}):
             return self
         twin = Reader(self._document, is_literal=True)
         twin._patterns = self._patterns
@@ -121,9 +116,8 @@ class Reader:
 
     def _read(self, place: Place) -> Form:
         if self.is_literal:
-            foreign = _FOREIGN[self._document.draft]
             place = place._replace(
-                content={k: v for k, v in place.content.items() if k not in foreign}
+                content={k: v for k, v in place.content.items() if k not in self.foreign}
             )
         spend(5)
         form = read_types(self, place)
@@ -174,17 +168,16 @@ class Reader:
         )
 
     def _one_of(self, place: Place, keyword: str, within: "_Within") -> Form:
-        rivals = self._literal.each(place, keyword)
+        rivals = self.literal.each(place, keyword)
         shapes: list[Shape] = []
         for index, branch in enumerate(self.each(place, keyword)):
-            others = [
-                shape for rival in rivals[:index] + rivals[index + 1 :] for shape in rival.shapes
-            ]
-            shapes += subtract(within(branch.shapes), tuple(others))
+            others = rivals[:index] + rivals[index + 1 :]
+            removed = union(shape for rival in others for shape in rival.shapes)
+            shapes += subtract(within(branch.shapes), removed)
         return union(shapes)
 
     def _not(self, place: Place, keyword: str, within: "_Within") -> Form:
-        return subtract(within(EVERY_SHAPE), self._literal.child(place, "not").shapes)
+        return subtract(within(EVERY_SHAPE), self.literal.child(place, "not").shapes)
 
     def _if(self, place: Place, keyword: str, within: "_Within") -> Form:
         then, otherwise = (
@@ -193,7 +186,7 @@ class Reader:
         )
         if then is otherwise:
             return within(then.shapes)
-        condition = self._literal.child(place, "if").shapes
+        condition = self.literal.child(place, "if").shapes
         holds = intersect(undeclared(condition), then.shapes)
         return union([*within(holds), *subtract(within(otherwise.shapes), condition)])
 
@@ -232,4 +225,4 @@ _APPLICATORS: dict[str, Callable[[Reader, Place, str, _Within], Form]] = {
     "dependentRequired": Reader._dependencies,
     "dependentSchemas": Reader._dependencies,
 }
-_KEYWORDS = TYPE_KEYWORDS.union(_APPLICATORS)
+KEYWORDS = TYPE_KEYWORDS.union(_APPLICATORS)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from llamarail._errors import ConstraintError
+from llamarail._grammar.limits import spend
 
+_LONG_POINTER = 500
 _DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
 _MAP_KEYWORDS = frozenset(
     {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
@@ -36,6 +38,8 @@ class Document:
         for step in steps:
             content = content[step]
             pointer = f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
+        if len(pointer) > _LONG_POINTER:  # Every place holds a copy of all the keys above it.
+            spend(len(pointer) // 50)
         if isinstance(content, dict) and self._id_keyword in content:
             return self._scoped(content, pointer, base)
         return Place(content, pointer, base)
@@ -73,7 +77,8 @@ class Document:
     def _step(self, place: Place, step: str) -> Place | None:
         if isinstance(place.content, dict) and step in place.content:
             return self.child(place, step)
-        if isinstance(place.content, list) and step in map(str, range(len(place.content))):
+        is_index = step.isascii() and step.isdigit() and len(step) < 10
+        if isinstance(place.content, list) and is_index and int(step) < len(place.content):
             return self.child(place, int(step))
         return None
 
@@ -118,7 +123,12 @@ def _split(base: str, reference: str) -> tuple[str, str]:
     if reference.startswith("#"):  # `urljoin` would lose a base such as a URN.
         return base, unquote(reference[1:])
     try:
-        uri, fragment = urldefrag(urljoin(base, reference))
+        scheme = urlsplit(base).scheme
+        if scheme and not urlsplit(reference).scheme:  # `urljoin` knows only some schemes.
+            joined = scheme + urljoin("http" + base[len(scheme) :], reference).removeprefix("http")
+        else:
+            joined = urljoin(base, reference)
+        uri, fragment = urldefrag(joined)
     except ValueError:
         return reference, ""
     return uri, unquote(fragment)

@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 from math import gcd, lcm
 
-from llamarail._grammar.limits import spend
+from llamarail._grammar.limits import MAX_COUNT, spend
 from llamarail._schema.shapes import Bound, Number, Rational, String, exact
 
 
@@ -31,7 +31,7 @@ def meet_numbers(a: Number, b: Number) -> Number | None:
     if a.values is None and b.values is None:
         return shape
     values = a.values if a.values is not None else b.values or ()
-    spend(2 * len(values))
+    spend(2 * len(values) + len(b.values or ()) // 16)
     shared = set(b.values if b.values is not None else values)
     kept = tuple(
         value for value in values if value in shared and _holds_number(shape, exact(value))
@@ -104,7 +104,7 @@ def meet_strings(a: String, b: String) -> String | None:
 def negate_string(shape: String) -> Iterator[String]:
     if shape.min:
         yield String(max=shape.min - 1)
-    if shape.max is not None:
+    if shape.max is not None and shape.max < MAX_COUNT:
         yield String(min=shape.max + 1)
     yield from (String(avoiding=(language,)) for language in shape.matching)
     yield from (String(matching=(language,)) for language in shape.avoiding)

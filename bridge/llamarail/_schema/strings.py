@@ -6,9 +6,9 @@ from itertools import combinations
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.nodes import Expr, repeat, rule, seq
+from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
 from llamarail._schema.languages import Language
-from llamarail._schema.scalars import holds_string
+from llamarail._schema.scalars import holds_string, least
 from llamarail._schema.shapes import ANY_STRING, String
 from llamarail._schema.spelling import CANONICAL_CHARACTER, FREE_CHARACTER, QUOTE, escape, spell_set
 
@@ -68,6 +68,8 @@ class StringWriter:
         if not (excluded or shape.avoiding):
             if not shape.matching:
                 return seq(repeat(FREE_CHARACTER, shape.min, shape.max), QUOTE)
+            if len(shape.matching) == 1 and (run := _bounded_run(shape.matching[0].narrow, shape)):
+                return seq(run, QUOTE)
             if len(shape.matching) == 1 and _fits(shape.matching[0], shape):
                 return seq(rule(shape.matching[0].name, shape.matching[0].spelled), QUOTE)
         dfa = self._dfa(shape.matching, shape.avoiding)
@@ -93,6 +95,13 @@ def sure_values(shape: String) -> tuple[str, ...]:
         return shape.values or ()
     others = shape._replace(values=None, gaps=())
     return tuple(value for value in shape.values or () if holds_string(others, value))
+
+
+def _bounded_run(pattern: Expr, shape: String) -> Expr | None:
+    """A pattern that repeats one class needs no DFA to take the shape's lengths."""
+    if type(pattern) is Repeat and (ranges := nodes.single_characters(pattern.body)):
+        return repeat(spell_set(ranges), max(pattern.min, shape.min), least(pattern.max, shape.max))
+    return None
 
 
 def _fits(language: Language, shape: String) -> bool:

@@ -8,7 +8,7 @@ from llamarail._grammar.limits import LimitError, spend
 from llamarail._grammar.nodes import NOTHING, Expr, Rule, alt, rule
 from llamarail._grammar.rewrite import trim
 from llamarail._schema.arrays import write_array
-from llamarail._schema.numbers import write_number
+from llamarail._schema.numbers import StepError, write_number
 from llamarail._schema.objects import write_object
 from llamarail._schema.shapes import (
     ANYTHING,
@@ -108,7 +108,7 @@ class Writer:
         elif type(shape) is Array:
             written = write_array(self, shape)
         elif type(shape) is Number:
-            return write_number(shape)
+            return self._number(shape, pointer)
         elif type(shape) is Boolean:
             return _BOOLEAN if len(shape.values) == 2 else nodes.text(str(shape.values[0]).lower())
         else:
@@ -117,6 +117,13 @@ class Writer:
             for gap in shape.gaps:
                 self.report(gap)
         return written
+
+    def _number(self, shape: Number, pointer: str) -> Expr:
+        try:
+            return write_number(shape)
+        except StepError as error:
+            self.report(Gap("multipleOf", pointer, str(error)))
+            return write_number(shape._replace(multiple_of=None, not_multiple_of=()))
 
 
 @cache
