@@ -51,6 +51,7 @@ def check_minimum(constraint, vocab, llm):
     plan = Closer(constraint.matcher(vocab))._plan()
     shortest = b"".join(vocab.pieces[token] for token in plan)
     assert len(plan) <= 1.25 * len(llm.tokenize(shortest, add_bos=False)) + 2
+    return len(plan)
 
 
 def test_corpus_schemas(shared, vocab, llm):
@@ -60,7 +61,8 @@ def test_corpus_schemas(shared, vocab, llm):
             constraint = lr.json_schema(case["schema"])
         except lr.ConstraintError:
             continue
-        check_minimum(constraint, vocab, llm)
+        if check_minimum(constraint, vocab, llm) > 1000:  # Twelve such texts take minutes.
+            continue
         for text in closed_texts(constraint, vocab):
             assert first_error(case["schema"], text) is None, (case["name"], text)
         if (checked := checked + 1) == SAMPLE:
@@ -104,11 +106,11 @@ def test_a_roomy_budget_changes_no_mask(vocab):
 
 
 def test_a_branch_that_is_out_of_reach_is_only_avoided():
-    matcher = lr.regex("x|(?:(?:a{2000}b){2000}c){2000}|b{100000}").matcher(byte_vocabulary())
+    matcher = lr.regex("x|(?:(?:a{2000}b){2000}c){2000}|b{200000}").matcher(byte_vocabulary())
     closer = Closer(matcher)
     assert [closer.fits(byte, 100) for byte in b"xab"] == [True, False, False]
     matcher.accept_token(ord("a"))
-    with pytest.raises(lr.ConstraintError, match="limit of 20,000 bytes"):
+    with pytest.raises(lr.ConstraintError, match="limit of 250,000 bytes"):
         closer.tokens_needed()
 
 

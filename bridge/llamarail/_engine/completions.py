@@ -10,7 +10,7 @@ from llamarail_jit import dfa as op
 from llamarail_jit.dfa import DEAD
 
 # An ending past either limit counts as out of reach, so only a text that needs it is refused.
-MAX_ENDING_BYTES = 20_000
+MAX_ENDING_BYTES = 250_000
 _MAX_SEARCH_STEPS = 500_000
 
 # Where any byte will do, these come first: vocabularies have long tokens that repeat them.
@@ -46,7 +46,7 @@ class Endings:
         An item whose ending is known leads straight to the goal.
         """
         needed = next((c.last_low for c in self._counters if c.start <= start[0] < c.end), 0)
-        if needed - start[1] > MAX_ENDING_BYTES:
+        if 5 * (needed - start[1]) > _MAX_SEARCH_STEPS:  # No round takes fewer steps.
             return None
         goal = (-1, needed)
         queue: list[tuple[int, int, int, int, _Item, _Item, bytes]] = [
