@@ -3,7 +3,7 @@
 import numpy as np
 
 from llamarail._engine.completions import MAX_ENDING_BYTES, Completions, Endings
-from llamarail._engine.index import Generation
+from llamarail._engine.index import Generation, Index
 from llamarail._engine.lexicon import pack
 from llamarail._engine.matcher import Matcher
 from llamarail._errors import ConstraintError
@@ -25,7 +25,7 @@ class Closer:
         self._matcher = matcher
         self._index = matcher._index
         self._shelf = matcher._index.shelf
-        self._generation: Generation | None = None
+        self._planner: _Planner | None = None
         self._carried: list[int] | None = None
 
     def tokens_needed(self) -> int:
@@ -43,9 +43,9 @@ class Closer:
         if plan and token == plan[0] and len(plan) <= budget:
             return True
         with self._index.lock:
-            state = self._state()
-            target = matcher._generation.find_move(state, token)
-            return target != DEAD and self._ends_within(target, budget - 1)
+            planner = self._current()
+            target = planner.generation.find_move(matcher._state, token)
+            return target != DEAD and planner.ends_within(target, budget - 1)
 
     def mask(self, budget: int) -> Mask:
         """The tokens that fit. It is the matcher's own mask if they all do."""
@@ -53,8 +53,9 @@ class Closer:
         if self._matcher.is_finished:
             return mask
         with self._index.lock:
-            landing, targets = self._landing(self._state())
-            too_far = [target for target in targets if not self._ends_within(target, budget - 1)]
+            planner = self._current()
+            landing, targets = planner.landing(self._matcher._state)
+            too_far = [target for target in targets if not planner.ends_within(target, budget - 1)]
         if not too_far:
             return mask
         refused = np.isin(landing, too_far)
@@ -73,7 +74,7 @@ class Closer:
         if self._matcher.is_finished:
             return []
         with self._index.lock:
-            plan = self._plan_from(self._state())
+            plan = self._current().plan_from(self._matcher._state)
         plans = [known for known in (self._carried, plan) if known is not None]
         if not plans:
             raise ConstraintError(
@@ -82,33 +83,40 @@ class Closer:
             )
         return min(plans, key=len)
 
-    def _state(self) -> int:
-        """The matcher's state, with the caches made ready for its generation."""
+    def _current(self) -> "_Planner":
+        """The planner for the matcher's generation. It needs the index's lock."""
         generation = self._matcher._current()
-        if generation is not self._generation:
-            self._generation = generation
-            self._automaton = generation.automaton
-            if self._index.endings is None:
-                self._index.endings = Endings(self._index.program)
-            self._completions = Completions(generation.automaton, self._index.endings)
-            self._texts: dict[int, bytes | None] = {}
-            self._plans: dict[int, list[int] | None] = {}
-            self._landings: dict[int, tuple[Ints, list[int]]] = {}
-        return self._matcher._state
+        if self._planner is None or self._planner.generation is not generation:
+            self._planner = _Planner(self._index, generation)
+        return self._planner
+
+
+class _Planner:
+    """Remembers the endings of one generation's states."""
+
+    def __init__(self, index: Index, generation: Generation) -> None:
+        if index.endings is None:
+            index.endings = Endings(index.program)
+        self.generation = generation
+        self._shelf = index.shelf
+        self._completions = Completions(generation.automaton, index.endings)
+        self._texts: dict[int, bytes | None] = {}
+        self._plans: dict[int, list[int] | None] = {}
+        self._landings: dict[int, tuple[Ints, list[int]]] = {}
 
     def _text_from(self, state: int) -> bytes | None:
         if state not in self._texts:
             self._texts[state] = self._completions.shortest(state)
         return self._texts[state]
 
-    def _ends_within(self, state: int, budget: int) -> bool:
+    def ends_within(self, state: int, budget: int) -> bool:
         text = self._text_from(state)
         if text is not None and len(text) <= budget and self._shelf.spells_every_byte:
             return True
-        plan = self._plan_from(state)
+        plan = self.plan_from(state)
         return plan is not None and len(plan) <= budget
 
-    def _plan_from(self, state: int) -> list[int] | None:
+    def plan_from(self, state: int) -> list[int] | None:
         text = self._text_from(state)
         if text is not None and state not in self._plans:
             counts = np.full(len(text) + 1, UNBOUNDED, np.int32)
@@ -122,13 +130,13 @@ class Closer:
             self._plans[state] = plan if at == len(text) else None
         return self._plans.get(state)
 
-    def _landing(self, state: int) -> tuple[Ints, list[int]]:
+    def landing(self, state: int) -> tuple[Ints, list[int]]:
         """The state that each token leads to, and those states each once."""
         if state not in self._landings:
             if len(self._landings) == _MAX_REMEMBERED_STATES:
                 del self._landings[next(iter(self._landings))]
             landing = np.full(len(self._shelf.pieces), DEAD, np.int32)
-            self._automaton.fill_mask(
+            self.generation.automaton.fill_mask(
                 self._shelf.lexicon, state, np.empty_like(self._shelf.end_mask), landing
             )
             self._landings[state] = (landing, np.unique(landing[landing != DEAD]).tolist())

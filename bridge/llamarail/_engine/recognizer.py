@@ -57,9 +57,8 @@ class Recognizer:
             return state
         self._automaton = Automaton(self._program)
         state = self._automaton.adopt(old, state)
-        self._cap = max(
-            _CACHE_BYTES, 4 * self._automaton.size
-        )  # A deep stack is not copied again soon.
+        # A deep stack is not copied again soon.
+        self._cap = max(_CACHE_BYTES, 4 * self._automaton.size)
         return state
 
     def _expected(self, state: int) -> str:

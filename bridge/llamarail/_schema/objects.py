@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
 from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, repeat, seq, text
 from llamarail._schema import algebra
-from llamarail._schema.algebra import both, opposite, value_at
+from llamarail._schema.algebra import value_at
+from llamarail._schema.avoidance import Avoidance
 from llamarail._schema.free_keys import FreeKeys
-from llamarail._schema.shapes import ANYTHING, NEVER, Gap, Object, Schema
+from llamarail._schema.shapes import NEVER, Gap, Object
 from llamarail._schema.spelling import QUOTE, escape
 
 if TYPE_CHECKING:
@@ -61,105 +61,61 @@ class _Members:
         self._after_required = max(
             (i + 1 for i, name in enumerate(self._names) if name in shape.required), default=0
         )
-        if shape.avoiding:
-            self._plan_avoidance(known.keys() - self._names)
+        unwritten = known.keys() - self._names
+        has_free_keys = self._free_member is not NOTHING
+        self._avoidance = Avoidance(shape.avoiding, self._names, unwritten, has_free_keys)
 
     def write(self) -> Expr:
-        pending = self._initially_pending if self._shape.avoiding else 0
-        positions, edges = explore((_START, 0, 0, pending), self._moves)
-        return machine(
-            edges, [i for i, position in enumerate(positions) if self._may_close(position)]
-        )
-
-    def _plan_avoidance(self, unwritten: set[str]) -> None:
-        """For each key, find the avoided objects that it or a later one can still break."""
-        avoiding = self._shape.avoiding
-        spend(len(avoiding) * len(self._names))
-
-        def bits(flags: Iterator[bool]) -> int:
-            return sum(flag << bit for bit, flag in enumerate(flags))
-
-        self._initially_pending = bits(unwritten.isdisjoint(other.required) for other in avoiding)
-        self._broken_by_absence = [
-            bits(name in other.required for other in avoiding) for name in self._names
-        ]
-        self._broken_by_closing = [0]
-        self._breakable = [
-            bits(bool(other.rules) and self._free_member is not NOTHING for other in avoiding)
-        ]
-        for name, by_absence in zip(self._names[::-1], self._broken_by_absence[::-1], strict=True):
-            by_value = bits(value_at(other, name) is not ANYTHING for other in avoiding)
-            self._broken_by_closing.append(self._broken_by_closing[-1] | by_absence)
-            self._breakable.append(self._breakable[-1] | by_absence | by_value)
-        self._broken_by_closing.reverse()
-        self._breakable.reverse()
+        positions, edges = explore((_START, 0, 0, self._avoidance.unbroken_at_start), self._moves)
+        finals = [number for number, position in enumerate(positions) if self._may_close(position)]
+        return machine(edges, finals)
 
     def _may_close(self, position: _Position) -> bool:
-        phase, index, count, pending = position
+        phase, index, count, unbroken = position
         if phase == _IN_KEY or index < self._after_required or count < self._min:
             return phase == _END
-        return not pending or not pending & ~self._broken_by_closing[index]
+        return not unbroken or self._avoidance.closing_breaks(unbroken, index)
 
-    def _moves(self, position: _Position) -> Iterator[tuple[Expr, _Position]]:
-        phase, index, count, pending = position
-        if phase == _END or count == self._max or (pending and pending & ~self._breakable[index]):
-            return
+    def _moves(self, position: _Position) -> Iterable[tuple[Expr, _Position]]:
+        phase, index, count, unbroken = position
+        if phase == _END or count == self._max:
+            return []
+        if unbroken and not self._avoidance.can_break(unbroken, index):
+            return []
         if phase != _IN_KEY:
-            yield QUOTE if phase == _START else self._separator, (_IN_KEY, index, count, pending)
-        elif index == len(self._names):
-            yield self._free_members(count, pending), (_END, 0, 0, 0)
-        else:
-            name, marks = self._names[index], self._writer.marks
-            key = text(escape(name) + '"')
-            counted = count + 1 if self._max is not None or count < self._min else count
-            for schema, left in self._values(name, index, pending):
-                member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
-                if member is not NOTHING:
-                    yield member, (_AFTER_VALUE, index + 1, counted, left)
-            if name not in self._shape.required:
-                yield (
-                    EMPTY,
-                    (
-                        _IN_KEY,
-                        index + 1,
-                        count,
-                        pending and pending & ~self._broken_by_absence[index],
-                    ),
-                )
+            opening = QUOTE if phase == _START else self._separator
+            return [(opening, (_IN_KEY, index, count, unbroken))]
+        if index == len(self._names):
+            return [(self._free_members(count, unbroken), (_END, 0, 0, 0))]
+        return self._take_or_skip(index, count, unbroken)
 
-    def _values(self, name: str, index: int, pending: int) -> list[tuple[Schema, int]]:
-        """The values that a key may take, each with the avoided objects that it leaves unbroken."""
-        ways = [(value_at(self._shape, name), pending)]
-        for bit, other in enumerate(self._shape.avoiding if pending else ()):
-            if not pending >> bit & 1 or (tolerated := value_at(other, name)) is ANYTHING:
-                continue
-            split = []
-            for schema, left in ways:
-                spend(5)
-                if algebra.is_empty(both(schema, tolerated)):
-                    split.append((schema, left & ~(1 << bit)))
-                    continue
-                if not algebra.is_empty(breaking := both(schema, opposite(tolerated))):
-                    split.append((breaking, left & ~(1 << bit)))
-                if self._breakable[index + 1] >> bit & 1:
-                    split.append((schema, left))
-            ways = split
-        return ways
+    def _take_or_skip(
+        self, index: int, count: int, unbroken: int
+    ) -> Iterable[tuple[Expr, _Position]]:
+        name, marks = self._names[index], self._writer.marks
+        key = text(escape(name) + '"')
+        counted = count + 1 if self._max is not None or count < self._min else count
+        for schema, left in self._avoidance.values(value_at(self._shape, name), unbroken, index):
+            member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
+            if member is not NOTHING:
+                yield member, (_AFTER_VALUE, index + 1, counted, left)
+        if name not in self._shape.required:
+            yield (
+                EMPTY,
+                (_IN_KEY, index + 1, count, self._avoidance.after_skipping(unbroken, index)),
+            )
 
-    def _free_members(self, count: int, pending: int) -> Expr:
+    def _free_members(self, count: int, unbroken: int) -> Expr:
         """Free keys can repeat and the last wins, so only one counts, and a witness goes last."""
         missing = max(self._min - count, 1)
         if missing > 1 and not self._trusts_free_keys:
             return NOTHING
         room = None if self._max is None else self._max - count - 1
         member = self._free_member
-        if not pending:
+        if not unbroken:
             return seq(member, repeat(seq(self._separator, member), missing - 1, room))
-        unbroken = [other for bit, other in enumerate(self._shape.avoiding) if pending >> bit & 1]
-        return seq(
-            repeat(seq(member, self._separator), missing - 1, room),
-            self._free_keys.member(unbroken),
-        )
+        witness = self._free_keys.member(breaking=self._avoidance.objects(unbroken))
+        return seq(repeat(seq(member, self._separator), missing - 1, room), witness)
 
 
 def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
