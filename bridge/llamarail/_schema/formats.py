@@ -127,6 +127,7 @@ _FORMATS: dict[str, tuple[str, str | None]] = {
     "uri-template": (_URI_TEMPLATE, _ANYTHING),
     "uuid": (f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}", None),
     "json-pointer": (_POINTER, None),
+    # The `jsonschema` package refuses a count such as 100, so it is not written.
     "relative-json-pointer": (f"(?:0|[1-9]{{1,8}}0?)(?:#|{_POINTER})", "(?s:[0-9].*)"),
     "regex": (_regex(depth=2), _ANYTHING),
 }

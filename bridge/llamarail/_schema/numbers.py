@@ -249,7 +249,8 @@ def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
     step = int((step_of(shape) or 0) * unit)
     avoided = [int(divisor * unit) for divisor in shape.not_multiple_of]
     modulus = lcm(step or 1, *avoided)
-    if modulus > MAX_STATES:
+    largest = inf if low is None or high is None else max(-low, high) * unit
+    if min(modulus, largest) > MAX_STATES:
         raise StepError.past(MAX_STATES, "remainders")
     written_places = (
         0 if shape.integer else max(places, 1) if step else max(places + 1, _SAFE_DIGITS)
@@ -275,14 +276,8 @@ def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
             elif remainder is None or read == places:
                 yield index, (target, None if index else remainder, read)
             else:
-                yield (
-                    index,
-                    (
-                        target,
-                        (remainder * 10 + index) % modulus,
-                        None if read is None else read + 1,
-                    ),
-                )
+                read_after = None if read is None else read + 1
+                yield index, (target, (remainder * 10 + index) % modulus, read_after)
 
     def is_final(state: int, remainder: int | None, read: int | None) -> bool:
         if state not in bounds.finals or remainder is None:
