@@ -224,10 +224,13 @@ def test_wrong_arguments_are_named_at_once(model, prompt, constraint, options, e
 
 def test_wrong_models_are_named(llm, model_path, tmp_path):
     (tmp_path / "junk.gguf").write_text("junk")
+    with model_path.open("rb") as whole:
+        (tmp_path / "cut.gguf").write_bytes(whole.read(3_000_000))
     vocab_only = Llama(str(model_path), vocab_only=True, verbose=False)
     for model, options, error, words in [
         (tmp_path / "none.gguf", {}, lr.BackendError, "no model file"),
-        (tmp_path / "junk.gguf", {}, lr.BackendError, "cannot load"),
+        (tmp_path / "junk.gguf", {}, lr.BackendError, "not a GGUF file"),
+        (tmp_path / "cut.gguf", {}, lr.BackendError, "cut short"),
         (vocab_only, {}, lr.BackendError, "vocab_only"),
         (model_path, {"nctx": 5}, TypeError, "nctx"),
         (model_path, {"chat_format": "chatml"}, TypeError, "chat_template"),

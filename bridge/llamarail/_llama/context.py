@@ -29,9 +29,21 @@ def open_model(path: Path, options: dict[str, Any]) -> Llama:
     try:
         return Llama(str(path), **{"n_ctx": DEFAULT_CONTEXT, "verbose": False, **options})
     except (ValueError, RuntimeError) as error:
-        raise BackendError(
-            f"llama.cpp cannot load {path} ({error}); verbose=True shows its reasons"
-        ) from error
+        raise BackendError(f"llama.cpp cannot load {path}: {_load_fault(path, error)}") from error
+
+
+def _load_fault(path: Path, error: Exception) -> str:
+    """llama.cpp gives its reason only in its log."""
+    try:
+        with path.open("rb") as file:
+            if file.read(4) != b"GGUF":
+                return "it is not a GGUF file"
+    except OSError as unreadable:
+        return str(unreadable.strerror)
+    return (
+        "it may be cut short, too large for the memory, or too new for this llama-cpp-python "
+        f"({error}). In Python, verbose=True shows llama.cpp's log"
+    )
 
 
 def lock_for(llm: Llama) -> threading.RLock:
