@@ -1,21 +1,18 @@
-"""The GBNF bridge beside real llama.cpp: agreement, and time per token in both directions.
+"""The GBNF bridge beside real llama.cpp: agreement, and time per token in both directions."""
 
-python -m benchmarks.gbnf maskbench.jsonl.gz ggml-vocab-llama-bpe.gguf --limit 300
-"""
-
-import argparse
 import json
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 from llama_cpp.llama_grammar import json_schema_to_gbnf
 
 import llamarail as lr
-from tests.support.corpus import read_cases
 from tests.support.native import GrammarRefused, NativeJudge
 
 GRAMMARS = Path(__file__).parents[1] / "examples" / "grammars"
@@ -29,9 +26,10 @@ GRAMMAR_TEXTS = {
 }
 # A full mask takes llama.cpp tens of milliseconds, so each schema is timed at this many tokens.
 TIMED_TOKENS = 24
+TIMED_SCHEMAS = 40
 
 
-def agreement(cases, judge):
+def agreement(cases: Iterable[Any], judge: NativeJudge) -> dict[str, Any]:
     """How many schemas export, and whether llama.cpp then judges each instance as the masks do."""
     counts, named = Counter(), defaultdict(list)
     seconds, sizes = [], []
@@ -72,11 +70,11 @@ def agreement(cases, judge):
     }
 
 
-def against_converter(cases, judge, count=40):
+def against_converter(cases: Iterable[Any], judge: NativeJudge) -> dict[str, Any]:
     """Time per token in llama.cpp's sampler: our export, and llama-cpp-python's conversion."""
     ours, theirs = [], []
     for case in cases:
-        if len(ours) == count:
+        if len(ours) == TIMED_SCHEMAS:
             break
         if comparable := _both_grammars(case, judge):
             *grammars, tokens = comparable
@@ -93,7 +91,7 @@ def against_converter(cases, judge, count=40):
     }
 
 
-def imported_masks(judge):
+def imported_masks(judge: NativeJudge) -> dict[str, Any]:
     """Mean time per mask for each example grammar, with nothing cached, beside llama.cpp's."""
     vocab = lr.Vocabulary.from_llama(judge.llm)
     _mask_seconds(lr.regex(".*"), vocab, judge.tokenize("Load the kernels and the vocabulary."))
@@ -108,12 +106,12 @@ def imported_masks(judge):
     return {**rows, "ratio of means": ours / native}
 
 
-def _texts(tests):
+def _texts(tests: Iterable[Any]) -> list[str]:
     texts = (json.dumps(test["data"], ensure_ascii=False) for test in tests)
     return [text for text in texts if not any("\ud800" <= c <= "\udfff" for c in text)]
 
 
-def _both_grammars(case, judge):
+def _both_grammars(case: Any, judge: NativeJudge) -> tuple[str, str, list[int]] | None:
     """Both grammars and the tokens of an instance that both accept, or None."""
     source = json.dumps(case["schema"])
     texts = _texts(test for test in case["tests"] if test["valid"])
@@ -126,7 +124,9 @@ def _both_grammars(case, judge):
     return None
 
 
-def _native_seconds(judge, grammar, tokens, timed):
+def _native_seconds(
+    judge: NativeJudge, grammar: str, tokens: list[int], timed: Container[int]
+) -> float:
     seconds = []
     with judge.load(grammar) as cursor:
         for place, token in enumerate(tokens):
@@ -138,7 +138,7 @@ def _native_seconds(judge, grammar, tokens, timed):
     return np.mean(seconds)
 
 
-def _mask_seconds(constraint, vocab, tokens):
+def _mask_seconds(constraint: lr.Constraint[str], vocab: lr.Vocabulary, tokens: list[int]) -> float:
     matcher = constraint.matcher(vocab)
     bitmask = np.zeros((1, (len(vocab) + 31) // 32), np.int32)
     start = perf_counter()
@@ -148,27 +148,5 @@ def _mask_seconds(constraint, vocab, tokens):
     return (perf_counter() - start) / len(tokens)
 
 
-def _percentiles(values):
+def _percentiles(values: Any) -> dict[str, float]:
     return dict(zip(("p50", "p99", "max"), np.percentile(values, [50, 99, 100]), strict=True))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("corpus", type=Path, help="MaskBench, as gzipped JSON Lines")
-    parser.add_argument("vocabulary", type=Path, help="a GGUF file with a byte-level vocabulary")
-    parser.add_argument("--limit", type=int, help="check only the first so many schemas")
-    parser.add_argument(
-        "--timed", type=int, default=40, help="schemas to time beside the converter"
-    )
-    options = parser.parse_args()
-    judge = NativeJudge(options.vocabulary)
-    results = {
-        "agreement": agreement(read_cases(options.corpus, options.limit), judge),
-        "against converter": against_converter(read_cases(options.corpus), judge, options.timed),
-        "imported": imported_masks(judge),
-    }
-    print(json.dumps(results, indent=2))
-
-
-if __name__ == "__main__":
-    main()

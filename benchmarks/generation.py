@@ -1,12 +1,5 @@
-"""What a constraint costs, or saves, while a real model writes.
+"""What a constraint costs, or saves, while a real model writes."""
 
-    python benchmarks/generation.py MODEL.gguf [--vocab VOCAB.gguf]
-
-The model should be SmolLM2-360M (`python examples/demo_model.py` prints its path). The callback
-step and the start-up use `--vocab`, a vocabulary-only GGUF file, or else the model's own.
-"""
-
-import argparse
 import datetime
 import json
 import os
@@ -14,9 +7,11 @@ import random
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from statistics import mean, median
 from time import perf_counter
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from llama_cpp import Llama
@@ -57,17 +52,16 @@ class Invoice(BaseModel):
     items: list[Item]
 
 
-def measure(model_path, vocab_path=None, *, rounds=5, threads=None):
+def measure(model_path: Path, vocab_path: Path, rounds: int) -> dict[str, float]:
     """Every figure, by name. Each ratio compares timings that were interleaved in this run."""
-    vocab_path = str(vocab_path or model_path)
     return {
-        **callback_step(vocab_path, invoices=10 * rounds),
-        **tokens_per_second(str(model_path), rounds, threads),
-        **first_mask(vocab_path),
+        **callback_step(str(vocab_path), invoices=10 * rounds),
+        **tokens_per_second(str(model_path), rounds),
+        **first_mask(str(vocab_path)),
     }
 
 
-def callback_step(vocab_path, invoices):
+def callback_step(vocab_path: str, invoices: int) -> dict[str, float]:
     """A whole step (advance, mask, apply) beside filling the same logits with a constant.
 
     The invoices all differ and no mask is cached at the start, so building masks counts.
@@ -76,7 +70,7 @@ def callback_step(vocab_path, invoices):
     scores = np.zeros((llm.n_vocab(), 3), np.float32)[:, 1]
     rng = random.Random(0)
 
-    def replay(processor, text, prompt_length):
+    def replay(processor: Any, text: str, prompt_length: int) -> Iterator[tuple[float, float]]:
         tokens = [0] * prompt_length + llm.tokenize(text.encode(), add_bos=False)
         tokens = np.array(tokens, np.intc)
         (step,) = processor  # llama-cpp-python calls the list's items.
@@ -102,8 +96,8 @@ def callback_step(vocab_path, invoices):
     return figures
 
 
-def _random_invoice(rng):
-    def words():
+def _random_invoice(rng: random.Random) -> str:
+    def words() -> str:
         return " ".join(rng.sample(EMAIL.split(), 3))
 
     items = [
@@ -121,16 +115,16 @@ def _random_invoice(rng):
     return json.dumps(invoice.model_dump(mode="json"))
 
 
-def tokens_per_second(model_path, rounds, threads):
+def tokens_per_second(model_path: str, rounds: int) -> dict[str, float]:
     """Writing speed on one prompt, whose own evaluation is left out of every route's time."""
-    llm = Llama(model_path, n_ctx=2048, n_threads=threads, n_threads_batch=threads, verbose=False)
+    llm = Llama(model_path, n_ctx=2048, verbose=False)
     constraint = lr.typed(Invoice)
     request = f"{constraint._definition.describe()}\n\nExtract the invoice.\n\n{EMAIL}"
     chat = [{"role": "user", "content": request}]
     model = lr.LlamaCpp(llm)
     reference = model.complete(chat, constraint, describe=False, max_tokens=400)
 
-    def plain(processor=None):
+    def plain(processor: Any = None) -> int:
         # Stopping at the limit spares these routes the step that finds the end token.
         limit = reference.completion_tokens
         reply = llm.create_chat_completion(
@@ -159,7 +153,7 @@ def tokens_per_second(model_path, rounds, threads):
     return figures
 
 
-def first_mask(vocab_path):
+def first_mask(vocab_path: str) -> dict[str, float]:
     """Seconds from a loaded model to the first mask in a new process: Numba compiling, then not."""
     command = [sys.executable, "-c", FIRST_MASK, vocab_path]
     with tempfile.TemporaryDirectory() as cache:
@@ -168,21 +162,3 @@ def first_mask(vocab_path):
             f"first_mask_{state}_s": float(subprocess.check_output(command, env=environment))
             for state in ("cold", "warm")
         }
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("model")
-    parser.add_argument("--vocab")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--threads", type=int, help="default: llama-cpp-python's")
-    options = parser.parse_args()
-    figures = measure(options.model, options.vocab, rounds=options.rounds, threads=options.threads)
-    for name, value in figures.items():
-        print(f"{name:40}{value:10.2f}")
-
-
-if __name__ == "__main__":
-    main()

@@ -28,7 +28,7 @@ REVIEWS = {
 ROWS = [{"id": name, "prompt": f"Rate this review: {text}"} for name, text in REVIEWS.items()]
 
 
-def main():
+def main() -> None:
     model = sys.argv[1:] or ["--model", model_path()]
     with tempfile.TemporaryDirectory() as folder:
         prompts, results = Path(folder, "prompts.jsonl"), Path(folder, "results.jsonl")

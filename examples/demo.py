@@ -28,7 +28,7 @@ class Invoice(BaseModel):
     items: list[Item] = Field(min_length=1, max_length=4)
 
 
-def main():
+def main() -> None:
     model = lr.LlamaCpp(model_path())
     print(f"The text:\n{EMAIL}\n")
 

@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 DEMO_MODEL = "SmolLM2-360M-Instruct"
 TEST_MODEL = "SmolLM2-135M-Instruct"
@@ -42,7 +43,7 @@ def converted(name: str) -> Path:
     return target
 
 
-def _convert(name, source, target):
+def _convert(name: str, source: Path, target: Path) -> None:
     import gguf
 
     config, tokenizer, tokenizer_config = (
@@ -61,7 +62,7 @@ def _convert(name, source, target):
     writer.close()
 
 
-def _add_architecture(writer, config):
+def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
     import gguf
 
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
@@ -78,7 +79,7 @@ def _add_architecture(writer, config):
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
 
 
-def _add_tokenizer(writer, config, tokenizer):
+def _add_tokenizer(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
     from gguf import TokenType
 
     ids = tokenizer["model"]["vocab"]
@@ -95,7 +96,7 @@ def _add_tokenizer(writer, config, tokenizer):
     writer.add_add_bos_token(False)
 
 
-def _add_weights(writer, config, path):
+def _add_weights(writer: Any, config: dict[str, Any], path: Path) -> None:
     import gguf
     from tqdm import tqdm
 
@@ -116,7 +117,7 @@ def _add_weights(writer, config, path):
             writer.add_tensor(gguf_name, gguf.quantize(weights, q8), raw_dtype=q8)
 
 
-def _read_bfloat16(path):
+def _read_bfloat16(path: Path) -> dict[str, Any]:
     """A safetensors file's tensors by name, as raw 16-bit words."""
     import numpy as np
 

@@ -8,8 +8,10 @@ import json
 import os
 import site
 import tempfile
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 # Ray reads these when it is imported.
 if "RAY_ADDRESS" not in os.environ:
@@ -29,11 +31,11 @@ WORKERS = 2
 # If a worker dies, Ray starts another and gives it the same row.
 @ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)
 class Worker:
-    def __init__(self, path, constraint):
+    def __init__(self, path: Path, constraint: lr.Constraint[Verdict]) -> None:
         self.model = lr.LlamaCpp(path, n_ctx=1024, n_threads=1, n_threads_batch=1)
         self.constraint = constraint
 
-    def run(self, row):
+    def run(self, row: dict[str, str]) -> dict[str, Any]:
         try:
             value = self.model.generate(row["prompt"], self.constraint)
         except lr.LlamarailError as error:
@@ -42,7 +44,7 @@ class Worker:
 
 
 @contextmanager
-def local_cluster(**options):
+def local_cluster(**options: Any) -> Iterator[None]:
     """A cluster that talks to nothing outside this machine."""
     # Even with its statistics off, Ray asks cloud metadata services where it runs, unless it finds
     # a cluster file in the home folder. So its processes get a home with an empty one.
@@ -53,7 +55,7 @@ def local_cluster(**options):
             yield
 
 
-def main():
+def main() -> None:
     # A constraint is picklable, so it is built once and sent to every worker.
     path, constraint = model_path(), lr.typed(Verdict)
     # The workers import Verdict from this folder.

@@ -48,13 +48,13 @@ if TYPE_CHECKING:
     from llamarail._frontends.typed import typed
 else:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
         return globals()[name]
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return __all__
 
 
