@@ -19,7 +19,7 @@ import llamarail as lr
 from llamarail._engine.closing import Closer
 from tests.engine.test_masks import naive_allowed
 from tests.regex.test_against_re import check_random_pattern
-from tests.schema.test_against_jsonschema import check_random_schema
+from tests.schema.test_against_jsonschema import check_random_schema, random_extension
 from tests.support.generators import random_pattern, random_schema, random_text, random_value
 from tests.support.walks import byte_vocabulary, random_walk
 
@@ -104,7 +104,7 @@ def fuzz_regex(rng):
 
 
 def fuzz_schema(rng):
-    check_random_schema(rng)
+    check_random_schema(rng, random_extension if rng.random() < 0.2 else random_schema)
     schema = mutate_json({"allOf": [random_schema(rng)]}, rng)
     if isinstance(schema, dict):
         check_usable(lambda: lr.json_schema(schema, strict=rng.random() < 0.5), rng)

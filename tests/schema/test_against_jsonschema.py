@@ -18,8 +18,8 @@ def has_object(value):
     return isinstance(value, dict) or (isinstance(value, list) and any(map(has_object, value)))
 
 
-def check_random_schema(rng):
-    schema = random_schema(rng)
+def check_random_schema(rng, make=random_schema):
+    schema = make(rng)
     values = [random_value(rng) for _ in range(25)]
     try:
         constraint = lr.json_schema(schema, extra_keys=rng.random() < 0.7)
@@ -44,6 +44,37 @@ def test_random_schemas(seed):
     rng = random.Random(seed)
     for _ in range(40):
         check_random_schema(rng)
+
+
+def random_extension(rng):
+    """A schema that extends others, and limits what none of them evaluates."""
+    keyword, evaluating = rng.choice(
+        [
+            ("unevaluatedProperties", ("properties", "patternProperties", "additionalProperties")),
+            ("unevaluatedItems", ("prefixItems", "items", "contains")),
+        ]
+    )
+
+    def part():
+        while True:
+            schema = random_schema(rng, 1)
+            if isinstance(schema, dict) and schema.keys() & {keyword, *evaluating}:
+                return schema
+
+    applicator = rng.choice(["allOf", "allOf", "anyOf", "oneOf"])
+    closed = {
+        **part(),
+        applicator: [part()],
+        "$ref": "#/$defs/base",
+        keyword: random_schema(rng, 0),
+    }
+    return {rng.choice(["not", "then"]): closed, "if": True, "$defs": {"base": part()}}
+
+
+def test_unevaluated_keys_and_items():
+    rng = random.Random(0)
+    for _ in range(80):
+        check_random_schema(rng, random_extension)
 
 
 @pytest.mark.parametrize("name", sorted(FORMATS))

@@ -28,7 +28,7 @@ def passes(case):
 
 
 def test_official_suite(shared):
-    assert sum(map(passes, read_cases(shared / "corpus" / "json-schema-suite.jsonl.gz"))) >= 297
+    assert sum(map(passes, read_cases(shared / "corpus" / "json-schema-suite.jsonl.gz"))) >= 311
 
 
 def test_maskbench_sample(shared):

@@ -82,6 +82,7 @@ def random_schema(rng, depth=3):
         **dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems"), several),
         **dict.fromkeys(("not", "if", "items", "contains"), inner),
         **dict.fromkeys(("additionalProperties", "propertyNames"), inner),
+        **dict.fromkeys(("unevaluatedProperties", "unevaluatedItems"), inner),
         "properties": lambda: {key: inner() for key in keys()},
         "patternProperties": lambda: {pattern(): inner() for _ in range(2)},
         "dependentSchemas": lambda: {rng.choice(_KEYS): inner()},

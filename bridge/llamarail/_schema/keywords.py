@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from llamarail._errors import ConstraintError
 from llamarail._schema import algebra, scalars
 from llamarail._schema.algebra import both, opposite
+from llamarail._schema.evaluated import ALL, evaluated
 from llamarail._schema.formats import INTEGER_FORMATS, string_format
 from llamarail._schema.references import Place
 from llamarail._schema.shapes import (
@@ -57,21 +58,7 @@ _OBJECT = frozenset(
     | {"minProperties", "maxProperties", "unevaluatedProperties"}
 )
 TYPE_KEYWORDS = _NUMBER | _STRING | _ARRAY | _OBJECT | {"type"}
-# These may evaluate members of the same value, which `unevaluated*` would have to track.
-_IN_PLACE = frozenset(
-    {
-        "$ref",
-        "$dynamicRef",
-        "$recursiveRef",
-        "allOf",
-        "anyOf",
-        "oneOf",
-        "if",
-        "dependentSchemas",
-        "dependencies",
-    }
-)
-_UNTRACKED = "what the other applicators evaluate is not tracked"
+_UNTRACKED = "what the keywords beside it evaluate depends on the value"
 
 _ANY_INTEGER = Number(integer=True)
 _ALL_TYPES = ("object", "array", "string", "number", "boolean", "null")
@@ -201,17 +188,11 @@ def _read_string(reader: Reader, place: Place, unlimited: String) -> String:
     )
 
 
-def _read_array(reader: Reader, place: Place, unlimited: Array) -> Array:
+def _read_array(reader: Reader, place: Place, unlimited: Array) -> Shape | None:
     content = place.content
     is_tuple = isinstance(content.get("items"), list)
     head, tail = ("items", "additionalItems") if is_tuple else ("prefixItems", "items")
     prefix = tuple(reader.each(place, head)) if head in content else ()
-    gaps: tuple[Gap, ...] = ()
-    if tail not in content and content.get("unevaluatedItems", True) is not True:
-        if _IN_PLACE.isdisjoint(content) and "contains" not in content:
-            tail = "unevaluatedItems"
-        else:
-            gaps = (Gap("unevaluatedItems", place.pointer, _UNTRACKED),)
     rest = reader.child(place, tail) if tail in content else ANYTHING
     if "prefixItems" in content and is_tuple:
         raise place.error("prefixItems", "stands beside a list in items; keep only one of them")
@@ -221,15 +202,20 @@ def _read_array(reader: Reader, place: Place, unlimited: Array) -> Array:
     if not isinstance(content.get("uniqueItems", False), bool):
         raise place.error("uniqueItems", "must be true or false")
     unique = place.pointer if content.get("uniqueItems") else None
-    return Array(
-        prefix,
-        rest,
-        _count(place, "minItems") or 0,
-        _count(place, "maxItems"),
-        contains,
-        unique,
-        gaps,
-    )
+    low, high = _count(place, "minItems") or 0, _count(place, "maxItems")
+    shape = Array(prefix, rest, low, high, contains, unique)
+    if content.get("unevaluatedItems", True) is True:
+        return shape
+    return algebra.meet(shape, _unevaluated_items(reader, place))
+
+
+def _unevaluated_items(reader: Reader, place: Place) -> Array:
+    claims = evaluated(reader.document, place, "unevaluatedItems", reader.foreign)
+    if claims is None:
+        return Array(gaps=(Gap("unevaluatedItems", place.pointer, _UNTRACKED),))
+    if ALL in claims:
+        return ANY_ARRAY
+    return Array((ANYTHING,) * len(claims), reader.child(place, "unevaluatedItems"))
 
 
 def _read_contains(reader: Reader, place: Place) -> tuple[Contains, ...]:
@@ -243,11 +229,11 @@ def _read_contains(reader: Reader, place: Place) -> tuple[Contains, ...]:
     return Contains(wanted, low), Contains(counted, 0, high)
 
 
-def _read_object(reader: Reader, place: Place, unlimited: Object) -> Object:
+def _read_object(reader: Reader, place: Place, unlimited: Object) -> Shape | None:
     content = place.content
     declared = read_map(place, "properties")
     properties = {name: reader.child(place, "properties", name) for name in declared}
-    rules, unmatched, gaps = _pattern_rules(reader, place)
+    rules, gaps = _pattern_rules(reader, place)
     if "propertyNames" in content:
         rules.append(KeyRule(opposite(reader.child(place, "propertyNames")), NEVER))
     if rules:
@@ -255,16 +241,10 @@ def _read_object(reader: Reader, place: Place, unlimited: Object) -> Object:
         properties = {
             name: both(value, algebra.value_at(limits, name)) for name, value in properties.items()
         }
-    others = (
-        "additionalProperties" if "additionalProperties" in content else "unevaluatedProperties"
-    )
-    if others in content:
-        value = reader.child(place, others)
-        if others == "additionalProperties" or value is ANYTHING or _IN_PLACE.isdisjoint(content):
-            rules.append(KeyRule(unmatched, value, invites=True))
-        else:
-            gaps.append(Gap(others, place.pointer, _UNTRACKED))
-    return Object(
+    if "additionalProperties" in content:
+        unmatched = _unmatched(reader, place, read_map(place, "patternProperties"))
+        rules.append(KeyRule(unmatched, reader.child(place, "additionalProperties"), invites=True))
+    shape = Object(
         properties,
         declared if "properties" in content else None,
         read_names(place, "required", content.get("required", ())),
@@ -273,22 +253,50 @@ def _read_object(reader: Reader, place: Place, unlimited: Object) -> Object:
         _count(place, "maxProperties"),
         gaps=tuple(gaps),
     )
+    if "unevaluatedProperties" not in content:
+        return shape
+    return algebra.meet(shape, _unevaluated_properties(reader, place))
 
 
-def _pattern_rules(reader: Reader, place: Place) -> tuple[list[KeyRule], Schema, list[Gap]]:
-    """The rules of `patternProperties`, and the keys that surely match none of the patterns."""
-    rules, unmatched, gaps = [], ANYTHING, []
+def _unevaluated_properties(reader: Reader, place: Place) -> Object:
+    value = reader.child(place, "unevaluatedProperties")
+    claims = evaluated(reader.document, place, "unevaluatedProperties", reader.foreign)
+    if claims is None and value is not ANYTHING:
+        return Object(gaps=(Gap("unevaluatedProperties", place.pointer, _UNTRACKED),))
+    if ALL in (claims := claims or []):
+        return ANY_OBJECT
+    names = {name: ANYTHING for kind, name in claims if kind == "properties"}
+    patterns = [name for kind, name in claims if kind == "patternProperties"]
+    return Object(names, rules=(KeyRule(_unmatched(reader, place, patterns), value, invites=True),))
+
+
+def _pattern_rules(reader: Reader, place: Place) -> tuple[list[KeyRule], list[Gap]]:
+    rules, gaps = [], []
     for pattern in read_map(place, "patternProperties"):
         try:
-            form = (String(matching=(reader.pattern(pattern),)),)
+            keys = _matching(reader, place, pattern)
         except ConstraintError as error:
             gaps.append(Gap("patternProperties", place.pointer, str(error)))
-            unmatched = NEVER
-            continue
-        keys = Schema(partial(tuple, form), "key", place.pointer)
-        rules.append(KeyRule(keys, reader.child(place, "patternProperties", pattern), invites=True))
-        unmatched = both(unmatched, opposite(keys))
-    return rules, unmatched, gaps
+        else:
+            value = reader.child(place, "patternProperties", pattern)
+            rules.append(KeyRule(keys, value, invites=True))
+    return rules, gaps
+
+
+def _unmatched(reader: Reader, place: Place, patterns: Iterable[str]) -> Schema:
+    """The keys that surely match none of the patterns."""
+    unmatched = ANYTHING
+    for pattern in patterns:
+        try:
+            unmatched = both(unmatched, opposite(_matching(reader, place, pattern)))
+        except ConstraintError:  # It is a gap where it stands.
+            return NEVER
+    return unmatched
+
+
+def _matching(reader: Reader, place: Place, pattern: str) -> Schema:
+    form = (String(matching=(reader.pattern(pattern),)),)
+    return Schema(partial(tuple, form), "key", place.pointer)
 
 
 _READERS: dict[str, tuple[frozenset[str], Any, Callable[[Reader, Place, Any], Shape | None]]] = {

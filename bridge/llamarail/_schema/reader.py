@@ -52,7 +52,7 @@ class Reader:
     def __init__(self, document: Document, is_literal: bool = False) -> None:
         self.is_literal = is_literal
         self.foreign = _FOREIGN[document.draft]
-        self._document = document
+        self.document = document
         self._ignores_ref_siblings = document.draft is not None and document.draft <= 7
         self._schemas: dict[object, Schema] = {}
         self._patterns: dict[str, Language] = {}
@@ -65,7 +65,7 @@ class Reader:
             if id(content) in followed:
                 raise place.error("$ref", "leads back to itself with no value in between")
             followed.add(id(content))
-            place = self._document.resolve(place, "$ref")
+            place = self.document.resolve(place, "$ref")
             spend(10)
             name = place.pointer.rpartition("/")[2] if place.pointer != "#" else name
         if isinstance(content, bool):
@@ -86,7 +86,7 @@ class Reader:
 
     def child(self, place: Place, *steps: str | int) -> Schema:
         """The subschema under a keyword, named after its property or else after its parent."""
-        inner = self._document.child(place, *steps)
+        inner = self.document.child(place, *steps)
         if steps[0] == "properties":
             return self.schema(inner, str(steps[1]))
         parent = place.pointer.rpartition("/")[2].lstrip("#")
@@ -108,9 +108,9 @@ class Reader:
 
     @cached_property
     def literal(self) -> "Reader":
-        if self.is_literal or not self._document.mentions({*self.foreign, *INTEGER_FORMATS}):
+        if self.is_literal or not self.document.mentions({*self.foreign, *INTEGER_FORMATS}):
             return self
-        twin = Reader(self._document, is_literal=True)
+        twin = Reader(self.document, is_literal=True)
         twin._patterns = self._patterns
         return twin
 
@@ -148,9 +148,9 @@ class Reader:
         return within(read_constants(list(values)))
 
     def _reference(self, place: Place, keyword: str, within: "_Within") -> Form:
-        if keyword != "$ref" and not self._document.has_one_scope():
+        if keyword != "$ref" and not self.document.has_one_scope():
             raise place.error(keyword, "is not supported across several $id resources; use $ref")
-        return within(self.schema(self._document.resolve(place, keyword), "value").shapes)
+        return within(self.schema(self.document.resolve(place, keyword), "value").shapes)
 
     def _all_of(self, place: Place, keyword: str, within: "_Within") -> Form:
         form = EVERY_SHAPE
