@@ -48,6 +48,12 @@ DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
             ['{"a": 1, "x1": 2}'],
             ['{"a": 1, "b": 2}'],
         ),
+        (
+            {"items": {"enum": [[1], [1.0], [True], {"a": []}, {}]}, "uniqueItems": True},
+            {},
+            ['[[true], {"a": []}, [1], {}]'],
+            ["[[1], [1.0]]", '[{"a": []}, {}, {"a": []}]', "[{}, {}]"],
+        ),
         ({"allOf": [{"prefixItems": [INT]}], "unevaluatedItems": False}, {}, ["[1]"], ["[1, 2]"]),
         ({"pattern": r"^\p{Script=Greek}+$", "type": "string"}, {}, ['"αβ"'], ['"ab"']),
         (

@@ -39,6 +39,12 @@ def holding(annotation):
         (limited(p.Base64Str, max_length=1), "a constraint", '"YQ=="', '"YWE="'),
         (limited(float, multiple_of=0.1, ge=1e8), "multiple_of", "100000000", "123456789.3"),
         (limited(set[bool | Literal[1]], min_length=2), "min_length", "[1, false]", "[1, true]"),
+        (
+            limited(set[tuple[bool | Literal[1]]], min_length=2),
+            "min_length",
+            "[[1], [false]]",
+            "[[1], [true]]",
+        ),
         (limited(Annotated[float, UNCHANGED], multiple_of=0.01), "multiple_of", "0.02", "0.78"),
         (limited(str, gt="m"), "a constraint", '"z"', '"a"'),
         (limited(Any, max_length=1), "a constraint", "[1]", "[1, 2]"),

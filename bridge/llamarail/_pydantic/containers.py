@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from llamarail._pydantic.documents import counts
 from llamarail._pydantic.sites import Core, Json, Site
 from llamarail._schema.scalars import least
-from llamarail._schema.shapes import Boolean, Number, String
+from llamarail._schema.shapes import Array, Boolean, Number, Object, String
 
 if TYPE_CHECKING:
     from llamarail._pydantic.translator import Translator
@@ -26,13 +26,14 @@ def sequence(translator: Translator, schema: Core, site: Site) -> Json:
     # Pydantic merges a set's duplicates, which matters only if too few items could be left.
     if is_set and low > 1:
         distinct = {**document, "uniqueItems": True}
-        # JSON tells true from 1, but a Python set does not.
+        # JSON tells true from 1, but a Python set does not, inside a tuple or model either.
         kinds = {type(shape) for shape in translator.compile(items).root.shapes}
-        if not kinds >= {Boolean, Number} and not translator.compile(distinct).relaxed:
+        may_merge = kinds >= {Boolean, Number} or kinds & {Array, Object}
+        if not may_merge and not translator.compile(distinct).relaxed:
             return distinct
         site.relax(
             "min_length",
-            "a set's items can be kept distinct only if they have few possible values",
+            "a set's items can be kept distinct only if they are scalars with few possible values",
             "Use a list",
         )
     return document

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import ceil, comb, floor
-from typing import TYPE_CHECKING, Any
+from math import comb
+from typing import TYPE_CHECKING
 
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
 from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, optional, repeat, seq, text
 from llamarail._schema import algebra
 from llamarail._schema.algebra import both, opposite
+from llamarail._schema.finite import finite_values
 from llamarail._schema.keywords import constant
 from llamarail._schema.scalars import least
-from llamarail._schema.shapes import Array, Boolean, Gap, Null, Number, Schema, String
+from llamarail._schema.shapes import Array, Gap, Schema
 
 if TYPE_CHECKING:
     from llamarail._schema.writer import Writer
@@ -33,7 +34,7 @@ def write_array(writer: Writer, shape: Array) -> Expr:
     shape = shape._replace(max=high)
     values = None
     if shape.unique and (high is None or high > 1):
-        values = _finite_values(shape)
+        values = _unique_values(shape)
         if values is None:
             reason = "it needs items from a small, finite set of values"
             writer.report(Gap("uniqueItems", shape.unique, reason))
@@ -114,33 +115,15 @@ class _Items:
         return ways
 
 
-def _finite_values(shape: Array) -> list[Schema] | None:
+def _unique_values(shape: Array) -> list[Schema] | None:
     """Each value that an item can have, if there are few enough to track which have been used."""
-    found: dict[tuple[type, Any], Any] = {}
     has_rest = shape.max is None or shape.max > len(shape.prefix)
-    for item in (*shape.prefix, *[shape.rest] * has_rest):
-        for option in item.shapes:
-            listed = _listed(option)
-            if listed is None:
-                return None
-            found.update({(type(option), value): value for value in listed})
+    values = finite_values([*shape.prefix, *[shape.rest] * has_rest])
+    if values is None:
+        return None
     subsets = 0
-    for size in range((least(shape.max, len(found)) or 0) + 1):
-        subsets += comb(len(found), size)
+    for size in range((least(shape.max, len(values)) or 0) + 1):
+        subsets += comb(len(values), size)
         if subsets > MAX_UNIQUE_STATES:
             return None
-    return [constant(value) for value in found.values()]
-
-
-def _listed(shape: Any) -> Any:
-    match shape:
-        case Null():
-            return [None]
-        case Number(integer=True, values=None) if shape.low and shape.high:
-            low, high = floor(shape.low.value), ceil(shape.high.value)
-            if high - low < MAX_UNIQUE_STATES:
-                met = algebra.meet(shape, Number(values=tuple(range(low, high + 1))))
-                return _listed(met) if met else []
-        case Boolean() | Number() | String():
-            return shape.values
-    return None
+    return [constant(value) for value in values]
