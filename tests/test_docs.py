@@ -16,7 +16,7 @@ def samples(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
-@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_samples_run(page, model_path, tmp_path, request):
     source, environment = samples(page), dict(os.environ)
     if "localhost:8080" in source:
