@@ -140,17 +140,18 @@ def memory_by_schemas(vocab_path: Path, corpus: Path) -> dict[int, float]:
     return found
 
 
-def memory_by_generations(tokenizer: Tokenizer) -> dict[int, float]:
-    """Megabytes gained over 10,000 generations, each through a new constraint and processor."""
+def memory_by_generations(tokenizer: Tokenizer) -> dict[int, list[float]]:
+    """Megabytes and objects gained since the 1,000th generation, each with a new constraint."""
     schema = {"type": "object", "properties": {"a": {"type": "array", "items": {"$ref": "#"}}}}
     tokens = np.array([0, *tokenizer.encode('{"a": [{}]}')], np.int32)
     scores, found = np.zeros(len(tokenizer.vocab), np.float32), {}
-    for done in range(1, 10_001):
+    for done in range(1, 20_001):
         processor = lr.json_schema(schema).logits_processor(tokenizer.llm)
         for length in range(1, len(tokens)):
             processor(tokens[:length], scores)
             scores[:] = 0
         processor.raise_if_failed()
-        if done in (1000, 5000, 10_000):
-            found[done] = resident_megabytes()
-    return {done: size - found[1000] for done, size in found.items()}
+        if done == 1000 or done % 5000 == 0:
+            found[done] = np.array([resident_megabytes(), len(gc.get_objects())])
+    first = found.pop(1000)
+    return {done: (sizes - first).tolist() for done, sizes in found.items()}

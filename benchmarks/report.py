@@ -115,7 +115,7 @@ def _memory(figures: Any) -> list[str]:
         ),
         _table(
             ["Generations", *(f"{n:,}" for n in generations)],
-            [["MB gained", *generations.values()]],
+            zip(["MB gained", "Python objects gained"], *generations.values(), strict=True),
         ),
     ]
 
