@@ -28,9 +28,23 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels in the same file call."""
+    return _compile_helper(function)
+
+
+def hot(function: Function) -> Function:
+    """A helper that is inlined, as passing it every table would cost more than its work."""
+    return _compile_helper(function, forceinline=True)
+
+
+def part(function: Function) -> Function:
+    """A helper with one caller. It compiles as part of that, rather than once more by itself."""
+    return _compile_helper(function, inline="always")
+
+
+def _compile_helper(function: Function, **inlining: Any) -> Function:
     if NUMBA_ERROR:
         return function
-    dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(no_cpython_wrapper=True, **inlining, **_OPTIONS)(function)
     resolve = dispatcher.get_call_template
 
     # Left alone, Numba compiles a copy for each mix of literals, int32 and int64 that callers pass.

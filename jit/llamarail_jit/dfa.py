@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail_jit.compiler import helper, kernel
+from llamarail_jit.compiler import helper, hot, kernel, part
 
 Ints = NDArray[np.int32]
 Mask = NDArray[np.uint32]
@@ -36,6 +36,7 @@ UNBOUNDED = 2**31 - 1
 DEAD = 0  # The empty set. It is also the outermost frame.
 UNKNOWN = -1
 MAX_STEPS = 50_000_000
+_ANY_LETTER = ord("a")
 
 # Columns of `items` and `seeds`. `work` and `edges` start with the same three.
 PC, COUNT, FRAME = range(ITEM_COLUMNS := 3)
@@ -67,7 +68,6 @@ class Dfa(NamedTuple):
     slots: Ints  # hash -> newest work item; stale entries are recognised, so it is never cleared
     edges: Ints  # the closure's byte ranges
     seeds: Ints  # the set being built
-    cuts: Ints  # the bytes at which a row's target may change
 
 
 class Trie(NamedTuple):
@@ -177,7 +177,7 @@ def fill_mask(
     return False
 
 
-@helper
+@part
 def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, landing: Ints) -> None:
     sets, cells = dfa.sets, dfa.cells
     _enter(path, 0, sets, state)
@@ -220,13 +220,13 @@ def _index(value: int) -> int:
     return value & 0x7FFFFFFF
 
 
-@helper
+@part
 def _exact_room(dfa: Dfa, state: int, longest: int) -> int:
     """n if the allowed plain tokens are just those of at most n characters, or else 0."""
     room, loop = dfa.sets[state, ROOM], dfa.sets[state, LOOP]
     if room >= longest:
         return longest
-    if room == 0 or loop == UNKNOWN or dfa.sets[_target(dfa, state, ord("a")), SIZE] != 1:
+    if room == 0 or loop == UNKNOWN or dfa.sets[_target(dfa, state, _ANY_LETTER), SIZE] != 1:
         return 0
     # One loop reads all plain text. A longer token could still fit if it ran on past the loop.
     head = dfa.sets[loop, FIRST]
@@ -254,7 +254,7 @@ def _target(dfa: Dfa, state: int, byte: int) -> int:
     return DEAD
 
 
-@helper
+@part
 def _clamp(counters: Ints, pc: int, count: int) -> int:
     for i in range(len(counters) if count else 0):
         if counters[i, START] <= pc < counters[i, END]:
@@ -271,10 +271,11 @@ def _expand(dfa: Dfa, state: int) -> None:
     _close(dfa, state)
     _build_frames(dfa)
     edge_count = _collect_edges(dfa, state)
+    _apply_vetoes(dfa, edge_count)
     _fill_row(dfa, state, edge_count)
 
 
-@helper
+@part
 def _close(dfa: Dfa, state: int) -> None:
     """List in `work` every item that the state's own reach without reading a byte.
 
@@ -334,7 +335,7 @@ def _visit(dfa: Dfa, pc: int, count: int, frame: int) -> int:
     return int(size)
 
 
-@helper
+@part
 def _build_frames(dfa: Dfa) -> None:
     """Intern the callers of each rule entered in `work`, once their own frames are known."""
     work = dfa.work
@@ -362,7 +363,7 @@ def _frame_of(work: Ints, item: int) -> int:
     return int(frame if frame >= 0 else work[~frame, NEW_FRAME])
 
 
-@helper
+@part
 def _collect_edges(dfa: Dfa, state: int) -> int:
     """List in `edges` the bytes that `work` can read, and set the state's flags."""
     code, work, edges = dfa.code, dfa.work, dfa.edges
@@ -398,54 +399,51 @@ def _collect_edges(dfa: Dfa, state: int) -> int:
     return size
 
 
-@helper
+@part
+def _apply_vetoes(dfa: Dfa, edge_count: int) -> None:
+    """Empty each edge that leads to a veto, and the edge that it vetoes."""
+    code, edges = dfa.code, dfa.edges
+    for veto in range(edge_count):
+        pc, frame = edges[veto, PC], edges[veto, FRAME]
+        if code[pc] == VETO:
+            _spend(dfa, edge_count)
+            for edge in range(edge_count):
+                if edge == veto or (
+                    edges[edge, PC] == pc + code[pc + 1] and edges[edge, FRAME] == frame
+                ):
+                    edges[edge, HIGH_BYTE] = -1
+
+
+@part
 def _fill_row(dfa: Dfa, state: int, edge_count: int) -> None:
-    edges, cuts, row = dfa.edges, dfa.cuts, dfa.used[CELLS]
+    """Find the target of each run of bytes that the same edges read."""
+    edges, cells, row = dfa.edges, dfa.cells, dfa.used[CELLS]
     base, end = 256, 0
     for edge in range(edge_count):
         base, end = min(base, edges[edge, LOW_BYTE]), max(end, edges[edge, HIGH_BYTE] + 1)
-    if row + 256 > len(dfa.cells):
+    if row + 256 > len(cells):
         raise TableFull("cells")
-    for byte in range(base, end):
-        cuts[byte] = 0
-    for edge in range(edge_count):
-        cuts[edges[edge, LOW_BYTE]] = cuts[edges[edge, HIGH_BYTE] + 1] = 1
-    target = DEAD
-    for byte in range(base, end):
-        if cuts[byte]:
-            target = _step(dfa, edge_count, byte)
-        dfa.cells[row + byte - base] = target
+    start = base
+    while start < end:
+        _spend(dfa, edge_count)
+        dfa.used[SEEDS], stop = 0, end
+        for edge in range(edge_count):
+            if edges[edge, LOW_BYTE] > start:
+                stop = min(stop, edges[edge, LOW_BYTE])
+            elif edges[edge, HIGH_BYTE] >= start:
+                stop = min(stop, edges[edge, HIGH_BYTE] + 1)
+                _add_seed(dfa, edges[edge, PC], edges[edge, COUNT], edges[edge, FRAME])
+        target = _intern_seeds(dfa)
+        run = cells[row + start - base : row + stop - base]
+        for cell in range(len(run)):
+            run[cell] = target
+        start = stop
     width = max(0, end - base)
     dfa.sets[state, ROW], dfa.sets[state, BASE], dfa.sets[state, WIDTH] = row, base, width
     dfa.used[CELLS] += width
 
 
-@helper
-def _step(dfa: Dfa, edge_count: int, byte: int) -> int:
-    """The state that `edges` reach by one byte."""
-    code, edges = dfa.code, dfa.edges
-    _spend(dfa, edge_count)
-    for veto in range(edge_count):
-        pc = edges[veto, PC]
-        if edges[veto, LOW_BYTE] == byte and code[pc] == VETO:
-            _spend(dfa, edge_count)
-            for edge in range(edge_count):
-                if (
-                    edges[edge, PC] == pc + code[pc + 1]
-                    and edges[edge, FRAME] == edges[veto, FRAME]
-                ):
-                    edges[edge, HIGH_BYTE] = -1
-    dfa.used[SEEDS] = 0
-    for edge in range(edge_count):
-        if (
-            edges[edge, LOW_BYTE] <= byte <= edges[edge, HIGH_BYTE]
-            and code[edges[edge, PC]] != VETO
-        ):
-            _add_seed(dfa, edges[edge, PC], edges[edge, COUNT], edges[edge, FRAME])
-    return _intern_seeds(dfa)
-
-
-@helper
+@hot
 def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
     """Add an item to the set being built.
 
@@ -465,7 +463,7 @@ def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
     dfa.used[SEEDS] += added
 
 
-@helper
+@hot
 def _intern_seeds(dfa: Dfa) -> int:
     sets, items, seeds, used = dfa.sets, dfa.items, dfa.seeds, dfa.used
     if used[SEEDS] == 0:
@@ -500,7 +498,7 @@ def _intern_seeds(dfa: Dfa) -> int:
     return int(new)
 
 
-@helper
+@part
 def _sort_unique(items: Ints, size: int) -> int:
     """Shell-sort the first `size` items and drop repeats. Returns how many remain."""
     gap = size

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail_jit.compiler import helper, kernel
+from llamarail_jit.compiler import kernel, part
 from llamarail_jit.dfa import Ints, Trie
 
 Bytes = NDArray[np.uint8]
@@ -38,7 +38,7 @@ def measure_plain(data: Bytes, offsets: Ints, lengths: Ints) -> None:
         lengths[token] = length
 
 
-@helper
+@part
 def _plain_character_size(data: Bytes, at: int, end: int) -> int:
     lead = int(data[at])
     if 0x80 <= lead < 0xC2 or lead > 0xF4:

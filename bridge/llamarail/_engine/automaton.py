@@ -47,7 +47,6 @@ class Automaton:
             slots=np.empty(512, np.int32),
             edges=np.empty((512, kernels.EDGE_COLUMNS), np.int32),
             seeds=np.empty((512, kernels.ITEM_COLUMNS), np.int32),
-            cuts=np.empty(257, np.int32),
         )
         self._path = np.empty((horizon + 1, kernels.PATH_COLUMNS), np.int32)
         self._view_stack = np.empty(2048 if counters else 0, np.int32)
