@@ -13,7 +13,7 @@ from typing import Any
 
 import llamarail as lr
 from benchmarks import engines, gbnf, generation, growth, maskbench, regexes, report
-from benchmarks.key_order import reordered
+from benchmarks.key_order import matches_in_some_order
 from examples.demo_model import model_path
 from tests.support.corpus import read_cases
 from tests.support.native import NativeJudge
@@ -98,7 +98,7 @@ class Parts:
 def _why_missed(case: dict[str, Any]) -> str:
     constraint = lr.json_schema(case["schema"], whitespace="flexible", extra_keys=True)
     valid = [test["data"] for test in case["tests"] if test["valid"]]
-    if all(constraint.matches(reordered(constraint, value)) for value in valid):
+    if all(matches_in_some_order(constraint, value) for value in valid):
         return "key order"
     print(f"{case['name']} is refused for more than key order", file=sys.stderr)
     return "another narrowing"

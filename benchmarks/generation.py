@@ -156,9 +156,10 @@ def tokens_per_second(model_path: str, rounds: int) -> dict[str, float]:
 def first_mask(vocab_path: str) -> dict[str, float]:
     """Seconds from a loaded model to the first mask in a new process: Numba compiling, then not."""
     command = [sys.executable, "-c", FIRST_MASK, vocab_path]
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        return {
-            f"first_mask_{state}_s": float(subprocess.check_output(command, env=environment))
-            for state in ("cold", "warm")
-        }
+    seconds: dict[str, list[float]] = {"cold": [], "warm": []}
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+            for times in seconds.values():
+                times.append(float(subprocess.check_output(command, env=environment)))
+    return {f"first_mask_{state}_s": median(times) for state, times in seconds.items()}
