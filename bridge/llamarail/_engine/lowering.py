@@ -99,7 +99,7 @@ class _Routine:
     """
 
     def __init__(self, node: Expr) -> None:
-        self.code = array("i", (ENTER,))
+        self.code = array("i", (ENTER,))  # `fromlist` is much faster than `extend`.
         # Weak, or a recursive rule would keep itself alive through `_routines`.
         self.calls: list[tuple[int, ref[Expr]]] = []
         self.thresholds: tuple[int, int, int] | None = None
@@ -121,7 +121,7 @@ class _Routine:
         code = self.code
         for part in node.parts if type(node) is Seq else (node,):
             if type(part) is Text:
-                code.extend(part.text.encode())
+                code.fromlist([*part.text.encode()])
             elif type(part) is Rule or not self._emit_inline(part):
                 self.calls.append((len(code) + 4 * part.nullable + 1, ref(part)))
                 code += _OPTIONAL_CALL if part.nullable else _CALL
@@ -142,7 +142,7 @@ class _Routine:
 
     def _fork(self, branch_count: int) -> int:
         start = len(self.code)
-        self.code.extend([FORK, branch_count] + [0] * branch_count)
+        self.code.fromlist([FORK, branch_count] + [0] * branch_count)
         return start
 
     def _branch_here(self, fork: int, branch: int) -> None:
@@ -150,7 +150,7 @@ class _Routine:
 
     def _jump(self, target: int = 0) -> int:
         start = len(self.code)
-        self.code.extend((JUMP, target - start))
+        self.code.fromlist([JUMP, target - start])
         return start
 
     def _choice(self, options: tuple[Expr, ...]) -> None:
@@ -170,8 +170,8 @@ class _Routine:
         """
         starts = list(accumulate([len(word) + 2 for word in words], initial=2 + len(words)))
         fork, size = len(self.code), starts.pop()
-        self.code.extend([FORK, len(words), *starts])
-        self.code.extend(b"\0\0".join([*words, b""]))
+        self.code.fromlist([FORK, len(words), *starts])
+        self.code.fromlist([*b"\0\0".join([*words, b""])])
         code = self.code
         for end in [*starts[1:], size]:
             code[fork + end - 2], code[fork + end - 1] = ending, size - end + 2
@@ -181,7 +181,7 @@ class _Routine:
         skip = self._jump() if low else None
         head = len(self.code)
         if high is None and _reads_any_plain(body):
-            self.code.extend((WIDE, UNBOUNDED))
+            self.code.fromlist([WIDE, UNBOUNDED])
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
@@ -196,10 +196,10 @@ class _Routine:
         high = UNBOUNDED if node.max is None else node.max
         head = len(self.code)
         if _reads_any_plain(node.body):
-            self.code.extend((WIDE, high))
+            self.code.fromlist([WIDE, high])
         fork = self._fork(2)
         self._branch_here(fork, 0)
-        self.code.extend((GUARD, 0, high - 1, TICK, node.max or node.min))
+        self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
         if node.body.nullable:  # A bare call never matches empty, so no round counts in vain.
             self.calls.append((len(self.code) + 1, ref(node.body)))
             self.code += _CALL
@@ -207,7 +207,7 @@ class _Routine:
             self._emit(node.body)
         self._jump(head)
         self._branch_here(fork, 1)
-        self.code.extend((GUARD, node.min, UNBOUNDED))
+        self.code.fromlist([GUARD, node.min, UNBOUNDED])
         self.thresholds = (node.min, node.min, high - 1)
 
     def _machine(self, node: Machine) -> None:
@@ -219,7 +219,7 @@ class _Routine:
         for state, edges in enumerate(node.edges):
             addresses.append(len(code))
             if state in wide:
-                code.extend((WIDE, wide[state]))
+                code.fromlist([WIDE, wide[state]])
             ways = len(edges) + (state in node.finals)
             fork = self._fork(ways) if ways > 1 else 0
             for branch, (label, target) in enumerate(edges):
@@ -227,15 +227,15 @@ class _Routine:
                     code[fork + 2 + branch] = len(code) - fork
                 if guards:
                     low, high = guards[target]
-                    code.extend((GUARD, low - 1, high - 1, TICK, node.max or node.min))
+                    code.fromlist([GUARD, low - 1, high - 1, TICK, node.max or node.min])
                 if label is not EMPTY:
                     self._emit(label)
                 jumps.append((len(code), target))
-                code.extend((JUMP, 0))
+                code.fromlist([JUMP, 0])
             if ways > len(edges):
                 if fork:
                     self._branch_here(fork, len(edges))
-                code.extend((GUARD, node.min, UNBOUNDED, RETURN) if node.min else (RETURN,))
+                code.fromlist([GUARD, node.min, UNBOUNDED, RETURN] if node.min else [RETURN])
         for jump, target in jumps:
             code[jump + 1] = addresses[target] - jump
 
@@ -251,7 +251,7 @@ class _Routine:
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self._simple_loop(node.char, 0, None)
-        self.code.extend(end)
+        self.code.fromlist([*end])
         done = self._jump()
         self._branch_here(fork, 1)
         self._words([word.encode() + end for word in node.words], VETO)

@@ -6,10 +6,10 @@ cannot match, and intern, so equal nodes are the same object and `is` compares t
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
@@ -114,15 +114,18 @@ class Rule(Expr):
 
 
 Node = TypeVar("Node", bound=Expr)
-_interned: WeakValueDictionary[int, Any] = WeakValueDictionary()
+# A `WeakValueDictionary` runs Python code for each entry, which slows compiling.
+_interned: dict[int, ref[Any]] = {}
 
 
 def interned(kind: type[Node], *fields: Any) -> Node:
     # Keyed by hash alone: a key that held the fields would keep a recursive grammar alive for ever.
     key = hash((kind, fields))
-    node: Node | None = _interned.get(key)
+    known = _interned.get(key)
+    node: Node | None = known() if known else None
     if type(node) is not kind or _field_reader(kind.__match_args__)(node) != fields:
-        node = _interned[key] = kind(*fields)
+        node = kind(*fields)
+        _interned[key] = ref(node, partial(_interned.pop, key))
     return node
 
 
