@@ -95,6 +95,8 @@ def fuzz_regex(rng):
     check_random_pattern(rng)
     pattern = mutate_text(random_pattern(rng), rng)
     constraint = check_usable(lambda: lr.regex(pattern), rng)
+    if re.search(r"\d\d,?}", pattern):  # `re` can take for ever, as on `((a*?)+){90}`.
+        return
     try:
         judge = re.compile(pattern)
     except (re.error, OverflowError):
