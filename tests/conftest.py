@@ -31,3 +31,10 @@ def shared():
     if not folder:
         pytest.skip("set LLAMARAIL_SHARED to the folder that holds corpus/ and vocab/")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def judge(model_path):
+    from tests.support.native import NativeJudge
+
+    return NativeJudge(model_path)

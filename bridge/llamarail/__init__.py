@@ -16,14 +16,14 @@ from llamarail._errors import (
 # These load on first use, so that a program pays only for the dependencies that it needs.
 _HOMES = {
     "Completion": "_backends.results",
-    "LlamaCpp": "_backends.llama_cpp",
-    "LlamaServer": "_backends.llama_server",
+    "LlamaCpp": "_backends.llama.backend",
+    "LlamaServer": "_backends.server.backend",
     "Matcher": "_engine.matcher",
-    "Ollama": "_backends.ollama",
+    "Ollama": "_backends.ollama.backend",
     "Partial": "_backends.results",
     "ToolCall": "_frontends.tools",
     "Vocabulary": "_engine.vocabulary",
-    "chat_handler": "_backends.chat_handler",
+    "chat_handler": "_backends.llama.chat_handler",
     "choice": "_frontends.text",
     "from_fsm": "_frontends.text",
     "gbnf": "_frontends.gbnf",
@@ -34,11 +34,11 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from llamarail._backends.chat_handler import chat_handler
-    from llamarail._backends.llama_cpp import LlamaCpp
-    from llamarail._backends.llama_server import LlamaServer
-    from llamarail._backends.ollama import Ollama
+    from llamarail._backends.llama.backend import LlamaCpp
+    from llamarail._backends.llama.chat_handler import chat_handler
+    from llamarail._backends.ollama.backend import Ollama
     from llamarail._backends.results import Completion, Partial
+    from llamarail._backends.server.backend import LlamaServer
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.vocabulary import Vocabulary
     from llamarail._frontends.gbnf import gbnf

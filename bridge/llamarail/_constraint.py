@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from llama_cpp import Llama
     from llama_cpp import LogitsProcessor as Processor
 
+    from llamarail._backends.llama.callback import LogitsProcessor
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.recognizer import Mismatch, Recognizer
     from llamarail._engine.vocabulary import Vocabulary
-    from llamarail._export.ollama import OllamaFormat
-    from llamarail._llama.processor import LogitsProcessor
+    from llamarail._export.ollama.format import OllamaFormat
     from llamarail._schema.compiler import CompiledSchema
 
 T_co = TypeVar("T_co", covariant=True)
@@ -88,7 +88,7 @@ class Constraint(Generic[T_co]):
         `before` holds other processors, which run ahead of the mask. With `on_limit="close"` the
         masks steer to a valid ending within `max_tokens`.
         """
-        from llamarail._llama.processor import LogitsProcessor
+        from llamarail._backends.llama.callback import LogitsProcessor
 
         return LogitsProcessor(
             self.matcher, llm, before=before, on_limit=on_limit, max_tokens=max_tokens
@@ -118,13 +118,13 @@ class Constraint(Generic[T_co]):
 
     @cached_property
     def _gbnf(self) -> str:
-        from llamarail._export.gbnf import write_gbnf
+        from llamarail._export.gbnf.writer import write_gbnf
 
         return write_gbnf(self._definition.grammar)
 
     @cached_property
     def _ollama_format(self) -> OllamaFormat:
-        from llamarail._export.ollama import ollama_format
+        from llamarail._export.ollama.format import ollama_format
 
         lowered = ollama_format(self._definition.grammar, self._definition.schema)
         if lowered.unenforced:

@@ -9,7 +9,7 @@ import pytest
 import llamarail as lr
 from llamarail._gbnf.parser import parse_gbnf
 from llamarail._grammar import nodes
-from tests.gbnf.samples import all_texts, example_grammar, random_grammar
+from tests.support.samples import all_texts, example_grammar, random_grammar
 
 SYNTAX = [
     (r'root ::= "\x41\u00e9\U0001F980\t\r\n\\\"\[\]"', ['Aé🦀\t\r\n\\"[]'], ["A"]),

@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 
-from llamarail._backends.request import Options, Prompt, Request, build_request
+from llamarail._backends.request import Request, build_request
 from llamarail._backends.results import Completion, Partial
+from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint
+from llamarail._decode.budget import warn_closed
+from llamarail._decode.settings import Options
 from llamarail._errors import BackendError, TruncatedError
-from llamarail._llama.budget import warn_closed
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from llamarail._backends.base import Backend, Ending, Events, Piece
 from llamarail._backends.http import Connection, Json
-from llamarail._backends.request import Settings
-from llamarail._backends.thinking import Thoughts, closing_text, without_thinking
+from llamarail._chat.thinking import Thoughts, closing_text, without_thinking
+from llamarail._decode.settings import Settings
 
 # Continues the rendered chat and the given text after it, for at most so many tokens.
 Continuation = Callable[[str, int | None], Events]

@@ -5,11 +5,12 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any, cast
 
 from llamarail._backends.base import Backend
-from llamarail._backends.request import Message, Options, Prompt, Settings, read_messages
+from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
+from llamarail._decode.settings import Options, Settings
 
 if TYPE_CHECKING:
-    from llamarail._backends.llama_cpp import LlamaCpp
+    from llamarail._backends.llama.backend import LlamaCpp
 
 # For each way of running a model: the flags that it takes, and the keywords that each one sets.
 _LLAMA_CPP = {
@@ -51,12 +52,12 @@ def open_model(arguments: Namespace) -> Backend:
         raise UsageError("--on-limit close needs --model: a server cannot steer to an ending")
     with checking_arguments():
         if arguments.server is not None:
-            from llamarail._backends.llama_server import LlamaServer
+            from llamarail._backends.server.backend import LlamaServer
 
             keywords = _keywords(arguments, _LLAMA_SERVER, "--server")
             keywords.setdefault("api_key", os.environ.get("LLAMA_API_KEY"))
             return LlamaServer(arguments.server, **keywords)
-        from llamarail._backends.ollama import Ollama
+        from llamarail._backends.ollama.backend import Ollama
 
         options = _keywords(arguments, _OLLAMA, "--ollama")
         keywords = {"timeout": options.pop("timeout")} if "timeout" in options else {}
@@ -68,7 +69,7 @@ def open_in_process(arguments: Namespace) -> "LlamaCpp":
     keywords = _keywords(arguments, _LLAMA_CPP, "a model that runs in this process")
     if arguments.model is not None and not os.path.isfile(os.path.expanduser(arguments.model)):
         raise UsageError(f"{arguments.model}: no such file; --model takes the path of a GGUF file")
-    from llamarail._backends.llama_cpp import LlamaCpp
+    from llamarail._backends.llama.backend import LlamaCpp
 
     with checking_arguments():
         if arguments.model is not None:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from llamarail._backends.base import Backend
 from llamarail._backends.http import OutageError, SetupError
-from llamarail._backends.llama_server import LlamaServer
+from llamarail._backends.server.backend import LlamaServer
 from llamarail._cli.batch.output import Output, OutputFile, open_output
 from llamarail._cli.batch.records import InputError, Record, Recorder
 from llamarail._cli.batch.rows import Row, Rows

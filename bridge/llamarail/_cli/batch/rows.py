@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from llamarail._backends.request import read_messages
+from llamarail._chat.messages import read_messages
 from llamarail._files import FileError, TextFile, parse_json
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -1,0 +1,54 @@
+"""Jump-forward: the text that a constraint forces, as the tokens that the model would write."""
+
+import codecs
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._backends.llama.tokenizer import Tokenizer
+from llamarail._engine.matcher import Matcher
+
+# Enough of the text so far for the tokenizer to split what follows as it would in the whole.
+_CONTEXT_BYTES = 32
+
+
+def forced_tokens(matcher: Matcher, tokenizer: Tokenizer, written: bytearray) -> list[int]:
+    """The tokens that can follow `written` without asking the model.
+
+    The tail is held back wherever an allowed token could span the end of the forced text. Writing
+    `"` where the model knows only `"$` would put it on ground that it never saw in training.
+    """
+    forced = matcher.forced_bytes()
+    if not forced:
+        return []
+    before = bytes(written[-_CONTEXT_BYTES:]).lstrip(bytes(range(0x80, 0xC0)))
+    # The tokenizer takes only whole characters.
+    whole = codecs.utf_8_decode(before + forced, "strict", False)[1] - len(before)
+    tokens = tokenizer.continuation(before, forced[:whole]) if whole > 0 else []
+    if not tokens:
+        return []
+    settled = _settled_length(matcher, tokenizer, forced)
+    return tokens[: np.searchsorted(tokenizer.lengths[tokens].cumsum(), settled, "right")]
+
+
+def tokens_in(mask: NDArray[np.uint32]) -> NDArray[np.intp]:
+    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
+
+
+def _settled_length(matcher: Matcher, tokenizer: Tokenizer, forced: bytes) -> int:
+    """How many forced bytes come before the first place where a longer token could start."""
+    offset = 0
+    try:
+        for byte in forced:
+            rest = forced[offset : offset + tokenizer.longest]
+            if tokenizer.has_longer_piece(rest):
+                lengths = tokenizer.lengths[tokens_in(matcher._mask())]
+                if lengths.max() > len(rest):
+                    break
+            token = tokenizer.byte_tokens.get(byte)
+            if token is None or not matcher.accept_token(token):
+                break
+            offset += 1
+    finally:
+        matcher.rollback(offset)
+    return offset

@@ -1,0 +1,1 @@
+"""Models behind Ollama's HTTP server, and in its store."""

@@ -1,0 +1,1 @@
+"""Models behind llama.cpp's HTTP server."""

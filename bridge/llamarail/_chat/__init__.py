@@ -1,0 +1,1 @@
+"""From a chat to the prompt that a model reads. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The rules of one generation. Nothing here knows the model or does I/O."""

@@ -1,0 +1,1 @@
+"""Writes a grammar as GBNF, for llama.cpp."""

@@ -1,0 +1,199 @@
+"""Turns the grammar's nodes into productions."""
+
+from collections import defaultdict
+from functools import cache
+
+from llamarail._export.gbnf.counted_machines import MAX_ALTERNATIVES, CountedMachine
+from llamarail._export.gbnf.productions import Option, Production, characters, joined, looped
+from llamarail._export.gbnf.tangles import Tangles
+from llamarail._gbnf.graphs import cycles, postorder
+from llamarail._gbnf.nonempty import NonEmpty, empty_moves
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.machines import machine
+from llamarail._grammar.nodes import (
+    Alt,
+    Chars,
+    Edges,
+    Except,
+    Expr,
+    Machine,
+    Repeat,
+    Rule,
+    Seq,
+    Text,
+    Words,
+)
+from llamarail._grammar.rewrite import trim
+
+# Optional keys share one trie in runs of this many, so that n of them do not cost n * n.
+_KEYS_PER_TRIE = 128
+
+
+class Lowering:
+    """`root` is the result. The other public attributes say what factoring may rely on."""
+
+    def __init__(self, grammar: Expr, *, untangle: bool = True) -> None:
+        # For each free key, the texts that it cannot start with.
+        self.excluded: dict[Production, frozenset[str]] = {}
+        # Rules for one string, number or the like, which are clearer left whole.
+        self.tokens: set[Production] = set()
+        self._tangles = Tangles()
+        self._untangle = untangle
+        self._done: dict[Expr, Option] = {}
+        self._undefined: list[tuple[Rule, Production]] = []
+        self._counted: dict[tuple[Edges, frozenset[int]], CountedMachine] = {}
+        self._free_keys = cache(_FreeKeys)
+        self._name = "root"
+        self.root = Production("root", self._options(_without_empty_loops(grammar)), is_named=True)
+        for rule, production in self._undefined:
+            self._name = rule.name
+            production.options = self._options(rule.body)
+            if self._tangles.is_pattern(rule.body) and not self._tangles.is_pattern(rule):
+                self.tokens.add(production)
+
+    def _options(self, node: Expr) -> list[Option]:
+        match node:
+            case Alt():
+                return [option for branch in node.options for option in self._options(branch)]
+            case Words():
+                return [(word,) if word else () for word in node.words]
+        return [self._lower(node)]
+
+    def _lower(self, node: Expr) -> Option:
+        if node not in self._done:
+            shape = self._tangles.straightened(node) if self._untangle else node
+            self._done[node] = self._build(shape)
+        return self._done[node]
+
+    def _build(self, node: Expr) -> Option:
+        match node:
+            case Text():
+                return (node.text,) if node.text else ()
+            case Chars():
+                return (node,)
+            case Seq():
+                return joined([item for part in node.parts for item in self._lower(part)])
+            case Repeat():
+                return looped(self._lower(node.body), node.min, node.max, self._name)
+            case Machine():
+                return (self._counted_machine(node) if node.is_counted else self._states(node)[0],)
+            case Except():
+                key = self._free_keys(node.char, node.end).other_than(node.words, self._name)
+                self.excluded[key] = frozenset(word + node.end for word in node.words)
+                return (key,)
+            case Rule():
+                self._undefined.append((node, Production(node.name, is_named=True)))
+                return (self._undefined[-1][1],)
+        return (Production(self._name, self._options(node)),)
+
+    def _states(self, node: Machine) -> list[Production]:
+        """A production for each state of an automaton, whatever the bounds on its length."""
+        states = [Production(self._name) for _ in node.edges]
+        skipped_to = list(states)
+        run: dict[int, int] = {}
+        for state in postorder(range(len(states)), lambda at: empty_moves(node, at)):
+            run[state] = 1 + max((run[target] for target in empty_moves(node, state)), default=0)
+            if run[state] % _KEYS_PER_TRIE == 0:
+                skipped_to[state] = Production(self._name, [(states[state],)], is_sealed=True)
+        for number, (production, row) in enumerate(zip(states, node.edges, strict=True)):
+            for label, target in _merged_by_target(row):
+                after = (skipped_to if label.nullable else states)[target]
+                production.options.append((*self._lower(label), after))
+            production.options += [()] * (number in node.finals)
+        return states
+
+    def _counted_machine(self, node: Machine) -> Production:
+        key = (node.edges, node.finals)
+        if key not in self._counted:
+            labels = {label: self._lower(label) for label in nodes.children(node)}
+            is_pattern = self._tangles.is_pattern(node)
+            self._counted[key] = CountedMachine(node, labels, self._states(node), is_pattern)
+        allowance = MAX_ALTERNATIVES - sum(counted.size for counted in self._counted.values())
+        return self._counted[key].between(node.min, node.max, self._name, allowance)
+
+
+class _FreeKeys:
+    """Writes `char* end` other than some words, as a trie of the words with ways out of it."""
+
+    def __init__(self, char: Expr, end: str) -> None:
+        self._dfa = determinize(nodes.repeat(char))
+        self._edges = [self._dfa.edges(state) for state in range(len(self._dfa.rows))]
+        self._end = end
+        self._leaving: dict[tuple[int, str], Production] = {}
+
+    def other_than(self, words: tuple[str, ...], name: str) -> Production:
+        root = Production(f"{name}-extra-key")
+        pending = [(root, 0, 0, list(words))]
+        for production, state, length, matching in pending:
+            by_letter = defaultdict(list)
+            for word in matching:
+                by_letter[word[length : length + 1]].append(word)
+            for letter, longer in by_letter.items():
+                for ranges, target in self._edges[state]:
+                    if letter and charset.contains(ranges, ord(letter)):
+                        child = Production(root.name)
+                        production.options.append((letter, child))
+                        pending.append((child, target, length + 1, longer))
+            barred = "".join(sorted(letter or self._end for letter in by_letter))
+            if (leaving := self._rest(state, barred)).options:
+                production.options.append((leaving,))
+        return root
+
+    def _rest(self, state: int, barred: str = "") -> Production:
+        """The rest of a key, other than those that go on with a character in `barred`."""
+        if (state, barred) not in self._leaving:
+            name = f"key-not-{barred}" if barred.isalnum() and len(barred) < 4 else "key-rest"
+            production = self._leaving[state, barred] = Production(name)
+            if state in self._dfa.finals and self._end not in barred:
+                production.options.append((self._end,))
+            for ranges, target in self._edges[state]:
+                if allowed := charset.difference(ranges, charset.of(barred)):
+                    production.options.append((characters(allowed), self._rest(target)))
+        return self._leaving[state, barred]
+
+
+def _merged_by_target(row: tuple[tuple[Expr, int], ...]) -> list[tuple[Expr, int]]:
+    """The edges, with the single characters that lead to one state made one class."""
+    merged: dict[tuple[Expr | None, int], list[Expr]] = defaultdict(list)
+    for label, target in row:
+        merged[None if nodes.single_characters(label) else label, target].append(label)
+    return [(nodes.alt(*labels), target) for (_, target), labels in merged.items()]
+
+
+def _without_empty_loops(grammar: Expr) -> Expr:
+    """The same language with no loop that can go round without reading text."""
+    if not any(map(_is_empty_loop, nodes.descendants(grammar))):
+        return grammar
+    grammar = trim(grammar)  # A copy, whose rules can be given new bodies.
+    nonempty = NonEmpty()
+
+    @cache
+    def mend(node: Expr) -> Expr:
+        match node:
+            case Seq():
+                return nodes.seq(*map(mend, node.parts))
+            case Alt():
+                return nodes.alt(*map(mend, node.options))
+            case Repeat():
+                return nodes.repeat(nonempty(mend(node.body)), node.min, node.max)
+            case Machine() if _is_empty_loop(node):
+                rows = [nonempty.edges(node, state) for state in range(len(node.edges))]
+                finals = [state for state, (_, is_final) in enumerate(rows) if is_final]
+                return mend(machine([edges for edges, _ in rows], finals))
+            case Machine():
+                edges = [[(mend(label), to) for label, to in row] for row in node.edges]
+                return machine(edges, node.finals, node.min, node.max)
+        return node
+
+    for rule in [node for node in nodes.descendants(grammar) if isinstance(node, Rule)]:
+        rule.define(mend(rule.body))
+    grammar = mend(grammar)
+    nonempty.finish()
+    return trim(grammar)
+
+
+def _is_empty_loop(node: Expr) -> bool:
+    if isinstance(node, Machine) and any(label.nullable for label in nodes.children(node)):
+        return bool(cycles(range(len(node.edges)), lambda state: empty_moves(node, state)))
+    return isinstance(node, Repeat) and node.body.nullable

@@ -1,0 +1,117 @@
+"""Keeps a grammar within what every build of llama.cpp loads and reads as written."""
+
+from functools import cache
+
+from llamarail._errors import ConstraintError
+from llamarail._export.gbnf.productions import (
+    Item,
+    Loop,
+    Option,
+    Production,
+    Starts,
+    looped,
+    reachable,
+    recursions,
+    unfolded,
+)
+from llamarail._gbnf.graphs import postorder
+
+# One build refuses a larger count, and another silently reads it as no bound at all.
+MAX_REPEAT = 1_999
+_BLOCK = 1_000
+# Blocks cost a second stack, which would double at each level of a recursive list.
+_SINGLE_STEPS = 100
+# llama.cpp follows 256 leftmost calls, and a production can take three: rule, group and repeat.
+_MAX_LEFTMOST_CALLS = 80
+_MAX_UNFOLDED_ITEMS = 3_000_000
+
+
+def split_long_counts(root: Production) -> None:
+    """Write each count above `MAX_REPEAT` exactly, in blocks."""
+
+    def is_long(item: Item) -> bool:
+        return isinstance(item, Loop) and max(item.min, item.max or 0) > MAX_REPEAT
+
+    holders = [p for p in reachable(root) if any(is_long(i) for o in p.options for i in o)]
+    recursive = recursions(root) if holders else {}
+    for holder in holders:
+        counts = _Counts(holder.name)
+        for index, option in enumerate(holder.options):
+            items: list[Item] = []
+            for item in option:
+                if isinstance(item, Loop) and is_long(item):
+                    items += counts.between(item, is_recursive=item.body in recursive)
+                else:
+                    items.append(item)
+            holder.options[index] = tuple(items)
+
+
+class _Counts:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._block = cache(self._new_block)
+
+    def between(self, loop: Loop, is_recursive: bool) -> Option:
+        body = (loop.body,)
+        required = self._exactly(body, loop.min)
+        if loop.max is None:
+            return (*required, Loop(loop.body, 0, None))
+        spare = loop.max - loop.min
+        if spare <= MAX_REPEAT:
+            return (*required, *self._up_to(body, spare))
+        steps = _SINGLE_STEPS if is_recursive else 0
+        # The first block stands apart, so that a text of usual length needs only two stacks.
+        longer = (*self._block(body), *self._up_to(body, spare - steps - _BLOCK))
+        rest = Production(self._name, [longer, self._up_to(body, _BLOCK - 1)])
+        for _ in range(steps):
+            rest = Production(self._name, [(*body, rest), ()])
+        return (*required, rest)
+
+    def _new_block(self, body: Option) -> Option:
+        block = looped(body, _BLOCK, _BLOCK, self._name)
+        return (Production(f"{self._name}-block", [block], is_named=True),)
+
+    def _exactly(self, body: Option, count: int) -> Option:
+        if count <= MAX_REPEAT:
+            return looped(body, count, count, self._name)
+        blocks, rest = divmod(count, _BLOCK)
+        return (*self._exactly(self._block(body), blocks), *self._exactly(body, rest))
+
+    def _up_to(self, body: Option, count: int) -> Option:
+        if count <= MAX_REPEAT:
+            return looped(body, 0, count, self._name)
+        blocks, rest = divmod(count, _BLOCK)
+        fewer = (*self._up_to(self._block(body), blocks - 1), *self._up_to(body, _BLOCK - 1))
+        most = (*self._exactly(self._block(body), blocks), *self._up_to(body, rest))
+        return (Production(self._name, [most, fewer]),)
+
+
+def shorten_leftmost_chains(root: Production) -> None:
+    """Unfold the rules that start with a rule that starts with a rule, and so on for too long."""
+    starts = Starts()
+    heights: dict[Production, int] = {}
+    budget = _MAX_UNFOLDED_ITEMS
+    for production in postorder(reachable(root), starts.callees):
+        heights[production] = 1 + max(
+            map(heights.__getitem__, starts.callees(production)), default=0
+        )
+        if heights[production] < _MAX_LEFTMOST_CALLS:
+            continue
+        heights[production] = 1
+        pending, production.options = production.options[::-1], []
+        seen = set(pending)
+        while pending:
+            option = pending.pop()
+            if not option or not isinstance(option[0], Production | Loop):
+                production.options.append(option)
+                continue
+            for start in reversed(unfolded(option[0])):
+                if (longer := (*start, *option[1:])) not in seen:
+                    seen.add(longer)
+                    pending.append(longer)
+                    budget -= 10 + len(longer) // 8
+            if budget < 0:
+                raise ConstraintError(
+                    f"rule {production.name!r} starts with a chain of more rules than llama.cpp "
+                    "can load, and is too large to write without it"
+                )

@@ -1,0 +1,1 @@
+"""Writes a constraint as a schema for Ollama's `format` field."""

@@ -1,1 +1,0 @@
-"""The parts that touch llama-cpp-python."""
