@@ -3,13 +3,16 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test templates lint bench
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest
+
+templates: $(VENV)/.with-test
+	$(BIN)/python -m tests.support.templates
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ import llamarail as lr
 from llamarail._backends.server import backend as llama_server
 from tests.support.fake_server import (
     fake_llama_server,
+    fake_ollama,
     fake_server,
     llama_messages,
     ollama_messages,
@@ -27,7 +28,7 @@ def product(request):
 @contextmanager
 def scripted(product, script, **options):
     if product == "ollama":
-        with fake_server(script) as url:
+        with fake_ollama(script) as url:
             yield lr.Ollama("tiny", host=url, **options)
     else:
         with fake_llama_server(script) as url:
@@ -169,6 +170,37 @@ def test_a_refused_connection_shows_no_secret():
     with pytest.raises(lr.BackendError, match=f"llama-server at http://{address}") as caught:
         model.generate("Hi", WORD)
     assert "secret" not in f"{caught.value} {model!r}"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "http://127.0.0.1:1/v1?api_key=SECRET",
+        "http://bob:SECRET/x@127.0.0.1:1",
+        "http://bob:123/SECRET@127.0.0.1:1",
+        "bob:123#SECRET@127.0.0.1:1",
+        "ftp://bob:SECRET@127.0.0.1",
+        "http://127.0.0.1:1?user=a@b&key=SECRET",
+    ],
+)
+def test_a_bad_address_shows_no_secret(address):
+    for build in (lr.LlamaServer, lambda host: lr.Ollama("tiny", host)):
+        with pytest.raises(ValueError, match="not a server's address") as caught:
+            build(address)
+        assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda it: it.reply("", 302, Location="https://bob:SECRET@login.example/?key=SECRET"),
+        lambda it: it.reply(f"no {it.path} for SECRET", 404),
+    ],
+)
+def test_a_refusal_shows_no_secret(reply):
+    with fake_server(reply) as url, pytest.raises(lr.BackendError) as caught:
+        lr.LlamaServer(url.replace("//", "//bob:SECRET@") + "/SECRET#SECRET").generate("Hi", WORD)
+    assert "SECRET" not in str(caught.value)
 
 
 def test_a_closed_back_end_says_so(product):

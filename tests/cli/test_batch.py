@@ -298,10 +298,13 @@ def test_passing_faults_are_retried_with_growing_delays(batch, monkeypatch):
     assert result.err.count("trying again") == 1
 
 
-@pytest.mark.parametrize("status", [503, 401])
+@pytest.mark.parametrize("status", [503, 401, None], ids=["busy", "no key", "hangs up"])
 def test_a_server_that_stays_away_stops_the_batch_and_fails_no_row(batch, status):
     def script(exchange):
-        return shout(exchange) if exchange.body["prompt"] == "a" else exchange.reply("no", status)
+        if exchange.body["prompt"] == "a":
+            shout(exchange)
+        elif status:
+            exchange.reply("no", status)
 
     result = batch("--retries", 2, script=script, slots=2)
     assert result.status == 1 and "1 of 3 rows are in out, and the same command" in result.err

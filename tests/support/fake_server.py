@@ -82,9 +82,26 @@ def llama_messages(*pieces, stop_type="eos"):
     ]
 
 
+def fake_ollama(generate, **card):
+    """An Ollama whose template is the last message. Whatever would generate goes to `generate`."""
+
+    def script(exchange):
+        if exchange.path == "/api/show":
+            exchange.reply(card)
+        elif exchange.body.get("_debug_render_only"):
+            last = exchange.body["messages"][-1]
+            prompt = "[img-0]" * len(last.get("images", ())) + str(last["content"])
+            exchange.reply({"_debug_info": {"rendered_template": prompt}})
+        else:
+            generate(exchange)
+
+    return fake_server(script)
+
+
 def ollama_messages(*pieces, done_reason="stop"):
+    """The messages in which Ollama sends each piece, fit for either of its routes."""
     last = {"done": True, "done_reason": done_reason, "prompt_eval_count": 5}
     return [
-        *({"message": {"content": piece}, "done": False} for piece in pieces),
-        {**last, "message": {"content": ""}, "eval_count": len(pieces) + 1},
+        *({"response": it, "message": {"content": it}, "done": False} for it in pieces),
+        {**last, "response": "", "message": {"content": ""}, "eval_count": len(pieces) + 1},
     ]

@@ -40,7 +40,7 @@ Events = Generator[Piece | Ending, None, None]
 
 
 class Backend(ABC):
-    """Checks the arguments and validates the reply. A back end supplies `_write`."""
+    """Checks the arguments and validates the reply. A back end supplies `_write` and `_render`."""
 
     _can_close: ClassVar[bool] = False
     # Held for the whole of a call that is not streamed.
@@ -49,6 +49,9 @@ class Backend(ABC):
     @abstractmethod
     def _write(self, request: Request) -> Events:
         """Yield the pieces as they come, then one `Ending`. An abandoned generator is closed."""
+
+    @abstractmethod
+    def _render(self, request: Request) -> str: ...
 
     @overload
     def generate(
@@ -91,6 +94,10 @@ class Backend(ABC):
     ) -> Generator[Partial[Any], None, None]:
         """As `generate`, yielding the result as it grows. The last item is validated."""
         return self._partials(self._request(prompt, constraint, options))
+
+    def render(self, prompt: Prompt, constraint: object, **options: Unpack[Options]) -> str:
+        """The prompt exactly as the model would see it in `generate`. Nothing is generated."""
+        return self._render(self._request(prompt, constraint, options))
 
     def close(self) -> None:  # noqa: B027 (not every back end holds something)
         """Release whatever this object opened."""

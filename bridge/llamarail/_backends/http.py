@@ -1,13 +1,16 @@
 """JSON over HTTP, with every way of failing turned into a `BackendError`."""
 
-import ipaddress
 import json
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
 
+from llamarail._backends.address import is_loopback, redacted
+from llamarail._backends.drivers import Read, drive
+from llamarail._chat.flow import Flow
 from llamarail._errors import BackendError
 
 Json = dict[str, Any]
@@ -17,7 +20,13 @@ _CONNECT_TIMEOUT = 10.0
 _QUOTED_CHARACTERS = 300
 
 
-class TransientError(BackendError):
+class StatusError(BackendError):
+    """A failure that may have come with an HTTP status."""
+
+    status: int | None = None
+
+
+class TransientError(StatusError):
     """A fault that may pass, so the same request is worth sending again."""
 
 
@@ -25,11 +34,11 @@ class OutageError(TransientError):
     """The server is down, starting or full, whatever the request."""
 
 
-class SetupError(BackendError):
+class SetupError(StatusError):
     """The address, key or model name is wrong, so every request will fail."""
 
 
-_ERROR_BY_STATUS: Mapping[int, type[BackendError]] = {
+_ERROR_BY_STATUS: Mapping[int, type[StatusError]] = {
     **dict.fromkeys((301, 302, 307, 308, 401, 403, 404, 405, 501), SetupError),
     **dict.fromkeys((408, 500, 504), TransientError),
     **dict.fromkeys((429, 502, 503), OutageError),
@@ -37,7 +46,7 @@ _ERROR_BY_STATUS: Mapping[int, type[BackendError]] = {
 
 
 class Connection:
-    """Requests to one server. Any number of threads may share it."""
+    """Requests to one server, as flows. Any number of threads may share it."""
 
     def __init__(
         self, product: str, url: httpx.URL, timeout: float | None, api_key: str | None = None
@@ -46,9 +55,9 @@ class Connection:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         if api_key and not (api_key.isascii() and api_key.strip().isprintable()):
             raise ValueError("the API key must be printable ASCII")
-        # Messages show this URL, so it holds no password.
         self.url = str(url.copy_with(userinfo=b"")).rstrip("/")
-        self.name = f"{product} at {self.url}"
+        self.name = f"{product} at {redacted(self.url)}"
+        self._secrets = [secret for secret in (url.password, (api_key or "").strip()) if secret]
         self._timeout = timeout
         self._client = httpx.Client(
             base_url=url,
@@ -57,20 +66,38 @@ class Connection:
             # A server may close an idle connection just as a request is sent on it.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
             # A proxy would reach its own machine, not this one.
-            trust_env=not _is_loopback(url.host),
+            trust_env=not is_loopback(url.host),
         )
 
-    def fetch(self, path: str, body: Json | None = None) -> Json:
-        """The reply to a POST of `body`, or to a GET without one."""
-        with self._open(path, body) as response:
-            return self._message(response.read())
+    def run(self, flow: Flow[None]) -> Generator[Any, None, None]:
+        return drive(flow, self._client)
 
-    def events(self, path: str, body: Json) -> Generator[Json, None, None]:
-        """The messages of a streamed reply, sent as server-sent events or as JSON Lines."""
-        with self._open(path, body) as response:
-            for line in _lines(response.iter_bytes()):
-                if line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-                    yield self._message(line.removeprefix(b"data:").removeprefix(b"error:"))
+    def fetch(self, path: str, body: Json | None = None) -> Flow[Json]:
+        """The reply to a POST of `body`, or to a GET without one."""
+        response = yield from self._open(path, body)
+        return self.message((yield from self._read_all(response)))
+
+    def stream(self, path: str, body: Json) -> Flow["Messages"]:
+        return Messages(self, (yield from self._open(path, body)))
+
+    def read(self, response: httpx.Response) -> Flow[bytes | None]:
+        with self._naming_faults(has_replied=True):
+            chunk: bytes | None = yield Read(response)
+        return chunk
+
+    def message(self, data: bytes) -> Json:
+        text = data.decode(errors="replace")
+        try:
+            message = json.loads(text)
+        except ValueError:
+            message = None
+        if not isinstance(message, dict):
+            if text.lstrip().startswith("{"):
+                raise self.broke_off("inside a message")
+            raise self._unexpected(text)
+        if message.get("error"):
+            raise TransientError(f"{self.name} failed: {self._quote(_error_text(message))}")
+        return message
 
     def field(self, message: Any, key: str, kind: type[Any]) -> Any:
         """A part of a reply that this kind of server always sends."""
@@ -84,83 +111,88 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    @contextmanager
-    def _open(self, path: str, body: Json | None) -> Iterator[httpx.Response]:
+    def _open(self, path: str, body: Json | None) -> Flow[httpx.Response]:
         if self._client.is_closed:
             raise BackendError(f"the connection to {self.name} is closed")
+        request = self._client.build_request("POST" if body else "GET", path, json=body)
+        with self._naming_faults(has_replied=False):
+            response: httpx.Response = yield request
+        if not response.is_success:
+            raise self._refusal(response, path, (yield from self._read_all(response)))
+        return response
+
+    def _read_all(self, response: httpx.Response) -> Flow[bytes]:
+        chunks = []
+        while (chunk := (yield from self.read(response))) is not None:
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    @contextmanager
+    def _naming_faults(self, *, has_replied: bool) -> Iterator[None]:
         try:
-            with self._client.stream("POST" if body else "GET", path, json=body) as response:
-                if not response.is_success:
-                    raise self._refusal(response)
-                yield response
+            yield
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise OutageError(f"cannot reach {self.name}: {error}") from error
         except httpx.TimeoutException as error:
             message = f"{self.name} sent nothing for {self._timeout:g} s; raise the timeout"
             raise TransientError(message) from error
         except httpx.RequestError as error:
-            raise self.broke_off(f"({error})") from error
+            if has_replied:
+                raise self.broke_off(f"({error})") from error
+            # A port forward accepts connections even while nothing stands behind it.
+            raise OutageError(f"cannot reach {self.name}: it hung up ({error})") from error
 
-    def _refusal(self, response: httpx.Response) -> BackendError:
-        response.read()
-        try:
-            said = _error_text(response.json())
-        except ValueError:
-            said = response.text
+    def _refusal(self, response: httpx.Response, path: str, data: bytes) -> StatusError:
+        said = data.decode(errors="replace")
         if response.has_redirect_location:
-            said = f"moved to {response.headers['location']}"
-        kind = _ERROR_BY_STATUS.get(response.status_code, BackendError)
-        status = f"{response.status_code} to {response.url.path}"
-        return kind(f"{self.name} answered {status}: {_quote(said) or response.reason_phrase}")
-
-    def _message(self, data: bytes) -> Json:
-        text = data.decode(errors="replace")
-        try:
-            message = json.loads(text)
-        except ValueError:
-            message = None
-        if not isinstance(message, dict):
-            if text.lstrip().startswith("{"):
-                raise self.broke_off("inside a message")
-            raise self._unexpected(text)
-        if message.get("error"):
-            raise TransientError(f"{self.name} failed: {_quote(_error_text(message))}")
-        return message
+            place = httpx.URL(response.headers["location"])
+            is_elsewhere = place.is_absolute_url or place.query or place.fragment
+            said = f"moved to {redacted(str(place)) if is_elsewhere else place}"
+        else:
+            with suppress(ValueError):
+                said = _error_text(json.loads(said))
+        status, cause = response.status_code, self._quote(said) or response.reason_phrase
+        error = _ERROR_BY_STATUS.get(status, StatusError)(
+            f"{self.name} answered {status} to {path}: {cause}"
+        )
+        error.status = status
+        return error
 
     def _unexpected(self, text: str) -> BackendError:
-        return SetupError(f"unexpected reply from {self.name}; check the address: {_quote(text)}")
+        said = self._quote(text)
+        return SetupError(f"unexpected reply from {self.name}; check the address: {said}")
+
+    def _quote(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        line = " ".join(text.split())
+        return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
 
 
-def parse_url(address: str) -> httpx.URL:
-    """A server's base URL. Without a scheme it is plain HTTP."""
-    if not isinstance(address, str):
-        raise TypeError(f"a server's address is a str, not {type(address).__name__}")
-    address = address.strip()
-    try:
-        url = httpx.URL(address if "://" in address else f"http://{address}")
-        is_valid = url.scheme in ("http", "https") and 0 <= (url.port or 0) < 65536
-        if is_valid and url.host.encode("idna") and "%" not in url.host and not url.query:
-            return url
-    except (httpx.InvalidURL, UnicodeError):
-        pass
-    raise ValueError(f"{address!r} is not a server's address, such as 'http://localhost:8080'")
+class Messages:
+    """A streamed reply, sent as server-sent events or as JSON Lines."""
 
+    def __init__(self, connection: Connection, response: httpx.Response) -> None:
+        self._connection = connection
+        self._response = response
+        self._lines: deque[bytes] = deque()
+        # The start of the next line, or None at the end of the reply.
+        self._rest: bytes | None = b""
 
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # httpx's own iter_lines also splits at U+2028 and U+0085, which a JSON string may hold.
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines
-    yield rest
+    def next(self) -> Flow[Json | None]:
+        """The next message, or None if there are no more."""
+        while True:
+            while self._lines:
+                line = self._lines.popleft()
+                if line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+                    data = line.removeprefix(b"data:").removeprefix(b"error:")
+                    return self._connection.message(data)
+            if self._rest is None:
+                return None
+            chunk = yield from self._connection.read(self._response)
+            # httpx's own iter_lines also splits at U+2028 and U+0085, which a JSON string may hold.
+            self._lines += (self._rest + (chunk or b"")).split(b"\n")
+            self._rest = None if chunk is None else self._lines.pop()
 
 
 def _error_text(reply: Any) -> str:
@@ -169,8 +201,3 @@ def _error_text(reply: Any) -> str:
         if isinstance(reply, dict):
             reply = reply.get(key, reply)
     return reply if isinstance(reply, str) else json.dumps(reply)
-
-
-def _quote(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."

@@ -1,16 +1,22 @@
 """What the HTTP back ends share: thinking freely in one request, then answering in another."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from llamarail._backends.base import Backend, Ending, Events, Piece
-from llamarail._backends.http import Connection, Json
-from llamarail._chat.thinking import Thoughts, closing_text, without_thinking
+from llamarail._backends.http import Connection, Json, StatusError
+from llamarail._backends.request import Request
+from llamarail._chat.flow import Flow
+from llamarail._chat.template import RenderedChat, TemplateError
+from llamarail._chat.thinking import Thinking, Thoughts
 from llamarail._decode.settings import Settings
 
-# Continues the rendered chat and the given text after it, for at most so many tokens.
-Continuation = Callable[[str, int | None], Events]
+T = TypeVar("T")
+# Turns the text of a streamed message into the piece to pass on.
+Relay = Callable[[str], Piece]
 
 # Both servers name these as `Settings` does.
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed")
@@ -19,6 +25,8 @@ _NO_LIMIT = -1
 
 
 class RemoteBackend(Backend):
+    """A subclass writes its protocol as flows, which yield their needs and the pieces of text."""
+
     _connection: Connection
 
     @property
@@ -29,6 +37,59 @@ class RemoteBackend(Backend):
     def close(self) -> None:
         self._connection.close()
 
+    @abstractmethod
+    def _prompt(self, request: Request) -> Flow[RenderedChat]: ...
+
+    @abstractmethod
+    def _generate(self, request: Request) -> Flow[Ending]: ...
+
+    @abstractmethod
+    def _think(
+        self, request: Request, chat: RenderedChat, limit: int | None, relay: Relay
+    ) -> Flow[Ending]:
+        """Write freely up to the end marker, and leave that out."""
+
+    @abstractmethod
+    def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]: ...
+
+    def _render(self, request: Request) -> str:
+        return self._result_of(self._prompt(request)).text
+
+    def _write(self, request: Request) -> Events:
+        return self._connection.run(_then_yield(self._generate(request)))
+
+    def _result_of(self, flow: Flow[T]) -> T:
+        result: T
+        (result,) = self._connection.run(_then_yield(flow))
+        return result
+
+    def _think_then_answer(self, request: Request) -> Flow[Ending]:
+        """A server's grammar applies from the first token, so thoughts cannot share its request."""
+        chat = yield from self._prompt(request)
+        budget, max_tokens = request.settings.thinking_budget, request.settings.max_tokens
+        if not chat.thinking:
+            return (yield from self._answer(request, chat, max_tokens))
+        if budget == 0:
+            return (yield from self._answer(request, _after("", chat, chat.thinking), max_tokens))
+
+        thoughts, written = Thoughts(chat.thinking), []
+
+        def relay(text: str) -> Piece:
+            written.append(text)
+            return Piece(thoughts.add(text), is_thought=True)
+
+        limit = min((count for count in (budget, max_tokens) if count is not None), default=None)
+        first = yield from self._think(request, chat, limit, relay)
+        yield Piece(thoughts.flush(), is_thought=True)
+        used = first.completion_tokens
+        ran_out = first.reason == "length" and (budget is None or used < budget)
+        if ran_out or (max_tokens is not None and used >= max_tokens):
+            return replace(first, reason="length")
+        chat = _after("".join(written), chat, chat.thinking)
+        last = yield from self._answer(request, chat, max_tokens and max_tokens - used)
+        total = used + last.completion_tokens
+        return replace(last, prompt_tokens=first.prompt_tokens, completion_tokens=total)
+
 
 def sampling(settings: Settings) -> Json:
     return {name: value for name in SAMPLING if (value := getattr(settings, name)) is not None}
@@ -38,45 +99,23 @@ def token_limit(limit: int | None) -> int:
     return _NO_LIMIT if limit is None else limit
 
 
-def think_then_answer(
-    chat: str, settings: Settings, think: Continuation, answer: Continuation
-) -> Events:
-    """Write the reply to a rendered chat. `think` stops at the end marker and leaves it out.
-
-    A server's grammar applies from the first token, so the thoughts cannot share its request.
-    """
-    end, budget, max_tokens = settings.thinking_end, settings.thinking_budget, settings.max_tokens
-    if not settings.thinks:
-        yield from answer(without_thinking(chat, end).removeprefix(chat), max_tokens)
-        return
-
-    written, first = "", None
-    if budget != 0:
-        limit = min((count for count in (budget, max_tokens) if count is not None), default=None)
-        written, first = yield from _relay_thoughts(think("", limit), end)
-        used = first.completion_tokens
-        ran_out = first.reason == "length" and (budget is None or used < budget)
-        if ran_out or (max_tokens is not None and used >= max_tokens):
-            yield replace(first, reason="length")
-            return
-        max_tokens = max_tokens and max_tokens - used
-
-    with closing(answer(written.removesuffix("\n") + closing_text(end), max_tokens)) as events:
-        while isinstance(event := next(events), Piece):
-            yield event
-    if first:
-        total = first.completion_tokens + event.completion_tokens
-        event = replace(event, prompt_tokens=first.prompt_tokens, completion_tokens=total)
-    yield event
+@contextmanager
+def template_refusals() -> Iterator[None]:
+    """A server answers 400 or 500 when its template raises an error."""
+    try:
+        yield
+    except StatusError as error:
+        if error.status not in (400, 500):
+            raise
+        raise TemplateError(str(error)) from error
 
 
-def _relay_thoughts(events: Events, end: str) -> Generator[Piece, None, tuple[str, Ending]]:
-    """Pass the pieces on without their markers, and return what was written with the ending."""
-    thoughts = Thoughts(end)
-    written = ""
-    with closing(events):
-        while isinstance(event := next(events), Piece):
-            written += event.text
-            yield Piece(thoughts.add(event.text), is_thought=True)
-    yield Piece(thoughts.flush(), is_thought=True)
-    return written, event
+def _after(thoughts: str, chat: RenderedChat, thinking: Thinking) -> RenderedChat:
+    """The prompt for the answer that follows these thoughts."""
+    if thinking.closing.startswith("\n"):
+        thoughts = thoughts.removesuffix("\n")
+    return RenderedChat([*chat.pieces[:-1], chat.pieces[-1] + thoughts + thinking.closing])
+
+
+def _then_yield(flow: Flow[object]) -> Flow[None]:
+    yield (yield from flow)

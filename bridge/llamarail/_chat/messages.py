@@ -1,23 +1,38 @@
-"""Reads a caller's chat into the one form that the rest of the library takes."""
+"""Reads a caller's chat into the one form that the rest of the library takes.
 
+A message is a dict in OpenAI's shape whose content is a string. Each call has an id and, if its
+text was a JSON object, a dict of arguments. Each result has the id and the name of its call.
+"""
+
+import json
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from llamarail._grammar.nodes import is_encodable
 
-Prompt = str | Sequence[Mapping[str, Any]]
+Prompt = str | Sequence[Mapping[str, Any] | BaseModel]
 Message = dict[str, Any]
+
+# Templates and servers each look for an assistant's thoughts under one of these.
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_ROLES = {"developer": "system", "function": "tool"}
 
 
 def read_messages(prompt: Prompt) -> list[Message]:
-    """A copy of the chat in which every content is a string."""
+    """A copy of the chat, from dicts or from the objects of the openai and ollama clients."""
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
     if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
         raise TypeError(f"a prompt is a string or a list of messages, not {type(prompt).__name__}")
     if not prompt:
         raise ValueError("the list of messages is empty")
-    return [_read_message(message, f"messages[{i}]") for i, message in enumerate(prompt)]
+    messages = [_read_message(message, f"messages[{i}]") for i, message in enumerate(prompt)]
+    _link_results(messages)
+    return messages
 
 
 def add_instruction(messages: list[Message], instruction: str) -> None:
@@ -34,18 +49,131 @@ def add_instruction(messages: list[Message], instruction: str) -> None:
     messages.append({"role": "user", "content": instruction})
 
 
-def _read_message(message: Any, place: str) -> Message:
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+def calls_in(message: Message) -> list[dict[str, Any]]:
+    calls: list[dict[str, Any]] = message.get("tool_calls", [])
+    return calls
+
+
+def with_function(call: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    """A call with another name or other arguments."""
+    return {**call, "function": call["function"] | changes}
+
+
+def arguments_text(call: dict[str, Any]) -> str:
+    arguments = call["function"]["arguments"]
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def call_id(number: int) -> str:
+    """An id of nine letters and digits, which Mistral's templates insist on."""
+    return f"call{number:05}"
+
+
+def _read_message(given: Any, place: str) -> Message:
+    message = _from_responses_item(_fields(given))
+    if not isinstance(message.get("role"), str):
         raise TypeError(f'{place} must be a dict with a "role" and a "content"')
-    content = message.get("content")
-    if content is None and message["role"] == "assistant":
-        content = ""
-    elif isinstance(content, list):
-        if not all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
-            raise ValueError(f"{place} has a content part that is not text")
-        content = "\n".join(part["text"] for part in content)
-    if not isinstance(content, str):
-        raise TypeError(f'{place} needs a string as its "content", not {content!r}')
-    if not is_encodable(content):
+    if message.get("audio"):
+        raise ValueError(f"{place} holds audio, which cannot be passed on")
+    message["role"] = _ROLES.get(message["role"], message["role"])
+    if message["role"] == "assistant" or message.get("images"):
+        message["content"] = message.get("content") or message.get("refusal", "")
+    message["content"] = _read_content(message.get("content"), place)
+    calls = message.pop("tool_calls", [])
+    if not isinstance(calls, list | tuple):
+        raise TypeError(f'{place} needs a list as its "tool_calls"')
+    if legacy := message.pop("function_call", None):
+        calls = [*calls, {"function": legacy}]
+    if calls:
+        message["tool_calls"] = [
+            _read_call(call, f"{place}.tool_calls[{i}]") for i, call in enumerate(calls)
+        ]
+    if thoughts := next(filter(None, map(message.get, REASONING_KEYS)), None):
+        message |= dict.fromkeys(REASONING_KEYS, thoughts)
+    if not is_encodable(json.dumps(message, ensure_ascii=False, default=str)):
         raise ValueError(f"{place} holds a lone surrogate, which is not valid Unicode")
-    return {**message, "content": content}
+    return message
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """The fields that are set. A template takes a key that is there for one that has a value."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    if not isinstance(value, Mapping):
+        return {}
+    return {key: field for key, field in value.items() if field is not None}
+
+
+def _from_responses_item(item: dict[str, Any]) -> Message:
+    """In OpenAI's Responses API, a call and a result are items of their own."""
+    if item.get("type") == "function_call":
+        return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "function": item}]}
+    if item.get("type") == "function_call_output":
+        return {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+    return item
+
+
+def _read_content(content: Any, place: str) -> str:
+    if isinstance(content, list | tuple):
+        texts: list[Any] = [part.get("text", part.get("refusal")) for part in map(_fields, content)]
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError(f"{place} has a content part that is not text")
+        return "\n".join(texts)
+    if not isinstance(content, str):
+        raise TypeError(f'{place} needs a string as its "content", not {content!r:.80}')
+    return content
+
+
+def _read_call(given: Any, place: str) -> dict[str, Any]:
+    call = _fields(given)
+    function = _fields(call.get("function") or call.get("custom") or call)
+    if not isinstance(function.get("name"), str):
+        raise TypeError(f'{place} needs a "function" with a "name"')
+    arguments = next(
+        (function[key] for key in ("arguments", "args", "input") if key in function), ""
+    )
+    return {
+        "id": str(call.get("id", "")),
+        "type": "function",
+        "function": {"name": function["name"], "arguments": _read_arguments(arguments, place)},
+    }
+
+
+def _read_arguments(arguments: Any, place: str) -> dict[str, Any] | str:
+    """A dict if possible. What a model once wrote need not be JSON, and then it stays as it is."""
+    if not isinstance(arguments, str):
+        try:
+            arguments = json.dumps(arguments, ensure_ascii=False, default=to_jsonable_python)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{place} has arguments that are not JSON data: {error}") from None
+    try:
+        parsed = json.loads(arguments or "{}")
+    except ValueError:
+        parsed = None
+    return parsed if isinstance(parsed, dict) else str(arguments)
+
+
+def _link_results(messages: list[Message]) -> None:
+    """OpenAI ties a result to its call by id, and Ollama by name or by order. Supply all three."""
+    waiting: list[dict[str, Any]] = []
+    new_ids = map(call_id, count())
+    for message in messages:
+        for call in calls_in(message):
+            call["id"] = call["id"] or next(new_ids)
+        if message["role"] == "assistant":
+            waiting += calls_in(message)
+        elif message["role"] == "user":
+            waiting = []
+        elif message["role"] == "tool":
+            _link_result(message, waiting)
+
+
+def _link_result(result: Message, waiting: list[dict[str, Any]]) -> None:
+    if name := result.pop("tool_name", result.get("name")):
+        result["name"] = name
+    matching = [call for call in waiting if call["id"] == result.get("tool_call_id")]
+    if not result.get("tool_call_id"):
+        matching = [call for call in waiting if name in (None, "", call["function"]["name"])]
+    if matching:
+        waiting.remove(matching[0])
+        result |= {"tool_call_id": matching[0]["id"], "name": matching[0]["function"]["name"]}

@@ -1,45 +1,48 @@
-"""The markers round a reasoning model's thoughts, as text."""
+"""The text round a reasoning model's thoughts."""
 
 import re
+from dataclasses import dataclass
+from typing import Self
 
 
-def opening_marker(end: str) -> str:
-    """The marker that `end` closes, such as `<think>` for `</think>`, or "" if it is not known."""
-    if closer := re.fullmatch(r"([<\[]\|?)/(.+)", end):
-        return closer[1] + closer[2]
-    if closer := re.fullmatch(r"<(\w+)\|>", end):
-        return f"<|{closer[1]}>"
-    return ""
+@dataclass(frozen=True)
+class Thinking:
+    """For Qwen these are `<think>` and a newline, `</think>`, and that between newlines."""
 
+    # What starts the thoughts, or "" if that is not known.
+    opening: str
+    # The marker with which the model ends them.
+    end: str
+    # All that stands between the thoughts and the answer. It holds `end`.
+    closing: str
 
-def opens_block(prompt: str, end: str) -> bool:
-    """Whether a rendered chat template leaves the model inside a thinking block."""
-    opener = opening_marker(end)
-    return bool(opener) and prompt.rstrip().endswith(opener)
+    @classmethod
+    def ending_with(cls, end: str) -> Self:
+        """What can be told from the end marker alone."""
+        opening = ""
+        if closer := re.fullmatch(r"([<\[]\|?)/(.+)", end):
+            opening = closer[1] + closer[2]
+        elif closer := re.fullmatch(r"<(\w+)\|>", end):
+            opening = f"<|{closer[1]}>"
+        return cls(opening, end, "\n</think>\n\n" if end == "</think>" else f"\n{end}")
 
+    @property
+    def after_end(self) -> str:
+        """What the model was trained to write between the end marker and the answer."""
+        return self.closing.partition(self.end)[2]
 
-def gap_after(end: str) -> str:
-    """What models are trained to write between the end marker and the answer."""
-    return "\n\n" if end == "</think>" else ""
-
-
-def closing_text(end: str) -> str:
-    """What ends a thinking block that the model has not ended itself."""
-    return f"\n{end}{gap_after(end)}"
-
-
-def without_thinking(prompt: str, end: str) -> str:
-    """A rendered chat template, with the block shut if the template opens one regardless."""
-    return prompt + closing_text(end) if opens_block(prompt, end) else prompt
+    def is_open(self, prompt: str) -> bool:
+        """Whether a prompt leaves the model at the start of its thoughts."""
+        return bool(self.opening) and prompt.rstrip().endswith(self.opening.strip())
 
 
 class Thoughts:
     """Takes the markers out of thoughts that arrive in pieces."""
 
-    def __init__(self, end: str) -> None:
+    def __init__(self, thinking: Thinking) -> None:
         self.is_over = False
-        self._end = end
-        self._opener = opening_marker(end)
+        self._end = thinking.end
+        self._opener = thinking.opening.strip()
         self._held = ""
 
     def add(self, text: str) -> str:

@@ -161,7 +161,7 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
     )
     add("--thinking", action="store_const", const=True, help="let the model think first")
     add("--thinking-budget", type=int, metavar="N", help="think for at most N tokens")
-    add("--thinking-end", type=_text, metavar="MARKER", help="default: </think>")
+    add("--thinking-end", type=_text, metavar="MARKER", help="default: the model's own")
 
 
 def _add_batch(parser: argparse.ArgumentParser) -> None:

@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     describe: bool
     thinking: bool | None
     thinking_budget: int | None
-    thinking_end: str
+    thinking_end: str | None
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,19 @@ class Settings:
     describe: bool = True
     thinking: bool | None = None
     thinking_budget: int | None = None
-    thinking_end: str = "</think>"
+    # None is the marker that the model's template shows.
+    thinking_end: str | None = None
 
     def __post_init__(self) -> None:
         for name, low, high in (
             ("max_tokens", 1, _MAX_INT32),
-            ("seed", 0, MAX_SEED),
+            ("seed", -1, MAX_SEED),
             ("thinking_budget", 0, _MAX_INT32),
         ):
             if getattr(self, name) is not None:
                 self._check_number(name, low, high, whole=True)
+        if self.seed == -1:  # llama.cpp's spelling of "a random one".
+            object.__setattr__(self, "seed", None)
         self._check_number("top_k", 0, _MAX_INT32, whole=True)
         self._check_number("temperature", 0, math.inf)
         self._check_number("top_p", 0, 1)
@@ -61,8 +64,9 @@ class Settings:
             raise ValueError(f'on_limit must be "raise" or "close", not {self.on_limit!r}')
         if self.thinking is False and self.thinking_budget is not None:
             raise ValueError("thinking_budget has no meaning with thinking=False")
-        if not isinstance(self.thinking_end, str) or not self.thinking_end.strip():
-            raise ValueError(f"thinking_end must be a marker, not {self.thinking_end!r}")
+        end = self.thinking_end
+        if end is not None and not (isinstance(end, str) and end.strip()):
+            raise ValueError(f"thinking_end must be a marker, not {end!r}")
 
     @property
     def thinks(self) -> bool:

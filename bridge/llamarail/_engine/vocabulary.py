@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
+import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from llama_cpp import Llama
 
 DEFAULT_CACHE_BYTES = 128 * 2**20
+
+_BRACKETED = re.compile(r"<[^\s<>]{3,}>|\[[A-Z_/]{3,}\]")
 
 _by_model: WeakKeyDictionary[Llama, Vocabulary] = WeakKeyDictionary()
 
@@ -46,7 +50,7 @@ class Vocabulary:
             listed[token] = b""
         self._pieces = tuple(listed)
         self._cache_bytes = operator.index(cache_bytes)
-        self._twins: dict[int, Vocabulary] = {}
+        self._narrowed: dict[frozenset[int], Vocabulary] = {}
 
     @property
     def pieces(self) -> tuple[bytes, ...]:
@@ -88,15 +92,43 @@ class Vocabulary:
         finally:
             llama_cpp.llama_model_free(model)
 
-    def _without_pieces_over(self, size: int) -> Vocabulary:
-        if size not in self._twins:
-            pieces = [piece if len(piece) <= size else b"" for piece in self._pieces]
-            self._twins[size] = Vocabulary(pieces, self._eos_ids, cache_bytes=self._cache_bytes)
-        return self._twins[size]
+    def _without(self, tokens: frozenset[int]) -> Vocabulary:
+        """The same vocabulary, in which some more tokens never match text."""
+        if not tokens:
+            return self
+        if tokens not in self._narrowed:
+            pieces = [b"" if token in tokens else it for token, it in enumerate(self._pieces)]
+            narrowed = Vocabulary(pieces, self._eos_ids, cache_bytes=self._cache_bytes)
+            self._narrowed[tokens] = narrowed
+        return self._narrowed[tokens]
+
+    @cached_property
+    def _long_tokens(self) -> frozenset[int]:
+        """The tokens that llama-cpp-python leaves out of the text that it returns."""
+        return frozenset(token for token, piece in enumerate(self._pieces) if len(piece) > 32)
+
+
+def is_marker(spelling: str, chat_template: str) -> bool:
+    """Whether a user-defined token frames a chat, like `<|channel>`, or is text, like `<table>`."""
+    has_bar = "|" in spelling or "｜" in spelling
+    return bool(_BRACKETED.fullmatch(spelling)) and (has_bar or spelling in chat_template)
+
+
+def user_defined_markers(vocab: Any, pieces: Iterable[bytes], chat_template: str) -> list[int]:
+    """The tokens that llama.cpp prints as text, although a template uses them as markers."""
+    import llama_cpp
+
+    return [
+        token
+        for token, piece in enumerate(pieces)
+        if piece.endswith((b">", b"]"))
+        and is_marker(piece.decode(errors="replace"), chat_template)
+        and llama_cpp.llama_vocab_get_attr(vocab, token) & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
+    ]
 
 
 def _read_tokens(model: Any) -> tuple[list[bytes], list[int]]:
-    """Each token's printed bytes, and the end tokens. `Llama.detokenize` drops long pieces."""
+    """Each token's bytes as text, and the end tokens. `Llama.detokenize` drops long pieces."""
     import llama_cpp
 
     if not model:
@@ -111,4 +143,7 @@ def _read_tokens(model: Any) -> tuple[list[bytes], list[int]]:
         ) < 0:
             buffer = ctypes.create_string_buffer(-size)
         pieces.append(buffer.raw[:size])
+    template = (llama_cpp.llama_model_chat_template(model, None) or b"").decode(errors="replace")
+    for token in user_defined_markers(vocab, pieces, template):
+        pieces[token] = b""
     return pieces, [token for token in tokens if llama_cpp.llama_vocab_is_eog(vocab, token)]

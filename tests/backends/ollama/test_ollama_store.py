@@ -4,7 +4,9 @@ import json
 import pytest
 
 import llamarail as lr
-from llamarail._backends.ollama.store import model_blob
+from llamarail._backends.ollama.store import find_model
+from llamarail._chat.jinja import CHATML
+from tests.support.tiny_models import tiny_adapter, tiny_model
 
 WEIGHTS = "application/vnd.ollama.image.model"
 
@@ -29,7 +31,7 @@ def store(tmp_path, monkeypatch):
 
 def test_the_blob_of_a_real_import_is_the_model(ollama_models, model_path, monkeypatch):
     monkeypatch.setenv("OLLAMA_MODELS", str(ollama_models))
-    assert filecmp.cmp(model_blob("smollm2"), model_path, shallow=False)
+    assert filecmp.cmp(find_model("smollm2").weights, model_path, shallow=False)
 
 
 @pytest.mark.parametrize(
@@ -44,27 +46,27 @@ def test_the_blob_of_a_real_import_is_the_model(ollama_models, model_path, monke
 def test_names(store, name, path):
     install(store, "registry.ollama.ai/library/llama3.2/3b", "b" * 64)
     _, blob = install(store, path)
-    assert model_blob(name) == blob
+    assert find_model(name).weights == blob
 
 
 def test_the_default_store_is_in_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("OLLAMA_MODELS", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     _, blob = install(tmp_path / ".ollama" / "models", "registry.ollama.ai/library/tiny/latest")
-    assert model_blob("tiny") == blob
+    assert find_model("tiny").weights == blob
 
 
 def test_an_absent_model_lists_the_installed_ones(store):
     install(store, "registry.ollama.ai/library/tiny/1b")
     install(store, "registry.ollama.ai/ann/tiny/2b")
     with pytest.raises(lr.BackendError, match=r"installed: ann/tiny:2b, tiny:1b\).*OLLAMA_MODELS"):
-        model_blob("tiny")
+        find_model("tiny")
 
 
 @pytest.mark.parametrize("name", ["", "../tiny", "a/b/c/d", "tiny:", "two words", "a:b:c"])
 def test_bad_names(store, name):
     with pytest.raises(ValueError, match="not the name of an Ollama model"):
-        model_blob(name)
+        find_model(name)
 
 
 def test_damaged_stores(store):
@@ -72,11 +74,47 @@ def test_damaged_stores(store):
     manifest, blob = install(store, path)
     blob.unlink()
     with pytest.raises(lr.BackendError, match="missing"):
-        model_blob("tiny")
+        find_model("tiny")
     manifest.write_text("{")
     with pytest.raises(lr.BackendError, match="damaged"):
-        model_blob("tiny")
+        find_model("tiny")
     for fault in ({"media_type": "other"}, {"digest": "../../elsewhere"}):
         install(store, path, **fault)
         with pytest.raises(lr.BackendError, match="no GGUF weights"):
-            model_blob("tiny")
+            find_model("tiny")
+
+
+@pytest.mark.parametrize(
+    ("made", "caveat"),
+    [
+        ({}, "has no chat template"),
+        ({"template": CHATML, "rope.global.freq_base": 1}, "needs Ollama's own patches"),
+    ],
+)
+def test_weights_that_differ_from_what_ollama_runs_are_warned_of(store, made, caveat):
+    _, blob = install(store, "registry.ollama.ai/library/tiny/latest")
+    tiny_model(blob, "gemma3", **made)
+    with pytest.warns(lr.LlamarailWarning, match=rf"'tiny' {caveat}.*Ollama\('tiny'\)"):
+        lr.LlamaCpp.from_ollama("tiny", n_ctx=256)
+
+
+def test_weights_that_only_ollama_loads_are_told_from_a_broken_download(store):
+    manifest, blob = install(store, "registry.ollama.ai/library/tiny/latest")
+    tiny_model(blob, "gptoss")
+    with pytest.raises(lr.BackendError, match="needs Ollama's own patches"):
+        lr.LlamaCpp.from_ollama("tiny")
+    layers = json.loads(manifest.read_text())["layers"]
+    manifest.write_text(json.dumps({"layers": [it | {"size": 10**9} for it in layers]}))
+    with pytest.raises(lr.BackendError, match="cut short, so pull it again"):
+        lr.LlamaCpp.from_ollama("tiny")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_adapter_is_named_with_the_way_to_apply_it(ollama, tmp_path, monkeypatch):
+    base = tiny_model(tmp_path / "base.gguf", template=CHATML)
+    ollama.create("tuned", f"{base}\nADAPTER {tiny_adapter(tmp_path / 'lora.gguf')}")
+    monkeypatch.setenv("OLLAMA_MODELS", str(ollama.models))
+    with pytest.warns(lr.LlamarailWarning, match="has an adapter") as warned:
+        lr.LlamaCpp.from_ollama("tuned", n_ctx=256)
+    adapter = str(warned[0].message).split("lora_path=")[1].strip("'.")
+    assert lr.LlamaCpp.from_ollama("tuned", n_ctx=256, lora_path=adapter).llm.lora_path == adapter

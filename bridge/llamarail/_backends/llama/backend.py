@@ -11,16 +11,22 @@ import llama_cpp
 from llama_cpp import Llama
 
 from llamarail._backends.base import Backend, Events, Piece, validate
-from llamarail._backends.llama.context import check_open, lock_for, open_model
+from llamarail._backends.llama.context import (
+    UnloadableError,
+    check_decoder_only,
+    check_open,
+    lock_for,
+    open_model,
+)
 from llamarail._backends.llama.decoding import Decoding
 from llamarail._backends.llama.guides import GrammarGuide, Guide, MaskGuide
-from llamarail._backends.llama.template import ChatTemplate
-from llamarail._backends.llama.tokenizer import tokenizer_for
-from llamarail._backends.ollama.store import model_blob
+from llamarail._backends.llama.prompter import prompter_for
+from llamarail._backends.ollama.store import find_model
 from llamarail._backends.request import Request
 from llamarail._backends.results import Step
 from llamarail._chat.messages import Prompt
-from llamarail._chat.thinking import Thoughts, without_thinking
+from llamarail._chat.template import RenderedChat
+from llamarail._chat.thinking import Thoughts
 from llamarail._decode.settings import Options
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
@@ -51,7 +57,7 @@ class LlamaCpp(Backend):
         self.jump_forward = jump_forward
         self._owns_model = not isinstance(model, Llama)
         self.llm = _llama_for(model, llama_options)
-        self._template = ChatTemplate(self.llm, chat_template)
+        self._prompter = prompter_for(self.llm, chat_template)
         self._turn = lock_for(self.llm)
         self._context_size = self.llm.n_ctx()
         if self._owns_model and "n_ctx" not in llama_options:
@@ -61,7 +67,14 @@ class LlamaCpp(Backend):
     @classmethod
     def from_ollama(cls, name: str, **options: Any) -> Self:
         """Open the weights of an installed Ollama model, such as `"llama3.2:3b"`."""
-        return cls(model_blob(name), **options)
+        stored = find_model(name)
+        try:
+            model = cls(stored.weights, **options)
+        except UnloadableError as error:
+            raise BackendError(stored.why_unloadable(error)) from error
+        for caveat in stored.caveats(model.llm.metadata, options):
+            warnings.warn(caveat, LlamarailWarning, stacklevel=2)
+        return model
 
     def close(self) -> None:
         """Free the model, unless it was passed in open."""
@@ -71,14 +84,14 @@ class LlamaCpp(Backend):
 
     def _write(self, request: Request) -> Events:
         decoding = self._decoding(request)
-        thoughts = Thoughts(request.settings.thinking_end)
+        thoughts = decoding.thinking and Thoughts(decoding.thinking)
         new_decoder = codecs.getincrementaldecoder("utf-8")
         # Thoughts are free bytes, and a budget may cut them inside a character.
         thought_decoder, answer_decoder = new_decoder("ignore"), new_decoder("replace")
         for step in decoding.steps(jump_forward=self.jump_forward):
             if not step.is_thought:
                 yield Piece(answer_decoder.decode(step.piece))
-            elif not thoughts.is_over:
+            elif thoughts and not thoughts.is_over:
                 yield Piece(thoughts.add(thought_decoder.decode(step.piece)), is_thought=True)
         yield decoding.ending
 
@@ -94,23 +107,35 @@ class LlamaCpp(Backend):
             yield step
         validate(request, answer.decode(errors="ignore"), None, decoding.ending, stacklevel=3)
 
+    def _render(self, request: Request) -> str:
+        return self._chat(request).text
+
+    def _chat(self, request: Request) -> RenderedChat:
+        thinks, end = request.settings.thinks, request.settings.thinking_end
+        return self._prompter.render(request.messages, thinks=thinks, thinking_end=end)
+
     def _decoding(self, request: Request) -> Decoding:
         check_open(self.llm)
-        settings = request.settings
-        rendered = self._template.render(request.messages, enable_thinking=settings.thinks)
-        if not settings.thinks:
-            rendered = without_thinking(rendered, settings.thinking_end)
-        prompt = self._template.tokenize(rendered)
+        chat = self._chat(request)
+        prompt = self._prompter.tokenize(chat)
         room = self._context_size - len(prompt)
         if room <= 0:
             raise BackendError(
                 f"the prompt has {len(prompt):,} tokens and the context holds "
                 f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
             )
-        return Decoding(self.llm, prompt, room, self._guide(request), settings)
+        return Decoding(
+            self.llm,
+            self._prompter.tokenizer,
+            prompt,
+            room,
+            self._guide(request),
+            request.settings,
+            chat.thinking,
+        )
 
     def _guide(self, request: Request) -> Guide:
-        tokenizer = tokenizer_for(self.llm)
+        tokenizer = self._prompter.tokenizer
         close = request.settings.on_limit == "close"
         if self.engine == "masks":
             return MaskGuide(request.constraint.matcher(tokenizer.vocab), tokenizer, close=close)
@@ -149,4 +174,5 @@ def _llama_for(model: str | os.PathLike[str] | Llama, options: dict[str, Any]) -
         raise TypeError(f"expected a path or a llama_cpp.Llama, not {type(model).__name__}")
     if model.model_params.vocab_only:
         raise BackendError("a model opened with vocab_only=True has no weights to generate with")
+    check_decoder_only(model)
     return model

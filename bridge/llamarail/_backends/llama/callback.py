@@ -9,6 +9,7 @@ import numpy as np
 from llama_cpp import Llama, LogitsProcessorList
 from numpy.typing import NDArray
 
+from llamarail._backends.llama.context import check_decoder_only
 from llamarail._decode.budget import check_budget, warn_closed
 from llamarail._engine.closing import Closer
 from llamarail._engine.logits import apply_mask
@@ -20,9 +21,6 @@ from llamarail_jit import compiler
 Tokens = NDArray[np.intc]
 Scores = NDArray[np.single]
 Processor = Callable[[Tokens, Scores], Scores]
-
-# llama-cpp-python leaves longer tokens out of the text that it returns.
-_LONGEST_PRINTED_PIECE = 32
 
 
 class LogitsProcessor(LogitsProcessorList):
@@ -46,11 +44,13 @@ class LogitsProcessor(LogitsProcessorList):
         self._before = tuple(before)
         if not all(map(callable, self._before)):
             raise TypeError("before must be a list of logits processors")
+        check_decoder_only(llm)
         _refuse_drafts(llm)
         if compiler.NUMBA_ERROR is not None:
             message = f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow"
             warnings.warn(message, LlamarailWarning, stacklevel=3)
-        vocab = Vocabulary.from_llama(llm)._without_pieces_over(_LONGEST_PRINTED_PIECE)
+        vocab = Vocabulary.from_llama(llm)
+        vocab = vocab._without(vocab._long_tokens)
         matcher = new_matcher(vocab)
         self._masker = (
             _ClosingMasker(matcher, vocab, llm, max_tokens)

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from llama_cpp import Llama
 
-from llamarail._backends.llama.template import ChatTemplate
+from llamarail._backends.llama.context import check_decoder_only
+from llamarail._backends.llama.prompter import Prompter, prompter_for
 from llamarail._chat.messages import add_instruction, read_messages
-from llamarail._chat.reply import ReplyFormat, reply_format, with_calls_as_text
-from llamarail._chat.thinking import without_thinking
+from llamarail._chat.reply import ReplyFormat, reply_format
 from llamarail._decode.settings import Settings
 from llamarail._errors import BackendError
 
@@ -44,6 +44,7 @@ def chat_handler(
 def _handle(
     settings: Settings, chat_template: str | None, *, llama: Llama, **request: Any
 ) -> Json | Iterator[Json]:
+    check_decoder_only(llama)
     if request.get("logprobs"):
         raise BackendError("llamarail's chat handler does not report logprobs")
     is_legacy = bool(request.get("functions")) and not request.get("tools")
@@ -52,7 +53,7 @@ def _handle(
         request.get("functions" if is_legacy else "tools"),
         request.get("function_call" if is_legacy else "tool_choice"),
     )
-    prompt = _prompt(ChatTemplate(llama, chat_template), request["messages"], reply, settings)
+    prompt = _prompt(prompter_for(llama, chat_template), request["messages"], reply, settings)
     options = {key: request[key] for key in request.keys() & _COMPLETION_OPTIONS - {"logprobs"}}
     options.setdefault("max_tokens", None)
     check = _constrain(llama, reply, options, settings)
@@ -61,14 +62,11 @@ def _handle(
     return writer.chunks(result) if options.get("stream") else writer.completion(result)
 
 
-def _prompt(template: ChatTemplate, chat: Any, reply: ReplyFormat, settings: Settings) -> list[int]:
-    messages = with_calls_as_text(read_messages(chat))
-    if reply.whole is None:
-        return template.tokenize(template.render(messages))
-    if settings.describe:
+def _prompt(prompter: Prompter, chat: Any, reply: ReplyFormat, settings: Settings) -> list[int]:
+    messages = read_messages(chat)
+    if reply.whole is not None and settings.describe:
         add_instruction(messages, reply.whole._definition.describe())
-    rendered = template.render(messages, enable_thinking=False)
-    return template.tokenize(without_thinking(rendered, settings.thinking_end))
+    return prompter.tokenize(prompter.render(messages, thinks=False if reply.whole else None))
 
 
 def _constrain(

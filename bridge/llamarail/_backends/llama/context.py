@@ -20,6 +20,10 @@ DEFAULT_CONTEXT = 8192
 _locks: WeakKeyDictionary[Llama, threading.RLock] = WeakKeyDictionary()
 
 
+class UnloadableError(BackendError):
+    """A model's file is there, and llama.cpp refuses it."""
+
+
 def open_model(path: Path, options: dict[str, Any]) -> Llama:
     # Llama itself ignores a misspelt option.
     if unknown := sorted(options.keys() - inspect.signature(Llama).parameters.keys()):
@@ -29,7 +33,8 @@ def open_model(path: Path, options: dict[str, Any]) -> Llama:
     try:
         return Llama(str(path), **{"n_ctx": DEFAULT_CONTEXT, "verbose": False, **options})
     except (ValueError, RuntimeError) as error:
-        raise BackendError(f"llama.cpp cannot load {path}: {_load_fault(path, error)}") from error
+        message = f"llama.cpp cannot load {path}: {_load_fault(path, error)}"
+        raise UnloadableError(message) from error
 
 
 def _load_fault(path: Path, error: Exception) -> str:
@@ -55,6 +60,14 @@ def check_open(llm: Llama) -> None:
     """llama.cpp would crash on a model that has been freed."""
     if llm.model is None:
         raise BackendError("the model has been closed")
+
+
+def check_decoder_only(llm: Llama) -> None:
+    """llama.cpp would abort the process on a decoder that waits for an encoder's output."""
+    check_open(llm)
+    if llama_cpp.llama_model_has_encoder(llm.model):
+        kind = llm.metadata.get("general.architecture", "this model")
+        raise BackendError(f"{kind} is an encoder-decoder model, and only decoders are supported")
 
 
 class Context:

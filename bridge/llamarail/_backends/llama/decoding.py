@@ -12,9 +12,9 @@ from llamarail._backends.llama.context import Context, check_open
 from llamarail._backends.llama.guides import Guide
 from llamarail._backends.llama.jump import tokens_in
 from llamarail._backends.llama.samplers import TokenIds, TokenSampler
-from llamarail._backends.llama.tokenizer import tokenizer_for
+from llamarail._backends.llama.tokenizer import Tokenizer
 from llamarail._backends.results import Step
-from llamarail._chat.thinking import closing_text, gap_after, opening_marker
+from llamarail._chat.thinking import Thinking
 from llamarail._decode.budget import check_budget
 from llamarail._decode.settings import Settings
 
@@ -23,10 +23,18 @@ class Decoding:
     """Iterate over `steps()` to run it. `ending` then says how it went."""
 
     def __init__(
-        self, llm: Llama, prompt: list[int], room: int, guide: Guide, settings: Settings
+        self,
+        llm: Llama,
+        tokenizer: Tokenizer,
+        prompt: list[int],
+        room: int,
+        guide: Guide,
+        settings: Settings,
+        thinking: Thinking | None,
     ) -> None:
         self._llm = llm
-        self._tokenizer = tokenizer_for(llm)
+        self._tokenizer = tokenizer
+        self.thinking = thinking
         self._pieces = self._tokenizer.vocab.pieces
         self._context = Context(llm, prompt)
         self._sampler = TokenSampler(llm, settings)
@@ -36,9 +44,9 @@ class Decoding:
         self._reason: Literal["stop", "closed", "length"] = "stop"
         # The tokens that the shortest answer needs, which thoughts must leave.
         self._reserve = guide.closer.tokens_needed() if guide.closer else 0
-        if settings.thinks:
+        if thinking:
             # A marker written for the model takes room in the context, but is not charged for.
-            self._closing = self._tokenizer.fragment(closing_text(settings.thinking_end))
+            self._closing = self._tokenizer.fragment(thinking.closing)
             room -= len(self._closing)
         self._budget = self._left = check_budget(self._reserve, settings.max_tokens, room)
 
@@ -52,19 +60,19 @@ class Decoding:
             check_open(self._llm)  # The caller may have closed it meanwhile.
 
     def _think_then_answer(self, jump_forward: bool) -> Iterator[Step]:
-        if self._settings.thinks:
-            for token in (yield from self._think()):
+        if self.thinking:
+            for token in (yield from self._think(self.thinking)):
                 self._context.append(token)
                 yield Step(self._tokenizer.spelling(token), True, 1, is_thought=True)
         if self._reason != "length":
             yield from self._answer(jump_forward)
 
-    def _think(self) -> Generator[Step, None, list[int]]:
+    def _think(self, thinking: Thinking) -> Generator[Step, None, list[int]]:
         """Sample freely, and return the tokens that remain to be written to shut the block."""
-        tokenizer, marker = self._tokenizer, self._settings.thinking_end
+        tokenizer, marker = self._tokenizer, thinking.end
         # Either marker may be a control token, and no other control token belongs in thoughts.
-        markers = [tokenizer.controls.get(text) for text in (marker, opening_marker(marker))]
-        allowed = np.union1d(tokenizer.printable, [t for t in markers if t is not None]).astype(int)
+        markers = tokenizer.fragment(thinking.opening + marker)
+        allowed = np.union1d(tokenizer.printable, markers).astype(int)
         end = marker.encode()
         recent = b""
         while self._budget - self._left != self._settings.thinking_budget:
@@ -80,13 +88,13 @@ class Decoding:
             overhang = recent.partition(end)[2]
             if overhang.strip():
                 # The token runs on into the answer, unchecked: write only the marker's part of it.
-                rest = piece.removesuffix(overhang).decode(errors="ignore") + gap_after(marker)
+                rest = piece.removesuffix(overhang).decode(errors="ignore") + thinking.after_end
                 return min(tokenizer.fragment(rest), self._closing, key=len)
             self._write(token)
             overridden = self._overridden(logits, allowed)
             yield Step(piece, False, len(allowed), overridden, is_thought=True)
             if end in recent:
-                return [] if overhang else tokenizer.fragment(gap_after(marker))
+                return [] if overhang else tokenizer.fragment(thinking.after_end)
         return self._closing
 
     def _answer(self, jump_forward: bool) -> Iterator[Step]:

@@ -3,26 +3,28 @@
 import re
 from bisect import bisect_right
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import llama_cpp
 import numpy as np
 from llama_cpp import Llama
 from numpy.typing import NDArray
 
-from llamarail._engine.vocabulary import Vocabulary
+from llamarail._engine.vocabulary import Vocabulary, user_defined_markers
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+_USER_DEFINED = llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
 
 
 class Tokenizer:
     """A model's tokenizer and the tables that generation needs. The model must stay open."""
 
-    def __init__(self, llm: Llama) -> None:
-        self.vocab = Vocabulary.from_llama(llm)
+    def __init__(self, llm: Llama, chat_template: str = "") -> None:
         handle = llama_cpp.llama_model_get_vocab(llm.model)
         assert handle is not None
         self._handle = handle
+        vocab = Vocabulary.from_llama(llm)
+        markers = user_defined_markers(handle, vocab.pieces, chat_template)
+        self.vocab = vocab._without(frozenset(markers))
         self.lengths: NDArray[np.intp] = np.array([len(piece) for piece in self.vocab.pieces])
         self.longest = int(self.lengths.max())
         self.end_tokens = frozenset(self.vocab.eos_ids)
@@ -91,11 +93,11 @@ class Tokenizer:
 
     @cached_property
     def controls(self) -> dict[str, int]:
-        """The control tokens, by their spelling."""
+        """The control tokens and the template's other markers, by their spelling."""
         return {
             spelling: token
             for token in np.flatnonzero(self.lengths == 0).tolist()
-            if llama_cpp.llama_vocab_get_attr(self._handle, token) & _CONTROL
+            if llama_cpp.llama_vocab_get_attr(self._handle, token) & (_CONTROL | _USER_DEFINED)
             and (spelling := self.spelling(token).decode(errors="ignore"))
         }
 
@@ -103,12 +105,3 @@ class Tokenizer:
     def control_pattern(self) -> re.Pattern[str]:
         longest_first = sorted(self.controls, key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-
-
-_tokenizers: WeakKeyDictionary[Llama, Tokenizer] = WeakKeyDictionary()
-
-
-def tokenizer_for(llm: Llama) -> Tokenizer:
-    if llm not in _tokenizers:
-        _tokenizers[llm] = Tokenizer(llm)
-    return _tokenizers[llm]

@@ -2,27 +2,33 @@
 
 import json
 import re
+import warnings
 from collections.abc import Mapping
-from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
 import httpx
 
-from llamarail._backends.base import Ending, Events, Piece
-from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError, parse_url
-from llamarail._backends.ollama.store import ollama_variable
-from llamarail._backends.remote import (
-    SAMPLING,
-    RemoteBackend,
-    sampling,
-    think_then_answer,
-    token_limit,
+from llamarail._backends.address import parse_url
+from llamarail._backends.base import Ending, Piece
+from llamarail._backends.drivers import Compute
+from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError
+from llamarail._backends.ollama.model import (
+    WHOLE_PROMPT,
+    NoPromptError,
+    OllamaModel,
+    images_in,
+    ollama_messages,
 )
+from llamarail._backends.ollama.store import ollama_variable
+from llamarail._backends.remote import SAMPLING, Relay, RemoteBackend, sampling, token_limit
 from llamarail._backends.request import Request
-from llamarail._chat.messages import Message
-from llamarail._errors import TruncatedError
+from llamarail._chat.flow import Flow
+from llamarail._chat.template import RenderedChat
+from llamarail._errors import LlamarailWarning, OutputError, TruncatedError
 
+# A Modelfile may set these, and they spoil values that are copied from the prompt.
+_NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
 _DEFAULT_PORT = 11434
 _REPEATS_BEFORE_GIVING_UP = 30
 
@@ -46,89 +52,115 @@ class Ollama(RemoteBackend):
             raise TypeError(f"the name of an Ollama model is a str, not {type(name).__name__}")
         if not name.strip():
             raise ValueError("the name of the Ollama model is empty")
-        self._name = name
-        self._options = dict(options or {})
+        self._options = _NO_PENALTIES | dict(options or {})
         if clash := sorted(self._options.keys() & {*SAMPLING, "num_predict", "stop"}):
             raise ValueError(f"options cannot hold {clash[0]!r}, which each generation sets")
         self._connection = Connection("Ollama", _resolve_host(host), timeout)
+        self._model = OllamaModel(self._connection, name, self._options)
 
     def __repr__(self) -> str:
-        return f"Ollama({self._name!r}, host={self.url!r})"
+        return f"Ollama({self._model.name!r}, host={self.url!r})"
 
-    def _write(self, request: Request) -> Events:
-        settings = request.settings
-        _ = request.constraint._ollama_format  # Refuse and warn before anything is generated.
-        chat = {"messages": [_ollama_message(message) for message in request.messages]}
-        if not settings.thinks:
-            yield from self._answer(request, {**chat, "think": False}, settings.max_tokens)
-            return
+    def _prompt(self, request: Request) -> Flow[RenderedChat]:
+        yield from self._model.look_up()
+        shield = yield from self._model.shield(request.messages)
+        thinks, end = request.settings.thinks, request.settings.thinking_end
+        render = self._model.render(request.messages, shield, thinks=thinks, thinking_end=end)
+        return (yield from render)
 
-        # Ollama's own thinking has no budget, so continue the rendered chat as raw text.
-        rendered = self._render(chat)
+    def _generate(self, request: Request) -> Flow[Ending]:
+        # Refuse and warn before anything is generated.
+        yield Compute(lambda: request.constraint._ollama_format)
+        yield from self._model.look_up()
+        if cause := self._model.why_format_is_ignored:
+            message = f"{cause}: the reply is only checked afterwards"
+            warnings.warn(message, LlamarailWarning, stacklevel=2)
+        # /api/chat drops `format` or the answer under most parsers, and sorts a schema's keys. So
+        # Ollama only renders the chat, which is then continued as raw text.
+        try:
+            return (yield from self._think_then_answer(request))
+        except NoPromptError as error:
+            if request.settings.thinks:
+                raise SetupError(f"{error}, as thinking needs") from None
+        chat = {"messages": ollama_messages(request.messages)}
+        return (yield from self._constrained(request, chat, request.settings.max_tokens))
 
-        def raw(written: str) -> Json:
-            return {"prompt": rendered + written, "raw": True, "think": False}
+    def _think(
+        self, request: Request, chat: RenderedChat, limit: int | None, relay: Relay
+    ) -> Flow[Ending]:
+        assert chat.thinking
+        fields = yield from self._raw(request, chat)
+        return (yield from self._run(request, fields, limit, [chat.thinking.end], relay))
 
-        yield from think_then_answer(
-            rendered,
-            settings,
-            lambda written, limit: self._run(request, raw(written), limit, [settings.thinking_end]),
-            lambda written, limit: self._answer(request, raw(written), limit),
-        )
+    def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]:
+        fields = yield from self._raw(request, chat)
+        return (yield from self._constrained(request, fields, limit))
 
-    def _render(self, chat: Json) -> str:
-        """The chat in the model's template. Left unset, `think` is on where the model has it."""
-        body = {"model": self._name, **chat, "stream": False, "truncate": False}
-        body |= {"_debug_render_only": True, "options": {**self._options, "num_predict": 1}}
-        details = self._connection.fetch("/api/chat", body).get("_debug_info")
-        if not details:
-            raise SetupError(f"{self._connection.name} cannot show its prompt, as thinking needs")
-        return str(self._connection.field(details, "rendered_template", str))
+    def _raw(self, request: Request, chat: RenderedChat) -> Flow[Json]:
+        prompt = yield from self._model.raw_prompt(chat)
+        return {"prompt": prompt, "raw": True, "images": images_in(request.messages)}
 
-    def _answer(self, request: Request, fields: Json, limit: int | None) -> Events:
+    def _constrained(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         lowered = request.constraint._ollama_format
         reply = text = ""
+
+        def relay(more: str) -> Piece:
+            nonlocal reply, text
+            reply += more
+            shown, text = len(text), lowered.decode(reply)
+            return Piece(text[shown:])
+
         # A stop string from the Modelfile would cut the constrained text.
-        with closing(self._run(request, {**fields, "format": lowered.schema}, limit, [])) as events:
-            while isinstance(event := next(events), Piece):
-                reply += event.text
-                shown, text = len(text), lowered.decode(reply)
-                yield Piece(text[shown:])
+        ending = yield from self._run(
+            request, fields | {"format": lowered.schema}, limit, [], relay
+        )
         if _is_closed(reply):  # Ollama may pad a finished value with spaces until it is cut off.
-            event = replace(event, reason="stop")
-        elif event.reason == "length" and not event.prompt_tokens:
+            ending = replace(ending, reason="stop")
+        elif ending.reason == "length" and not ending.prompt_tokens:
             raise TruncatedError(
                 "Ollama gave up before the text was complete, as it does when one token comes "
                 "about 30 times in a row; bound the strings and numbers, or raise the temperature",
                 text,
             )
-        yield replace(event, text=text)
+        return replace(ending, text=self._checked(request, reply, text, ending))
 
-    def _run(self, request: Request, fields: Json, limit: int | None, stop: list[str]) -> Events:
+    def _checked(self, request: Request, reply: str, text: str, ending: Ending) -> str:
+        """The answer, unless it shows that the model was never held to the format."""
+        is_json = request.constraint._definition.schema is not None
+        cause = self._model.why_format_is_ignored
+        if not is_json and not reply.lstrip().startswith('"') and cause:
+            text = reply  # Nothing made the model put its text in quotes.
+        mismatch = request.constraint._mismatch(text) if cause else None
+        if mismatch and (ending.reason == "stop" or mismatch.position < len(text)):
+            raise OutputError(f"{cause}, and its reply does not match: {mismatch}", reply)
+        return text
+
+    def _run(
+        self, request: Request, fields: Json, limit: int | None, stop: list[str], relay: Relay
+    ) -> Flow[Ending]:
         options = {**sampling(request.settings), "num_predict": token_limit(limit), "stop": stop}
-        # By default Ollama drops the start of a long prompt, and says nothing.
-        body = {"model": self._name, "stream": True, "truncate": False, "shift": False, **fields}
+        body = {"model": self._model.name, "stream": True, "think": False, **WHOLE_PROMPT, **fields}
         body["options"] = self._options | options
         is_chat = "messages" in fields
         field = self._connection.field
         count = repeats = 0
         previous = None
-        path = "/api/chat" if is_chat else "/api/generate"
-        with closing(self._connection.events(path, body)) as messages:
-            for message in messages:
-                part = field(message, "message", dict) if is_chat else message
-                piece = field(part, "content" if is_chat else "response", str)
-                yield Piece(piece)
-                if message.get("done"):
-                    yield _ending(message)
-                    return
-                count += 1
-                repeats = repeats + 1 if piece.strip() == previous else 1
-                previous = piece.strip()
+        messages = yield from self._connection.stream(
+            "/api/chat" if is_chat else "/api/generate", body
+        )
+        while (message := (yield from messages.next())) is not None:
+            part = field(message, "message", dict) if is_chat else message
+            piece = field(part, "content" if is_chat else "response", str)
+            yield relay(piece)
+            if message.get("done"):
+                return _ending(message)
+            count += 1
+            repeats = repeats + 1 if piece.strip() == previous else 1
+            previous = piece.strip()
         # Ollama gives up on a token that keeps coming by ending the stream with no last message.
         if repeats < _REPEATS_BEFORE_GIVING_UP:
             raise self._connection.broke_off()
-        yield Ending("length", 0, count)
+        return Ending("length", 0, count)
 
 
 def _ending(message: Json) -> Ending:
@@ -145,18 +177,6 @@ def _is_closed(reply: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return not reply[-1].isdigit()
-
-
-def _ollama_message(message: Message) -> Message:
-    """OpenAI writes a tool call's arguments as JSON text, and Ollama takes only an object."""
-    with suppress(LookupError, TypeError, ValueError):
-        calls = [
-            {**call, "function": {**function, "arguments": json.loads(function["arguments"])}}
-            for call in message["tool_calls"]
-            for function in [call["function"]]
-        ]
-        return {**message, "tool_calls": calls}
-    return message
 
 
 def _resolve_host(host: str | None) -> httpx.URL:

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from llamarail._errors import BackendError
@@ -10,6 +12,14 @@ from llamarail._errors import BackendError
 _DEFAULT_REGISTRY = "registry.ollama.ai"
 _DEFAULT_NAMESPACE = "library"
 _WEIGHTS = "application/vnd.ollama.image.model"
+_ADAPTER = "application/vnd.ollama.image.adapter"
+# Keys that only Ollama's converter writes, after the architecture's name. llama.cpp ignores them.
+_OLLAMA_KEYS = (
+    "vision.block_count",
+    "rope.global.freq_base",
+    "rope.scaling.beta_fast",
+    "rope.swa.freq_base",
+)
 # Where Ollama's Linux installer has its service keep the models.
 _SERVICE_STORE = "/usr/share/ollama/.ollama/models"
 
@@ -22,8 +32,49 @@ _NAME = re.compile(
 _DIGEST = re.compile(r"sha256[:-]([0-9a-fA-F]{64})")
 
 
-def model_blob(name: str) -> Path:
-    """The GGUF file of a model named as in `ollama list`: `[[registry/]namespace/]model[:tag]`."""
+@dataclass(frozen=True)
+class StoredModel:
+    name: str
+    weights: Path
+    # Whether the file has the size that the manifest gives.
+    is_whole: bool
+    adapters: list[Path]
+
+    def why_unloadable(self, error: Exception) -> str:
+        if not self.is_whole:
+            return f"the weights of {self.name!r} are cut short, so pull it again: {self.weights}"
+        return (
+            f"{self.name!r} probably needs Ollama's own patches to llama.cpp, as most recent "
+            f"families do. {self._advice}, or download the model as a plain GGUF file. ({error})"
+        )
+
+    def caveats(self, metadata: Mapping[str, str], options: Mapping[str, object]) -> Iterator[str]:
+        """How the weights, opened with these options, differ from the model that Ollama runs."""
+        kind = metadata.get("general.architecture")
+        has_old_tokenizer = kind == "gemma4" and metadata.get("tokenizer.ggml.model") == "llama"
+        if has_old_tokenizer or any(f"{kind}.{key}" in metadata for key in _OLLAMA_KEYS):
+            yield (
+                f"{self.name!r} needs Ollama's own patches to llama.cpp, and may write nonsense "
+                f"without them. {self._advice}."
+            )
+        if not metadata.get("tokenizer.chat_template") and not options.get("chat_template"):
+            yield (
+                f"{self.name!r} has no chat template in its weights, so ChatML is used, which may "
+                f"be wrong. {self._advice}, or pass chat_template."
+            )
+        for adapter in self.adapters if not options.get("lora_path") else ():
+            yield (
+                f"{self.name!r} has an adapter, which is not applied, so this is the base model. "
+                f"{self._advice}, or pass lora_path={str(adapter)!r}."
+            )
+
+    @property
+    def _advice(self) -> str:
+        return f"Run it with Ollama({self.name!r})"
+
+
+def find_model(name: str) -> StoredModel:
+    """A model named as in `ollama list`: `[[registry/]namespace/]model[:tag]`."""
     wanted = _full_name(name)
     stores = _stores()
     installed: list[str] = []
@@ -31,7 +82,7 @@ def model_blob(name: str) -> Path:
         for parts, manifest in _manifests(store).items():
             # Ollama ignores case in names.
             if "/".join(parts).lower() == "/".join(wanted).lower():
-                return _weights(name, manifest, store)
+                return _read_manifest(name, manifest, store)
             installed.append(_short_name(*parts))
     raise BackendError(
         f"Ollama has no model {name!r} in {' or '.join(map(str, stores))} "
@@ -78,17 +129,24 @@ def _manifests(store: Path) -> dict[tuple[str, ...], Path]:
         raise BackendError(f"cannot read Ollama's models in {store}: {error.strerror}") from error
 
 
-def _weights(name: str, manifest: Path, store: Path) -> Path:
+def _read_manifest(name: str, manifest: Path, store: Path) -> StoredModel:
     try:
         layers = json.loads(manifest.read_bytes())["layers"] or ()
-        digests = [_DIGEST.fullmatch(it["digest"]) for it in layers if it["mediaType"] == _WEIGHTS]
+        weights, adapters = (
+            {
+                store / "blobs" / f"sha256-{digest[1]}": layer.get("size")
+                for layer in layers
+                if layer["mediaType"] == kind and (digest := _DIGEST.fullmatch(layer["digest"]))
+            }
+            for kind in (_WEIGHTS, _ADAPTER)
+        )
     except OSError as error:
         raise BackendError(f"cannot read {manifest}: {error.strerror}") from error
     except (ValueError, LookupError, TypeError) as error:
         raise BackendError(f"{manifest} is damaged; pull {name!r} again") from error
-    if not digests or not digests[0]:
+    if not weights:
         raise BackendError(f"the Ollama model {name!r} has no GGUF weights on this machine")
-    blob = store / "blobs" / f"sha256-{digests[0][1]}"
+    blob, size = next(iter(weights.items()))
     if not os.access(blob, os.R_OK):
         raise BackendError(f"the weights of {name!r} are missing or unreadable: {blob}")
-    return blob
+    return StoredModel(name, blob, blob.stat().st_size >= (size or 0), list(adapters))

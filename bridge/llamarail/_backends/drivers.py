@@ -1,0 +1,71 @@
+"""Does the I/O that a flow asks for, and passes on whatever else it yields."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import httpx
+
+from llamarail._chat.flow import Flow
+
+
+@dataclass(frozen=True)
+class Read:
+    """Asks for the next bytes of a response, or for None at its end."""
+
+    response: httpx.Response
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Asks for the result of a function that is too slow to run on an event loop."""
+
+    function: Callable[[], Any]
+
+
+class _Dialogue:
+    """Iterates over what a flow yields, and resumes it with the outcome of each."""
+
+    def __init__(self, flow: Flow[None]) -> None:
+        self._flow = flow
+        self._resume: Callable[[], Any] = flow.__next__
+
+    def __iter__(self) -> "_Dialogue":
+        return self
+
+    def __next__(self) -> Any:
+        resume, self._resume = self._resume, self._flow.__next__
+        return resume()
+
+    def reply(self, outcome: Any) -> None:
+        self._resume = partial(self._flow.send, outcome)
+
+    @contextmanager
+    def passing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.RequestError as error:
+            self._resume = partial(self._flow.throw, error)
+
+
+def drive(flow: Flow[None], client: httpx.Client) -> Generator[Any, None, None]:
+    """An `httpx.Request` is answered with a response whose body is still to be read."""
+    dialogue = _Dialogue(flow)
+    bodies = {}
+    with closing(flow), ExitStack() as responses:
+        for need in dialogue:
+            with dialogue.passing_errors():
+                match need:
+                    case httpx.Request():
+                        response = client.send(need, stream=True)
+                        responses.callback(response.close)
+                        bodies[response] = response.iter_bytes()
+                        dialogue.reply(response)
+                    case Read(response):
+                        dialogue.reply(next(bodies[response], None))
+                    case Compute(function):
+                        dialogue.reply(function())
+                    case _:
+                        yield need

@@ -1,0 +1,156 @@
+"""What Ollama tells of one model: its chat template, its markers and what it can do."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Any
+
+from llamarail._backends.http import Connection, Json, OutageError
+from llamarail._backends.remote import template_refusals
+from llamarail._chat.family import PROBES, Family, learn_family
+from llamarail._chat.flow import Flow
+from llamarail._chat.markers import Shield, texts_in
+from llamarail._chat.messages import Message
+from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
+from llamarail._engine.vocabulary import is_marker
+from llamarail._errors import BackendError
+
+# By default Ollama drops the start of a long prompt, and says nothing. A request that sets these
+# otherwise than the last one restarts the model.
+WHOLE_PROMPT = {"truncate": False, "shift": False}
+
+# Ollama finds markers in any text, so only an invisible character between the pieces keeps one cut.
+_WORD_JOINER = "\u2060"
+_IMAGE_TAG = "[img-"
+_MAY_BE_MARKER = re.compile(r"<\S|\[[^\s\"\d\]{]|\]~")
+# Stands for the source of Ollama's built-in templates, which it does not show.
+_BUILT_IN_MARKERS = """<think></think> <tool_call></tool_call> <tool_response></tool_response>
+    <arg_key></arg_key> <arg_value></arg_value> <start_of_turn><end_of_turn> [THINK][/THINK]"""
+# GGUF's types of token.
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+
+
+class NoPromptError(BackendError):
+    """Ollama does not show the prompts of this model."""
+
+
+class OllamaModel(ChatTemplate):
+    def __init__(self, connection: Connection, name: str, options: Json) -> None:
+        super().__init__()
+        self.name = name
+        self._connection = connection
+        self._options = options
+        self._card: Json | None = None
+        self._shield: Shield | None = None
+        self._bos = ""
+
+    def look_up(self) -> Flow[None]:
+        """Read the model's card, once. Without one, as behind some proxies, nothing is assumed."""
+        if self._card is None:
+            self._card = yield from self._show(verbose=False)
+
+    @property
+    def is_in_cloud(self) -> bool:
+        return bool(self._told("remote_host") or re.search(r":(.*-)?cloud$", self.name))
+
+    @property
+    def why_format_is_ignored(self) -> str | None:
+        is_mlx = self._told("details").get("format") == "safetensors"
+        kind = "a cloud model" if self.is_in_cloud else "an MLX model" if is_mlx else None
+        return kind and f"{self.name!r} is {kind}, for which Ollama ignores `format`"
+
+    def shield(self, messages: list[Message]) -> Flow[Shield]:
+        # The list of tokens is megabytes long, so it is fetched only once something needs it.
+        if not any(map(_MAY_BE_MARKER.search, texts_in(messages))):
+            return Shield(())
+        return (yield from self._read_tokens())
+
+    def raw_prompt(self, chat: RenderedChat) -> Flow[str]:
+        """A chat as /api/generate takes it. Ollama adds its own start token in front."""
+        facts = self._told("model_info")
+        if not facts.get("tokenizer.ggml.add_bos_token", facts.get("tokenizer.ggml.pre") == "lfm2"):
+            return chat.text
+        yield from self._read_tokens()
+        return chat.text.removeprefix(self._bos)
+
+    def render(self, messages: list[Message], shield: Shield, **options: Any) -> Flow[RenderedChat]:
+        if self.is_in_cloud:
+            raise NoPromptError(
+                f"{self.name!r} is a cloud model, whose prompt Ollama does not show"
+            )
+        chat = yield from super().render(messages, shield, **options)
+        text = _WORD_JOINER.join(chat.pieces)
+        if not all(f"{_IMAGE_TAG}{number}]" in text for number in range(len(images_in(messages)))):
+            raise BackendError(f"the template of {self.name!r} leaves out an image")
+        return RenderedChat([text], chat.thinking)
+
+    def _pass_images(self, place: str) -> None:
+        if "vision" not in (self._told("capabilities") or ["vision"]):
+            raise BackendError(f"{place} has an image, and {self.name!r} cannot see images")
+
+    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+        body = {"model": self.name, "messages": ollama_messages(messages), "stream": False}
+        body |= {"_debug_render_only": True, "options": {**self._options, "num_predict": 1}}
+        # Left unset, `think` is on where the model has it. Set, it is an error where it has not.
+        body |= WHOLE_PROMPT | ({} if thinks else {"think": False})
+        with template_refusals():
+            details = (yield from self._connection.fetch("/api/chat", body)).get("_debug_info")
+        if not isinstance(details, dict):
+            raise NoPromptError(f"{self._connection.name} is too old to show its prompts")
+        return str(details.get("rendered_template", ""))
+
+    def _learn(self) -> Flow[Family]:
+        rendered = dict.fromkeys(PROBES, "")
+        for name, probe in PROBES.items():
+            with suppress(TemplateError):
+                rendered[name] = yield from self._apply(probe.messages, probe.thinks)
+        return learn_family(rendered, self._source)
+
+    def _read_tokens(self) -> Flow[Shield]:
+        if self._shield is None:
+            facts = (yield from self._show(verbose=True)).get("model_info") or {}
+            tokens, types = (
+                facts.get(f"tokenizer.ggml.{it}") or () for it in ("tokens", "token_type")
+            )
+            source = self._source + _BUILT_IN_MARKERS
+            markers = [
+                token
+                for token, kind in zip(tokens, types, strict=False)
+                if kind in (_UNKNOWN, _CONTROL)
+                or (kind == _USER_DEFINED and is_marker(token, source))
+            ]
+            bos = facts.get("tokenizer.ggml.bos_token_id")
+            self._bos = tokens[bos] if tokens and bos is not None else ""
+            self._shield = Shield([*markers, _IMAGE_TAG])
+        return self._shield
+
+    def _show(self, *, verbose: bool) -> Flow[Json]:
+        try:
+            body = {"model": self.name, "verbose": verbose}
+            return (yield from self._connection.fetch("/api/show", body))
+        except OutageError:
+            raise
+        except BackendError:  # If the model is missing, the next request says so.
+            return {}
+
+    @property
+    def _source(self) -> str:
+        return str(self._told("template") or "")
+
+    def _told(self, key: str) -> Any:
+        return (self._card or {}).get(key) or {}
+
+
+def ollama_messages(messages: list[Message]) -> list[Message]:
+    """Ollama has its own key for the name of a result's tool, and takes images in base64."""
+    return [
+        message
+        | ({"tool_name": message.get("name", "")} if message["role"] == "tool" else {})
+        | ({"images": images_in([message])} if message.get("images") else {})
+        for message in messages
+    ]
+
+
+def images_in(messages: list[Message]) -> list[str]:
+    images = [image for message in messages for image in message.get("images", ())]
+    return [base64.b64encode(it).decode() if isinstance(it, bytes) else it for it in images]

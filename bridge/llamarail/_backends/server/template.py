@@ -1,0 +1,86 @@
+"""The chat template and the tokenizer of a llama-server."""
+
+from typing import Any
+
+from llamarail._backends.http import Connection, Json
+from llamarail._backends.remote import template_refusals
+from llamarail._chat.family import Family
+from llamarail._chat.flow import Flow
+from llamarail._chat.jinja import JinjaTemplate
+from llamarail._chat.markers import Shield, texts_in
+from llamarail._chat.messages import Message
+from llamarail._chat.rewrites import arguments_as_text
+from llamarail._chat.template import ChatTemplate, RenderedChat
+from llamarail._engine.vocabulary import is_marker
+
+
+class ServerTemplate(ChatTemplate):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._properties: Json | None = None
+        self._user_defined: list[int] | None = None
+
+    def shield(self, messages: list[Message]) -> Flow[Shield]:
+        """The server does not list its markers, but its tokenizer shows those in a text."""
+        text = "\n".join(it for it in texts_in(messages) if "<" in it or "[" in it or "]" in it)
+        if not text:
+            return Shield(())
+        source = yield from self._source()
+        plain = yield from self._pieces(text, parse_special=False)
+        special = yield from self._pieces(text, parse_special=True)
+        return Shield(
+            piece
+            for token, piece in special.items()
+            if (token not in plain and not {*"<[]"}.isdisjoint(piece)) or is_marker(piece, source)
+        )
+
+    def user_defined_markers(self) -> Flow[list[int]]:
+        """The template's markers that the server's grammar would take for text."""
+        if self._user_defined is None:
+            source = yield from self._source()
+            pieces = yield from self._pieces(source, parse_special=False)
+            end = (self._properties or {}).get("eos_token")
+            self._user_defined = [
+                token
+                for token, piece in pieces.items()
+                if piece != end and is_marker(piece, source)
+            ]
+        return self._user_defined
+
+    def prompt(self, chat: RenderedChat) -> Flow[str | list[Any]]:
+        """A chat as /completion takes it: text, and then tokens if a marker had to be cut."""
+        first, *rest = chat.pieces
+        if not rest:
+            return first
+        # The newline takes the space that SentencePiece puts in front of a text.
+        skipped = len((yield from self._tokenize("\n")))
+        prompt: list[Any] = [first]
+        for piece in rest:
+            prompt += (yield from self._tokenize(f"\n{piece}"))[skipped:]
+        return prompt
+
+    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+        variables = {"enable_thinking": bool(thinks)}
+        body = {"messages": arguments_as_text(messages), "chat_template_kwargs": variables}
+        with template_refusals():
+            reply = yield from self._connection.fetch("/apply-template", body)
+        return str(self._connection.field(reply, "prompt", str))
+
+    def _learn(self) -> Flow[Family]:
+        # The server would take a made-up reply as the start of its own, so the probes run here.
+        return JinjaTemplate((yield from self._source())).family
+
+    def _source(self) -> Flow[str]:
+        if self._properties is None:
+            self._properties = yield from self._connection.fetch("/props")
+        return str(self._properties.get("chat_template", ""))
+
+    def _pieces(self, text: str, *, parse_special: bool) -> Flow[dict[int, str]]:
+        """The tokens of a text that are whole characters, with their spelling."""
+        tokens = yield from self._tokenize(text, parse_special=parse_special, with_pieces=True)
+        return {it["id"]: it["piece"] for it in tokens if isinstance(it["piece"], str)}
+
+    def _tokenize(self, text: str, **options: bool) -> Flow[list[Any]]:
+        reply = yield from self._connection.fetch("/tokenize", {"content": text, **options})
+        return list(self._connection.field(reply, "tokens", list))

@@ -1,0 +1,92 @@
+"""Runs a chat template in the dialect of Jinja that Transformers defines."""
+
+import json
+from copy import deepcopy
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any, NoReturn
+
+from jinja2 import Template, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import SandboxedEnvironment
+
+from llamarail._chat.family import PROBES, Family, Probe, learn_family
+from llamarail._chat.flow import Flow
+from llamarail._chat.messages import Message
+from llamarail._chat.rewrites import LAYOUTS, REWRITES
+from llamarail._chat.template import ChatTemplate, TemplateError
+
+# For a model that has no template. llama-server falls back on the same format.
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+class JinjaTemplate(ChatTemplate):
+    """A template whose source is at hand."""
+
+    _rewrites = (*REWRITES, *LAYOUTS)
+
+    def __init__(self, source: str, *, bos: str = "", eos: str = "") -> None:
+        super().__init__()
+        self._source = source
+        self._variables: dict[str, Any] = {"bos_token": bos, "eos_token": eos}
+        self._variables |= dict.fromkeys(("tools", "tool_choice", "functions", "function_call"))
+        if not self._rendered(PROBES["prompt"]):  # One for tool use may insist on a list of tools.
+            self._variables |= {"tools": [], "functions": "[]"}
+        rendered = {name: self._rendered(probe) for name, probe in PROBES.items()}
+        self.family = learn_family(rendered, source)
+
+    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+        yield from ()
+        return self._render(messages, thinks, prompts=True)
+
+    def _learn(self) -> Flow[Family]:
+        yield from ()
+        return self.family
+
+    def _rendered(self, probe: Probe) -> str:
+        try:
+            return self._render(*probe)
+        except TemplateError:
+            return ""
+
+    def _render(self, messages: list[Message], thinks: bool | None, prompts: bool) -> str:
+        switch = {} if thinks is None else {"enable_thinking": thinks}
+        try:
+            # Some templates keep lists of their own, and so any may change what it is given.
+            given = deepcopy({"messages": messages, **switch, **self._variables})
+            template = _compile(self._source)
+            return template.render(given, add_generation_prompt=prompts, datetime=_now("%b %d %Y"))
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise TemplateError(f"the chat template failed: {error}") from error
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks text for training, and changes nothing."""
+
+    tags = {"generation"}  # noqa: RUF012 (Jinja declares it so)
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+@lru_cache(maxsize=8)
+def _compile(source: str) -> Template:
+    environment = SandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+    )
+    # Jinja's own filter sorts the keys and escapes for HTML.
+    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    return environment.from_string(source, {"raise_exception": _refuse, "strftime_now": _now})
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+def _now(layout: str) -> str:
+    return datetime.now().strftime(layout)

@@ -1,0 +1,60 @@
+"""Tells which parts of a chat a template leaves out, by rendering a label in place of each."""
+
+import json
+from typing import Any
+
+from llamarail._chat.messages import REASONING_KEYS, Message, calls_in, with_function
+
+
+class LabelledChat:
+    """A chat of the same shape with none of the caller's text, so one verdict serves many chats."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self._places: dict[str, str] = {}
+        self.messages = [self._message(it, f"messages[{i}]") for i, it in enumerate(messages)]
+
+    @property
+    def key(self) -> str:
+        return json.dumps(self.messages)
+
+    def missing_from(self, prompt: str) -> list[str]:
+        """The places of the parts that a rendering lacks.
+
+        A dict that was printed as Python spells it counts as lost: the template wanted JSON text.
+        """
+        return [
+            place
+            for label, place in self._places.items()
+            if label not in prompt or f"{{'{label}'" in prompt
+        ]
+
+    def is_absent_from(self, prompt: str) -> bool:
+        return not any(label in prompt for label in self._places)
+
+    def _message(self, message: Message, place: str) -> Message:
+        labelled = {key: str(message[key]) for key in ("role", "tool_call_id") if key in message}
+        parts: Message = {"content": message["content"].strip() and self._label(place)}
+        if message.get("name") and message["role"] == "tool":
+            parts["name"] = "tool"
+        elif message.get("name"):
+            parts["name"] = self._label(f"the name of {place}")
+        if calls := calls_in(message):
+            parts["tool_calls"] = [
+                self._call(call, f"{place}.tool_calls[{i}]") for i, call in enumerate(calls)
+            ]
+        # Earlier thoughts get no label: most families are trained without them, so they may go.
+        return labelled | parts | {key: "thoughts" for key in REASONING_KEYS if message.get(key)}
+
+    def _call(self, call: dict[str, Any], place: str) -> dict[str, Any]:
+        name = self._label(place)
+        place, arguments = f"the arguments of {place}", call["function"]["arguments"]
+        if isinstance(arguments, str):
+            arguments = self._label(place)
+        elif arguments:
+            arguments = {self._label(place): self._label(place)}
+        return with_function(call, name=name, arguments=arguments)
+
+    def _label(self, place: str) -> str:
+        label = f"part{len(self._places)}label"
+        self._places[label] = place
+        return label

@@ -1,0 +1,123 @@
+"""`ChatTemplate`: gets every part of a chat into the prompt, and the prompt up to the answer."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from llamarail._chat.family import Family
+from llamarail._chat.flow import Flow
+from llamarail._chat.labels import LabelledChat
+from llamarail._chat.markers import CUT, Shield
+from llamarail._chat.messages import Message
+from llamarail._chat.rewrites import REWRITES, Rewrite, forms
+from llamarail._chat.thinking import Thinking
+from llamarail._errors import BackendError, LlamarailWarning
+
+_MAX_REMEMBERED_SHAPES = 256
+
+
+class TemplateError(BackendError):
+    """The template refuses a chat, or would leave part of it out."""
+
+
+@dataclass(frozen=True)
+class RenderedChat:
+    """A prompt that ends where the model starts to write."""
+
+    # The text, cut inside each marker that a message spells. Tokenize each piece alone.
+    pieces: list[str]
+    # Set if the model starts with its thoughts.
+    thinking: Thinking | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class ChatTemplate(ABC):
+    """A model's template, here or on a server. Threads may share one."""
+
+    _rewrites: ClassVar[Sequence[Rewrite]] = REWRITES
+
+    def __init__(self) -> None:
+        self._family: Family | None = None
+        self._rewrites_by_shape: dict[str, list[Rewrite]] = {}
+
+    @abstractmethod
+    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+        """The template's own text for a chat, or `TemplateError`."""
+
+    @abstractmethod
+    def _learn(self) -> Flow[Family]: ...
+
+    def _pass_images(self, place: str) -> None:
+        raise BackendError(f"{place} has an image, which this back end cannot pass on")
+
+    def render(
+        self,
+        messages: list[Message],
+        shield: Shield,
+        *,
+        thinks: bool | None,
+        thinking_end: str | None = None,
+    ) -> Flow[RenderedChat]:
+        """With `thinks=None` the template's text is left as it is, for a reply in free text."""
+        for number, message in enumerate(messages):
+            if message.get("images"):
+                self._pass_images(f"messages[{number}]")
+        last = messages[-1]
+        for rewrite in (yield from self._rewrites_for(LabelledChat(messages), thinks)):
+            messages = rewrite(messages)
+        family = self._family = self._family or (yield from self._learn())
+        markers = family.markers(thinking_end)
+        prompt = yield from self._apply(shield(messages), thinks)
+        if thinks:
+            prompt = family.before_thoughts(prompt)
+        elif thinks is not None and not _continues(prompt, last):
+            prompt = family.before_answer(prompt, markers)
+        if not prompt:
+            raise TemplateError("the chat template gave an empty prompt")
+        return RenderedChat(prompt.split(CUT), markers if thinks else None)
+
+    def _rewrites_for(self, chat: LabelledChat, thinks: bool | None) -> Flow[list[Rewrite]]:
+        key = f"{thinks}{chat.key}"
+        if (rewrites := self._rewrites_by_shape.get(key)) is None:
+            rewrites = yield from self._search(chat, thinks)
+            if len(self._rewrites_by_shape) >= _MAX_REMEMBERED_SHAPES:
+                self._rewrites_by_shape.clear()
+            self._rewrites_by_shape[key] = rewrites
+        return rewrites
+
+    def _search(self, chat: LabelledChat, thinks: bool | None) -> Flow[list[Rewrite]]:
+        """The mildest rewrites after which the template shows every part."""
+        refusals: list[TemplateError] = []
+        prompts: list[str] = []
+        for rewrites, form in forms(chat.messages, self._rewrites):
+            try:
+                prompts.append((yield from self._apply(form, thinks)))
+            except TemplateError as refusal:
+                refusals.append(refusal)
+                continue
+            if not chat.missing_from(prompts[-1]):
+                return rewrites
+        if not prompts:
+            raise refusals[0]
+        lost = min(map(chat.missing_from, prompts), key=len)[0]
+        # A template that respells all text, as one for speech does, cannot be judged by labels.
+        if all(map(chat.is_absent_from, prompts)):
+            message = f"the chat template does not show {lost} as it was written"
+            warnings.warn(message, LlamarailWarning, stacklevel=2)
+            return []
+        raise TemplateError(f"the chat template leaves out {lost}, in whatever form it is given")
+
+
+def _continues(prompt: str, last: Message) -> bool:
+    """Whether a server took the assistant's last message as the start of the reply."""
+    said = last["content"].strip()
+    return (
+        last["role"] == "assistant"
+        and bool(said)
+        and prompt.replace(CUT, "").rstrip().endswith(said)
+    )

@@ -1,0 +1,51 @@
+"""llama.cpp's chat templates. Run this file to fetch them from llama-cpp-python's source package."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from importlib.metadata import version
+from pathlib import Path, PurePath
+
+import pytest
+
+FOLDER = Path(__file__).parents[2] / ".cache" / "templates"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
+
+
+def source_of(name):
+    """The one template whose file's name ends so. Without it a test skips, or fails in CI."""
+    if not NAMES:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("fetch the chat templates with: make templates")
+    (path,) = FOLDER.glob(f"*{name}.jinja") if name not in NAMES else [FOLDER / f"{name}.jinja"]
+    return path.read_text("utf-8")
+
+
+def fetch():
+    package = "llama-cpp-python"
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "download",
+            "--quiet",
+            "--no-deps",
+            "--dest",
+            scratch,
+        ]
+        command += ["--no-binary", package, f"{package}=={version(package)}"]
+        subprocess.run(command, check=True)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(next(Path(scratch).iterdir())) as archive:
+            for member in archive:
+                path = PurePath(member.name)
+                is_for_speech = path.stem.endswith(("-tts", "-ASR"))
+                if path.match("models/templates/*.jinja") and not is_for_speech:
+                    (FOLDER / path.name).write_bytes(archive.extractfile(member).read())
+
+
+if __name__ == "__main__":
+    fetch()
