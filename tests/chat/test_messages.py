@@ -9,7 +9,7 @@ import llamarail as lr
 from tests.support.chats import CHATS, QUESTION, STOCK, lost_from, said
 
 SHOWS_CALLS = (
-    "{% for m in messages %}[{{ m.role }} {{ m.name }}] {{ m.content }}"
+    "{% for m in messages %}[{{ m.role }} {{ m.tool_name }}] {{ m.content }}"
     "{% if 'tool_calls' in m %}{{ m.tool_calls[0].function.name }}"
     "{% for k, v in m.tool_calls[0].function.arguments | items %}({{ k }}={{ v }}){% endfor %}"
     "{% endif %}{% endfor %}"

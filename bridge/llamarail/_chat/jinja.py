@@ -35,7 +35,7 @@ class JinjaTemplate(ChatTemplate):
         self._variables: dict[str, Any] = {"bos_token": bos, "eos_token": eos}
         self._variables |= dict.fromkeys(("tools", "tool_choice", "functions", "function_call"))
         if not self._rendered(PROBES["prompt"]):  # One for tool use may insist on a list of tools.
-            self._variables |= {"tools": [], "functions": "[]"}
+            self._variables |= {"tools": [], "functions": ""}
         rendered = {name: self._rendered(probe) for name, probe in PROBES.items()}
         self.family = learn_family(rendered, source)
 
@@ -59,7 +59,8 @@ class JinjaTemplate(ChatTemplate):
             # Some templates keep lists of their own, and so any may change what it is given.
             given = deepcopy({"messages": messages, **switch, **self._variables})
             template = _compile(self._source)
-            return template.render(given, add_generation_prompt=prompts, datetime=_now("%b %d %Y"))
+            today = {"datetime": _now("%b %d %Y"), "date_string": _now("%d %b %Y")}
+            return template.render(given | today, add_generation_prompt=prompts)
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateError(f"the chat template failed: {error}") from error
 

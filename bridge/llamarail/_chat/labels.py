@@ -34,8 +34,8 @@ class LabelledChat:
     def _message(self, message: Message, place: str) -> Message:
         labelled = {key: str(message[key]) for key in ("role", "tool_call_id") if key in message}
         parts: Message = {"content": message["content"].strip() and self._label(place)}
-        if message.get("name") and message["role"] == "tool":
-            parts["name"] = "tool"
+        if message["role"] == "tool":
+            parts |= {key: "tool" for key in ("name", "tool_name") if key in message}
         elif message.get("name"):
             parts["name"] = self._label(f"the name of {place}")
         if calls := calls_in(message):

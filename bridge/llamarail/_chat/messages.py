@@ -1,7 +1,7 @@
 """Reads a caller's chat into the one form that the rest of the library takes.
 
 A message is a dict in OpenAI's shape whose content is a string. Each call has an id and, if its
-text was a JSON object, a dict of arguments. Each result has the id and the name of its call.
+text was a JSON object, a dict of arguments. A result has its call's id and `tool_name`.
 """
 
 import json
@@ -169,11 +169,12 @@ def _link_results(messages: list[Message]) -> None:
 
 
 def _link_result(result: Message, waiting: list[dict[str, Any]]) -> None:
-    if name := result.pop("tool_name", result.get("name")):
-        result["name"] = name
+    if name := result.get("tool_name") or result.get("name"):
+        result["tool_name"] = name
     matching = [call for call in waiting if call["id"] == result.get("tool_call_id")]
     if not result.get("tool_call_id"):
         matching = [call for call in waiting if name in (None, "", call["function"]["name"])]
     if matching:
         waiting.remove(matching[0])
-        result |= {"tool_call_id": matching[0]["id"], "name": matching[0]["function"]["name"]}
+        result["tool_call_id"] = matching[0]["id"]
+        result["tool_name"] = matching[0]["function"]["name"]

@@ -39,8 +39,9 @@ def _tools_as_text(chat: Chat) -> Chat:
 
     def as_text(message: Message) -> Message:
         if message["role"] == "tool":
-            result = f"Result of {message.get('name', 'the tool')}: {message['content']}"
-            return _without(message, "name", "tool_call_id") | {"role": "user", "content": result}
+            result = f"Result of {message.get('tool_name', 'the tool')}: {message['content']}"
+            rest = _without(message, "name", "tool_name", "tool_call_id")
+            return rest | {"role": "user", "content": result}
         calls = [
             f"{call_opening(call['function']['name'])}{arguments_text(call)}}}"
             for call in calls_in(message)
@@ -109,7 +110,7 @@ def _merged_turns(chat: Chat) -> Chat:
         if len({message.get("name") for message in run}) > 1:
             run = _names_as_text(run)
         turn = {key: value for message in run for key, value in message.items()}
-        turn["content"] = "\n\n".join(message["content"] for message in run if message["content"])
+        turn["content"] = "\n".join(message["content"] for message in run if message["content"])
         for key in turn.keys() & {"tool_calls", "images"}:
             turn[key] = [item for message in run for item in message.get(key, ())]
         merged.append(turn)
@@ -125,6 +126,10 @@ def _text_before_calls(chat: Chat) -> Chat:
             message = {"role": message["role"], "content": "", "tool_calls": calls_in(message)}
         rewritten.append(message)
     return rewritten
+
+
+def _named_results(chat: Chat) -> Chat:
+    return [{"name": it["tool_name"]} | it if "tool_name" in it else it for it in chat]
 
 
 def _short_ids(chat: Chat) -> Chat:
@@ -178,6 +183,7 @@ REWRITES: tuple[Rewrite, ...] = (
     _one_call_a_turn,
     _merged_turns,
     _text_before_calls,
+    _named_results,
     _short_ids,
 )
 # These change only how the data is laid out, which a server sees to by itself.

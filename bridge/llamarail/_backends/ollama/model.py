@@ -142,13 +142,8 @@ class OllamaModel(ChatTemplate):
 
 
 def ollama_messages(messages: list[Message]) -> list[Message]:
-    """Ollama has its own key for the name of a result's tool, and takes images in base64."""
-    return [
-        message
-        | ({"tool_name": message.get("name", "")} if message["role"] == "tool" else {})
-        | ({"images": images_in([message])} if message.get("images") else {})
-        for message in messages
-    ]
+    """Ollama takes images in base64."""
+    return [it | {"images": images_in([it])} if it.get("images") else it for it in messages]
 
 
 def images_in(messages: list[Message]) -> list[str]:
