@@ -1,19 +1,23 @@
-"""What an OpenAI chat request lets the model write, and how that text splits into a reply."""
+"""What a chat request lets the model write, and how that text splits into a reply."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_origin
 
 from llamarail._chat.messages import Message
 from llamarail._constraint import Constraint, Definition
-from llamarail._frontends.schema import json_schema
+from llamarail._errors import ConstraintError
+from llamarail._frontends.envelopes.fields import as_data
+from llamarail._frontends.envelopes.formats import TEXT, find_schema
+from llamarail._frontends.schema import as_text, json_schema
 from llamarail._frontends.text import regex
-from llamarail._frontends.tools import call_opening, tools
+from llamarail._frontends.tools import call_opening, chosen_tools, tool_name, tools
+from llamarail._frontends.typed import typed
 from llamarail._grammar.nodes import alt
-
-Json = Mapping[str, Any]
+from llamarail._schema.mistakes import has_keyword
+from llamarail._schema.type_names import json_types
 
 # Where the model may either talk or call a tool, talk must not start as a call does: in our
 # spelling, or in the tagged one that the model may have been trained on.
@@ -46,58 +50,57 @@ class ReplyFormat:
         return self.content if tool_name is None else self.calls
 
 
-def reply_format(
-    response_format: Json | None, definitions: Sequence[Json] | None, tool_choice: Json | str | None
-) -> ReplyFormat:
-    return _reply_format(json.dumps([response_format, definitions or [], tool_choice]))
+def reply_format(response_format: Any, definitions: Any, tool_choice: Any) -> ReplyFormat:
+    """Each argument may be in the envelope of any common API."""
+    chosen, must_call = chosen_tools(definitions or [], tool_choice)
+    options = tuple(tool if callable(tool) else as_text(tool) for tool in chosen)
+    shape = _content_shape(response_format)
+    try:
+        hash((shape, options))
+    except TypeError:  # A callable object or an annotation can be unhashable.
+        return _reply_format.__wrapped__(shape, options, must_call)
+    return _reply_format(shape, options, must_call)
 
 
 @lru_cache(maxsize=32)
-def _reply_format(request: str) -> ReplyFormat:
-    response_format, definitions, tool_choice = json.loads(request)
-    content = _content_constraint(response_format)
-    chosen = _chosen_tools(definitions, tool_choice)
-    if not chosen:
+def _reply_format(shape: Any, options: tuple[Any, ...], must_call: bool) -> ReplyFormat:
+    """Schemas and definitions come as JSON text, which can be a key of the cache."""
+    # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
+    compile_shape = json_schema if isinstance(shape, str) else typed
+    content = None if shape is None else compile_shape(shape, strict=False)
+    if not options:
         return ReplyFormat(content, None, content, ())
+    chosen = [json.loads(option) if isinstance(option, str) else option for option in options]
     calls = tools(chosen, strict=False)
-    whole = _call_or(calls, content) if tool_choice in (None, "auto") else calls
-    return ReplyFormat(whole, calls, content, tuple(map(_name_of, chosen)))
+    whole = calls if must_call else _call_or(calls, content)
+    return ReplyFormat(whole, calls, content, tuple(map(tool_name, chosen)))
 
 
-def _content_constraint(response_format: Any) -> Constraint[Any] | None:
-    if response_format is None:
+def _content_shape(response_format: Any) -> Any:
+    """A type, a schema as JSON text, or None for free text."""
+    if response_format is None or _is_type(response_format):
+        return response_format
+    # Ollama's `format` is "json" or a bare schema.
+    envelope = {"type": "json_object"} if response_format == "json" else as_data(response_format)
+    try:
+        schema = find_schema(envelope)
+    except ConstraintError as error:
+        raise ValueError(str(error)) from None
+    if schema is TEXT:
         return None
-    kind = response_format.get("type") if isinstance(response_format, dict) else None
-    if kind == "text":
-        return None
-    if kind not in ("json_object", "json_schema"):
+    if schema is not None:
+        return schema if _is_type(schema) else as_text(schema)
+    is_schema = isinstance(envelope, Mapping) and has_keyword(envelope)
+    if not is_schema or json_types(envelope.get("type", "any")) is None:
         raise ValueError(
-            'response_format must be a dict whose "type" is "text", "json_object" or "json_schema"'
+            'response_format must be a class, a schema, or a dict whose "type" is "text", '
+            f'"json_object" or "json_schema", not {response_format!r:.80}'
         )
-    envelope = response_format.get("json_schema", response_format)
-    schema = envelope.get("schema") if isinstance(envelope, dict) else None
-    if schema is None and kind == "json_schema":
-        raise ValueError('response_format has no schema: put it in "json_schema": {"schema": ...}')
-    # An OpenAI client cannot pass strict=False, and a relaxed keyword is still checked at the end.
-    return json_schema({"type": "object"} if schema is None else schema, strict=False)
+    return as_text(envelope)
 
 
-def _chosen_tools(definitions: list[Any], tool_choice: Any) -> list[Any]:
-    if tool_choice == "none":
-        return []
-    if tool_choice in (None, "auto"):
-        return definitions
-    if tool_choice == "required":
-        if not definitions:
-            raise ValueError('tool_choice="required" needs at least one tool')
-        return definitions
-    if not (name := _name_of(tool_choice)):
-        raise ValueError(
-            f'tool_choice must be "none", "auto", "required" or a function, not {tool_choice!r}'
-        )
-    if not (named := [tool for tool in definitions if _name_of(tool) == name]):
-        raise ValueError(f"tool_choice names {name!r}, which is not among the tools")
-    return named
+def _is_type(value: Any) -> bool:
+    return isinstance(value, type) or get_origin(value) is not None
 
 
 def _name_of(tool: Any) -> str:

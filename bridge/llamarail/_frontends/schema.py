@@ -1,20 +1,29 @@
 """`json_schema`: a constraint from a JSON Schema document."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import ConstraintError, OutputError
+from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
+from llamarail._frontends.envelopes.fields import as_data
+from llamarail._frontends.envelopes.formats import TEXT, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
-from llamarail._schema.compiler import compile_schema
-from llamarail._schema.envelopes import unwrap
+from llamarail._schema.compiler import CompiledSchema, compile_schema
+from llamarail._schema.dialects import standardize
+from llamarail._schema.mistakes import has_keyword
 from llamarail._schema.spelling import Whitespace
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_WARNINGS_SHOWN = 5
 
 
 def json_schema(
-    schema: Mapping[str, Any] | bool | str,
+    schema: "Mapping[str, Any] | bool | str | BaseModel",
     *,
     whitespace: Whitespace = "spaced",
     extra_keys: bool = False,
@@ -22,32 +31,45 @@ def json_schema(
 ) -> Constraint[Any]:
     """The JSON texts that satisfy a schema, given as a dict or as JSON text.
 
-    The schema may stand inside an OpenAI `response_format` or tool definition. `extra_keys` lets
-    objects have keys that they do not declare. With `strict=False`, a keyword that cannot be
-    enforced is checked on the finished value instead of being refused.
+    The schema may stand inside the response format or the tool definition of any common API.
+    `extra_keys` lets objects have keys that they do not declare. With `strict=False`, a keyword
+    that cannot be enforced is checked on the finished value instead of being refused.
     """
     with bounded_work():
-        source = _as_text(schema)
+        source = as_text(schema)
         # Reading the text back takes a private copy, which the caller cannot change.
-        document = unwrap(_read_json(source))
+        document = _read_json(source)
+        if (inner := find_schema(document)) is TEXT:
+            raise ConstraintError("type at # names 'text', a response format that has no schema")
+        document = document if inner is None else inner
+        mistakes = standardize(document)
     compiled = compile_schema(document, whitespace=whitespace, extra_keys=extra_keys, strict=strict)
-
-    def convert(text: str) -> Any:
-        try:
-            if compiled.relaxed:
-                from llamarail._schema.checker import check_relaxed
-
-                check_relaxed(document, text)
-            return json.loads(text)
-        except RecursionError:
-            raise OutputError("the value is nested too deeply for Python to read", text) from None
-
+    warn_of([*mistakes, *compiled.unwritable])
     rebuild = partial(
         json_schema, source, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
-    return Constraint(
-        Definition(compiled.grammar, convert, partial(describe_schema, document), rebuild, compiled)
-    )
+    convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
+    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))
+
+
+def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:
+    """The data in a text that matches, once it has passed the keywords that were relaxed."""
+    try:
+        if compiled.relaxed:
+            from llamarail._schema.checker import check_relaxed
+
+            check_relaxed(document, text)
+        return json.loads(text)
+    except RecursionError:
+        raise OutputError("the value is nested too deeply for Python to read", text) from None
+
+
+def warn_of(mistakes: list[str]) -> None:
+    """Give one warning, at the line that called the caller."""
+    if mistakes:
+        shown, hidden = mistakes[:_WARNINGS_SHOWN], mistakes[_WARNINGS_SHOWN:]
+        message = "; ".join([*shown, f"and {len(hidden)} more"] if hidden else shown)
+        warnings.warn(message, LlamarailWarning, stacklevel=3)
 
 
 def describe_schema(document: Any) -> str:
@@ -56,7 +78,12 @@ def describe_schema(document: Any) -> str:
     return f"Answer with only JSON that matches this schema:\n{schema}"
 
 
-def _as_text(schema: Any) -> str:
+def as_text(schema: Any) -> str:
+    """A schema or an envelope as JSON text."""
+    # A client's object is taken, but not an instance of the user's own model.
+    data = as_data(schema)
+    if data is not schema and (has_keyword(data) or find_schema(data) is not None):
+        schema = data
     if not isinstance(schema, (dict, bool, str, Mapping)):
         hint = "; for a Python type, use `typed`" if isinstance(schema, type) else ""
         raise TypeError(
@@ -71,7 +98,7 @@ def _as_text(schema: Any) -> str:
 
 
 def _as_dict(value: Any) -> dict[Any, Any]:
-    if not isinstance(value, Mapping):
+    if not isinstance(value := as_data(value), Mapping):
         raise TypeError(f"it holds {value!r:.40}, a {type(value).__name__}")
     return dict(value)
 

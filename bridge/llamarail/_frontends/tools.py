@@ -5,23 +5,26 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Annotated, Any, NotRequired
+from functools import cache, partial
+from typing import Any
 
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
-from typing_extensions import TypedDict
+from pydantic import BaseModel, TypeAdapter
 
 from llamarail._constraint import Constraint, Definition
 from llamarail._errors import ConstraintError, OutputError
-from llamarail._frontends.schema import json_schema
+from llamarail._frontends.envelopes.choices import choice_beside, read_tool_choice
+from llamarail._frontends.envelopes.definitions import Json, Tool, read_tools
+from llamarail._frontends.functions import Signature, name_of
+from llamarail._frontends.schema import as_text, read_value, warn_of
 from llamarail._frontends.typed import typed
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import bounded_work
+from llamarail._pydantic.descriptions import emitted_schema
 from llamarail._schema import shapes
-from llamarail._schema.compiler import CompiledSchema
+from llamarail._schema.compiler import CompiledSchema, compile_schema
+from llamarail._schema.dialects import standardize
 
-ToolSource = Callable[..., Any] | Mapping[str, Any]
+ToolSource = Callable[..., Any] | Mapping[str, Any] | BaseModel
 
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 _INSTRUCTION = (
@@ -49,34 +52,34 @@ class ToolCall:
 class _Tool:
     name: str
     description: str
-    arguments: Constraint[Any]
-    source: ToolSource
+    source: Tool
+    schema: CompiledSchema
+    # Turns the text of the arguments into their value.
+    convert: Callable[[str], Any]
+    # The JSON Schema that the model is shown.
+    parameters: Callable[[], Json]
+    mistakes: tuple[str, ...] = ()
 
-    @property
-    def schema(self) -> CompiledSchema:
-        schema = self.arguments._definition.schema
-        assert schema is not None
-        return schema
 
-
-def tools(options: Iterable[ToolSource], *, strict: bool = True) -> Constraint[ToolCall]:
+def tools(
+    options: Iterable[ToolSource] | Mapping[str, Any] | BaseModel, *, strict: bool = True
+) -> Constraint[ToolCall]:
     """One call, written as `{"name": ..., "arguments": {...}}`.
 
-    Each option is a function, a Pydantic model, a dataclass or an OpenAI tool definition. `strict`
-    is as for `json_schema`.
+    Each option is a function, a Pydantic model, a dataclass or the tool definition of any common
+    API. The list may stand in that API's envelope. `strict` is as for `json_schema`.
     """
-    if isinstance(options, str | Mapping) or not isinstance(options, Iterable):
-        raise TypeError("tools takes a list of tools, even for one")
-    listed = tuple(options)
-    if not listed:
-        raise ConstraintError("the list of tools is empty")
     by_name: dict[str, _Tool] = {}
     with bounded_work():
+        listed, _ = chosen_tools(options, None)
+        if not listed:
+            raise ConstraintError("the list of tools is empty")
         for place, option in enumerate(listed):
-            tool = _read_tool(option, place, strict)
+            tool = _compile_tool(option, place, strict)
             if by_name.setdefault(tool.name, tool) is not tool:
                 raise ConstraintError(f"two tools are named {tool.name!r}")
         schema = _call_schema(list(by_name.values()))
+    warn_of([mistake for tool in by_name.values() for mistake in tool.mistakes])
     convert, describe = partial(_convert, by_name), partial(_describe, by_name)
     rebuild = partial(tools, listed, strict=strict)
     return Constraint(Definition(schema.grammar, convert, describe, rebuild, schema))
@@ -87,73 +90,78 @@ def call_opening(name: str) -> str:
     return f'{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": '
 
 
-def _read_tool(source: ToolSource, place: int, strict: bool) -> _Tool:
-    if isinstance(source, Mapping):
-        definition = source.get("function", source)
-        if not isinstance(definition, Mapping):
-            raise TypeError(f'tool {place} needs a dict as its "function"')
-        name, description = definition.get("name"), definition.get("description")
-    elif callable(source):
-        named = source.func if isinstance(source, partial) else source
-        # Unlike `inspect.getdoc`, this does not give a model the docstring of `BaseModel`.
-        name, description = getattr(named, "__name__", type(named).__name__), named.__doc__
-    else:
-        raise TypeError(
-            f"tool {place} must be a function, a Pydantic model or an OpenAI tool definition, "
-            f"not {type(source).__name__}"
-        )
+def tool_name(tool: Tool) -> Any:
+    return name_of(tool) if callable(tool) else tool["name"]
+
+
+def chosen_tools(options: Any, tool_choice: Any) -> tuple[list[Tool], bool]:
+    """The tools that may be called, and whether one must be."""
+    mode, names = read_tool_choice(choice_beside(options) if tool_choice is None else tool_choice)
+    if mode == "none":
+        return [], False
+    listed = read_tools(options)
+    if names is not None:
+        known = list(map(tool_name, listed))
+        if missing := [name for name in names if name not in known]:
+            raise ValueError(f"tool_choice names {missing[0]!r}, which is not among the tools")
+        listed = [tool for tool in listed if tool_name(tool) in names]
+    if mode == "required" and not listed:
+        raise ValueError('tool_choice="required" needs at least one tool')
+    return listed, mode == "required"
+
+
+def _compile_tool(source: Tool, place: int, strict: bool) -> _Tool:
+    name = tool_name(source)
     if not isinstance(name, str) or name in ("", "<lambda>") or not nodes.is_encodable(name):
         raise ConstraintError(f"tool {place} needs a name")
     try:
-        if isinstance(source, Mapping):
-            arguments = json_schema(_parameters(definition), strict=strict)
+        if callable(source):
+            tool = _compile_callable(name, source, strict)
         else:
-            arguments = typed(
-                source if _is_model(source) else _signature(source, name), strict=strict
-            )
+            tool = _compile_definition(name, source, strict)
     except ConstraintError as error:
         raise ConstraintError(f"in the arguments of tool {name!r}: {error}") from error
-    tool = _Tool(name, inspect.cleandoc(str(description or "")), arguments, source)
     if not all(isinstance(shape, shapes.Object) for shape in tool.schema.root.shapes):
         raise ConstraintError(f"the arguments of tool {name!r} must be a JSON object")
     return tool
 
 
-def _parameters(definition: Mapping[str, Any]) -> Mapping[str, Any]:
-    schema = definition.get("parameters") or definition.get("input_schema") or _NO_ARGUMENTS
-    if not isinstance(schema, Mapping):
-        raise ConstraintError('"parameters" must be a JSON Schema object')
+def _compile_definition(name: str, source: Json, strict: bool) -> _Tool:
+    document = json.loads(as_text(source["parameters"]))
+    mistakes = standardize(document)
+    document = {"type": "object", **document}
+    if document["type"] == ["object", "null"]:  # A call's arguments are never null.
+        document["type"] = "object"
     # An empty list of properties means a tool without arguments, not one that takes anything.
-    is_bare = schema.get("properties") == {} and schema.keys() <= {"type", "properties"}
-    return _NO_ARGUMENTS if is_bare else {"type": "object", **schema}
+    if not source["parameters"] or document == {"type": "object", "properties": {}}:
+        document = _NO_ARGUMENTS
+    schema = compile_schema(document, whitespace="spaced", extra_keys=False, strict=strict)
+    description = inspect.cleandoc(str(source["description"] or ""))
+    convert = partial(read_value, document, schema)
+    placed = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
+    return _Tool(name, description, source, schema, convert, lambda: document, placed)
+
+
+def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> _Tool:
+    signature = None if _is_model(source) else Signature(source)
+    arguments: Any = signature.arguments if signature else source
+    definition = typed(arguments, strict=strict)._definition
+    assert definition.schema is not None
+
+    @cache
+    def parameters() -> Json:
+        schema = emitted_schema(TypeAdapter(arguments).core_schema)
+        return signature.annotate(schema) if signature else schema
+
+    # Unlike `inspect.getdoc`, this does not give a model the docstring of `BaseModel`.
+    description = signature.description if signature else inspect.cleandoc(source.__doc__ or "")
+    return _Tool(name, description, source, definition.schema, definition.convert, parameters)
 
 
 def _is_model(source: object) -> bool:
     return isinstance(source, type) and (
         issubclass(source, BaseModel) or dataclasses.is_dataclass(source)
     )
-
-
-def _signature(function: Callable[..., Any], name: str) -> Any:
-    """A function's parameters as a TypedDict, whose keys, unlike a model's, may have any name."""
-    try:
-        parameters = inspect.signature(function, eval_str=True).parameters
-    except (NameError, ValueError) as error:
-        raise ConstraintError(f"its signature cannot be read: {error}") from error
-    # What a partial has bound is the caller's choice, and no longer the model's.
-    bound = function.keywords if isinstance(function, partial) else {}
-    keys: dict[str, Any] = {}
-    for key, parameter in parameters.items():
-        if key in bound or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-        if isinstance(parameter.default, FieldInfo):
-            keys[key] = Annotated[hint, parameter.default]
-        else:
-            keys[key] = hint if parameter.default is parameter.empty else NotRequired[hint]
-    arguments = TypedDict(name, keys)  # type: ignore[misc]
-    arguments.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]
-    return arguments
 
 
 def _call_schema(options: list[_Tool]) -> CompiledSchema:
@@ -178,7 +186,7 @@ def _call_shape(tool: _Tool) -> shapes.Object:
 def _convert(by_name: dict[str, _Tool], text: str) -> ToolCall:
     tool = next(tool for name, tool in by_name.items() if text.startswith(call_opening(name)))
     try:
-        value = tool.arguments._definition.convert(text[len(call_opening(tool.name)) : -1])
+        value = tool.convert(text[len(call_opening(tool.name)) : -1])
     except OutputError as error:
         raise OutputError(f"in the arguments of tool {tool.name!r}: {error}", text) from error
     if isinstance(tool.source, Mapping):
@@ -211,8 +219,6 @@ def _describe(by_name: dict[str, _Tool]) -> str:
     """One line of JSON for each tool, which is how most models saw tools in training."""
     lines = ["You have these tools:"]
     for tool in by_name.values():
-        about = json.dumps({"name": tool.name, "description": tool.description}, ensure_ascii=False)
-        # A JSON constraint's description is one line of instruction, and then the schema.
-        schema = tool.arguments._definition.describe().split("\n", 1)[-1]
-        lines.append(f'{about[:-1]}, "parameters": {schema}}}')
+        about = {"name": tool.name, "description": tool.description}
+        lines.append(json.dumps({**about, "parameters": tool.parameters()}, ensure_ascii=False))
     return "\n".join([*lines, "", _INSTRUCTION])

@@ -6,6 +6,7 @@ from typing import Any
 from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import NOTHING, Expr
+from llamarail._schema.mistakes import unwritable_properties
 from llamarail._schema.reader import Reader
 from llamarail._schema.references import Document
 from llamarail._schema.shapes import Schema
@@ -20,6 +21,8 @@ class CompiledSchema:
     relaxed: tuple[str, ...]
     whitespace: Whitespace
     extra_keys: bool
+    # A warning for each declared property that can never be written.
+    unwritable: tuple[str, ...] = ()
 
 
 def compile_schema(
@@ -36,6 +39,9 @@ def compile_schema(
         root = Reader(places).schema(places.root, title if isinstance(title, str) else "json")
         writer = Writer(whitespace, extra_keys, strict)
         grammar = writer.write(root)
+        unwritable = (
+            unwritable_properties(places, writer.written) if writer.has_empty_member else []
+        )
     if grammar is NOTHING:
         inner = [pointer for pointer in writer.empty_places if pointer != root.pointer]
         hint = f"; nothing can be written for {inner[0]}" if inner else ""
@@ -43,4 +49,4 @@ def compile_schema(
             hint += f"; if {writer.doubtful_places[0]} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
     relaxed = tuple(dict.fromkeys(map(str, writer.gaps)))
-    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys)
+    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, tuple(unwritable))

@@ -97,7 +97,9 @@ class _Members:
         counted = count + 1 if self._max is not None or count < self._min else count
         for schema, left in self._avoidance.values(value_at(self._shape, name), unbroken, index):
             member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
-            if member is not NOTHING:
+            if member is NOTHING:
+                self._writer.has_empty_member = True
+            else:
                 yield member, (_AFTER_VALUE, index + 1, counted, left)
         if name not in self._shape.required:
             yield (

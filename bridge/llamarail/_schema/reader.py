@@ -53,14 +53,13 @@ class Reader:
         self.is_literal = is_literal
         self.foreign = _FOREIGN[document.draft]
         self.document = document
-        self._ignores_ref_siblings = document.draft is not None and document.draft <= 7
         self._schemas: dict[object, Schema] = {}
         self._patterns: dict[str, Language] = {}
 
     def schema(self, place: Place, name: str) -> Schema:
         followed = set()
         while isinstance(content := place.content, dict) and "$ref" in content:
-            if not self._ignores_ref_siblings and len(KEYWORDS.intersection(content)) > 1:
+            if not self.document.ignores_ref_siblings and len(KEYWORDS.intersection(content)) > 1:
                 break
             if id(content) in followed:
                 raise place.error("$ref", "leads back to itself with no value in between")

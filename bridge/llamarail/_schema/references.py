@@ -30,6 +30,7 @@ class Document:
     def __init__(self, content: Any) -> None:
         dialect = content.get("$schema") if isinstance(content, dict) else None
         self.draft = _draft_of(dialect) if isinstance(dialect, str) else None
+        self.ignores_ref_siblings = self.draft is not None and self.draft <= 7
         self._id_keyword = "id" if self.draft == 4 else "$id"
         self.root = self._scoped(content, "#", "")
 
@@ -89,7 +90,7 @@ class Document:
     def _identifier(self, content: Any) -> str | None:
         if not isinstance(content, dict) or not isinstance(content.get(self._id_keyword), str):
             return None
-        is_hidden = "$ref" in content and self.draft is not None and self.draft <= 7
+        is_hidden = "$ref" in content and self.ignores_ref_siblings
         return None if is_hidden else content[self._id_keyword]
 
     @cached_property

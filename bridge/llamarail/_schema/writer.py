@@ -41,10 +41,12 @@ class Writer:
         self.empty_places: list[str] = []
         # Those that might have held something, if several free keys could be relied on.
         self.doubtful_places: list[str] = []
+        # Whether some object has a key for which no value can be written.
+        self.has_empty_member = False
+        # None marks a schema that is being written.
+        self.written: dict[Schema, Expr | None] = {NEVER: NOTHING}
         self._whitespace = whitespace
         self._strict = strict
-        # None marks a schema that is being written.
-        self._written: dict[Schema, Expr | None] = {NEVER: NOTHING}
         self._declared: dict[Schema, Rule] = {}
         self._waiting: list[Schema] = []
         self._depth = 0
@@ -57,11 +59,11 @@ class Writer:
 
     def value(self, schema: Schema) -> Expr:
         """The grammar of a schema. It may be a rule that has no body yet."""
-        if schema in self._written:
-            return self._written[schema] or self._declare(schema)
+        if schema in self.written:
+            return self.written[schema] or self._declare(schema)
         if schema is ANYTHING:
             return _any_value(self._whitespace)
-        self._written[schema] = None
+        self.written[schema] = None
         if self._depth == _MAX_DEPTH:
             self._waiting.append(schema)
             return self._declare(schema)
@@ -73,7 +75,7 @@ class Writer:
             body = self._declared[schema]
         elif type(body) is not Rule:
             body = rule(schema.name, body)
-        self._written[schema] = body
+        self.written[schema] = body
         return body
 
     def report(self, gap: Gap) -> None:
@@ -131,6 +133,6 @@ def _any_value(whitespace: Whitespace) -> Expr:
     """Any JSON value. All schemas share it, and so do not count as recursive for using it."""
     value = nodes.declare("value")
     writer = Writer(whitespace, extra_keys=True, strict=True)
-    writer._written[ANYTHING] = value
+    writer.written[ANYTHING] = value
     value.define(writer._body(ANYTHING))
     return value

@@ -1,0 +1,116 @@
+"""Reads a function as a tool: the type of its arguments, and what the model is told of them."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
+
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+from typing_extensions import Doc, TypedDict
+
+from llamarail._errors import ConstraintError
+from llamarail._frontends.docstrings import split_docstring
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    named = _without_partial(function)
+    return getattr(named, "__name__", type(named).__name__)
+
+
+class Signature:
+    """The parameters that the model fills in. Only their annotations are evaluated."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            parameters = inspect.signature(function).parameters
+        except (NameError, ValueError) as error:
+            raise ConstraintError(f"its signature cannot be read: {error}") from error
+        # What a partial has bound is the caller's choice, and no longer the model's.
+        bound = function.keywords if isinstance(function, partial) else {}
+        code = _code_of(function)
+        self._parameters = {
+            key: parameter.replace(annotation=_resolve(parameter, code))
+            for key, parameter in parameters.items()
+            if key not in bound
+            and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+        docstring = _without_partial(function).__doc__
+        if not docstring and inspect.isfunction(code):
+            docstring = code.__doc__
+        self.description, self._notes = split_docstring(
+            inspect.cleandoc(docstring or ""), self._parameters
+        )
+        # The keys of a TypedDict, unlike a model's, may have any name.
+        keys = {key: _key_type(parameter) for key, parameter in self._parameters.items()}
+        arguments = TypedDict(name_of(function), keys)  # type: ignore[misc]
+        arguments.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]
+        self.arguments = arguments
+
+    def annotate(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """Add each parameter's notes and default to the JSON Schema of `arguments`."""
+        for key, parameter in self._parameters.items():
+            alias = FieldInfo.from_annotation(_key_type(parameter)).validation_alias
+            entry = schema.get("properties", {}).get(alias if isinstance(alias, str) else key, {})
+            notes = [entry.get("description"), *_texts(parameter.annotation), self._notes.get(key)]
+            if any(notes):
+                entry["description"] = "\n".join(dict.fromkeys(filter(None, notes)))
+            # Reading an iterator would use it up, and a sentinel has no JSON to show.
+            default = parameter.default
+            if default is not parameter.empty and not isinstance(default, FieldInfo | Iterator):
+                with suppress(PydanticSerializationError, ValueError):
+                    entry["default"] = to_jsonable_python(default, inf_nan_mode="strings")
+        return schema
+
+
+def _without_partial(function: Any) -> Any:
+    return _without_partial(function.func) if isinstance(function, partial) else function
+
+
+def _code_of(function: Any) -> Any:
+    """The plain function in which a callable's parameters were written."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _code_of(function.func)
+    if isinstance(function, type):
+        constructor = inspect.unwrap(function.__init__)  # type: ignore[misc]
+        return constructor if inspect.isfunction(constructor) else function
+    if inspect.ismethod(function):
+        return _code_of(function.__func__)
+    return function if inspect.isroutine(function) else inspect.unwrap(type(function).__call__)
+
+
+def _resolve(parameter: inspect.Parameter, code: Any) -> Any:
+    """A parameter's annotation, with forward references at any depth read in its own module."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    module = sys.modules.get(getattr(code, "__module__", ""))
+    names = getattr(code, "__globals__", None) or getattr(module, "__dict__", {})
+    generics = {generic.__name__: generic for generic in getattr(code, "__type_params__", ())}
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    try:
+        return get_type_hints(holder, names, generics, include_extras=True)["hint"]
+    except Exception as error:  # An annotation can be any expression.
+        raise ConstraintError(
+            f"the annotation of {parameter.name!r} cannot be read: {error}"
+        ) from error
+
+
+def _key_type(parameter: inspect.Parameter) -> Any:
+    hint = parameter.annotation
+    if isinstance(parameter.default, FieldInfo):
+        return Annotated[hint, parameter.default]
+    return hint if parameter.default is parameter.empty else NotRequired[hint]
+
+
+def _texts(hint: Any) -> Iterator[str]:
+    """The text in `Annotated[int, "..."]`, also inside a union or a container."""
+    if get_origin(hint) is Annotated:
+        for extra in hint.__metadata__:
+            if isinstance(extra, str | Doc):
+                yield extra if isinstance(extra, str) else extra.documentation
+    for inner in get_args(hint):
+        yield from _texts(inner)

@@ -1,0 +1,99 @@
+"""Finds the parts of a valid schema that can hardly be what its author meant."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from llamarail._grammar.nodes import NOTHING, Expr
+from llamarail._schema.algebra import value_at
+from llamarail._schema.reader import KEYWORDS
+from llamarail._schema.references import Document, Place
+from llamarail._schema.shapes import NEVER, Object, Schema
+from llamarail._schema.subschemas import NESTING, Subschemas
+from llamarail._schema.type_names import has_type
+
+_TEXTS = frozenset({"title", "description", "id", "$id", "$comment", "markdownDescription"})
+ANNOTATIONS = _TEXTS | {"default", "examples", "example", "deprecated", "readOnly", "writeOnly"}
+_HARMLESS = (
+    ANNOTATIONS
+    | {"$schema", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary"}
+    | {"contentEncoding", "contentMediaType", "contentSchema", "nullable", "optional"}
+)
+# Beside one of these, an unknown key is more likely an extension than a field.
+_SHAPING = frozenset({"properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "enum"})
+_DEFINITIONS = frozenset({"$defs", "definitions"})
+
+
+def has_keyword(schema: Mapping[str, Any]) -> bool:
+    """Whether anything in a dict limits a value. A `format` that is no string does not."""
+    keywords = KEYWORDS.intersection(schema)
+    return bool(keywords) and (keywords != {"format"} or isinstance(schema["format"], str))
+
+
+def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> str | None:
+    """A warning for a dict that says what it wants in no keyword, such as a bare map of fields."""
+    schema = place.content
+    if not _SHAPING.isdisjoint(schema) or schema.get("type", "object") != "object":
+        return None
+    if has_keyword(schema):
+        effect = "has fields outside properties"
+        keys = [
+            key
+            for key, value in schema.items()
+            if key not in NESTING and key not in _DEFINITIONS and has_type(value)
+        ]
+    else:
+        effect = "has no keyword, so it allows any JSON"
+        keys = list(schema)
+    keys = [key for key in keys if _is_stray(key, schema[key]) and not is_referenced(place, key)]
+    if not keys:
+        return None
+    listed = ", ".join(f"{key!r:.40}" for key in keys[:3]) + (", ..." if keys[3:] else "")
+    return f"the schema at {place.pointer} {effect} (ignored: {listed})"
+
+
+def _is_stray(key: str, value: Any) -> bool:
+    if key in _TEXTS:  # Fields often have these names.
+        return isinstance(value, dict)
+    return key not in _HARMLESS and not key.startswith("x-")
+
+
+def unwritable_properties(document: Document, written: Mapping[Schema, Expr | None]) -> list[str]:
+    """A warning for each declared property that has no value in any branch of its object."""
+    writable: set[tuple[Schema, str]] = set()
+    blocked: dict[tuple[Schema, str], Schema] = {}
+    for schema, name, value in _declarations(written):
+        if written.get(value) is NOTHING:
+            blocked[schema, name] = value
+        else:
+            writable.update((term, name) for term in schema.terms or (schema,))
+    forbidden = _forbidden_names(document)
+    warnings = [
+        f"the property {name!r} can never be written: "
+        + (
+            f"the object at {schema.pointer} declares it and also rules it out"
+            if value is NEVER or value.terms
+            else f"no value satisfies the schema at {value.pointer}"
+        )
+        for (schema, name), value in blocked.items()
+        if name not in forbidden
+        and writable.isdisjoint((term, name) for term in schema.terms or (schema,))
+    ]
+    return list(dict.fromkeys(warnings))
+
+
+def _declarations(written: Mapping[Schema, Expr | None]) -> Iterator[tuple[Schema, str, Schema]]:
+    for schema in written:
+        for shape in schema.shapes:
+            if type(shape) is Object:
+                yield from ((schema, name, value_at(shape, name)) for name in shape.declared or ())
+
+
+def _forbidden_names(document: Document) -> set[str]:
+    """The properties that are declared only to forbid them, with `false` or `{"not": {}}`."""
+    return {
+        name
+        for place in Subschemas(document, [document.root])
+        if isinstance(properties := place.content.get("properties"), dict)
+        for name, inner in properties.items()
+        if inner is False or (isinstance(inner, dict) and inner.get("not") in ({}, True))
+    }
