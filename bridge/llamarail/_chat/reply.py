@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, get_origin
+from typing import Any
 
 from llamarail._chat.messages import Message
 from llamarail._constraint import Constraint, Definition
 from llamarail._errors import ConstraintError
 from llamarail._frontends.envelopes.fields import as_data
-from llamarail._frontends.envelopes.formats import TEXT, find_schema
+from llamarail._frontends.envelopes.formats import TEXT, find_schema, is_type
 from llamarail._frontends.schema import as_text, json_schema
 from llamarail._frontends.text import regex
 from llamarail._frontends.tools import call_opening, chosen_tools, tool_name, tools
@@ -78,7 +78,7 @@ def _reply_format(shape: Any, options: tuple[Any, ...], must_call: bool) -> Repl
 
 def _content_shape(response_format: Any) -> Any:
     """A type, a schema as JSON text, or None for free text."""
-    if response_format is None or _is_type(response_format):
+    if response_format is None or is_type(response_format):
         return response_format
     # Ollama's `format` is "json" or a bare schema.
     envelope = {"type": "json_object"} if response_format == "json" else as_data(response_format)
@@ -89,7 +89,7 @@ def _content_shape(response_format: Any) -> Any:
     if schema is TEXT:
         return None
     if schema is not None:
-        return schema if _is_type(schema) else as_text(schema)
+        return schema if is_type(schema) else as_text(schema)
     is_schema = isinstance(envelope, Mapping) and has_keyword(envelope)
     if not is_schema or json_types(envelope.get("type", "any")) is None:
         raise ValueError(
@@ -97,10 +97,6 @@ def _content_shape(response_format: Any) -> Any:
             f'"json_object" or "json_schema", not {response_format!r:.80}'
         )
     return as_text(envelope)
-
-
-def _is_type(value: Any) -> bool:
-    return isinstance(value, type) or get_origin(value) is not None
 
 
 def _name_of(tool: Any) -> str:

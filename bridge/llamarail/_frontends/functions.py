@@ -27,7 +27,7 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
             parameters = inspect.signature(function).parameters
-        except (NameError, ValueError) as error:
+        except (NameError, TypeError, ValueError) as error:
             raise ConstraintError(f"its signature cannot be read: {error}") from error
         # What a partial has bound is the caller's choice, and no longer the model's.
         bound = function.keywords if isinstance(function, partial) else {}
@@ -38,12 +38,7 @@ class Signature:
             if key not in bound
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
-        docstring = _without_partial(function).__doc__
-        if not docstring and inspect.isfunction(code):
-            docstring = code.__doc__
-        self.description, self._notes = split_docstring(
-            inspect.cleandoc(docstring or ""), self._parameters
-        )
+        self.description, self._notes = split_docstring(_docstring(function), self._parameters)
         # The keys of a TypedDict, unlike a model's, may have any name.
         keys = {key: _key_type(parameter) for key, parameter in self._parameters.items()}
         arguments = TypedDict(name_of(function), keys)  # type: ignore[misc]
@@ -81,6 +76,14 @@ def _code_of(function: Any) -> Any:
     if inspect.ismethod(function):
         return _code_of(function.__func__)
     return function if inspect.isroutine(function) else inspect.unwrap(type(function).__call__)
+
+
+def _docstring(function: Any) -> str:
+    """A class or an object may have one docstring, and its `__init__` or `__call__` another."""
+    named, code = _without_partial(function), _code_of(function)
+    has_method = not inspect.isroutine(named) and inspect.isfunction(code)
+    texts = [named.__doc__, code.__doc__] if has_method else [named.__doc__]
+    return "\n\n".join(dict.fromkeys(inspect.cleandoc(str(text)) for text in texts if text))
 
 
 def _resolve(parameter: inspect.Parameter, code: Any) -> Any:

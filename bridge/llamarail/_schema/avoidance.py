@@ -50,7 +50,7 @@ class Avoidance:
     def values(self, schema: Schema, unbroken: int, index: int) -> list[tuple[Schema, int]]:
         """The parts of a key's schema, each with the objects that it leaves unbroken."""
         ways = [(schema, unbroken)]
-        for bit, other in enumerate(self._avoided if unbroken else ()):
+        for bit, other in enumerate(self._avoided):
             if (
                 unbroken >> bit & 1
                 and (tolerated := value_at(other, self._names[index])) is not ANYTHING

@@ -13,8 +13,8 @@ from llamarail._regex.respelling import to_ecma
 from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys
 from llamarail._schema.reader import KEYWORDS
 from llamarail._schema.references import Document, Place
-from llamarail._schema.subschemas import MAPS, NESTING, Subschemas
-from llamarail._schema.type_names import JSON_TYPES, json_types
+from llamarail._schema.subschemas import MAPS, NESTING, follow, subschemas
+from llamarail._schema.type_names import JSON_TYPES, has_type, json_types
 
 Json = dict[str, Any]
 
@@ -63,12 +63,11 @@ def _may_need_rearranging(schema: Json) -> bool:
 class _Rewriter:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._subschemas = Subschemas(document, [document.root], skip=_is_standard_leaf)
         self._warnings: list[str] = []
 
     def run(self) -> list[str]:
         objects, unusual, flagged = [], [], set()
-        for place in self._subschemas:
+        for place in subschemas(self._document, [self._document.root], skip=_is_standard_leaf):
             schema = place.content
             if schema.get("required") is True:
                 flagged.add(id(schema))
@@ -90,7 +89,7 @@ class _Rewriter:
         for name in properties if isinstance(properties, dict) else ():
             inner = self._document.child(place, "properties", name)
             is_reference = isinstance(inner.content, dict) and "$ref" in inner.content
-            target = self._subschemas.follow(inner, "$ref") if is_reference else None
+            target = follow(self._document, inner, "$ref") if is_reference else None
             if id(inner.content) in flagged or (target and id(target.content) in flagged):
                 names.append(name)
         _require(place.content, names)
@@ -105,7 +104,7 @@ class _Rewriter:
             self._respell_key_patterns(place)
         if "propertyOrdering" in schema:
             _order_properties(schema)
-        if schema.get("nullable") is True:
+        if schema.get("nullable") is True or schema.get("x-nullable") is True:
             self._allow_null(place)
 
     def _is_referenced(self, place: Place, key: str) -> bool:
@@ -114,18 +113,18 @@ class _Rewriter:
 
     @cached_property
     def _referenced(self) -> set[str]:
-        return self._subschemas.referenced()
+        return self._document.referenced()
 
     @cached_property
     def _negated(self) -> set[int]:
         """The identities of the subschemas whose narrowing could widen the whole."""
         starts = [
             place._replace(content={keyword: place.content[keyword]})
-            for place in Subschemas(self._document, [self._document.root])
+            for place in subschemas(self._document, [self._document.root])
             for keyword in _NEGATING
             if keyword in place.content
         ]
-        return {id(place.content) for place in Subschemas(self._document, starts)}
+        return {id(place.content) for place in subschemas(self._document, starts)}
 
     def _require_in_items(self, place: Place) -> None:
         """On an array `required` does nothing, so it was meant for the items that declare it."""
@@ -173,41 +172,49 @@ class _Rewriter:
                 moved += schema.keys() & {"id", "$id"}
             inner = {key: schema.pop(key) for key in moved}
             schema["anyOf"] = [inner, {"type": "null"}]
-        del schema["nullable"]
+        for flag in ("nullable", "x-nullable"):
+            schema.pop(flag, None)
 
 
 def _respell(schema: Json) -> None:
     """The rewrites that one subschema can take by itself."""
-    if None in schema.values():
-        _drop_nulls(schema)
+    if not all(schema.values()):
+        _respell_empty_values(schema)
     kind = schema.get("type")
     if type(kind) is not str or kind not in JSON_TYPES:
         _respell_type(schema)
     if type(pattern := schema.get("pattern")) is str:
         schema["pattern"] = to_ecma(pattern)
-    if [] in schema.values():  # PHP has one empty value for lists and maps.
-        for keyword in schema.keys() & {*MAPS, "additionalProperties"}:
-            schema[keyword] = {} if schema[keyword] == [] else schema[keyword]
-    if schema.get("required") in (True, False, {}):
+    if schema.get("required") is True:
         del schema["required"]
     properties = schema.get("properties")
-    if type(properties) is dict and _is_name_list(properties.get("required")):
+    if (
+        type(properties) is dict
+        and "required" in properties
+        and _is_name_list(properties["required"])
+    ):
         _require(schema, properties.pop("required"))  # It was written one level too low.
 
 
-def _drop_nulls(schema: Json) -> None:
-    """Servers write null for a keyword that is not set."""
+def _respell_empty_values(schema: Json) -> None:
+    """Servers write null for what is not set, and PHP and Lua mix up empty lists and maps."""
     if KEYWORDS.isdisjoint(schema):
         return  # It may be a map of fields, which gets a warning.
-    for key in [key for key, value in schema.items() if value is None]:
-        if key not in _NULL_IS_DATA:
+    for key, value in list(schema.items()):
+        if (value is None and key not in _NULL_IS_DATA) or (
+            key == "required" and value in (False, {})
+        ):
             del schema[key]
+        elif value == [] and (key in MAPS or key == "additionalProperties"):
+            schema[key] = {}
 
 
 def _respell_type(schema: Json) -> None:
     kind = schema.get("type")
     if kind is None:
-        if "any_of" in schema or str(schema.get("ref")).startswith("#/defs/"):
+        branches = schema.get("any_of")
+        is_union = isinstance(branches, list) and any(map(has_type, branches))
+        if is_union or str(schema.get("ref")).startswith("#/defs/"):
             _respell_gemini(schema)
         return
     if (kinds := json_types(kind)) is None or kinds == kind:
@@ -224,6 +231,8 @@ def _respell_gemini(schema: Json) -> None:
     """Gemini's client has keywords in snake case, and its API has numbers in strings."""
     for name in [name for name in schema if name in _GEMINI_NAMES]:
         schema.setdefault(_GEMINI_NAMES[name], schema.pop(name))
+    if "anyOf" in schema and schema.get("type") == "object" and "properties" not in schema:
+        del schema["type"]  # The client gives every union this type.
     if "ref" in schema:
         schema.setdefault("$ref", schema.pop("ref"))
     for keyword in _COUNTS.intersection(schema):

@@ -8,7 +8,7 @@ from llamarail._schema.algebra import value_at
 from llamarail._schema.reader import KEYWORDS
 from llamarail._schema.references import Document, Place
 from llamarail._schema.shapes import NEVER, Object, Schema
-from llamarail._schema.subschemas import NESTING, Subschemas
+from llamarail._schema.subschemas import NESTING, subschemas
 from llamarail._schema.type_names import has_type
 
 _TEXTS = frozenset({"title", "description", "id", "$id", "$comment", "markdownDescription"})
@@ -20,7 +20,7 @@ _HARMLESS = (
 )
 # Beside one of these, an unknown key is more likely an extension than a field.
 _SHAPING = frozenset({"properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "enum"})
-_DEFINITIONS = frozenset({"$defs", "definitions"})
+_KNOWN = KEYWORDS | NESTING | {"$defs", "definitions"}
 
 
 def has_keyword(schema: Mapping[str, Any]) -> bool:
@@ -36,11 +36,7 @@ def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> s
         return None
     if has_keyword(schema):
         effect = "has fields outside properties"
-        keys = [
-            key
-            for key, value in schema.items()
-            if key not in NESTING and key not in _DEFINITIONS and has_type(value)
-        ]
+        keys = [key for key in schema if key not in _KNOWN and has_type(schema[key])]
     else:
         effect = "has no keyword, so it allows any JSON"
         keys = list(schema)
@@ -58,27 +54,22 @@ def _is_stray(key: str, value: Any) -> bool:
 
 
 def unwritable_properties(document: Document, written: Mapping[Schema, Expr | None]) -> list[str]:
-    """A warning for each declared property that has no value in any branch of its object."""
-    writable: set[tuple[Schema, str]] = set()
-    blocked: dict[tuple[Schema, str], Schema] = {}
-    for schema, name, value in _declarations(written):
-        if written.get(value) is NOTHING:
-            blocked[schema, name] = value
-        else:
-            writable.update((term, name) for term in schema.terms or (schema,))
+    """A warning for each declared property that has no value."""
+    declarations = list(_declarations(written))
+    writable = {name for _, name, value in declarations if written.get(value) is not NOTHING}
     forbidden = _forbidden_names(document)
-    warnings = [
-        f"the property {name!r} can never be written: "
-        + (
-            f"the object at {schema.pointer} declares it and also rules it out"
-            if value is NEVER or value.terms
-            else f"no value satisfies the schema at {value.pointer}"
-        )
-        for (schema, name), value in blocked.items()
-        if name not in forbidden
-        and writable.isdisjoint((term, name) for term in schema.terms or (schema,))
-    ]
-    return list(dict.fromkeys(warnings))
+    warnings: dict[str, None] = {}
+    for schema, name, value in declarations:
+        if written.get(value) is not NOTHING or name in forbidden:
+            continue
+        if value is not NEVER and not value.terms:
+            cause = f"no value satisfies the schema at {value.pointer}"
+        elif name not in writable:  # Otherwise a branch or a subtype leaves it out on purpose.
+            cause = f"the object at {schema.pointer} declares it and also rules it out"
+        else:
+            continue
+        warnings[f"the property {name!r} can never be written: {cause}"] = None
+    return list(warnings)
 
 
 def _declarations(written: Mapping[Schema, Expr | None]) -> Iterator[tuple[Schema, str, Schema]]:
@@ -92,7 +83,7 @@ def _forbidden_names(document: Document) -> set[str]:
     """The properties that are declared only to forbid them, with `false` or `{"not": {}}`."""
     return {
         name
-        for place in Subschemas(document, [document.root])
+        for place in subschemas(document, [document.root])
         if isinstance(properties := place.content.get("properties"), dict)
         for name, inner in properties.items()
         if inner is False or (isinstance(inner, dict) and inner.get("not") in ({}, True))

@@ -95,7 +95,9 @@ class _Members:
         name, marks = self._names[index], self._writer.marks
         key = text(escape(name) + '"')
         counted = count + 1 if self._max is not None or count < self._min else count
-        for schema, left in self._avoidance.values(value_at(self._shape, name), unbroken, index):
+        value = value_at(self._shape, name)
+        ways = self._avoidance.values(value, unbroken, index) if unbroken else [(value, 0)]
+        for schema, left in ways:
             member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
             if member is NOTHING:
                 self._writer.has_empty_member = True

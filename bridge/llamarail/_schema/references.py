@@ -1,7 +1,7 @@
 """Places in a schema document, and the references between them. Nothing is ever fetched."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -33,12 +33,16 @@ class Document:
         self.ignores_ref_siblings = self.draft is not None and self.draft <= 7
         self._id_keyword = "id" if self.draft == 4 else "$id"
         self.root = self._scoped(content, "#", "")
+        # Where each reference so far leads, by its base URI and its text.
+        self.targets: dict[tuple[str, str], Place] = {}
 
     def child(self, place: Place, *steps: str | int) -> Place:
         content, pointer, base = place
         for step in steps:
             content = content[step]
-            pointer = f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
+            if type(step) is str and ("/" in step or "~" in step):
+                step = step.replace("~", "~0").replace("/", "~1")
+            pointer = f"{pointer}/{step}"
         if len(pointer) > _LONG_POINTER:  # Every place holds a copy of all the keys above it.
             spend(len(pointer) // 50)
         if isinstance(content, dict) and self._id_keyword in content:
@@ -49,6 +53,8 @@ class Document:
         reference = place.content[keyword]
         if not isinstance(reference, str):
             raise place.error(keyword, "must be a string")
+        if known := self.targets.get((place.base, reference)):
+            return known
         uri, fragment = _split(place.base, reference)
         target = self.root if uri == self.root.base else self._named.get((uri, ""))
         if target is None:
@@ -64,7 +70,17 @@ class Document:
                 target = target and self._step(target, step.replace("~1", "/").replace("~0", "~"))
         if target is None:
             raise place.error(keyword, f"points to {reference!r}, which does not exist")
+        self.targets[place.base, reference] = target
         return target
+
+    def referenced(self) -> set[str]:
+        """The pointers that the references so far lead to or through."""
+        pointers: set[str] = set()
+        for _, pointer, _ in self.targets.values():
+            while pointer and pointer not in pointers:
+                pointers.add(pointer)
+                pointer = pointer.rpartition("/")[0]
+        return pointers
 
     def has_one_scope(self) -> bool:
         """Whether the document embeds no other resource, so a dynamic reference is a plain one."""
@@ -119,6 +135,7 @@ class Document:
                 yield self.child(place, keyword)
 
 
+@lru_cache(maxsize=256)
 def _split(base: str, reference: str) -> tuple[str, str]:
     """The absolute URI that a reference names, and its fragment."""
     if reference.startswith("#"):  # `urljoin` would lose a base such as a URN.

@@ -17,66 +17,38 @@ _HOLDERS = frozenset(
 NESTING = REFERENCES | MAPS | _HOLDERS
 
 
-class Subschemas:
-    """Yields each subschema that is a dict once, before it looks inside, so it may be edited.
+def subschemas(
+    document: Document,
+    starts: Iterable[Place],
+    skip: Callable[[dict[str, Any]], bool] = lambda schema: False,
+) -> Iterator[Place]:
+    """Each subschema that is a dict, once. It may be edited before the walk looks inside it.
 
     References are followed wherever they lead, such as into OpenAPI's `components`. What is
     malformed is passed over, for the reader to refuse if it matters.
     """
+    places, seen = list(starts), set()
+    for place in places:
+        if type(schema := place.content) is not dict or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        yield place
+        for keyword in filter(NESTING.__contains__, schema):
+            value = schema[keyword]
+            if keyword in REFERENCES:
+                places += filter(None, [follow(document, place, keyword)])
+            elif type(value) is dict and keyword not in MAPS:
+                if not skip(value):
+                    places.append(document.child(place, keyword))
+            elif type(value) is dict or type(value) is list:
+                for step, inner in value.items() if type(value) is dict else enumerate(value):
+                    if type(inner) is dict and not skip(inner):
+                        places.append(document.child(place, keyword, step))
 
-    def __init__(
-        self,
-        document: Document,
-        starts: Iterable[Place],
-        skip: Callable[[dict[str, Any]], bool] = lambda schema: False,
-    ) -> None:
-        self._document = document
-        self._places = [place for place in starts if isinstance(place.content, dict)]
-        self._skip = skip
-        # Where each reference so far leads, by its base URI and its text.
-        self._targets: dict[tuple[str, str], Place | None] = {}
 
-    def __iter__(self) -> Iterator[Place]:
-        seen = set()
-        for place in self._places:
-            if id(schema := place.content) not in seen:
-                seen.add(id(schema))
-                yield place
-                for keyword in schema:
-                    if keyword in NESTING:
-                        self._enter(place, keyword)
-
-    def follow(self, place: Place, keyword: str) -> Place | None:
-        """Where a reference leads, or None if it is broken."""
-        reference = (place.base, str(place.content[keyword]))
-        if reference not in self._targets:
-            try:
-                target = self._document.resolve(place, keyword)
-            except ConstraintError:
-                target = None
-            self._targets[reference] = target
-            if target and isinstance(target.content, dict):
-                self._places.append(target)
-        return self._targets[reference]
-
-    def referenced(self) -> set[str]:
-        """The pointers that a reference leads to or through."""
-        pointers: set[str] = set()
-        for target in filter(None, self._targets.values()):
-            pointer = target.pointer
-            while pointer and pointer not in pointers:
-                pointers.add(pointer)
-                pointer = pointer.rpartition("/")[0]
-        return pointers
-
-    def _enter(self, place: Place, keyword: str) -> None:
-        value, child, skip = place.content[keyword], self._document.child, self._skip
-        if keyword in REFERENCES:
-            self.follow(place, keyword)
-        elif type(value) is dict and keyword not in MAPS:
-            if not skip(value):
-                self._places.append(child(place, keyword))
-        elif isinstance(value, dict | list):
-            for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-                if type(inner) is dict and not skip(inner):
-                    self._places.append(child(place, keyword, step))
+def follow(document: Document, place: Place, keyword: str) -> Place | None:
+    """Where a reference leads, or None if it is broken."""
+    try:
+        return document.resolve(place, keyword)
+    except ConstraintError:
+        return None

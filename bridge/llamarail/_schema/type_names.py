@@ -23,6 +23,8 @@ def json_types(names: Any) -> list[str] | None:
 
     An empty list stands for any type. Ollama's client writes a union as "string, integer".
     """
+    if isinstance(names, str) and names in JSON_TYPES:
+        return [names]
     listed = re.split("[,|]", names) if isinstance(names, str) else names
     if not isinstance(listed, list) or not listed:
         return None

@@ -40,14 +40,15 @@ def read_tool_choice(choice: Any) -> ToolChoice:
     word = choice if isinstance(choice, str) else fields.get("mode", "type")
     if word is None:  # Bedrock's mode is the only key, as in {"any": {}}.
         word = "auto" if allowed else next(iter(fields.given), None)
-    if not isinstance(word, str) or word.lower() not in _MODES:
+    mode = _MODES.get(word.lower()) if isinstance(word, str) else None
+    if mode is None or not isinstance(allowed, list | tuple | None):
         raise ValueError(
             f'tool_choice must be "none", "auto", "required" or a function, not {choice!r:.80}'
         )
     if allowed is None:
-        return ToolChoice(_MODES[word.lower()])
+        return ToolChoice(mode)
     names = (_name_in(Fields(tool)) or str(tool) for tool in allowed)
-    return ToolChoice(_MODES[word.lower()], tuple(names))
+    return ToolChoice(mode, tuple(names))
 
 
 def _name_in(fields: Fields) -> str | None:

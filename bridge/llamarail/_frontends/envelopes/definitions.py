@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from llamarail._errors import ConstraintError
-from llamarail._frontends.envelopes.fields import Fields, as_data, decoded
+from llamarail._frontends.envelopes.fields import Fields, as_data, decoded, is_json_object
 
 Json = dict[str, Any]
 # A function, a class, or a dict of "name", "description" and "parameters".
@@ -60,7 +60,7 @@ def is_tool(outer: Fields) -> bool:
     is_named = isinstance(fields.get("name"), str)
     if kind or fields is not outer:
         return kind in ("function", "custom") or is_named
-    return any(isinstance(decoded(schema), Mapping) for schema in fields.each(*_SCHEMAS))
+    return any(map(is_json_object, fields.each(*_SCHEMAS)))
 
 
 def _read_definition(outer: Fields, place: int) -> Json:

@@ -36,9 +36,13 @@ def as_data(value: Any) -> Any:
     return value
 
 
+def is_json_object(value: Any) -> bool:
+    return isinstance(value, Mapping) or (isinstance(value, str) and value.lstrip().startswith("{"))
+
+
 def decoded(value: Any) -> Any:
     """Bedrock and some MCP clients send a schema as JSON text."""
-    if not isinstance(value, str) or not value.lstrip().startswith("{"):
+    if not isinstance(value, str) or not is_json_object(value):
         return value
     try:
         return json.loads(value)

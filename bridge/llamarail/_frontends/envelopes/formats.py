@@ -1,7 +1,7 @@
 """Finds the schema in a response format or a tool. Read as a schema, most would allow anything."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_origin
 
 from llamarail._errors import ConstraintError
 from llamarail._frontends.envelopes.definitions import is_tool, listed_tools, read_tools
@@ -30,13 +30,21 @@ def find_schema(envelope: Any) -> Any:
         return schema
     if _is_field_map(fields) or not (is_tool(fields) or listed_tools(fields)):
         return None
-    tools = read_tools([envelope])
+    try:
+        tools = read_tools([envelope])
+    except TypeError:  # It only shares a key with an envelope, as {"tools": ["saw"]} does.
+        return None
     if len(tools) != 1 or callable(tools[0]):
         raise ConstraintError(
             f"this is a list of {len(tools)} tools, not a schema; pass one of them, or use `tools`"
         )
     schema = tools[0]["parameters"] or {"type": "object", "properties": {}}
     return _described(schema, tools[0]["description"])
+
+
+def is_type(value: Any) -> bool:
+    """Clients take a class, or an annotation such as `list[Recipe]`, in place of a schema."""
+    return isinstance(value, type) or get_origin(value) is not None
 
 
 def _is_schema(document: Mapping[str, Any]) -> bool:
@@ -64,10 +72,10 @@ def _format_schema(fields: Fields) -> Any:
     if media_type not in (None, "application/json", "text/plain"):
         raise ConstraintError(f"the response's MIME type {media_type!r} is not supported")
     schema = decoded(fields.get(*_SCHEMAS))
-    is_given = schema is not None and (kind or not isinstance(schema, str | list))
+    is_given = isinstance(schema, Mapping | bool) or is_type(schema)
     if is_given and not _is_field_map(fields):
         return _described(schema, fields.get("description"))
-    if kind == "json_schema":
+    if kind == "json_schema" or (kind and schema is not None):
         raise ConstraintError('the response_format has no schema: put it under "schema"')
     if kind == "json_object":
         return {"type": "object"}
