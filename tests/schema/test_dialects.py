@@ -168,6 +168,7 @@ def test_nullable_does_not_move_what_a_reference_points_into():
         ({"title": STR, "format": STR}, "# has no keyword.*'title', 'format'"),
         ({"schema": STR, "table": STR}, "# has no keyword.*'schema'"),
         ({"tools": ["saw"], "schema": "public"}, "# has no keyword.*'tools'"),
+        (record(["street"], home=record(street=STR)), "# names 'street', which only 'home'"),
         ({"text": STR}, "# has no keyword.*'text'"),
         ({"$defs": {"a": INT}}, "# has no keyword"),
         (record(a={"anyof": [INT]}), "#/properties/a has no keyword.*'anyof'"),
@@ -195,6 +196,7 @@ def test_what_is_not_plain_gets_one_warning_with_its_place(schema, words):
     [
         {},
         record(a={}, b={"description": "anything", "default": {"a": 1}, "x-order": {"a": 1}}),
+        record(["b"], a=record(c=INT)),
         record(a=False, b={"not": {}}),
         {**STR, "vendor": STR},
         {**record(a=INT), "$defs": {"unused": {"typo": 1}}},

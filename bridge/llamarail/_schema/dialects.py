@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from llamarail._regex.respelling import to_ecma
-from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys
+from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys, required_too_high
 from llamarail._schema.reader import KEYWORDS
 from llamarail._schema.references import Document, Place
 from llamarail._schema.subschemas import MAPS, NESTING, follow, subschemas
@@ -79,6 +79,7 @@ class _Rewriter:
         # What follows must know where every reference leads.
         for place in objects if flagged else ():
             self._require_flagged(place, flagged)
+        self._warnings += filter(None, map(required_too_high, objects))
         for place in unusual:
             self._rearrange(place)
         return self._warnings
@@ -135,9 +136,9 @@ class _Rewriter:
         declared = items.get("properties")
         if not isinstance(declared, dict) or not declared.keys() >= set(names):
             return
-        # This narrows a valid schema, so spare one that names its draft, and any other use of it.
-        is_shared = id(schema) in self._negated or self._is_referenced(place, "items")
-        if is_shared or "$schema" in self._document.root.content:
+        # A document that names its draft is written for validators, which ignore this too.
+        has_side_effects = id(schema) in self._negated or self._is_referenced(place, "items")
+        if has_side_effects or "$schema" in self._document.root.content:
             self._warnings.append(f"required at {place.pointer} is ignored; move it into items")
         else:
             _require(items, schema.pop("required"))

@@ -1,6 +1,6 @@
 """Finds the parts of a valid schema that can hardly be what its author meant."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from llamarail._grammar.nodes import NOTHING, Expr
@@ -51,6 +51,31 @@ def _is_stray(key: str, value: Any) -> bool:
     if key in _TEXTS:  # Fields often have these names.
         return isinstance(value, dict)
     return key not in _HARMLESS and not key.startswith("x-")
+
+
+def required_too_high(place: Place) -> str | None:
+    """A warning for a required name that only a nested object declares.
+
+    It cannot be moved there, since the standard asks for an undeclared key of that name.
+    """
+    required, properties = place.content.get("required"), place.content.get("properties")
+    if type(required) is not list or type(properties) is not dict:
+        return None
+    undeclared = [name for name in required if type(name) is str and name not in properties]
+    if not undeclared or len(_SHAPING.intersection(place.content)) > 1:
+        return None
+    owners = {name: key for key, inner in properties.items() for name in _declared_in(inner)}
+    if (name := next(filter(owners.__contains__, undeclared), None)) is None:
+        return None
+    return f"required at {place.pointer} names {name!r}, which only {owners[name]!r} declares"
+
+
+def _declared_in(schema: Any) -> Iterable[str]:
+    """The properties of an object, or of an array's items."""
+    if isinstance(schema, dict):
+        schema = schema.get("items", schema)
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return properties if isinstance(properties, dict) else ()
 
 
 def unwritable_properties(document: Document, written: Mapping[Schema, Expr | None]) -> list[str]:
