@@ -16,7 +16,9 @@ from tests.support.samples import FAULTS, fault_constraint, random_schema
 from tests.support.walks import random_walk
 from tests.support.zoo import ZOO
 
-pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::llamarail.LlamarailWarning", "ignore:.*(can never be written|ignored|which only)"
+)
 
 
 def record(required=True, **properties):

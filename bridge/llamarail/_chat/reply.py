@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from llamarail._chat.messages import Message
 from llamarail._constraint import Constraint, Definition
 from llamarail._errors import ConstraintError
 from llamarail._frontends.envelopes.fields import as_data
@@ -99,11 +98,6 @@ def _content_shape(response_format: Any) -> Any:
     return as_text(envelope)
 
 
-def _name_of(tool: Any) -> str:
-    function = tool.get("function", tool) if isinstance(tool, dict) else None
-    return function.get("name", "") if isinstance(function, dict) else ""
-
-
 def _call_or(calls: Constraint[Any], content: Constraint[Any] | None) -> Constraint[str]:
     other = "answer in plain text." if content is None else content._definition.describe()
     description = f"{calls._definition.describe()}\n\nIf no tool is needed: {other}"
@@ -111,32 +105,3 @@ def _call_or(calls: Constraint[Any], content: Constraint[Any] | None) -> Constra
     return Constraint(
         Definition(grammar, str, lambda: description, lambda: _call_or(calls, content))
     )
-
-
-def with_calls_as_text(messages: list[Message]) -> list[Message]:
-    """Earlier calls in the spelling that the model must use now, and their results as user turns.
-
-    Many chat templates know nothing of tools, and the rest each have a spelling of their own.
-    """
-    rewritten: list[Message] = []
-    names: dict[Any, str] = {}
-    for message in messages:
-        role, lines = message["role"], [message["content"]]
-        legacy = [{"function": call}] if (call := message.get("function_call")) else []
-        calls = message.get("tool_calls") or legacy
-        for call in calls:
-            name, arguments = _name_of(call), call.get("function", {}).get("arguments", {})
-            names[call.get("id")] = name
-            spelt = arguments if isinstance(arguments, str) else json.dumps(arguments)
-            lines.append(f"{call_opening(name)}{spelt}}}")
-        if role in ("tool", "function"):
-            name = message.get("name") or names.get(message.get("tool_call_id"), "the tool")
-            role, lines = "user", [f"Result of {name}: {message['content']}"]
-        elif not calls:
-            rewritten.append(message)
-            continue
-        # Some templates insist that the user and the assistant take turns.
-        if rewritten and rewritten[-1]["role"] == role:
-            lines.insert(0, rewritten.pop()["content"])
-        rewritten.append({"role": role, "content": "\n".join(filter(None, lines))})
-    return rewritten

@@ -158,7 +158,7 @@ def test_an_error_in_the_callback_is_raised(llm, ask):
         ({"response_format": {"type": "xml"}}, "response_format"),
         ({"response_format": {"type": "json_schema"}}, "no schema"),
         ({"tool_choice": "required"}, "at least one tool"),
-        ({"tools": TOOLS, "tool_choice": "any"}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": {"function": {"name": "clock"}}}, "clock"),
     ],
 )
