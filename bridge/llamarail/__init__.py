@@ -15,6 +15,7 @@ from llamarail._errors import (
 
 # These load on first use, so that a program pays only for the dependencies that it needs.
 _HOMES = {
+    "Backend": "_backends.base",
     "Completion": "_backends.results",
     "LlamaCpp": "_backends.llama.backend",
     "LlamaServer": "_backends.server.backend",
@@ -34,6 +35,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from llamarail._backends.base import Backend
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.llama.chat_handler import chat_handler
     from llamarail._backends.ollama.backend import Ollama
@@ -59,6 +61,7 @@ else:
 
 
 __all__ = [
+    "Backend",
     "BackendError",
     "Completion",
     "Constraint",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from llamarail._cli.batch import workers
+from llamarail._cli.batch import retries
 from tests.support.fake_server import fake_llama_server, llama_messages
 from tests.support.servers import free_port
 
@@ -26,7 +26,7 @@ def shout(exchange):
 @pytest.fixture
 def batch(cli, monkeypatch):
     """Runs a batch on the file `in`. `batch.asked` lists the prompts that reached the server."""
-    monkeypatch.setattr(workers, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(retries, "FIRST_DELAY", 0.001)
 
     def run(*words, script=shout, slots=1, constraint=CAPITALS, source="in", output="out", **extra):
         def record(exchange):
@@ -291,7 +291,7 @@ def test_passing_faults_are_retried_with_growing_delays(batch, monkeypatch):
     def script(exchange):
         return exchange.reply("busy", statuses.pop()) if statuses else shout(exchange)
 
-    monkeypatch.setattr(workers, "Event", Clock)
+    monkeypatch.setattr(retries, "Event", Clock)
     result = batch(script=script)
     assert (result.status, values()) == (0, ["A", "B", "C"])
     assert len(delays) == 4 and delays == sorted(delays) and delays[3] > 4 * delays[0]

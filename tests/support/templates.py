@@ -1,4 +1,4 @@
-"""llama.cpp's chat templates. Run this file to fetch them from llama-cpp-python's source package."""
+"""llama.cpp's chat templates. Run this file to fetch them from llama-cpp-python's source."""
 
 import os
 import subprocess

@@ -1,57 +1,26 @@
 """`Backend`: the interface that every way of running a model shares."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
+from contextlib import aclosing, closing
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 
-from llamarail._backends.request import Request, build_request
+from llamarail._backends.request import Request, Task
 from llamarail._backends.results import Completion, Partial
+from llamarail._backends.transcript import Ending, Events, Piece, Transcript, completion_of
 from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint
-from llamarail._decode.budget import warn_closed
 from llamarail._decode.settings import Options
-from llamarail._errors import BackendError, TruncatedError
+from llamarail._errors import BackendError
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Whole characters of the answer, or of the thoughts before it, without their markers."""
-
-    text: str
-    is_thought: bool = False
-
-
-@dataclass(frozen=True)
-class Ending:
-    """Why a generation stopped. `"length"` means that the tokens or the context ran out."""
-
-    reason: Literal["stop", "closed", "length"]
-    prompt_tokens: int
-    completion_tokens: int
-    # The whole answer, where it is not just the pieces joined.
-    text: str | None = None
-
-
-Events = Generator[Piece | Ending, None, None]
-
-
 class Backend(ABC):
-    """Checks the arguments and validates the reply. A back end supplies `_write` and `_render`."""
+    """A way to run a model: `LlamaCpp`, `LlamaServer` or `Ollama`. Threads may share one."""
 
     _can_close: ClassVar[bool] = False
-    # Held for the whole of a call that is not streamed.
-    _turn: AbstractContextManager[Any] = nullcontext()
-
-    @abstractmethod
-    def _write(self, request: Request) -> Events:
-        """Yield the pieces as they come, then one `Ending`. An abandoned generator is closed."""
-
-    @abstractmethod
-    def _render(self, request: Request) -> str: ...
 
     @overload
     def generate(
@@ -95,6 +64,94 @@ class Backend(ABC):
         """As `generate`, yielding the result as it grows. The last item is validated."""
         return self._partials(self._request(prompt, constraint, options))
 
+    @overload
+    async def agenerate(
+        self, prompt: Prompt, constraint: Constraint[T] | type[T], **options: Unpack[Options]
+    ) -> T: ...
+    @overload
+    async def agenerate(
+        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
+    ) -> Any: ...
+    async def agenerate(
+        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
+    ) -> Any:
+        """As `generate`. Cancelling it stops the model's work."""
+        return (await self.acomplete(prompt, constraint, **options)).value
+
+    @overload
+    async def acomplete(
+        self, prompt: Prompt, constraint: Constraint[T] | type[T], **options: Unpack[Options]
+    ) -> Completion[T]: ...
+    @overload
+    async def acomplete(
+        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
+    ) -> Completion[Any]: ...
+    async def acomplete(
+        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
+    ) -> Completion[Any]:
+        """As `complete`. Cancelling it stops the model's work."""
+        async for partial in self._apartials(prompt, constraint, options, is_streamed=False):
+            completion = partial.completion
+        assert completion is not None
+        return completion
+
+    @overload
+    def astream(
+        self, prompt: Prompt, constraint: Constraint[T] | type[T], **options: Unpack[Options]
+    ) -> AsyncGenerator[Partial[T], None]: ...
+    @overload
+    def astream(
+        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
+    ) -> AsyncGenerator[Partial[Any], None]: ...
+    def astream(
+        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
+    ) -> AsyncGenerator[Partial[Any], None]:
+        """As `stream`, for `async for`. Closing or cancelling it stops the model's work."""
+        return self._apartials(prompt, constraint, options, is_streamed=True)
+
+    @overload
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        constraint: Constraint[T] | type[T],
+        *,
+        return_exceptions: Literal[False] = False,
+        **options: Unpack[Options],
+    ) -> Generator[Completion[T], None, None]: ...
+    @overload
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        constraint: Constraint[T] | type[T],
+        *,
+        return_exceptions: bool,
+        **options: Unpack[Options],
+    ) -> Generator[Completion[T] | Exception, None, None]: ...
+    @overload
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        constraint: object,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[Options],
+    ) -> Generator[Any, None, None]: ...
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        constraint: object,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[Options],
+    ) -> Generator[Any, None, None]:
+        """As `complete` for each prompt, several at once. It reads lazily, and keeps the order.
+
+        A row's error is raised in that row's place, or given there with `return_exceptions`.
+        """
+        if isinstance(prompts, str | bytes | Mapping):
+            raise TypeError(f"batch takes a list of prompts, not one {type(prompts).__name__}")
+        return self._outcomes(iter(prompts), self._task(constraint, options), return_exceptions)
+
     def render(self, prompt: Prompt, constraint: object, **options: Unpack[Options]) -> str:
         """The prompt exactly as the model would see it in `generate`. Nothing is generated."""
         return self._render(self._request(prompt, constraint, options))
@@ -108,64 +165,83 @@ class Backend(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _request(self, prompt: Prompt, constraint: object, options: Options) -> Request:
-        request = build_request(prompt, constraint, options)
-        if request.settings.on_limit == "close" and not self._can_close:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    @abstractmethod
+    def _render(self, request: Request) -> str: ...
+
+    @abstractmethod
+    def _write(self, request: Request, *, is_streamed: bool) -> Events:
+        """Yield the pieces as they come, then one `Ending`. An abandoned generator is closed."""
+
+    @abstractmethod
+    def _awrite(
+        self, request: Request, *, is_streamed: bool
+    ) -> AsyncGenerator[Piece | Ending, None]: ...
+
+    @abstractmethod
+    def _batch(
+        self, items: Iterable[Request | T]
+    ) -> Generator[Completion[Any] | Exception | T, None, None]:
+        """The completion or the error of each request, in order. Other items pass as they are."""
+
+    def _task(self, constraint: object, options: Options) -> Task:
+        task = Task.of(constraint, options)
+        if task.settings.on_limit == "close" and not self._can_close:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
             )
-        return request
+        return task
+
+    def _request(self, prompt: Prompt, constraint: object, options: Options) -> Request:
+        return self._task(constraint, options).request(prompt)
 
     def _finish(self, request: Request) -> Completion[Any]:
-        with self._turn:
-            for partial in self._partials(request, stacklevel=5):
-                completion = partial.completion
-        assert completion is not None
-        return completion
+        with closing(self._write(request, is_streamed=False)) as events:
+            return completion_of(request, events, stacklevel=3)
 
-    def _partials(
-        self, request: Request, stacklevel: int = 3
-    ) -> Generator[Partial[Any], None, None]:
-        is_json = request.constraint._definition.schema is not None
-        text = ""
-        thoughts = "" if request.settings.thinks else None
-        ending = None
-        with closing(self._write(request)) as events:
-            for event in events:
-                if isinstance(event, Ending):
-                    ending = event
-                elif event.text:
-                    delta = "" if event.is_thought else event.text
-                    text += delta
-                    if event.is_thought:
-                        thoughts = ((thoughts or "") + event.text).lstrip()
-                    yield Partial(delta, text, thoughts, _is_json=is_json)
-        if ending is None:
-            raise BackendError("the reply broke off before its end")
-        whole = text if ending.text is None else ending.text
-        completion = validate(request, whole, thoughts and thoughts.rstrip(), ending, stacklevel)
-        delta = whole[len(text) :] if whole.startswith(text) else ""
-        yield Partial(delta, whole, completion.reasoning, completion)
+    def _partials(self, request: Request) -> Generator[Partial[Any], None, None]:
+        transcript = Transcript(request)
+        with closing(self._write(request, is_streamed=True)) as events:
+            yield from filter(None, map(transcript.add, events))
+        yield transcript.finish(stacklevel=2)
 
+    async def _apartials(
+        self, prompt: Prompt, constraint: object, options: Options, *, is_streamed: bool
+    ) -> AsyncGenerator[Partial[Any], None]:
+        # Compiling and validating can take long, so they stay off the event loop.
+        request = await asyncio.to_thread(self._request, prompt, constraint, options)
+        transcript = Transcript(request)
+        async with aclosing(self._awrite(request, is_streamed=is_streamed)) as events:
+            async for event in events:
+                if partial := transcript.add(event):
+                    yield partial
+        yield await asyncio.to_thread(transcript.finish, stacklevel=1)
 
-def validate(
-    request: Request, text: str, thoughts: str | None, ending: Ending, stacklevel: int
-) -> Completion[Any]:
-    count = ending.completion_tokens
-    if ending.reason == "length":
-        raise TruncatedError(_truncation_message(request, count, bool(thoughts) and not text), text)
-    value = request.constraint.parse(text)
-    if ending.reason == "closed":
-        warn_closed(stacklevel)
-    return Completion(value, text, thoughts, ending.reason, ending.prompt_tokens, count)
+    def _outcomes(
+        self, prompts: Iterator[Prompt], task: Task, return_exceptions: bool
+    ) -> Generator[Completion[Any] | Exception, None, None]:
+        unreadable: list[Exception] = []
 
+        def requests() -> Iterator[Request | Exception]:
+            try:
+                for prompt in prompts:
+                    try:
+                        yield task.request(prompt)
+                    except (TypeError, ValueError) as error:
+                        yield error
+            except Exception as error:  # The rows before it are still worth finishing.
+                unreadable.append(error)
 
-def _truncation_message(request: Request, count: int, still_thinking: bool) -> str:
-    limit = request.settings.max_tokens
-    if limit is not None and count >= limit:
-        cause, remedy = f"max_tokens={limit} ran out", "raise it"
-    else:
-        cause, remedy = f"the output was cut off after {count} tokens", "enlarge the context"
-    if still_thinking:
-        return f"{cause} while the model was thinking: {remedy}, or set a thinking_budget"
-    return f"{cause} before the text was complete: {remedy}, or bound the strings and lists"
+        with closing(self._batch(requests())) as outcomes:
+            for number, outcome in enumerate(outcomes):
+                if isinstance(outcome, Exception) and not return_exceptions:
+                    outcome.add_note(f"This was prompts[{number}] of the batch.")
+                    raise outcome
+                yield outcome
+        if unreadable:
+            raise unreadable[0]

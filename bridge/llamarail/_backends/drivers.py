@@ -1,7 +1,8 @@
 """Does the I/O that a flow asks for, and passes on whatever else it yields."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,5 +68,27 @@ def drive(flow: Flow[None], client: httpx.Client) -> Generator[Any, None, None]:
                         dialogue.reply(next(bodies[response], None))
                     case Compute(function):
                         dialogue.reply(function())
+                    case _:
+                        yield need
+
+
+async def adrive(flow: Flow[None], client: httpx.AsyncClient) -> AsyncGenerator[Any, None]:
+    """As `drive`. It closes the client at the end."""
+    dialogue = _Dialogue(flow)
+    bodies = {}
+    async with client, AsyncExitStack() as responses:
+        responses.callback(flow.close)
+        for need in dialogue:
+            with dialogue.passing_errors():
+                match need:
+                    case httpx.Request():
+                        response = await client.send(need, stream=True)
+                        responses.push_async_callback(response.aclose)
+                        bodies[response] = response.aiter_bytes()
+                        dialogue.reply(response)
+                    case Read(response):
+                        dialogue.reply(await anext(bodies[response], None))
+                    case Compute(function):
+                        dialogue.reply(await asyncio.to_thread(function))
                     case _:
                         yield need

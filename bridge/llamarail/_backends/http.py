@@ -2,14 +2,14 @@
 
 import json
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
 
 from llamarail._backends.address import is_loopback, redacted
-from llamarail._backends.drivers import Read, drive
+from llamarail._backends.drivers import Read, adrive, drive
 from llamarail._chat.flow import Flow
 from llamarail._errors import BackendError
 
@@ -59,18 +59,26 @@ class Connection:
         self.name = f"{product} at {redacted(self.url)}"
         self._secrets = [secret for secret in (url.password, (api_key or "").strip()) if secret]
         self._timeout = timeout
-        self._client = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else None,
-            timeout=httpx.Timeout(timeout, connect=_CONNECT_TIMEOUT),
+        # A proxy would reach its own machine, not this one.
+        trusts_environment = not is_loopback(url.host)
+        self._options: Json = {
+            "base_url": url,
+            "headers": {"Authorization": f"Bearer {api_key.strip()}"} if api_key else None,
+            "timeout": httpx.Timeout(timeout, connect=_CONNECT_TIMEOUT),
             # A server may close an idle connection just as a request is sent on it.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-            # A proxy would reach its own machine, not this one.
-            trust_env=not is_loopback(url.host),
-        )
+            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=0),
+            "trust_env": trusts_environment,
+            # Loading the certificates is most of the cost of a new client.
+            "verify": httpx.create_ssl_context(trust_env=trusts_environment),
+        }
+        self._client = httpx.Client(**self._options)
 
     def run(self, flow: Flow[None]) -> Generator[Any, None, None]:
         return drive(flow, self._client)
+
+    def arun(self, flow: Flow[None]) -> AsyncGenerator[Any, None]:
+        # An async client belongs to one event loop, and there are no connections to keep.
+        return adrive(flow, httpx.AsyncClient(**self._options))
 
     def fetch(self, path: str, body: Json | None = None) -> Flow[Json]:
         """The reply to a POST of `body`, or to a GET without one."""
@@ -81,6 +89,7 @@ class Connection:
         return Messages(self, (yield from self._open(path, body)))
 
     def read(self, response: httpx.Response) -> Flow[bytes | None]:
+        self._check_open()
         with self._naming_faults(has_replied=True):
             chunk: bytes | None = yield Read(response)
         return chunk
@@ -111,9 +120,12 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    def _open(self, path: str, body: Json | None) -> Flow[httpx.Response]:
+    def _check_open(self) -> None:
         if self._client.is_closed:
             raise BackendError(f"the connection to {self.name} is closed")
+
+    def _open(self, path: str, body: Json | None) -> Flow[httpx.Response]:
+        self._check_open()
         request = self._client.build_request("POST" if body else "GET", path, json=body)
         with self._naming_faults(has_replied=False):
             response: httpx.Response = yield request

@@ -1,18 +1,23 @@
 """What the HTTP back ends share: thinking freely in one request, then answering in another."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from itertools import takewhile
+from threading import Event
+from typing import Any, TypeVar
 
-from llamarail._backends.base import Backend, Ending, Events, Piece
+from llamarail._backends.base import Backend
 from llamarail._backends.http import Connection, Json, StatusError
 from llamarail._backends.request import Request
+from llamarail._backends.results import Completion
+from llamarail._backends.transcript import Ending, Events, Piece, completion_of
+from llamarail._backends.workers import map_in_order
 from llamarail._chat.flow import Flow
 from llamarail._chat.template import RenderedChat, TemplateError
-from llamarail._chat.thinking import Thinking, Thoughts
 from llamarail._decode.settings import Settings
+from llamarail._decode.thinking import Thinking, Thoughts
 
 T = TypeVar("T")
 # Turns the text of a streamed message into the piece to pass on.
@@ -55,8 +60,37 @@ class RemoteBackend(Backend):
     def _render(self, request: Request) -> str:
         return self._result_of(self._prompt(request)).text
 
-    def _write(self, request: Request) -> Events:
+    def _write(self, request: Request, *, is_streamed: bool) -> Events:
         return self._connection.run(_then_yield(self._generate(request)))
+
+    def _awrite(
+        self, request: Request, *, is_streamed: bool
+    ) -> AsyncGenerator[Piece | Ending, None]:
+        return self._connection.arun(_then_yield(self._generate(request)))
+
+    def _batch(
+        self, items: Iterable[Request | T]
+    ) -> Generator[Completion[Any] | Exception | T, None, None]:
+        was_left = Event()
+
+        def outcome(item: Request | T) -> Completion[Any] | Exception | T:
+            if not isinstance(item, Request):
+                return item
+            try:
+                with closing(self._write(item, is_streamed=False)) as events:
+                    wanted = takewhile(lambda _: not was_left.is_set(), events)
+                    return completion_of(item, wanted, stacklevel=1)
+            except Exception as error:
+                return error
+
+        try:
+            yield from map_in_order(outcome, items, self._slots())
+        finally:
+            was_left.set()
+
+    @abstractmethod
+    def _slots(self) -> int:
+        """How many requests of a batch to keep in flight."""
 
     def _result_of(self, flow: Flow[T]) -> T:
         result: T

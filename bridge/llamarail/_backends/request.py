@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from llamarail._chat.messages import Message, Prompt, add_instruction, read_messages
 from llamarail._constraint import Constraint
@@ -20,18 +20,31 @@ class Request:
     messages: list[Message]
     constraint: Constraint[Any]
     settings: Settings
+    # The user's last message as the caller wrote it. Requests tend to share all that comes before.
+    user_text: str
 
 
-def build_request(prompt: Prompt, output: Any, options: Options) -> Request:
-    known = [option.name for option in fields(Settings)]
-    if unknown := [name for name in options if name not in known]:
-        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-    settings = Settings(**options)
-    messages = read_messages(prompt)
-    constraint = _as_constraint(output)
-    if settings.describe:
-        add_instruction(messages, constraint._definition.describe())
-    return Request(messages, constraint, settings)
+@dataclass(frozen=True)
+class Task:
+    """A constraint and its options, for any number of prompts."""
+
+    constraint: Constraint[Any]
+    settings: Settings
+
+    @classmethod
+    def of(cls, output: object, options: Options) -> Self:
+        known = [option.name for option in fields(Settings)]
+        if unknown := [name for name in options if name not in known]:
+            raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+        settings = Settings(**options)
+        return cls(_as_constraint(output), settings)
+
+    def request(self, prompt: Prompt) -> Request:
+        messages = read_messages(prompt)
+        user_text = next((it["content"] for it in reversed(messages) if it["role"] == "user"), "")
+        if self.settings.describe:
+            add_instruction(messages, self.constraint._definition.describe())
+        return Request(messages, self.constraint, self.settings, user_text)
 
 
 def _as_constraint(output: Any) -> Constraint[Any]:

@@ -49,18 +49,3 @@ class Partial(Generic[T_co]):
             return from_json(self.text, allow_partial="trailing-strings")
         except ValueError:  # Nothing has a value yet, as in "-" or "tr".
             return None
-
-
-@dataclass(frozen=True)
-class Step:
-    """One token of a generation, and why it was written."""
-
-    # The token's bytes, which may be part of a character. An end token has none.
-    piece: bytes
-    # Whether it was written without asking the model.
-    forced: bool
-    # How many tokens the mask allowed.
-    allowed: int
-    # The model's first choice, if the mask ruled it out. Control tokens are spelt out.
-    overridden: bytes | None = None
-    is_thought: bool = False

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from llamarail._chat.messages import REASONING_KEYS, Message, call_id
-from llamarail._chat.thinking import Thinking
+from llamarail._decode.thinking import Thinking
 
 _QUESTION, _THOUGHTS, _ANSWER = "question0label", "thoughts0label", "answer0label"
 _MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")

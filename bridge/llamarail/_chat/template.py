@@ -12,7 +12,7 @@ from llamarail._chat.labels import LabelledChat
 from llamarail._chat.markers import CUT, Shield
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import REWRITES, Rewrite, forms
-from llamarail._chat.thinking import Thinking
+from llamarail._decode.thinking import Thinking
 from llamarail._errors import BackendError, LlamarailWarning
 
 _MAX_REMEMBERED_SHAPES = 256

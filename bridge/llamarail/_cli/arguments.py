@@ -171,7 +171,12 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     add("--input-format", choices=("jsonl", "text"), help="default: judged from the file")
     add("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
     add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
-    add("--parallel", type=_at_least(1), metavar="N", help="default: llama-server's slots, or 1")
+    add(
+        "--parallel",
+        type=_at_least(1),
+        metavar="N",
+        help="rows at once; default: 8, llama-server's slots, or 1 for Ollama",
+    )
     add("--retries", type=_at_least(0), default=8, metavar="N", help="of a server; default: 8")
     add("--reuse", metavar="FILE", help="copy the good rows of an earlier output")
     add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from llamarail._backends.results import Step
 from llamarail._cli.console import counted, printable
+from llamarail._decode.sequence import Step
 
 _LINE = "{:>5}  {:<20}  {:>7}  {}"
 

@@ -69,6 +69,8 @@ def open_in_process(arguments: Namespace) -> "LlamaCpp":
     keywords = _keywords(arguments, _LLAMA_CPP, "a model that runs in this process")
     if arguments.model is not None and not os.path.isfile(os.path.expanduser(arguments.model)):
         raise UsageError(f"{arguments.model}: no such file; --model takes the path of a GGUF file")
+    if parallel := vars(arguments).get("parallel"):
+        keywords["parallel"] = parallel
     from llamarail._backends.llama.backend import LlamaCpp
 
     with checking_arguments():

@@ -1,11 +1,13 @@
+import llama_cpp
 import pytest
 
 import llamarail as lr
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def model(llm):
-    return lr.LlamaCpp(llm)
+    with lr.LlamaCpp(llm) as model:
+        yield model
 
 
 @pytest.fixture(scope="session")
@@ -14,8 +16,15 @@ def vocab(llm):
 
 
 @pytest.fixture
-def batches(llm, monkeypatch):
-    """The lists of tokens that the model is asked to evaluate."""
-    seen, evaluate = [], llm.eval
-    monkeypatch.setattr(llm, "eval", lambda tokens: (seen.append(list(tokens)), evaluate(tokens)))
+def batches(monkeypatch):
+    """For each step, the tokens that llama.cpp is asked to evaluate."""
+    seen, decode = [], llama_cpp.llama_decode
+
+    def record(context, batch):
+        status = decode(context, batch)
+        if status == 0:
+            seen.append(batch.token[: batch.n_tokens])
+        return status
+
+    monkeypatch.setattr(llama_cpp, "llama_decode", record)
     return seen

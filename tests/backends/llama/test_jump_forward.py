@@ -4,8 +4,8 @@ import pytest
 from llama_cpp import Llama
 
 import llamarail as lr
-from llamarail._backends.llama.jump import forced_tokens
-from llamarail._backends.llama.tokenizer import Tokenizer
+from llamarail._backends.llama.tokenizer import LlamaTokenizer
+from llamarail._decode.jump import forced_tokens
 
 RECORD = lr.regex(
     r'\{"first_name": "[A-Za-z$ ]{1,9}", "year_of_birth": \d{4}, "城市😀": (true|false)\}'
@@ -14,7 +14,7 @@ SAMPLE = '{"first_name": "Ada", "year_of_birth": 1815, "城市😀": true}'
 
 
 def jump(llm, constraint, written=()):
-    tokenizer = Tokenizer(llm)
+    tokenizer = LlamaTokenizer(llm)
     matcher = constraint.matcher(tokenizer.vocab)
     assert all(map(matcher.accept_token, written))
     text = bytearray(b"".join(tokenizer.vocab.pieces[token] for token in written))
@@ -34,7 +34,7 @@ def test_a_token_that_starts_inside_the_last_one_holds_it_back_too(llm):
 
 
 def assert_jumps_follow_the_tokenizer(llm):
-    tokenizer = Tokenizer(llm)
+    tokenizer = LlamaTokenizer(llm)
     expected = tokenizer.continuation(b"", SAMPLE.encode())
     matcher, text, jumped = RECORD.matcher(tokenizer.vocab), bytearray(), set()
     for place, token in enumerate(expected):
@@ -58,7 +58,7 @@ def test_jumps_follow_other_tokenizers(shared, name):
 
 
 def test_jumps_are_allowed_after_any_spelling(llm, vocab):
-    tokenizer, rng = Tokenizer(llm), random.Random(0)
+    tokenizer, rng = LlamaTokenizer(llm), random.Random(0)
     for _ in range(20):
         matcher, text = RECORD.matcher(vocab), bytearray()
         while not matcher.is_accepting:
@@ -73,7 +73,9 @@ def test_forced_tokens_share_a_batch_unless_switched_off(llm, batches):
     on = lr.LlamaCpp(llm).complete(prompt, RECORD, describe=False)
     assert len(batches) < on.completion_tokens / 2
     batches.clear()
-    off = lr.LlamaCpp(llm, jump_forward=False).complete(prompt, RECORD, describe=False)
+    off = lr.LlamaCpp(llm, jump_forward=False, drafts=False).complete(
+        prompt, RECORD, describe=False
+    )
     assert len(batches) == off.completion_tokens + 1
 
 

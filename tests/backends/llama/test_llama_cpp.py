@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, field_validator
 
 import llamarail as lr
 from llamarail._backends import request
-from llamarail._backends.llama.samplers import GrammarSampler, TokenSampler
+from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
 
 ONE_THREAD = {"n_threads": 1, "n_threads_batch": 1}
 WORDS = r"[a-z]{2,8}( [a-z]{2,8}){5}"
@@ -137,7 +137,7 @@ def test_a_borrowed_model_stays_open(llm):
     assert llm.tokenize(b"a")
 
 
-def test_threads_take_turns(model):
+def test_threads_each_get_their_own_answer(model):
     patterns = [rf"[a-z]{{{n}}}\d{{3}}" for n in range(1, 5)]
     with ThreadPoolExecutor(4) as pool:
         texts = list(pool.map(lambda p: model.generate(p, lr.regex(p), describe=False), patterns))
@@ -167,7 +167,7 @@ class TestGbnfEngine:
 
     def test_a_bad_grammar_is_an_error(self, llm):
         with pytest.raises(lr.BackendError, match="GBNF"):
-            GrammarSampler(llm, "root ::= missing")
+            GrammarGuide(llm, "root ::= missing", None)
 
     def test_a_dead_end_is_an_error(self, llm):
         with pytest.raises(lr.BackendError, match="no token"):
@@ -229,6 +229,7 @@ def test_wrong_models_are_named(llm, model_path, tmp_path):
         (model_path, {"nctx": 5}, TypeError, "nctx"),
         (model_path, {"chat_format": "chatml"}, TypeError, "chat_template"),
         (llm, {"n_ctx": 5}, TypeError, "already open"),
+        (llm, {"parallel": 0}, ValueError, "parallel"),
         (llm, {"engine": "fast"}, ValueError, "engine"),
         (None, {}, TypeError, "path"),
     ]:
@@ -253,6 +254,6 @@ def test_a_generation_leaves_nothing_for_the_cycle_collector(model):
 def test_a_bare_class_is_compiled_once_and_again_when_its_clock_is_stale(monkeypatch):
     def constraint_at(seconds):
         monkeypatch.setattr(request, "time", SimpleNamespace(monotonic=lambda: seconds))
-        return request.build_request("Hi", Person, {}).constraint
+        return request.Task.of(Person, {}).constraint
 
     assert constraint_at(0) is constraint_at(1) is not constraint_at(31)

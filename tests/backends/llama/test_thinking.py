@@ -5,7 +5,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama.context import Context
-from llamarail._chat.thinking import Thinking, Thoughts
+from llamarail._decode.thinking import Thinking, Thoughts
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 ALWAYS_OPENS = TURNS + "<|im_start|>assistant\n<think>\n{{ '' }}"
@@ -24,15 +24,15 @@ def script(llm, monkeypatch):
 
     def want(*parts):
         tokens = [t for part in parts for t in llm.tokenize(part.encode(), special=True)]
-        real = Context.logits
+        real = Context._logits
 
-        def logits(context):
-            scores = real(context)
+        def logits(context, place):
+            scores = real(context, place)
             if tokens:
                 scores[tokens.pop(0)] = np.max(scores) + 10
             return scores
 
-        monkeypatch.setattr(Context, "logits", logits)
+        monkeypatch.setattr(Context, "_logits", logits)
 
     return want
 

@@ -1,4 +1,4 @@
-"""Each of Ollama's parsers and built-in templates on the real server, and models unlike the rest."""
+"""Ollama's parsers and built-in templates on the real server, and models unlike the rest."""
 
 import pytest
 from pydantic import BaseModel, Field

@@ -1,37 +1,44 @@
 """`LlamaCpp`: a GGUF model in this process."""
 
-import codecs
+import asyncio
 import os
 import warnings
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Literal, Self, Unpack
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 import llama_cpp
 from llama_cpp import Llama
 
-from llamarail._backends.base import Backend, Events, Piece, validate
-from llamarail._backends.llama.context import (
-    UnloadableError,
-    check_decoder_only,
-    check_open,
-    lock_for,
-    open_model,
-)
-from llamarail._backends.llama.decoding import Decoding
-from llamarail._backends.llama.guides import GrammarGuide, Guide, MaskGuide
+from llamarail._backends.base import Backend
+from llamarail._backends.llama.access import access_to
+from llamarail._backends.llama.batch import run_batch
+from llamarail._backends.llama.cache import SPARE_PREFIXES
+from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.loading import UnloadableError, llama_for
 from llamarail._backends.llama.prompter import prompter_for
+from llamarail._backends.llama.reader import Reader
+from llamarail._backends.llama.runner import Runner
+from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
 from llamarail._backends.ollama.store import find_model
 from llamarail._backends.request import Request
-from llamarail._backends.results import Step
+from llamarail._backends.results import Completion
+from llamarail._backends.transcript import Ending, Events, Piece, Transcript
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
-from llamarail._chat.thinking import Thoughts
+from llamarail._decode.drafts import Drafter
+from llamarail._decode.guide import Guide, MaskGuide
+from llamarail._decode.reasoning import Reasoning
+from llamarail._decode.sequence import Sequence, Step
 from llamarail._decode.settings import Options
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
 
+T = TypeVar("T")
 Engine = Literal["auto", "masks", "gbnf"]
+
+DEFAULT_PARALLEL = 8
 
 
 class LlamaCpp(Backend):
@@ -39,7 +46,9 @@ class LlamaCpp(Backend):
 
     `engine="gbnf"` uses llama.cpp's own grammar sampler in place of the masks, and `"auto"` does so
     only where Numba cannot be imported. `jump_forward` writes forced text without sampling it.
-    `chat_template` is Jinja text to use in place of the model's. Other options go to `Llama`.
+    `drafts` guesses text from the prompt, and has the model check it. `parallel` is the most
+    requests in one step. `chat_template` is Jinja text to use in place of the model's. Other
+    options go to `Llama`.
     """
 
     _can_close = True
@@ -51,14 +60,21 @@ class LlamaCpp(Backend):
         engine: Engine = "auto",
         jump_forward: bool = True,
         chat_template: str | None = None,
+        parallel: int = DEFAULT_PARALLEL,
+        drafts: bool = True,
         **llama_options: Any,
     ) -> None:
         self.engine = _choose_engine(engine)
+        most = llama_cpp.llama_max_parallel_sequences() - SPARE_PREFIXES
+        if type(parallel) is not int or not 1 <= parallel <= most:
+            raise ValueError(f"parallel must be an integer from 1 to {most}, not {parallel!r}")
         self.jump_forward = jump_forward
+        self._drafts = drafts
         self._owns_model = not isinstance(model, Llama)
-        self.llm = _llama_for(model, llama_options)
+        self.llm = llama_for(model, llama_options)
         self._prompter = prompter_for(self.llm, chat_template)
-        self._turn = lock_for(self.llm)
+        self._access = access_to(self.llm)
+        self._runner = Runner(self.llm, parallel)
         self._context_size = self.llm.n_ctx()
         if self._owns_model and "n_ctx" not in llama_options:
             trained = llama_cpp.llama_model_n_ctx_train(self.llm.model)
@@ -77,68 +93,105 @@ class LlamaCpp(Backend):
         return model
 
     def close(self) -> None:
-        """Free the model, unless it was passed in open."""
-        if self._owns_model:
-            with self._turn:
-                self.llm.close()
+        """End the calls in progress, and free the model unless it was passed in open."""
+        if self._owns_model and self._access.shut():
+            self.llm.close()
+        with suppress(BackendError):
+            self._runner.stop()
 
-    def _write(self, request: Request) -> Events:
-        decoding = self._decoding(request)
-        thoughts = decoding.thinking and Thoughts(decoding.thinking)
-        new_decoder = codecs.getincrementaldecoder("utf-8")
-        # Thoughts are free bytes, and a budget may cut them inside a character.
-        thought_decoder, answer_decoder = new_decoder("ignore"), new_decoder("replace")
-        for step in decoding.steps(jump_forward=self.jump_forward):
-            if not step.is_thought:
-                yield Piece(answer_decoder.decode(step.piece))
-            elif thoughts and not thoughts.is_over:
-                yield Piece(thoughts.add(thought_decoder.decode(step.piece)), is_thought=True)
-        yield decoding.ending
+    def _render(self, request: Request) -> str:
+        return self._chat(request).text
+
+    def _write(self, request: Request, *, is_streamed: bool) -> Events:
+        with self._submitted(self._prepare(request, is_streamed)) as reader:
+            while not reader.has_ended:
+                self._runner.run_until(lambda: reader.job.has_news)
+                for event in reader.events():
+                    yield event
+                    self._access.check_open()  # The caller may have closed it meanwhile.
+
+    async def _awrite(
+        self, request: Request, *, is_streamed: bool
+    ) -> AsyncGenerator[Piece | Ending, None]:
+        with self._submitted(
+            await asyncio.to_thread(self._prepare, request, is_streamed)
+        ) as reader:
+            while not reader.has_ended:
+                await self._runner.wait_for(reader.job)
+                for event in reader.events():
+                    yield event
+
+    def _batch(
+        self, items: Iterable[Request | T]
+    ) -> Generator[Completion[Any] | Exception | T, None, None]:
+        return run_batch(items, self._runner, partial(self._prepare, is_streamed=False))
 
     def _explain(
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Iterator[Step]:
         """A generation token by token. After the last step it raises what `generate` would."""
         request = self._request(prompt, constraint, options)
-        decoding = self._decoding(request)
-        answer = bytearray()
-        for step in decoding.steps(jump_forward=self.jump_forward):
-            answer += b"" if step.is_thought else step.piece
-            yield step
-        validate(request, answer.decode(errors="ignore"), None, decoding.ending, stacklevel=3)
+        transcript = Transcript(request)
+        with self._submitted(self._prepare(request, is_streamed=True)) as reader:
+            while not reader.has_ended:
+                self._runner.run_until(lambda: reader.job.has_news)
+                for event in reader.steps_and_events():
+                    if isinstance(event, Step):
+                        yield event
+                    else:
+                        transcript.add(event)
+        transcript.finish(stacklevel=2)
 
-    def _render(self, request: Request) -> str:
-        return self._chat(request).text
+    @contextmanager
+    def _submitted(self, reader: Reader) -> Iterator[Reader]:
+        self._runner.scheduler.submit(reader.job)
+        try:
+            yield reader
+        finally:
+            reader.job.cancel()
 
     def _chat(self, request: Request) -> RenderedChat:
         thinks, end = request.settings.thinks, request.settings.thinking_end
         return self._prompter.render(request.messages, thinks=thinks, thinking_end=end)
 
-    def _decoding(self, request: Request) -> Decoding:
-        check_open(self.llm)
-        chat = self._chat(request)
-        prompt = self._prompter.tokenize(chat)
+    def _prepare(self, request: Request, is_streamed: bool) -> Reader:
+        with self._access.using():
+            chat = self._chat(request)
+            prompt = self._prompter.tokenize(chat)
+            job = Job(
+                prompt,
+                self._sequence(request, chat, prompt),
+                TokenSampler(self.llm, request.settings),
+                prefix_length=self._prompter.count_before(request.user_text, chat, prompt),
+                is_streamed=is_streamed,
+            )
+        return Reader(request, job, chat.thinking)
+
+    def _sequence(self, request: Request, chat: RenderedChat, prompt: list[int]) -> Sequence:
+        settings, tokenizer = request.settings, self._prompter.tokenizer
         room = self._context_size - len(prompt)
         if room <= 0:
             raise BackendError(
                 f"the prompt has {len(prompt):,} tokens and the context holds "
                 f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
             )
-        return Decoding(
-            self.llm,
-            self._prompter.tokenizer,
-            prompt,
-            room,
+        budget = settings.thinking_budget
+        is_json = request.constraint._definition.schema is not None
+        return Sequence(
             self._guide(request),
-            request.settings,
-            chat.thinking,
+            tokenizer,
+            room=room,
+            max_tokens=settings.max_tokens,
+            jump_forward=self.jump_forward,
+            reasoning=Reasoning(chat.thinking, tokenizer, budget) if chat.thinking else None,
+            drafter=Drafter(prompt, tokenizer, is_json=is_json) if self._drafts else None,
         )
 
     def _guide(self, request: Request) -> Guide:
         tokenizer = self._prompter.tokenizer
         close = request.settings.on_limit == "close"
         if self.engine == "masks":
-            return MaskGuide(request.constraint.matcher(tokenizer.vocab), tokenizer, close=close)
+            return MaskGuide(request.constraint.matcher(tokenizer.vocab), close=close)
         if close:
             raise BackendError(
                 'engine="gbnf" cannot steer to an ending: on_limit="close" needs the masks'
@@ -159,20 +212,3 @@ def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:
     message = f"{problem}, so llama.cpp's slower GBNF sampler is used in place of the masks"
     warnings.warn(message, LlamarailWarning, stacklevel=3)
     return "gbnf"
-
-
-def _llama_for(model: str | os.PathLike[str] | Llama, options: dict[str, Any]) -> Llama:
-    if options.keys() & {"chat_format", "chat_handler"}:
-        raise TypeError("LlamaCpp uses the model's own template: pass chat_template to replace it")
-    if isinstance(model, Llama):
-        if options:
-            raise TypeError(f"{', '.join(options)} cannot be set on a Llama that is already open")
-        check_open(model)
-    elif isinstance(model, (str, os.PathLike)):
-        model = open_model(Path(model).expanduser(), options)
-    else:
-        raise TypeError(f"expected a path or a llama_cpp.Llama, not {type(model).__name__}")
-    if model.model_params.vocab_only:
-        raise BackendError("a model opened with vocab_only=True has no weights to generate with")
-    check_decoder_only(model)
-    return model

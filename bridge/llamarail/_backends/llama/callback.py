@@ -1,5 +1,6 @@
 """The logits processor that goes into llama-cpp-python's own calls."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,10 +10,11 @@ import numpy as np
 from llama_cpp import Llama, LogitsProcessorList
 from numpy.typing import NDArray
 
-from llamarail._backends.llama.context import check_decoder_only
-from llamarail._decode.budget import check_budget, warn_closed
-from llamarail._engine.closing import Closer
-from llamarail._engine.logits import apply_mask
+from llamarail._backends.llama.loading import check_decoder_only
+from llamarail._backends.llama.tokenizer import LlamaTokenizer
+from llamarail._decode.budget import warn_closed
+from llamarail._decode.guide import MaskGuide
+from llamarail._decode.sequence import Sequence
 from llamarail._engine.matcher import Matcher
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import BackendError, LlamarailWarning
@@ -45,24 +47,27 @@ class LogitsProcessor(LogitsProcessorList):
         if not all(map(callable, self._before)):
             raise TypeError("before must be a list of logits processors")
         check_decoder_only(llm)
-        _refuse_drafts(llm)
         if compiler.NUMBA_ERROR is not None:
             message = f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow"
             warnings.warn(message, LlamarailWarning, stacklevel=3)
         vocab = Vocabulary.from_llama(llm)
-        vocab = vocab._without(vocab._long_tokens)
-        matcher = new_matcher(vocab)
-        self._masker = (
-            _ClosingMasker(matcher, vocab, llm, max_tokens)
-            if on_limit == "close"
-            else _Masker(matcher, vocab, llm)
-        )
+        tokenizer = LlamaTokenizer(llm, vocab._without(vocab._long_tokens))
+        matcher = new_matcher(tokenizer.vocab)
+
+        def start(prompt_length: int) -> Sequence:
+            _refuse_drafts(llm)
+            matcher.reset()
+            guide = MaskGuide(matcher, close=on_limit == "close")
+            room = llm.n_ctx() - prompt_length if guide.closer else sys.maxsize
+            return Sequence(guide, tokenizer, room=room, max_tokens=max_tokens)
+
+        self._masker = _Masker(start, min(tokenizer.end_tokens))
         super().__init__([partial(self._masker.step, self._before)])
 
     @property
     def finish_reason(self) -> Literal["closed"] | None:
         """`"closed"` if the budget overruled the model's choice in the latest generation."""
-        return "closed" if self._masker.was_closed else None
+        return "closed" if self._masker.sequence.was_closed else None
 
     def reset(self) -> None:
         """Start a new text at the next step, even if its prompt continues a text that was cut."""
@@ -86,26 +91,26 @@ class LogitsProcessor(LogitsProcessorList):
 class _Masker:
     """Follows generations through the inputs alone, as the callback gets no other signal."""
 
-    def __init__(self, matcher: Matcher, vocab: Vocabulary, llm: Llama) -> None:
+    def __init__(self, start: Callable[[int], Sequence], end_token: int) -> None:
         # The previous input, as bytes: comparing with it is then one memcmp.
         self.seen: bytearray | None = None
         self.error: BaseException | None = None
-        self.was_closed = False
-        self._matcher = matcher
-        self._accept: Callable[[int], bool] = matcher.accept_token
-        self._llm = llm
-        self._size = len(vocab)
-        self._end_tokens = frozenset(vocab.eos_ids)
+        self.sequence = start(0)
+        self._start = start
+        self._end_token = end_token
 
     def step(self, before: tuple[Processor, ...], input_ids: Tokens, scores: Scores) -> Scores:
         try:
             tokens = np.ascontiguousarray(input_ids, np.intc).data
             if not self._advance(tokens):
-                self._restart(len(tokens))
+                self.sequence = self._start(len(tokens))
                 self.seen = bytearray(tokens)
             for processor in before:
                 scores[:] = _checked(processor(input_ids, scores))
-            self._restrict(scores, len(tokens))
+            had_closed = self.sequence.was_closed
+            self.sequence.restrict(scores)
+            if self.sequence.was_closed and not had_closed:
+                warn_closed(stacklevel=1)
             if before and not scores.max() > -np.inf:
                 raise BackendError(
                     "logit_bias or another processor ruled out every token that the constraint "
@@ -116,7 +121,7 @@ class _Masker:
             self.error = self.error or error
             self.seen = None
             scores[:] = -np.inf
-            scores[min(self._end_tokens)] = 0
+            scores[self._end_token] = 0
         return scores
 
     def _advance(self, tokens: memoryview) -> bool:
@@ -125,42 +130,7 @@ class _Masker:
         if seen is None or not tokens:
             return False
         seen += tokens[-1:]
-        return seen == tokens and tokens[-1] not in self._end_tokens and self._accept(tokens[-1])
-
-    def _restart(self, prompt_length: int) -> None:
-        _refuse_drafts(self._llm)
-        self._matcher.reset()
-
-    def _restrict(self, scores: Scores, length: int) -> None:
-        apply_mask(self._matcher._mask(), scores, self._size)
-
-
-class _ClosingMasker(_Masker):
-    def __init__(
-        self, matcher: Matcher, vocab: Vocabulary, llm: Llama, max_tokens: int | None
-    ) -> None:
-        super().__init__(matcher, vocab, llm)
-        self._max_tokens = max_tokens
-        self._restart(0)
-
-    def _restart(self, prompt_length: int) -> None:
-        super()._restart(prompt_length)
-        self.was_closed = False
-        self._closer = Closer(self._matcher)
-        self._accept = self._closer.accept_token
-        room = self._llm.n_ctx() - prompt_length
-        budget = check_budget(self._closer.tokens_needed(), self._max_tokens, room)
-        self._last_length = prompt_length + budget
-
-    def _restrict(self, scores: Scores, length: int) -> None:
-        super()._restrict(scores, length)
-        fitting = self._closer.mask(self._last_length - length)
-        if fitting is not self._matcher._mask():
-            choice = scores.argmax()
-            apply_mask(fitting, scores, self._size)
-            if scores[choice] == -np.inf and not self.was_closed:
-                self.was_closed = True
-                warn_closed(stacklevel=1)
+        return seen == tokens and self.sequence.accept(tokens[-1])
 
 
 def _checked(scores: Scores | None) -> Scores:

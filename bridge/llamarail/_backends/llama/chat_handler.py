@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 from llama_cpp import Llama
 
-from llamarail._backends.llama.context import check_decoder_only
+from llamarail._backends.llama.access import access_to
+from llamarail._backends.llama.completions import complete_in_turn, stream_in_turn
+from llamarail._backends.llama.loading import check_decoder_only
 from llamarail._backends.llama.prompter import Prompter, prompter_for
 from llamarail._chat.messages import add_instruction, read_messages
 from llamarail._chat.reply import ReplyFormat, reply_format
@@ -44,7 +46,6 @@ def chat_handler(
 def _handle(
     settings: Settings, chat_template: str | None, *, llama: Llama, **request: Any
 ) -> Json | Iterator[Json]:
-    check_decoder_only(llama)
     if request.get("logprobs"):
         raise BackendError("llamarail's chat handler does not report logprobs")
     is_legacy = bool(request.get("functions")) and not request.get("tools")
@@ -53,13 +54,15 @@ def _handle(
         request.get("functions" if is_legacy else "tools"),
         request.get("function_call" if is_legacy else "tool_choice"),
     )
-    prompt = _prompt(prompter_for(llama, chat_template), request["messages"], reply, settings)
     options = {key: request[key] for key in request.keys() & _COMPLETION_OPTIONS - {"logprobs"}}
     options.setdefault("max_tokens", None)
-    check = _constrain(llama, reply, options, settings)
-    result: Any = llama.create_completion(prompt, **options)
-    writer = _ReplyWriter(reply, check, is_legacy)
-    return writer.chunks(result) if options.get("stream") else writer.completion(result)
+    with access_to(llama).using():
+        check_decoder_only(llama)
+        prompt = _prompt(prompter_for(llama, chat_template), request["messages"], reply, settings)
+        writer = _ReplyWriter(reply, _constrain(llama, reply, options, settings), is_legacy)
+    if options.get("stream"):
+        return writer.chunks(stream_in_turn(llama, prompt, options))
+    return writer.completion(complete_in_turn(llama, prompt, options))
 
 
 def _prompt(prompter: Prompter, chat: Any, reply: ReplyFormat, settings: Settings) -> list[int]:

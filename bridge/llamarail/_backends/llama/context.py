@@ -1,116 +1,133 @@
-"""Opening a model, and asking it for the next token's logits."""
+"""A llama.cpp context: evaluates tokens for numbered sequences, and keeps what they have read."""
 
-import inspect
-import threading
-from pathlib import Path
-from typing import Any
-from weakref import WeakKeyDictionary
+import ctypes
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import llama_cpp
 import numpy as np
 from llama_cpp import Llama
-from numpy.typing import NDArray
 
+from llamarail._decode.sequence import Logits
 from llamarail._errors import BackendError
 
-# llama-cpp-python's default of 512 is too small for a schema and a document, and a model's full
-# context can take many gigabytes.
-DEFAULT_CONTEXT = 8192
-
-_locks: WeakKeyDictionary[Llama, threading.RLock] = WeakKeyDictionary()
+_NO_ROOM = 1
 
 
-class UnloadableError(BackendError):
-    """A model's file is there, and llama.cpp refuses it."""
+class Chunk(NamedTuple):
+    """Tokens for one sequence to read next."""
 
-
-def open_model(path: Path, options: dict[str, Any]) -> Llama:
-    # Llama itself ignores a misspelt option.
-    if unknown := sorted(options.keys() - inspect.signature(Llama).parameters.keys()):
-        raise TypeError(f"llama_cpp.Llama has no option {unknown[0]!r}")
-    if not path.is_file():
-        raise BackendError(f"there is no model file at {path}")
-    try:
-        return Llama(str(path), **{"n_ctx": DEFAULT_CONTEXT, "verbose": False, **options})
-    except (ValueError, RuntimeError) as error:
-        message = f"llama.cpp cannot load {path}: {_load_fault(path, error)}"
-        raise UnloadableError(message) from error
-
-
-def _load_fault(path: Path, error: Exception) -> str:
-    """llama.cpp gives its reason only in its log."""
-    try:
-        with path.open("rb") as file:
-            if file.read(4) != b"GGUF":
-                return "it is not a GGUF file"
-    except OSError as unreadable:
-        return str(unreadable.strerror)
-    return (
-        "it may be cut short, too large for the memory, or too new for this llama-cpp-python "
-        f"({error}). In Python, verbose=True shows llama.cpp's log"
-    )
-
-
-def lock_for(llm: Llama) -> threading.RLock:
-    """The lock that guards a model's one context."""
-    return _locks.setdefault(llm, threading.RLock())
-
-
-def check_open(llm: Llama) -> None:
-    """llama.cpp would crash on a model that has been freed."""
-    if llm.model is None:
-        raise BackendError("the model has been closed")
-
-
-def check_decoder_only(llm: Llama) -> None:
-    """llama.cpp would abort the process on a decoder that waits for an encoder's output."""
-    check_open(llm)
-    if llama_cpp.llama_model_has_encoder(llm.model):
-        kind = llm.metadata.get("general.architecture", "this model")
-        raise BackendError(f"{kind} is an encoder-decoder model, and only decoders are supported")
+    sequence: int
+    position: int
+    tokens: Sequence[int]
+    # How many of the last tokens need logits.
+    outputs: int
 
 
 class Context:
-    """One generation's tokens. They are evaluated, in one batch, only when logits are wanted."""
+    def __init__(self, llm: Llama, handle: Any, sequences: int) -> None:
+        self.sequences = sequences
+        self.size: int = llama_cpp.llama_n_ctx(handle)
+        self.batch_size: int = llama_cpp.llama_n_batch(handle)
+        model = llm.model
+        # Such a model folds all that it reads into one state, from which nothing can be taken out.
+        self.is_recurrent = llama_cpp.llama_model_is_recurrent(
+            model
+        ) or llama_cpp.llama_model_is_hybrid(model)
+        # Layers with a sliding window may drop whatever lies further back than this.
+        self.window: int = llama_cpp.llama_model_n_swa(model)
+        self._handle = handle
+        self._memory = llama_cpp.llama_get_memory(handle)
+        self._vocabulary_size = llm.n_vocab()
+        self._batch = llama_cpp.llama_batch_init(self.batch_size, 0, 1)
+        self._finalizers = [weakref.finalize(self, llama_cpp.llama_batch_free, self._batch)]
 
-    def __init__(self, llm: Llama, prompt: list[int]) -> None:
-        self._llm = llm
-        self._lock = lock_for(llm)
-        self._tokens = np.empty(llm.n_ctx(), np.intc)
-        self._tokens[: len(prompt)] = prompt
-        self._length = len(prompt)
+    @classmethod
+    def of(cls, llm: Llama) -> Self:
+        """The `Llama`'s own, which holds one sequence."""
+        return cls(llm, llm.ctx, 1)
 
-    def append(self, token: int) -> None:
-        self._tokens[self._length] = token
-        self._length += 1
+    @classmethod
+    def beside(cls, llm: Llama, sequences: int) -> Self | None:
+        """A second one with the same weights, options and adapter, or None if it does not fit."""
+        options = llama_cpp.llama_context_params.from_buffer_copy(llm.context_params)
+        options.n_seq_max, options.kv_unified, options.embeddings = sequences, True, False
+        options.n_batch = max(options.n_batch, sequences)
+        # Without flash attention every token would pay for the cells of all the other sequences.
+        if options.flash_attn_type == llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED:
+            options.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
+        handle = llama_cpp.llama_init_from_model(llm.model, options)
+        if not handle:
+            return None
+        context = cls(llm, handle, sequences)
+        context._finalizers.append(weakref.finalize(context, llama_cpp.llama_free, handle))
+        adapter: Any = llm._lora_adapter
+        if adapter:
+            adapters = (llama_cpp.llama_adapter_lora_p_ctypes * 1)(adapter)
+            llama_cpp.llama_set_adapters_lora(
+                handle, adapters, 1, (ctypes.c_float * 1)(llm.lora_scale)
+            )
+        return context
 
-    def logits(self) -> NDArray[np.single]:
-        llm = self._llm
-        with self._lock:
-            check_open(llm)
-            self._rewind()
-            try:
-                llm.eval(self._tokens[llm.n_tokens : self._length].tolist())
-            except RuntimeError as error:
-                raise BackendError(f"llama.cpp failed: {error}") from error
-            row = llama_cpp.llama_get_logits_ith(llm.ctx, -1)
-            if not row:
-                raise BackendError("this model gives no logits, so it cannot write text")
-            return np.ctypeslib.as_array(row, (llm.n_vocab(),)).copy()
+    def close(self) -> None:
+        for free in self._finalizers:
+            free()
 
-    def _rewind(self) -> None:
-        """Keep what the model's cache shares with these tokens, short of the last one.
+    def decode(self, chunks: Sequence[Chunk]) -> list[list[Logits]] | None:
+        """Each chunk's rows of logits, good until the next call, or None if there is no room."""
+        batch, rows, count = self._batch, [], 0
+        for sequence, position, tokens, outputs in chunks:
+            for offset, token in enumerate(tokens):
+                batch.token[count] = token
+                batch.pos[count] = position + offset
+                batch.n_seq_id[count] = 1
+                batch.seq_id[count][0] = sequence
+                batch.logits[count] = offset >= len(tokens) - outputs
+                count += 1
+            rows.append(range(count - outputs, count))
+        batch.n_tokens = count
+        status = llama_cpp.llama_decode(self._handle, batch)
+        if status == _NO_ROOM:
+            return None
+        if status:
+            raise BackendError(f"llama.cpp failed: llama_decode returned {status}")
+        llama_cpp.llama_synchronize(self._handle)
+        return [list(map(self._logits, places)) for places in rows]
 
-        Doing so at every step also keeps a stream right if the model is used while it is paused.
-        """
-        llm = self._llm
-        shared = min(llm.n_tokens, self._length - 1)
-        differences = np.flatnonzero(llm.input_ids[:shared] != self._tokens[:shared])
-        if differences.size:
-            shared = int(differences[0])
-        if shared == llm.n_tokens:
-            return
-        if llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(llm.ctx), 0, shared, -1):
-            llm.n_tokens = shared
-        else:  # A recurrent model cannot forget part of its input.
-            llm.reset()  # type: ignore[no-untyped-call]
+    def earliest_cut(self, sequence: int) -> int:
+        """The fewest tokens, other than none, that a sequence can be cut back to."""
+        if self.is_recurrent:
+            return int(llama_cpp.llama_memory_seq_pos_max(self._memory, sequence)) + 1
+        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, sequence)
+        # llama.cpp would cut further back without complaint, and then give wrong logits.
+        return int(oldest) + self.window - 1 if oldest > 0 else 0
+
+    def cut(self, sequence: int, length: int) -> bool:
+        """Keep only so many tokens of a sequence. If that cannot be done, keep none and say so."""
+        if length and length >= self.earliest_cut(sequence) and self._remove(sequence, length):
+            return True
+        self._remove(sequence, 0)
+        return not length
+
+    def copy(self, source: int, target: int) -> None:
+        """Let an empty sequence share all that another has read. It takes no more room."""
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def save(self, sequence: int) -> Any:
+        size = llama_cpp.llama_state_seq_get_size(self._handle, sequence)
+        state = (ctypes.c_uint8 * size)()
+        llama_cpp.llama_state_seq_get_data(self._handle, state, size, sequence)
+        return state
+
+    def load(self, state: Any, sequence: int) -> bool:
+        return bool(llama_cpp.llama_state_seq_set_data(self._handle, state, len(state), sequence))
+
+    def _remove(self, sequence: int, start: int) -> bool:
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, sequence, start, -1))
+
+    def _logits(self, place: int) -> Logits:
+        row = llama_cpp.llama_get_logits_ith(self._handle, place)
+        if not row:
+            raise BackendError("this model gives no logits, so it cannot write text")
+        return np.ctypeslib.as_array(row, (self._vocabulary_size,))

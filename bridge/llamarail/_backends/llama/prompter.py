@@ -1,10 +1,12 @@
 """A chat as the tokens of one model. Only the template's own text can become a marker."""
 
+from array import array
 from weakref import WeakKeyDictionary
 
 from llama_cpp import Llama
 
-from llamarail._backends.llama.tokenizer import Tokenizer
+from llamarail._backends.llama.cache import shared_length
+from llamarail._backends.llama.tokenizer import LlamaTokenizer
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
 from llamarail._chat.markers import Shield
@@ -16,7 +18,7 @@ class Prompter:
     """A model's tokenizer and its chat template. The model must stay open."""
 
     def __init__(self, llm: Llama, source: str) -> None:
-        self.tokenizer = tokenizer = Tokenizer(llm, source)
+        self.tokenizer = tokenizer = LlamaTokenizer(llm, chat_template=source)
         bos, eos = (tokenizer.spelling(t).decode() for t in (llm.token_bos(), llm.token_eos()))
         self._template = JinjaTemplate(source, bos=bos, eos=eos)
         self._shield = Shield([*tokenizer.controls, *self._template.family.thinking_markers])
@@ -39,6 +41,13 @@ class Prompter:
         if tokenizer.bos is not None and tokens[:1] != [tokenizer.bos]:
             tokens.insert(0, tokenizer.bos)
         return tokens
+
+    def count_before(self, text: str, chat: RenderedChat, tokens: list[int]) -> int:
+        """How many of a chat's tokens come before the last place that holds a text."""
+        prompt = chat.text
+        start = self.tokenize(RenderedChat([prompt[: max(prompt.rfind(text.strip()), 0)]]))
+        # Another text could join the last of them.
+        return shared_length(array("i", start[:-1]), array("i", tokens))
 
 
 _prompters: WeakKeyDictionary[Llama, dict[str, Prompter]] = WeakKeyDictionary()

@@ -2,34 +2,24 @@
 
 import ctypes
 import weakref
-from typing import Any, Protocol
+from typing import Any
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from llamarail._decode.guide import Guide
+from llamarail._decode.masks import allows, tokens_in
+from llamarail._decode.sequence import Logits
+from llamarail._decode.settings import Settings
+from llamarail._decode.tokenizer import Tokenizer
+from llamarail._engine.lexicon import pack
 from llamarail._errors import BackendError
+from llamarail_jit.dfa import Mask
 
 TokenIds = NDArray[np.intp]
 
 _TOKEN_DATA = np.dtype([("id", np.intc), ("logit", np.single), ("p", np.single)])
-
-
-class Sampling(Protocol):
-    """The settings that decide how a token is drawn."""
-
-    @property
-    def temperature(self) -> float: ...
-    @property
-    def top_k(self) -> int: ...
-    @property
-    def top_p(self) -> float: ...
-    @property
-    def min_p(self) -> float: ...
-    @property
-    def repeat_penalty(self) -> float: ...
-    @property
-    def seed(self) -> int | None: ...
 
 
 class _NativeSampler:
@@ -37,7 +27,7 @@ class _NativeSampler:
         self._handle = handle
         weakref.finalize(self, llama_cpp.llama_sampler_free, handle)
 
-    def accept(self, token: int) -> None:
+    def _accept(self, token: int) -> None:
         llama_cpp.llama_sampler_accept(self._handle, token)
 
     def _apply(self, tokens: TokenIds, logits: Any) -> tuple[NDArray[np.void], int]:
@@ -52,11 +42,13 @@ class _NativeSampler:
 
 
 class TokenSampler(_NativeSampler):
-    """Draws tokens as `create_completion` does, but remembers only those that are accepted."""
+    """Draws tokens as `create_completion` does, but from those that a mask allows."""
 
-    def __init__(self, llm: llama_cpp.Llama, sampling: Sampling) -> None:
+    def __init__(self, llm: llama_cpp.Llama, sampling: Settings) -> None:
         chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
         super().__init__(chain)
+        self._takes_likeliest = sampling.temperature == 0 and sampling.repeat_penalty == 1
+        self._seen = 0
         stages = [
             llama_cpp.llama_sampler_init_penalties(
                 llm.n_vocab(), llm.last_n_tokens_size, sampling.repeat_penalty, 0.0, 0.0
@@ -76,26 +68,45 @@ class TokenSampler(_NativeSampler):
         for stage in stages:
             llama_cpp.llama_sampler_chain_add(chain, stage)
 
-    def pick(self, logits: NDArray[np.single], allowed: TokenIds) -> int:
-        """One of `allowed`. The other tokens are never candidates, whatever their logits."""
+    def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
+        # Listing the candidates takes ten times as long as this.
+        if self._takes_likeliest and allows(mask, likeliest := int(logits.argmax())):
+            return likeliest
+        allowed = tokens_in(mask)
         if not allowed.size:
             raise BackendError("no token of this model's vocabulary can continue the text")
+        if self._takes_likeliest:
+            return int(allowed[logits[allowed].argmax()])
+        for token in history[self._seen :]:
+            self._accept(token)
+        self._seen = len(history)
         candidates, selected = self._apply(allowed, logits[allowed])
         return int(candidates["id"][selected])
 
 
-class GrammarSampler(_NativeSampler):
-    """llama.cpp's GBNF engine. It aborts the process if it accepts a token that it did not keep."""
+class GrammarGuide(_NativeSampler, Guide):
+    """llama.cpp's GBNF engine. It aborts the process if it accepts a token outside its mask."""
 
-    def __init__(self, llm: llama_cpp.Llama, gbnf: str) -> None:
+    def __init__(self, llm: llama_cpp.Llama, gbnf: str, tokenizer: Tokenizer) -> None:
         vocab = llama_cpp.llama_model_get_vocab(llm.model)
         assert vocab is not None
         handle = llama_cpp.llama_sampler_init_grammar(vocab, gbnf.encode(), b"root")
         if not handle:
             raise BackendError("llama.cpp could not load the constraint's GBNF grammar")
         super().__init__(handle)
+        # llama.cpp would let a control token match as its spelling, though it prints nothing.
+        self._printable = tokenizer.printable
+        self._mask: Mask | None = None
 
-    def keep(self, tokens: TokenIds) -> TokenIds:
-        """Those of `tokens` that the grammar allows next."""
-        candidates, _ = self._apply(tokens, 0.0)
-        return tokens[np.flatnonzero(candidates["logit"] == 0)]
+    def mask(self) -> Mask:
+        if self._mask is None:
+            allowed, tokens = self._printable.copy(), np.flatnonzero(self._printable)
+            allowed[tokens] = self._apply(tokens, 0.0)[0]["logit"] == 0
+            self._mask = pack(allowed)
+        return self._mask
+
+    def accept(self, token: int) -> bool:
+        if is_allowed := allows(self.mask(), token):
+            self._accept(token)
+            self._mask = None
+        return is_allowed

@@ -10,7 +10,6 @@ from typing import Any
 import httpx
 
 from llamarail._backends.address import parse_url
-from llamarail._backends.base import Ending, Piece
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError
 from llamarail._backends.ollama.model import (
@@ -23,6 +22,7 @@ from llamarail._backends.ollama.model import (
 from llamarail._backends.ollama.store import ollama_variable
 from llamarail._backends.remote import SAMPLING, Relay, RemoteBackend, sampling, token_limit
 from llamarail._backends.request import Request
+from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.flow import Flow
 from llamarail._chat.template import RenderedChat
 from llamarail._errors import LlamarailWarning, OutputError, TruncatedError
@@ -30,6 +30,8 @@ from llamarail._errors import LlamarailWarning, OutputError, TruncatedError
 # A Modelfile may set these, and they spoil values that are copied from the prompt.
 _NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
 _DEFAULT_PORT = 11434
+# Ollama does not tell how many requests it runs at once, and queues the rest.
+_BATCH_WIDTH = 4
 _REPEATS_BEFORE_GIVING_UP = 30
 
 
@@ -60,6 +62,9 @@ class Ollama(RemoteBackend):
 
     def __repr__(self) -> str:
         return f"Ollama({self._model.name!r}, host={self.url!r})"
+
+    def _slots(self) -> int:
+        return _BATCH_WIDTH
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
         yield from self._model.look_up()

@@ -5,12 +5,12 @@ from threading import Lock
 from typing import Any
 
 from llamarail._backends.address import parse_url
-from llamarail._backends.base import Ending, Piece
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json
 from llamarail._backends.remote import Relay, RemoteBackend, sampling, token_limit
 from llamarail._backends.request import Request
 from llamarail._backends.server.template import ServerTemplate
+from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.flow import Flow
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
@@ -54,7 +54,6 @@ class LlamaServer(RemoteBackend):
         return f"LlamaServer({self.url!r})"
 
     def _slots(self) -> int:
-        """How many requests the server works on at once."""
         properties = self._result_of(self._connection.fetch("/props"))
         slots: int = self._connection.field(properties, "total_slots", int)
         return max(slots, 1)

@@ -3,22 +3,24 @@
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
-from typing import Never
+from itertools import chain, islice, repeat, tee
+from typing import Any, Never
 
 from tqdm import tqdm
 
 from llamarail._backends.base import Backend
 from llamarail._backends.http import OutageError, SetupError
+from llamarail._backends.results import Completion
 from llamarail._backends.server.backend import LlamaServer
+from llamarail._backends.workers import map_in_order
 from llamarail._cli.batch.output import Output, OutputFile, open_output
 from llamarail._cli.batch.records import InputError, Record, Recorder
+from llamarail._cli.batch.retries import Retrier
 from llamarail._cli.batch.rows import Row, Rows
-from llamarail._cli.batch.workers import Retrier, map_in_order
-from llamarail._cli.console import Exit, UsageError, counted, say
+from llamarail._cli.console import Exit, counted, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._errors import ConstraintError, LlamarailWarning
@@ -43,8 +45,6 @@ class Tally:
 
 
 def run_batch(arguments: Namespace) -> Exit:
-    if arguments.model is not None and (arguments.parallel or 1) > 1:
-        raise UsageError("--parallel needs --server or --ollama: --model runs one row at a time")
     job = Job(arguments)
     with open_text(arguments.input) as file:
         rows = Rows(file, arguments.input_format, arguments.prompt_field, arguments.id_field)
@@ -92,8 +92,8 @@ class Job:
             tasks = islice(zip(rows, earlier, strict=False), tally.done, tally.total)
             model = stack.enter_context(open_model(self._arguments))
             stack.callback(self._retrier.cancel)
-            workers = self._arguments.parallel or self._slots(model)
-            records = map_in_order(lambda task: self._record(model, task), tasks, workers)
+            is_remote = self._arguments.model is None
+            records = (self._from_server if is_remote else self._in_process)(model, tasks)
             with closing(records), self._progress(tally) as bar:
                 for record in records:
                     output.write(record)
@@ -106,24 +106,49 @@ class Job:
         if tally.done < tally.total:
             raise FileError(f"{rows.name} became shorter while the batch ran")
 
-    def _record(self, model: Backend, task: Task) -> Record:
+    def _from_server(self, model: Backend, tasks: Iterator[Task]) -> Generator[Record, None, None]:
+        def record(task: Task) -> Record:
+            if known := self._known_record(task):
+                return known
+            row, _ = task
+            chat = with_system(row.content, self._arguments.system)
+            try:
+                completion = self._retrier.call(
+                    lambda: model.complete(chat, self._constraint, **self._options)
+                )
+            except Exception as error:  # A user's validator may raise anything.
+                return self._record(row, error)
+            return self._record(row, completion)
+
+        return map_in_order(record, tasks, self._arguments.parallel or self._slots(model))
+
+    def _in_process(self, model: Backend, tasks: Iterator[Task]) -> Generator[Record, None, None]:
+        asking, system = model._task(self._constraint, self._options), self._arguments.system
+        tasks, ahead = tee(tasks)
+        items = (
+            self._known_record(task) or asking.request(with_system(task[0].content, system))
+            for task in ahead
+        )
+        with closing(model._batch(items)) as outcomes:
+            for outcome, (row, _) in zip(outcomes, tasks, strict=True):
+                yield outcome if isinstance(outcome, Record) else self._record(row, outcome)
+
+    def _known_record(self, task: Task) -> Record | None:
+        """The record of a row that needs no model."""
         row, earlier = task
         if earlier and not earlier.failed and earlier.stamp == self.recorder.stamp(row):
             return earlier
-        if row.fault:
-            return self.recorder.failure(row, InputError(row.fault))
-        chat = with_system(row.content, self._arguments.system)
-        try:
-            completion = self._retrier.call(
-                lambda: model.complete(chat, self._constraint, **self._options)
-            )
-        except LimitError as error:  # Only what this row wrote may have passed a limit.
-            return self.recorder.failure(row, error)
-        except (OutageError, SetupError, ConstraintError):
-            raise  # No row is to blame, and all the rest would fail too.
-        except Exception as error:  # A user's validator may raise anything.
-            return self.recorder.failure(row, error)
-        return self.recorder.success(row, completion)
+        return self.recorder.failure(row, InputError(row.fault)) if row.fault else None
+
+    def _record(self, row: Row, outcome: Completion[Any] | Exception) -> Record:
+        if not isinstance(outcome, Exception):
+            return self.recorder.success(row, outcome)
+        # Only what this row wrote may have passed a limit. For the other faults no row is to
+        # blame, and all the rest would fail too.
+        is_general = isinstance(outcome, OutageError | SetupError | ConstraintError)
+        if is_general and not isinstance(outcome, LimitError):
+            raise outcome
+        return self.recorder.failure(row, outcome)
 
     def _check_constraint_can_be_sent(self) -> None:
         if self._arguments.ollama is not None:

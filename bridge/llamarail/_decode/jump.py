@@ -3,9 +3,9 @@
 import codecs
 
 import numpy as np
-from numpy.typing import NDArray
 
-from llamarail._backends.llama.tokenizer import Tokenizer
+from llamarail._decode.masks import tokens_in
+from llamarail._decode.tokenizer import Tokenizer
 from llamarail._engine.matcher import Matcher
 
 # Enough of the text so far for the tokenizer to split what follows as it would in the whole.
@@ -31,10 +31,6 @@ def forced_tokens(matcher: Matcher, tokenizer: Tokenizer, written: bytearray) ->
     return tokens[: np.searchsorted(tokenizer.lengths[tokens].cumsum(), settled, "right")]
 
 
-def tokens_in(mask: NDArray[np.uint32]) -> NDArray[np.intp]:
-    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
-
-
 def _settled_length(matcher: Matcher, tokenizer: Tokenizer, forced: bytes) -> int:
     """How many forced bytes come before the first place where a longer token could start."""
     offset = 0
@@ -45,7 +41,7 @@ def _settled_length(matcher: Matcher, tokenizer: Tokenizer, forced: bytes) -> in
                 lengths = tokenizer.lengths[tokens_in(matcher._mask())]
                 if lengths.max() > len(rest):
                     break
-            token = tokenizer.byte_tokens.get(byte)
+            token = tokenizer.by_piece.get(bytes([byte]))
             if token is None or not matcher.accept_token(token):
                 break
             offset += 1

@@ -1,0 +1,90 @@
+"""One request, as the scheduler sees it."""
+
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llamarail._backends.llama.cache import WORTH_KEEPING
+from llamarail._decode.drafts import Acceptance
+from llamarail._decode.sequence import Logits, Sampler, Sequence
+from llamarail._errors import BackendError
+
+# A stream runs this many tokens ahead of its reader, and then gives up its slot.
+_BACKLOG = 64
+
+
+class Job:
+    """`prefix_length` is how much of the prompt other requests are likely to share."""
+
+    def __init__(
+        self,
+        prompt: list[int],
+        sequence: Sequence,
+        sampler: Sampler,
+        *,
+        prefix_length: int,
+        is_streamed: bool,
+    ) -> None:
+        sequence.write_forced()
+        self.prompt = array("i", prompt)
+        self.tokens = array("i", prompt + sequence.tokens)
+        self.prefix_length = prefix_length
+        self.sequence = sequence
+        self.was_admitted = False
+        # The lengths, in rising order, at which to keep a snapshot on the way through the prompt.
+        self.snapshots: list[int] = []
+        self.error: BaseException | None = None
+        # The scheduler notices at its next step. Any thread may set it, even in a finalizer.
+        self.is_cancelled = False
+        self._sampler = sampler
+        self._is_streamed = is_streamed
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.sequence.reason or self.error or self.is_cancelled)
+
+    @property
+    def wants_steps(self) -> bool:
+        is_ahead = self._is_streamed and len(self.sequence.steps) >= _BACKLOG
+        return not (self.is_over or is_ahead)
+
+    @property
+    def has_news(self) -> bool:
+        return self.is_over or (self._is_streamed and bool(self.sequence.steps))
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+    def plan_snapshots(self, cached: int, shared: int) -> None:
+        """Stop where other prompts are known, or likely, to go their own way."""
+        self.snapshots = []
+        for length in sorted({self.prefix_length, min(shared, len(self.prompt) - 1)}):
+            if length >= max([cached, *self.snapshots]) + WORTH_KEEPING:
+                self.snapshots.append(length)
+
+    def draft(self, acceptance: Acceptance, least_chance: float) -> list[int]:
+        with self._failing_alone():
+            return self.sequence.draft(acceptance, least_chance)
+        return []
+
+    def advance(self, rows: list[Logits], draft: list[int], acceptance: Acceptance) -> None:
+        """Sample from each row in turn, while the draft agrees with what has been written.
+
+        Row n follows n tokens of the draft. Each token is drawn from its own row as usual, so a
+        draft changes nothing but the number of steps.
+        """
+        sequence, start = self.sequence, len(self.sequence.tokens)
+        with self._failing_alone():
+            while not self.is_over and (new := sequence.tokens[start:]) == draft[: len(new)]:
+                sequence.advance(rows[len(new)], self._sampler, acceptance)
+            self.tokens.extend(sequence.tokens[start:])
+
+    @contextmanager
+    def _failing_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = error
+        except BaseException:
+            self.error = BackendError("the generation was interrupted half way through a step")
+            raise

@@ -1,0 +1,89 @@
+"""Decides which thread runs the scheduler's steps.
+
+A caller who waits runs them, for everybody, so nothing happens behind a program's back and Ctrl-C
+lands where it should. Only async calls need a thread of their own, which ends with them.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from llama_cpp import Llama
+
+from llamarail._backends.llama.access import access_to
+from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.scheduler import Scheduler
+from llamarail._errors import BackendError
+
+_CLOSED = "the model has been closed"
+
+
+class Runner:
+    def __init__(self, llm: Llama, parallel: int) -> None:
+        self.scheduler = Scheduler(llm, parallel)
+        self._access = access_to(llm)
+        self._access.dependents.add(self.scheduler)
+        # Guards the fields below, and is notified after each step.
+        self._stepped = threading.Condition()
+        self._is_stepping = False
+        # The jobs of async calls, each with what wakes its caller.
+        self._listeners: dict[Job, Callable[[], object]] = {}
+        self._has_thread = False
+
+    def run_until(self, is_done: Callable[[], bool]) -> None:
+        while True:
+            with self._stepped:
+                while not (has_finished := is_done()) and self._is_stepping:
+                    self._stepped.wait()
+                if has_finished:
+                    return
+                self._is_stepping = True
+            try:
+                with self._access.turn():
+                    self.scheduler.step()
+            except BackendError:
+                self.scheduler.fail_all(_CLOSED)
+            finally:
+                with self._stepped:
+                    self._is_stepping = False
+                    self._stepped.notify_all()
+                    self._wake_listeners()
+
+    async def wait_for(self, job: Job) -> None:
+        """Return when a job has news."""
+        woken = asyncio.Event()
+        with self._stepped:
+            self._listeners[job] = partial(
+                asyncio.get_running_loop().call_soon_threadsafe, woken.set
+            )
+            if not self._has_thread:
+                self._has_thread = True
+                threading.Thread(target=self._serve_listeners, name="llamarail").start()
+        while not job.has_news:
+            await woken.wait()
+            woken.clear()
+
+    def stop(self) -> None:
+        """End every call with an error, and free what the scheduler opened."""
+        self.scheduler.fail_all(_CLOSED)  # Whoever runs steps then has no reason to go on.
+        with self._access.turn():
+            self.scheduler.close()
+
+    def _serve_listeners(self) -> None:
+        def is_idle() -> bool:
+            self._wake_listeners()
+            self._has_thread = any(job.wants_steps for job in self._listeners)
+            return not self._has_thread
+
+        self.run_until(is_idle)
+
+    def _wake_listeners(self) -> None:
+        for job, wake in list(self._listeners.items()):
+            if job.has_news:
+                try:
+                    wake()
+                except RuntimeError:  # Its event loop has closed.
+                    job.cancel()
+            if job.is_over:
+                del self._listeners[job]

@@ -1,0 +1,236 @@
+"""Runs all of a model's requests in shared steps: admit, gather, decode once, sample."""
+
+import time
+import warnings
+from array import array
+from collections import deque
+
+from llama_cpp import Llama
+
+from llamarail._backends.llama.cache import (
+    SPARE_PREFIXES,
+    WORTH_KEEPING,
+    PrefixCache,
+    Slot,
+    Tokens,
+    distinct_length,
+    shared_length,
+)
+from llamarail._backends.llama.context import Chunk, Context
+from llamarail._backends.llama.job import Job
+from llamarail._decode.costs import StepCosts
+from llamarail._decode.drafts import Acceptance
+from llamarail._decode.sequence import Logits
+from llamarail._errors import BackendError, LlamarailWarning
+
+# A request is admitted only if each running one could then still grow by so many tokens.
+_HEADROOM = 32
+_REMEMBERED_PROMPTS = 8
+
+# What a job reads in one step. The chunk ends with the draft.
+_Plan = tuple[Job, Chunk, list[int]]
+
+
+class Scheduler:
+    """One request at a time runs in the `Llama`'s own context, and several in a second one.
+
+    Call `step` and `close` only with a turn at the model. `submit` is safe at any time.
+    """
+
+    def __init__(self, llm: Llama, parallel: int) -> None:
+        self.parallel = parallel
+        self._llm = llm
+        self._cache = self._own = PrefixCache(Context.of(llm))
+        self._submitted: deque[Job] = deque()
+        self._waiting: list[Job] = []
+        self._running: dict[Job, Slot] = {}
+        self._forget()
+
+    def submit(self, job: Job) -> None:
+        self._submitted.append(job)
+
+    def step(self) -> None:
+        try:
+            self._follow_llama()
+            self._retire()
+            self._admit()
+            if self._running:
+                self._run()
+            self._retire()
+        except BaseException as error:
+            self._recover(error)
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._update_llama()
+
+    def fail_all(self, message: str) -> None:
+        for job in (*self._submitted, *self._waiting, *self._running):
+            job.error = job.error or BackendError(message)
+
+    def close(self) -> None:
+        """Free the second context. Whatever was running there starts again from its tokens."""
+        if self._cache is not self._own:
+            self._suspend_all()
+            self._cache.context.close()
+            self._cache = self._own
+
+    def _forget(self) -> None:
+        """Drop all that earlier requests taught, so that a seed gives the same text again."""
+        self._own.forget_saved()
+        self._prompts: deque[Tokens] = deque(maxlen=_REMEMBERED_PROMPTS)
+        self._costs, self._acceptance = StepCosts(), Acceptance()
+
+    def _follow_llama(self) -> None:
+        """Take note if the caller has reset the `Llama` since the last step, or used it."""
+        llm, (slot,) = self._llm, self._own.slots
+        held = array("i", llm.input_ids[: llm.n_tokens].tobytes())
+        if held == slot.tokens:
+            return
+        if not held:
+            self.close()
+            self._forget()
+        if self._cache is self._own:
+            self._suspend_all()
+        slot.tokens, slot.prefix_length = held, 0
+        self._own.cut(slot, len(held))
+
+    def _update_llama(self) -> None:
+        """Tell the `Llama` what its context holds, so that its own calls can build on that."""
+        llm, (slot,) = self._llm, self._own.slots
+        llm.n_tokens = len(slot.tokens)
+        llm.input_ids[: llm.n_tokens] = slot.tokens
+        if self._cache is self._own:
+            llm._requires_eval = True  # Its last logits may be those of a draft.
+
+    def _retire(self) -> None:
+        """Free the slots of the jobs that are over, or too far ahead of their readers."""
+        for job in [job for job in self._running if not job.wants_steps]:
+            self._suspend(job)
+            if job.is_over:
+                self._costs.refit()
+        while self._submitted:
+            self._waiting.append(self._submitted.popleft())
+        self._waiting = [job for job in self._waiting if not job.is_over]
+
+    def _admit(self) -> None:
+        for job in [job for job in self._waiting if job.wants_steps]:
+            if len(self._running) >= self.parallel or (self._running and not self._can_join(job)):
+                return
+            others = (*self._prompts, *(it.prompt for it in self._waiting if it is not job))
+            shared = max((shared_length(job.prompt, other) for other in others), default=0)
+            slot = self._cache.acquire(job.tokens, max(shared, job.prefix_length))
+            self._waiting.remove(job)
+            self._running[job] = slot
+            if self._cache.needs_snapshots:
+                job.plan_snapshots(len(slot.tokens), shared)
+            if not job.was_admitted:
+                job.was_admitted = True
+                self._prompts.append(job.prompt)
+
+    def _can_join(self, job: Job) -> bool:
+        sequences = [job.tokens, *(other.tokens for other in self._running)]
+        if distinct_length(sequences) + _HEADROOM * len(sequences) > self._cache.context.size:
+            return False
+        if self._cache is self._own and not self._widen():
+            return False
+        # A prefix that another job is about to read can be copied once it has.
+        wanted = self._cache.cached_length(job.tokens) + WORTH_KEEPING
+        for other, slot in self._running.items():
+            shared = shared_length(job.tokens, other.tokens)
+            if shared >= wanted and len(slot.tokens) < min(shared, len(other.prompt)):
+                return False
+        return True
+
+    def _widen(self) -> bool:
+        """Move to a context of several sequences. The running job is admitted to it again."""
+        if not self._own.slots[0].tokens:  # With none there, a later reset would not show.
+            return False
+        context = Context.beside(self._llm, self.parallel + SPARE_PREFIXES)
+        if context is None:
+            self.parallel = 1
+            message = "there is no memory for a second cache, so requests will take turns"
+            warnings.warn(message, LlamarailWarning, stacklevel=1)
+            return False
+        (job,) = self._running
+        self._suspend(job)
+        self._cache = PrefixCache(context)
+        self._cache.take_over(self._own)
+        self._waiting.remove(job)
+        self._running[job] = self._cache.acquire(job.tokens, self._own.slots[0].prefix_length)
+        return True
+
+    def _run(self) -> None:
+        while True:
+            plans = self._gather()
+            start = time.perf_counter()
+            logits = self._cache.context.decode([chunk for _, chunk, _ in plans])
+            if logits is not None:
+                break
+            self._make_room()
+        self._costs.record(sum(len(it.tokens) for _, it, _ in plans), time.perf_counter() - start)
+        for job, chunk, _ in plans:
+            self._running[job].tokens.extend(chunk.tokens)
+        for (job, _, draft), rows in zip(plans, logits, strict=True):
+            self._take(job, draft, rows)
+
+    def _gather(self) -> list[_Plan]:
+        """Jobs that are writing go first, and prompts get what is left of the batch."""
+        context, running = self._cache.context, self._running
+        least_chance = self._costs.least_chance(len(running))
+        plans, room = [], context.batch_size
+        for job in sorted(running, key=lambda job: len(job.tokens) - len(running[job].tokens)):
+            position = len(running[job].tokens)
+            stop = min([len(job.tokens), position + room, *job.snapshots])
+            if stop <= position:
+                continue
+            samples = stop == len(job.tokens)
+            draft = []
+            if samples and not context.is_recurrent:
+                draft = job.draft(self._acceptance, least_chance)[: room - (stop - position)]
+            tokens = [*job.tokens[position:stop], *draft]
+            plans.append(
+                (job, Chunk(running[job].id, position, tokens, samples + len(draft)), draft)
+            )
+            room -= len(tokens)
+        return plans
+
+    def _take(self, job: Job, draft: list[int], rows: list[Logits]) -> None:
+        """Sample for one job, and drop the part of its draft that was wrong."""
+        slot = self._running[job]
+        if job.snapshots[:1] == [len(slot.tokens)]:
+            del job.snapshots[0]
+            self._cache.snapshot(slot)
+        if rows:
+            job.advance(rows, draft, self._acceptance)
+            # The last token is left to be read, since the next step needs its logits.
+            right = min(shared_length(slot.tokens, job.tokens), len(job.tokens) - (not job.is_over))
+            if right < len(slot.tokens):
+                self._cache.cut(slot, right)
+
+    def _make_room(self) -> None:
+        if self._cache.evict():
+            return
+        if len(self._running) == 1:
+            raise BackendError("llama.cpp has no room in its cache for this request")
+        youngest = next(reversed(self._running))
+        self._cache.cut(self._running[youngest], 0)
+        self._suspend(youngest)
+
+    def _suspend(self, job: Job) -> None:
+        self._cache.release(self._running.pop(job))
+        self._waiting.insert(0, job)
+
+    def _suspend_all(self) -> None:
+        for job in reversed(list(self._running)):
+            self._suspend(job)
+
+    def _recover(self, error: BaseException) -> None:
+        """What the cache holds is in doubt. After a Ctrl-C the other jobs start again."""
+        if isinstance(error, Exception):
+            for job in self._running or self._waiting[:1]:
+                job.error = error
+        self._suspend_all()
+        for slot in self._cache.slots:
+            slot.is_busy = False
+            self._cache.cut(slot, 0)

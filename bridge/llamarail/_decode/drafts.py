@@ -1,0 +1,91 @@
+"""Guesses the next tokens from the prompt, since extraction mostly copies it.
+
+After `{"name": "Ada`, a prompt that holds `wrote to Ada Lovelace on` suggests ` Lovelace on`. The
+model checks a whole draft in one step, so each right guess saves a step.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from llamarail._decode.tokenizer import Tokenizer
+
+_SHORTEST_MATCH, _LONGEST_MATCH = 2, 48
+# In JSON a value starts at a quote, and in prose at a space.
+_QUOTES_AS_SPACES = bytes.maketrans(b'"', b" ")
+_JSON_ESCAPES = {b'\\"': b" ", b"\\n": b"\n", b"\\t": b"\t", b"\\r": b"\r"}
+
+# The share of right guesses to expect at first, by the bit length of the match's size in bytes.
+_PRIOR_RATES = {2: 0.3, 3: 0.4, 4: 0.55, 5: 0.75, 6: 0.9}
+_PRIOR_WEIGHT, _MEMORY = 4, 48
+
+# The bit length of the match's size, and the guessed token's place in a word.
+Kind = tuple[int, str]
+
+
+class Guess(NamedTuple):
+    token: int
+    kind: Kind
+
+
+class Acceptance:
+    """How often each kind of guess has lately been right. Sequences share one."""
+
+    def __init__(self) -> None:
+        self._rates: dict[Kind, tuple[float, int]] = {}
+
+    def rate(self, kind: Kind) -> float:
+        return self._rates[kind][0] if kind in self._rates else _PRIOR_RATES[kind[0]]
+
+    def record(self, kind: Kind, was_right: bool) -> None:
+        rate, weight = self._rates.get(kind, (self.rate(kind), _PRIOR_WEIGHT))
+        self._rates[kind] = rate + (was_right - rate) / (weight + 1), min(weight + 1, _MEMORY)
+
+
+class Drafter:
+    """Finds the end of the current value in one prompt."""
+
+    def __init__(self, prompt: Sequence[int], tokenizer: Tokenizer, *, is_json: bool) -> None:
+        self._prompt = prompt
+        self._tokenizer = tokenizer
+        self._is_json = is_json
+        pieces = tokenizer.vocab.pieces
+        self._text = b"".join([pieces[token] for token in prompt]).translate(_QUOTES_AS_SPACES)
+        self._ends: list[int] = np.cumsum(tokenizer.lengths[list(prompt)]).tolist()
+
+    def guesses(self, written: bytearray) -> Iterator[Guess]:
+        """The tokens that follow the longest end of the value that the prompt holds."""
+        value = self._value_in(bytes(written[-_LONGEST_MATCH:]))
+        sizes = range(_SHORTEST_MATCH, len(value) + 1)
+        found = bisect_left(sizes, True, key=lambda size: value[-size:] not in self._text)
+        if not found:
+            return
+        size = sizes[found - 1]
+        # The text to copy from mostly stands last, after the instructions.
+        position = self._text.rfind(value[-size:]) + size
+        for place in range(bisect_right(self._ends, position), len(self._prompt)):
+            # The match may end inside a token of the prompt.
+            piece = self._tokenizer.vocab.pieces[self._prompt[place]][
+                position - self._ends[place] :
+            ]
+            token = self._tokenizer.by_piece.get(piece)
+            if token is None:
+                return
+            yield Guess(token, (min(size, _LONGEST_MATCH).bit_length(), _role_of(piece)))
+            size, position = size + len(piece), self._ends[place]
+
+    def _value_in(self, tail: bytes) -> bytes:
+        """The end of the output, spelled as in the prompt."""
+        if self._is_json:
+            for escape, character in _JSON_ESCAPES.items():
+                tail = tail.replace(escape, character)
+            tail = tail[max(tail.rfind(b'"'), 0) :]
+        return tail.translate(_QUOTES_AS_SPACES)
+
+
+def _role_of(piece: bytes) -> str:
+    if piece[:1].isalnum() or piece[0] >= 0x80:
+        return "inside a word"
+    return "new word" if piece[:1] == b" " else "punctuation"

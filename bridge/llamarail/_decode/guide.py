@@ -1,0 +1,54 @@
+"""A guide says which tokens a constraint allows next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from itertools import takewhile
+
+from llamarail._decode.jump import forced_tokens
+from llamarail._decode.tokenizer import Tokenizer
+from llamarail._engine.closing import Closer
+from llamarail._engine.matcher import Matcher
+from llamarail_jit.dfa import Mask
+
+
+class Guide(ABC):
+    """One that cannot look ahead forces no text and lets nothing be drafted."""
+
+    # Set where the text must finish within its budget.
+    closer: Closer | None = None
+
+    @abstractmethod
+    def mask(self) -> Mask:
+        """The tokens that may come next, end tokens included."""
+
+    @abstractmethod
+    def accept(self, token: int) -> bool:
+        """Move past a token that is not an end token, and say whether it was allowed."""
+
+    def forced(self, tokenizer: Tokenizer, written: bytearray) -> list[int]:
+        """The next tokens, as far as the constraint leaves the model no choice of text."""
+        return []
+
+    def count_allowed(self, tokens: Iterable[int]) -> int:
+        """How many of these tokens could come next, one after the other."""
+        return 0
+
+
+class MaskGuide(Guide):
+    def __init__(self, matcher: Matcher, *, close: bool) -> None:
+        self.closer = Closer(matcher) if close else None
+        self._matcher = matcher
+
+    def mask(self) -> Mask:
+        return self._matcher._mask()
+
+    def accept(self, token: int) -> bool:
+        return (self.closer or self._matcher).accept_token(token)
+
+    def forced(self, tokenizer: Tokenizer, written: bytearray) -> list[int]:
+        return forced_tokens(self._matcher, tokenizer, written)
+
+    def count_allowed(self, tokens: Iterable[int]) -> int:
+        count = sum(1 for _ in takewhile(self._matcher.accept_token, tokens))
+        self._matcher.rollback(count)
+        return count

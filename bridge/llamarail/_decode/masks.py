@@ -1,0 +1,18 @@
+"""Reads a bitmask of tokens."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail_jit.dfa import Mask
+
+
+def tokens_in(mask: Mask) -> NDArray[np.intp]:
+    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
+
+
+def allows(mask: Mask, token: int) -> bool:
+    return bool(int(mask[token >> 5]) >> (token & 31) & 1)
+
+
+def count_in(mask: Mask) -> int:
+    return int(np.bitwise_count(mask).sum())

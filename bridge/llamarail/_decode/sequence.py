@@ -1,0 +1,218 @@
+"""`Sequence`: the rules of one generation, with no model in it."""
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._decode.budget import check_budget
+from llamarail._decode.drafts import Acceptance, Drafter, Guess
+from llamarail._decode.guide import Guide
+from llamarail._decode.masks import allows, count_in, tokens_in
+from llamarail._decode.reasoning import Reasoning
+from llamarail._decode.tokenizer import Tokenizer
+from llamarail._engine.logits import apply_mask
+from llamarail_jit.dfa import Mask
+
+Logits = NDArray[np.single]
+
+_LONGEST_DRAFT = 24
+
+
+class Sampler(Protocol):
+    def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
+        """One of the mask's tokens. The others are never candidates, whatever their logits."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One token of a generation, and why it was written."""
+
+    # The token's bytes, which may be part of a character. An end token has none.
+    piece: bytes
+    # Whether it was written without asking the model.
+    forced: bool
+    # How many tokens the mask allowed.
+    allowed: int
+    # The model's first choice, if the mask ruled it out. Control tokens are spelt out.
+    overridden: bytes | None = None
+    is_thought: bool = False
+
+
+class Sequence:
+    """The thoughts, if any, and then the answer.
+
+    Where llama-cpp-python samples, call `restrict` and `accept` in turn. Otherwise call
+    `write_forced` once, and then `advance` with each row of logits until there is a `reason`.
+    """
+
+    def __init__(
+        self,
+        guide: Guide,
+        tokenizer: Tokenizer,
+        *,
+        room: int,
+        max_tokens: int | None,
+        jump_forward: bool = False,
+        reasoning: Reasoning | None = None,
+        drafter: Drafter | None = None,
+    ) -> None:
+        # All that the model has to read after the prompt. The end token is not among them.
+        self.tokens: list[int] = []
+        # What was written, for the caller to take.
+        self.steps: deque[Step] = deque()
+        self.reason: Literal["stop", "closed", "length"] | None = None
+        # Whether the budget has overruled the model.
+        self.was_closed = False
+        self._guide = guide
+        self._tokenizer = tokenizer
+        self._pieces = tokenizer.vocab.pieces
+        self._jumps = jump_forward
+        self._reasoning = reasoning
+        self._drafter = drafter
+        self._answer = bytearray()
+        self._guesses: deque[Guess] = deque()
+        # The tokens that the shortest answer needs, which thoughts must leave.
+        self._reserve = guide.closer.tokens_needed() if guide.closer else 0
+        # A marker written for the model takes room in the context, but is not charged for.
+        room -= len(reasoning.closing) if reasoning else 0
+        self._budget = self._left = check_budget(self._reserve, max_tokens, room)
+
+    @property
+    def spent(self) -> int:
+        return self._budget - self._left
+
+    def restrict(self, logits: Logits) -> None:
+        """Write -inf over each token that may not come next."""
+        mask = self._guide.mask()
+        apply_mask(mask, logits, len(self._pieces))
+        if (closer := self._guide.closer) and (fitting := closer.mask(self._left)) is not mask:
+            self.was_closed |= not allows(fitting, int(logits.argmax()))
+            apply_mask(fitting, logits, len(self._pieces))
+
+    def accept(self, token: int) -> bool:
+        """Move past a token of the answer if it is allowed, and say whether it was."""
+        if token in self._tokenizer.end_tokens or not self._guide.accept(token):
+            return False
+        self._left -= 1
+        return True
+
+    def advance(self, logits: Logits, sampler: Sampler, acceptance: Acceptance) -> None:
+        """Write the token that is drawn, and then whatever it forces."""
+        if self._reasoning:
+            self._think(self._reasoning, logits, sampler)
+        else:
+            token, mask = self._draw(logits, sampler)
+            if self._guesses:
+                acceptance.record(self._guesses[0].kind, token == self._guesses[0].token)
+            overridden = self._overridden(logits, mask)
+            self._write(token, Step(self._pieces[token], False, count_in(mask), overridden))
+        self.write_forced()
+
+    def write_forced(self) -> None:
+        """Write the tokens that need no logits."""
+        if self._reasoning:
+            self._limit_thoughts(self._reasoning)
+        while self._jumps and not self._reasoning and not self.reason:
+            forced = self._guide.forced(self._tokenizer, self._answer) or self._only_choice()
+            if not forced:
+                return
+            for token in forced:
+                if self.reason or not self._fits(token):
+                    return
+                self._write(token, Step(self._pieces[token], True, count_in(self._guide.mask())))
+
+    def draft(self, acceptance: Acceptance, least_chance: float) -> list[int]:
+        """The next tokens, as far as the chance that they are all right stays above a threshold.
+
+        The first guess past it is not drafted but is still checked, which keeps the rates true.
+        """
+        self._guesses.clear()
+        if self._drafter is None or self._reasoning:
+            return []
+        chance, worthwhile = 1.0, 0
+        for guess in islice(self._drafter.guesses(self._answer), min(_LONGEST_DRAFT, self._left)):
+            self._guesses.append(guess)
+            chance *= acceptance.rate(guess.kind)
+            if chance <= least_chance:
+                break
+            worthwhile += 1
+        tokens = [guess.token for guess in self._guesses]
+        allowed = self._guide.count_allowed(tokens)
+        self._guesses = deque(islice(self._guesses, allowed))
+        return tokens[: min(allowed, worthwhile)]
+
+    def _draw(self, logits: Logits, sampler: Sampler) -> tuple[int, Mask]:
+        mask = self._guide.mask()
+        # The budget is tried only on the token drawn, so it changes nothing until it binds.
+        token = sampler.pick(logits, mask, self.tokens)
+        if not self._fits(token):
+            assert self._guide.closer
+            mask = self._guide.closer.mask(self._left)
+            token = sampler.pick(logits, mask, self.tokens)
+        return token, mask
+
+    def _write(self, token: int, step: Step) -> None:
+        if token in self._tokenizer.end_tokens:
+            self.steps.append(step)
+            self.reason = "closed" if self.was_closed else "stop"
+        elif not self._left:
+            self.reason = "length"
+        else:
+            accepted = self.accept(token)
+            assert accepted
+            self.tokens.append(token)
+            self.steps.append(step)
+            self._answer += step.piece
+            if self._guesses and self._guesses.popleft().token != token:
+                self._guesses.clear()
+
+    def _only_choice(self) -> list[int]:
+        """The next token if there is no other, or if the text can only end."""
+        mask, end_tokens = self._guide.mask(), self._tokenizer.end_tokens
+        if count_in(mask) > len(end_tokens):
+            return []
+        allowed: list[int] = tokens_in(mask).tolist()
+        return allowed[:1] if len(allowed) == 1 or end_tokens.issuperset(allowed) else []
+
+    def _fits(self, token: int) -> bool:
+        """Whether a token leaves room to finish. If it does not, the budget has bound."""
+        closer = self._guide.closer
+        if not closer or token in self._tokenizer.end_tokens or closer.fits(token, self._left):
+            return True
+        self.was_closed = True
+        return False
+
+    def _overridden(self, logits: Logits, mask: Mask) -> bytes | None:
+        favourite = int(logits.argmax())
+        return None if allows(mask, favourite) else self._tokenizer.spelling(favourite)
+
+    def _think(self, reasoning: Reasoning, logits: Logits, sampler: Sampler) -> None:
+        mask = reasoning.mask
+        token = sampler.pick(logits, mask, self.tokens)
+        is_kept, rest = reasoning.read(token)
+        if is_kept:
+            piece, overridden = self._tokenizer.spelling(token), self._overridden(logits, mask)
+            self.tokens.append(token)
+            self.steps.append(Step(piece, False, count_in(mask), overridden, is_thought=True))
+            self._left -= 1
+        if rest is not None:
+            self._end_thoughts(rest)
+
+    def _limit_thoughts(self, reasoning: Reasoning) -> None:
+        if self.spent == reasoning.budget:
+            self._end_thoughts(reasoning.closing)
+        elif self._left <= self._reserve and self._guide.closer:
+            self.was_closed = True
+            self._end_thoughts(reasoning.closing)
+        elif self._left <= self._reserve:
+            self.reason = "length"
+
+    def _end_thoughts(self, closing: list[int]) -> None:
+        self._reasoning = None
+        self.tokens += closing
+        spellings = map(self._tokenizer.spelling, closing)
+        self.steps += (Step(piece, True, 1, is_thought=True) for piece in spellings)
