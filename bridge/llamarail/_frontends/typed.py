@@ -1,5 +1,6 @@
 """`typed`: a constraint from any type that Pydantic accepts."""
 
+import warnings
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, TypeVar, overload
@@ -7,10 +8,10 @@ from typing import Any, TypeVar, overload
 from pydantic import TypeAdapter, ValidationError
 
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import ConstraintError, OutputError
+from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._frontends.schema import describe_schema
+from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
-from llamarail._pydantic.translator import compile_core_schema
 from llamarail._schema.spelling import Whitespace
 
 T = TypeVar("T")
@@ -41,14 +42,20 @@ def typed(
 ) -> Constraint[Any]:
     """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
 
+    Keywords that the type adds to its JSON Schema, as with `json_schema_extra`, are enforced too,
+    or else named in a warning.
+
     `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
     be enforced is checked on the finished value instead of being refused, as custom validators are.
     """
     name = annotation.__name__ if isinstance(annotation, type) else "value"
     adapter = _adapter(annotation)
-    compiled = compile_core_schema(
+    compiled, unenforced = compile_core_schema(
         adapter.core_schema, name, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
+    for keyword, reason in unenforced.items():
+        message = f"{keyword} is declared but not enforced: {reason}"
+        warnings.warn(message, LlamarailWarning, stacklevel=2)
 
     def convert(text: str) -> Any:
         try:

@@ -88,7 +88,10 @@ def call(translator: Translator, schema: Core, site: Site) -> Json:
     ):
         by_position = [each for each in parameters if each.get("mode") != "keyword_only"]
         return containers.named_tuple(translator, by_position, site)
-    named = [{**each, "validation_alias": each.get("alias")} for each in parameters]
+    named = [
+        {**each, "type": "model-field", "validation_alias": each.get("alias")}
+        for each in parameters
+    ]
     return fields(translator, {"fields": named, "extra_behavior": "forbid"}, site)
 
 
@@ -107,7 +110,7 @@ def fields(translator: Translator, schema: Core, site: Site) -> Json:
         if member.get("init") is False or (is_optional and is_hidden(inner)):
             continue
         try:
-            value = translator.value(inner, site.inside(f".{name}", must_hash=site.must_hash))
+            value = translator.value(member, site.inside(f".{name}", must_hash=site.must_hash))
         except Unwritable:
             if is_optional and not site.must_hash:
                 continue
@@ -125,10 +128,9 @@ def fields(translator: Translator, schema: Core, site: Site) -> Json:
         return document | {"additionalProperties": False}
     if extra == "allow":
         document |= _extras(translator, schema, site, list(root.inner))
-    if extra == "allow" or translator.extra_keys:
-        # An extra key must not be read as a field, nor hide one.
-        for key in (*readers, *declared):
-            document["properties"].setdefault(key, False)
+    # An extra key, which a user's own keywords can also ask for, must not be read as a field.
+    for key in (*readers, *declared):
+        document["properties"].setdefault(key, False)
     return document
 
 

@@ -61,6 +61,8 @@ class Site:
     must_hash: bool = False
     # Whether this is inside `Json[...]`, where nothing can nest without end.
     is_embedded: bool = False
+    # Whether a user's hook says what the input is, so that an annotation need not be relied on.
+    is_described: bool = False
 
     def inside(self, step: str, *, must_hash: bool = False) -> Site:
         """The site of a field or an item."""

@@ -1,4 +1,4 @@
-"""Walks a core schema, and compiles the JSON Schema document that it comes to."""
+"""Walks a core schema, and builds the JSON Schema document that it comes to."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -9,12 +9,13 @@ from typing import Any
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.limits import LimitError, bounded_work, spend
+from llamarail._grammar.limits import LimitError, spend
 from llamarail._pydantic import (
     addresses,
     binary,
     constants,
     containers,
+    declarations,
     durations,
     moments,
     numbers,
@@ -22,8 +23,8 @@ from llamarail._pydantic import (
     strings,
     validators,
 )
-from llamarail._pydantic.descriptions import describes_itself, emitted_schema
 from llamarail._pydantic.documents import any_of, string_in, without_rules
+from llamarail._pydantic.narrowing import Narrower
 from llamarail._pydantic.sites import Core, Json, Site, Unwritable
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.languages import Language
@@ -45,35 +46,23 @@ _WITHOUT_LENGTH = {
 _WITHOUT_RANGE = {"bool", "str", "bytes", "uuid", "url", "list", "tuple", "set", "dict", "model"}
 
 
-def compile_core_schema(
-    schema: Core, name: str, *, whitespace: Whitespace, extra_keys: bool, strict: bool
-) -> CompiledSchema:
-    """`name` is what messages call the whole type."""
-    relaxed: list[str] = []
-    translator = Translator(extra_keys)
-    with bounded_work():
-        document = translator.value(schema, Site(name, None if strict else relaxed))
-        compiled = translator.compile(document, whitespace, strict)
-    return replace(compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed])))
-
-
 class Translator:
     """Gives each named type an entry in `$defs`, so that rules and pointers carry its name."""
 
-    def __init__(self, extra_keys: bool) -> None:
+    def __init__(self, extra_keys: bool, is_wanted: Callable[[str], bool]) -> None:
+        """`is_wanted` picks the declared keywords to enforce."""
         self.extra_keys = extra_keys
         self._by_reference: dict[str, Core] = {}
         self._names: dict[tuple[Any, ...], str] = {}
         self._definitions: dict[str, Json | bool] = {}
         self._failures: dict[str, Unwritable] = {}
-        self._resources = 0
+        self.narrower = Narrower(self._definitions, extra_keys, is_wanted)
 
     def compile(
         self, document: Json, whitespace: Whitespace = "spaced", strict: bool = False
     ) -> CompiledSchema:
-        whole = {"allOf": [document]} if "$id" in document else document
         return compile_schema(
-            {**whole, "$defs": dict(self._definitions)},
+            {**document, "$defs": dict(self._definitions)},
             whitespace=whitespace,
             extra_keys=self.extra_keys,
             strict=strict,
@@ -81,16 +70,12 @@ class Translator:
 
     def value(self, schema: Core, site: Site) -> Json:
         spend(10)
-        return self._named(schema, site) if "ref" in schema else self._unnamed(schema, site)
+        return self._named(schema, site) if "ref" in schema else self._narrowed(schema, site)
 
-    def undeclared(self, schema: Core, site: Site) -> Json:
+    def unchecked(self, schema: Core, site: Site) -> Json:
         """A value that the core does not check: go by what the type says of itself, if anything."""
-        if describes_itself(schema):
-            definitions = [each for each in self._by_reference.values() if each is not schema]
-            whole = {"type": "definitions", "schema": schema, "definitions": definitions}
-            if document := emitted_schema(whole):
-                self._resources += 1  # An identifier keeps its own references apart from ours.
-                return {**document, "$id": f"urn:type:{self._resources}"}
+        if site.is_described:  # Only a function can make something hashable of a list.
+            return _SCALAR if site.must_hash and schema["type"] == "any" else {}
         # `PlainValidator` keeps the annotated type only for serializing.
         if annotated := schema.get("serialization", {}).get("schema"):
             with suppress(Unwritable):
@@ -98,6 +83,20 @@ class Translator:
         if site.must_hash:
             return _SCALAR
         return _shallow_value(_EMBEDDED_DEPTH) if site.is_embedded else {}
+
+    def _narrowed(self, schema: Core, site: Site) -> Json:
+        """What the validator accepts, less what the user's own JSON Schema keywords rule out."""
+        if not declarations.may_declare(schema):
+            return self._unnamed(schema, site)
+        try:
+            differences, definitions = declarations.declared(schema, self._by_reference)
+        except Exception as error:  # A user's function may raise anything.
+            self.narrower.unenforced[f"the schema at {site.path}"] = f"emitting it raised {error!r}"
+            differences, definitions = [], {}
+        if differences and declarations.has_user_hook(schema):
+            site = replace(site, is_described=True)
+        document = self._unnamed(declarations.without_declarations(schema), site)
+        return self.narrower.narrow(document, differences, definitions, site)
 
     def _named(self, schema: Core, site: Site) -> Json:
         """A type is translated again wherever its surroundings ask something else of it."""
@@ -109,7 +108,7 @@ class Translator:
             name = self._names[key] = self._new_name(reference)
             self._definitions[name] = True
             try:
-                self._definitions[name] = self._unnamed(schema, site)
+                self._definitions[name] = self._narrowed(schema, site)
             except Unwritable as failure:
                 self._definitions[name], self._failures[name] = False, failure
         name = self._names[key]
@@ -185,7 +184,7 @@ class Translator:
 
     def _embedded_json(self, schema: Core, site: Site) -> Json:
         """`Json[...]`: a string whose content is itself JSON, which is regular unless it recurs."""
-        inside = replace(site, is_embedded=True, is_key=False)
+        inside = replace(site, is_embedded=True, is_key=False, is_described=False)
         document = self.value(schema.get("schema", containers.ANY), inside)
         spacings: tuple[Whitespace, ...] = ("spaced", "compact")
         texts = nodes.alt(*(self.compile(document, spacing).grammar for spacing in spacings))
@@ -242,10 +241,11 @@ _LEAVES: dict[str, Callable[[Core, Site], Json]] = {
 }
 
 _BRANCHES: dict[str, Callable[[Translator, Core, Site], Json]] = {
-    "any": Translator.undeclared,
+    "any": Translator.unchecked,
     "definitions": Translator._with_definitions,
     "definition-ref": Translator._referred,
     "default": Translator._inner,
+    **dict.fromkeys(declarations.FIELD_KINDS, Translator._inner),
     "custom-error": Translator._inner,
     "lax-or-strict": Translator._lax_or_strict,
     "json-or-python": lambda self, schema, site: self.value(schema["json_schema"], site),

@@ -129,4 +129,4 @@ def _custom(translator: Translator, schema: Core, site: Site) -> Json:
         if inner["type"] in ("list", "set", "dict"):  # The validator may well make it hashable.
             site = replace(site, must_hash=False)
         return translator.value(inner, site)
-    return translator.undeclared(schema, site)
+    return translator.unchecked(schema, site)

@@ -1,0 +1,54 @@
+"""Compiles a core schema: the one way into this package."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from llamarail._errors import ConstraintError
+from llamarail._grammar.limits import bounded_work
+from llamarail._pydantic.narrowing import sift
+from llamarail._pydantic.sites import Core, Site
+from llamarail._pydantic.translator import Translator
+from llamarail._pydantic.v1 import refuse_v1_models
+from llamarail._schema.compiler import CompiledSchema
+from llamarail._schema.spelling import Whitespace
+
+
+def compile_core_schema(
+    schema: Core, name: str, *, whitespace: Whitespace, extra_keys: bool, strict: bool
+) -> tuple[CompiledSchema, dict[str, str]]:
+    """The result, and why each declared keyword that it leaves out could not be enforced.
+
+    `name` is what messages call the whole type.
+    """
+    refuse_v1_models(schema, name)
+    met: dict[str, None] = {}
+
+    def attempt(is_wanted: Callable[[str], bool]) -> tuple[CompiledSchema, dict[str, str]]:
+        translator = Translator(extra_keys, is_wanted)
+        relaxed: list[str] = []
+        try:
+            with bounded_work():
+                document = translator.value(schema, Site(name, None if strict else relaxed))
+                compiled = translator.compile(document, whitespace, strict)
+        finally:
+            met.update(translator.narrower.met)
+        compiled = replace(compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed])))
+        return compiled, translator.narrower.unenforced
+
+    def obstacle(kept: list[str], added: Sequence[str]) -> str | None:
+        try:
+            attempt({*kept, *added}.__contains__)
+        except ConstraintError as error:
+            return f"with it, {error}"
+        return None
+
+    try:
+        return attempt(lambda keyword: True)
+    except ConstraintError:
+        if not met:
+            raise
+    # Keywords that fit their own fields can still defeat the whole, as by forcing endless recursion.
+    attempt(lambda keyword: False)  # This raises if the type itself is at fault.
+    kept, refused = sift(list(met), obstacle)
+    compiled, unenforced = attempt(set(kept).__contains__)
+    return compiled, unenforced | dict(refused)
