@@ -1,4 +1,4 @@
-"""Keywords that a type adds to its JSON Schema. Pydantic and `jsonschema` must both be satisfied."""
+"""Keywords that a type adds to its JSON Schema, with Pydantic and `jsonschema` as the judges."""
 
 import copy
 import dataclasses
@@ -138,6 +138,11 @@ ENFORCED = {
         ["2020-01-01T00:00:00Z"],
         ["2020-01-01T00:00:00"],
     ),
+    "url": (
+        declaring(p.HttpUrl, pattern="^https://", format="uri"),
+        ["https://a.io/b"],
+        ["http://a.io/b", "https://a.io/%zz"],
+    ),
     "date": (declaring(date, pattern="-01$"), ["2020-02-01"], ["2020-02-02"]),
     "optional": (declaring(str | None, enum=["a", None]), ["a", None], ["b"]),
     "optional_inside": (declaring(str, enum=["a"]) | None, ["a", None], ["b"]),
@@ -185,7 +190,11 @@ ENFORCED = {
     "model_hook": (tuple[Span, Span], [[{"days": 7}, {}]], [[{}, {"days": 8}]]),
     "edited_definition": (Annotated[Cat, AllRequired()], [{"kind": "cat", "lives": 1}], [{}]),
     "on_a_model": (declaring(Cat, required=["lives"]) | Dog, [{"lives": 1}], []),
-    "on_an_enum": (holding(declaring(Color, enum=["red"])), [{"item": "red"}], [{"item": 'gr"een'}]),
+    "on_an_enum": (
+        holding(declaring(Color, enum=["red"])),
+        [{"item": "red"}],
+        [{"item": 'gr"een'}],
+    ),
     "enum_hook": (Size, ["s"], ["xs"]),
     "config": (
         configured({"dependentRequired": {"a": ["b"]}}, a=(int, 0), b=(int, 0)),
@@ -288,7 +297,9 @@ class Endless(BaseModel, json_schema_extra={"required": ["next"]}):
         (dict[declaring(int, minimum=1), int], "minimum at .*keys.*a string", {"0": 0}, {"a": 0}),
         (edited(int, fail), r"the schema at Order\.item .*KeyError\('size'\)", 1, "a"),
         (
-            configured({"properties": {"a": {"enum": ["x"]}, "b": {"const": 1}}}, a=(int, 0), b=int),
+            configured(
+                {"properties": {"a": {"enum": ["x"]}, "b": {"const": 1}}}, a=(int, 0), b=int
+            ),
             r"enum at Order\.item\.a ",
             {"a": 5, "b": 1},
             {"b": 2},
@@ -343,6 +354,19 @@ def test_what_the_validator_relaxes_is_not_blamed_on_a_keyword():
     form = configured({"required": ["a"]}, a=(limited(int, multiple_of=100_003), 0))
     constraint = lr.typed(form, strict=False)
     assert len(constraint.relaxed) == 1 and not constraint.matches("{}")
+
+
+def test_a_hook_in_a_web_of_models_runs_a_few_times_for_each():
+    calls, size = [], 40
+    config = ConfigDict(json_schema_extra=lambda schema: calls.append(schema), defer_build=True)
+    models = {}
+    for n in range(size):
+        neighbours = [m for m in (n // 2, 2 * n + 1, 2 * n + 2) if m < size]
+        fields = {f"to_{m}": (f"Node{m} | None", None) for m in neighbours}
+        models[f"Node{n}"] = create_model(f"Node{n}", __config__=config, **fields)
+    models["Node0"].model_rebuild(_types_namespace=models)
+    assert lr.typed(models["Node0"]).matches('{"to_1": {"to_3": {}}}')
+    assert size <= len(calls) <= 3 * size
 
 
 def test_the_emitted_schema_stays_as_it_was():

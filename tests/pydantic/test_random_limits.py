@@ -67,8 +67,8 @@ def decimals(rng):
 
 def floats(rng):
     start = rng.randrange(-300, 300) / rng.choice([1, 10, 7])
-    limits = between(rng, start, start + rng.choice([3, 1e5, 1e12]))
-    return float, limits | {"multiple_of": rng.choice([None, 0.1, 0.01, 0.25, 0.3, 2])}
+    limits = between(rng, start, start + rng.choice([3, 1e5, 1e12, 1e17]))
+    return float, limits | {"multiple_of": rng.choice([None, 0.1, 0.01, 0.25, 0.3, 2, 2.5, 3])}
 
 
 def fractions(rng):

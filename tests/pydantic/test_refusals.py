@@ -1,14 +1,18 @@
 """What cannot be enforced is named, with a way out."""
 
+import dataclasses
 import enum
 import re
 from collections.abc import Callable
 from datetime import date
+from ipaddress import IPv4Address
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic as p
 import pytest
 from pydantic import BaseModel, ConfigDict, create_model
+from pydantic.json_schema import SkipJsonSchema
 
 import llamarail as lr
 from tests.support.zoo import UNCHANGED, Cat, Tree, limited, text
@@ -20,6 +24,15 @@ class Plain(enum.Enum):
 
 class Opaque:
     pass
+
+
+class Hidden(BaseModel, frozen=True):
+    notes: SkipJsonSchema[list[str]] = []
+
+
+@dataclasses.dataclass(frozen=True)
+class Logged:
+    log: list[str] = dataclasses.field(default_factory=list, init=False)
 
 
 def holding(annotation):
@@ -46,6 +59,13 @@ def holding(annotation):
             "[[1], [true]]",
         ),
         (limited(Annotated[float, UNCHANGED], multiple_of=0.01), "multiple_of", "0.02", "0.78"),
+        (
+            limited(float, multiple_of=3, ge=2**53),
+            "multiple_of",
+            "9007199254740996",
+            "9030592212772635",
+        ),
+        (limited(p.Base64Bytes, pattern="a"), "a string constraint", '"YQ=="', '"Yg=="'),
         (limited(str, gt="m"), "a constraint", '"z"', '"a"'),
         (limited(Any, max_length=1), "a constraint", "[1]", "[1, 2]"),
     ],
@@ -71,6 +91,21 @@ def test_a_gap_is_refused_or_left_to_the_finished_value(annotation, what, good, 
         (re.Pattern[bytes], "bytes pattern"),
         (set[list[int]], "hashable"),
         (set[Cat], "hashable"),
+        (set[p.NameEmail], "hashable"),
+        (set[p.RootModel[int]], "hashable"),
+        (set[p.Secret[list[int]]], "hashable"),
+        (set[Logged], "hashable"),
+        (set[Annotated[list[int], p.BeforeValidator(list)]], "hashable"),
+        (set[Annotated[str, p.AfterValidator(list)]], "hashable"),
+        (dict[p.NameEmail, int], "hashable"),
+        (dict[p.RootModel[str], int], "hashable"),
+        (dict[p.Json[list[int]], int], "hashable"),
+        (limited(Cat, max_length=3), "no length"),
+        (limited(Path, max_length=3), "no length"),
+        (limited(IPv4Address, max_length=9), "no length"),
+        (limited(list[str], pattern="a"), "no pattern"),
+        (limited(p.HttpUrl, pattern="a"), "no pattern"),
+        (limited(Annotated[date, p.BeforeValidator(str)], multiple_of=2), "no multiple"),
         (dict[tuple[int, int], int], "JSON key"),
         (dict[Literal[1, 2], int], "JSON keys"),
         (Literal[Plain.A], "derives from str"),
@@ -83,6 +118,11 @@ def test_a_gap_is_refused_or_left_to_the_finished_value(annotation, what, good, 
 def test_a_type_that_no_json_satisfies_names_its_field(annotation, cause, strict):
     with pytest.raises(lr.ConstraintError, match=rf"Order\.item.*{cause}"):
         lr.typed(holding(annotation), strict=strict)
+
+
+def test_a_hidden_default_must_be_hashable_in_a_set():
+    with pytest.raises(lr.ConstraintError, match=r"Hidden\.notes.*hashable"):
+        lr.typed(set[Hidden])
 
 
 def test_limits_that_contradict_each_other_name_their_field():

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic as p
 import pytest
@@ -31,6 +31,14 @@ class CheckedDefault(BaseModel):
 
 class Keyed(BaseModel, frozen=True):
     tags: tuple[str, ...] | list[int] | None = Field(default_factory=list)
+
+
+class Lenient(BaseModel):
+    size: p.OnErrorOmit[int]
+
+
+class Route(NamedTuple):
+    stops: int | list[int] = []  # noqa: RUF012
 
 
 # Each entry is a type or its name in the zoo, values that it takes, and values that it refuses.
@@ -122,7 +130,28 @@ EDGES = [
     (CheckedDefault, [{"size": 1}], [{}]),
     ("dataclass", [{"width": 1.5, "scale": 2}], [{"width": 0}]),
     ("named_tuple", [[1]], [[], [1, "a", 2]]),
+    (Lenient, [{"size": 1}], [{}]),
+    (set[Route], [[[1]]], [[[]]]),
+    (set[p.NameEmail | int], [[1]], [["ada@example.com"]]),
+    ("twice_encoded", [{"data": "WVE9PQ==", "word": "YWI="}], [{"data": "-EE=", "word": "YWI="}]),
+    ("hex_encoded", [{"data": "59513d3D"}], [{"data": "59"}]),
+    (limited(float, multiple_of=3), [2**53 - 2, -3], [9030592212772635]),
+    (limited(Annotated[float, UNCHANGED], multiple_of=101), [202], [101 * (10**14 - 1)]),
+    (limited(float, multiple_of=3600), [3600 * 10**12], [1800]),
+    (limited(p.ByteSize, multiple_of=3), [6], ["7B"]),
+    (
+        Annotated[p.AnyUrl, p.Strict()],
+        ["https://u:p%40@a.io/b%20c?d#e"],
+        ["https://a.io/[b]", "https://a.io/%zz", "https://a.io/#a#b", "https://u%@a.io"],
+    ),
 ]
+if tuple(map(int, p.VERSION.split(".")[:2])) >= (2, 14):  # Older ones judge these differently.
+    EDGES += [
+        (limited(bytes, pattern="^é$"), ["é"], ["e"]),
+        (limited(Decimal, multiple_of=Decimal("1e-12")), ["9" * 15], ["55012322197497200203"]),
+        (limited(timedelta, multiple_of=3), ["PT6S"], ["PT4S"]),
+        ("twice_encoded", [], [{"data": "WVE9PQ==", "word": "QQ=="}]),
+    ]
 
 
 @pytest.mark.parametrize(("kind", "taken", "refused"), EDGES, ids=[str(e[0])[-30:] for e in EDGES])
@@ -166,6 +195,12 @@ def test_extra_keys_never_stand_for_a_field():
     assert not lr.typed(ZOO["extra_forbidden"], extra_keys=True).matches('{"other": 1}')
 
 
+def test_an_ignored_key_does_not_count_towards_a_length():
+    filled = lr.typed(limited(ZOO["partial_typed_dict"], min_length=1), extra_keys=True)
+    assert filled.parse('{"verbose": true}') == {"verbose": True}
+    assert not filled.matches('{"other": 1}')
+
+
 def test_the_past_and_the_future_meet_near_now():
     past, future = lr.typed(p.PastDatetime), lr.typed(p.FutureDatetime)
     for now in (datetime.now(UTC), datetime.now()):
@@ -191,8 +226,12 @@ def test_a_field_that_is_hidden_from_the_schema_keeps_its_default():
         (Annotated[object, p.PlainValidator(len), p.WithJsonSchema({"type": "array"})], "[]", "1"),
         (p.SkipValidation[list[Level]], "[1]", "[3]"),
         (set[Annotated[list[int], p.AfterValidator(tuple)]], "[[1]]", "[1]"),
+        (set[Annotated[p.NameEmail, p.AfterValidator(str)]], '["a@b.io"]', '["a"]'),
+        (dict[Annotated[p.NameEmail, p.AfterValidator(str)], int], '{"a@b.io": 1}', '{"a": 1}'),
         (Annotated[str, p.AfterValidator(len), Field(gt=1)], '"ab"', "2"),
         (limited(int | str, max_length=2), '"ab"', "1"),
+        (Annotated[int, p.PlainValidator(int), p.WithJsonSchema({"type": "string"})], '"1"', "1"),
+        (Annotated[Any, p.BeforeValidator(str), Field(max_length=9)], "1", "x"),
     ],
 )
 def test_the_input_of_a_custom_validator(annotation, taken, refused):

@@ -185,6 +185,21 @@ class Hex(BaseModel):
     data: bytes = Field(min_length=1, max_length=4)
 
 
+class TwiceEncoded(BaseModel, val_json_bytes="base64", ser_json_bytes="base64"):
+    data: limited(p.Base64Bytes, min_length=1, max_length=5)
+    word: limited(bytes, pattern="^[a-z]+$")
+
+
+class HexEncoded(BaseModel, val_json_bytes="hex", ser_json_bytes="hex"):
+    data: p.Base64UrlBytes
+
+
+class StrictLinks(BaseModel, strict=True):
+    site: p.HttpUrl
+    database: p.PostgresDsn
+    short: limited(p.AnyUrl, max_length=40)
+
+
 class Frozen(BaseModel, frozen=True):
     parts: tuple[int, ...]
     note: Any = None
@@ -258,6 +273,7 @@ _ENTRIES = {
     "infinite_bound": (limited(float, ge=0, le=float("inf")), 3.5),
     "float_step": (limited(float, multiple_of=0.01), 19.99, -0.07, 12.0),
     "float_halves": (limited(float, multiple_of=0.5, ge=0, le=5), 4.5),
+    "float_threes": (limited(float, multiple_of=3, ge=2**53 - 99),),
     "complex": (complex, 1 + 2j, -2.5j),
     "fraction": (Fraction, Fraction(-1, 3), Fraction(2)),
     "decimal": (Decimal, "19.90", "-0.001", "12345678901234567890.12", "1E+3"),
@@ -286,6 +302,8 @@ _ENTRIES = {
     "bytes_lengths": (limited(bytes, min_length=2, max_length=4), b"abcd"),
     "base64_config": (Encoded, {"data": b"\xff\xfe"}, {"data": b"1234567"}),
     "hex_config": (Hex, {"data": b"\xff\x00"}),
+    "twice_encoded": (TwiceEncoded,),
+    "hex_encoded": (HexEncoded,),
     "base64_bytes": (p.Base64Bytes, b"/+8=", b""),
     "base64_url_bytes": (p.Base64UrlBytes, b"_-8="),
     "base64_str": (p.Base64Str, "aGVsbG8=", "aGk=", "w6k=", "8J+YgA=="),
@@ -341,6 +359,10 @@ _ENTRIES = {
     "http_url": (p.HttpUrl, "https://www.example.com/a%20b?q=1&r=2", "http://127.0.0.1:8080"),
     "short_url": (limited(p.HttpUrl, max_length=20), "https://example.com"),
     "any_url": (p.AnyUrl, "s3://bucket/key", "mailto:a@example.com", "file:///etc/hosts"),
+    "strict_urls": (
+        StrictLinks,
+        {"site": "https://a.io/b%20c#d", "database": "postgres://u:p@db/a", "short": "s3://a/b"},
+    ),
     "file_url": (p.FileUrl, "file:///tmp/a.txt"),
     "websocket_url": (p.WebsocketUrl, "wss://[::1]:9000/live"),
     "postgres": (p.PostgresDsn, "postgresql+asyncpg://user:pw@db:5432/app"),
@@ -391,6 +413,7 @@ _ENTRIES = {
     "union_keys": (dict[int | Color | None, int], {1: 1, Color.RED: 2}),
     "counter": (collections.Counter[str], {"a": 2}),
     "default_dict": (collections.defaultdict[str, list[int]], {"a": [1]}),
+    "strict_default_dict": (Annotated[collections.defaultdict[str, int], p.Strict()],),
     "ordered_dict": (collections.OrderedDict[str, int], {"a": 1}),
     "union": (int | str | list[date] | None, 1, "a", None),
     "tagged_union": (Pet, Cat(), Dog(kind="puppy")),

@@ -18,7 +18,7 @@ _HEX = "[0-9a-fA-F]"
 _NEED_HOST = ("http", "https", "ws", "wss", "ftp")
 _IMPLY_A_HOST = ("host_required", "default_host", "default_port", "default_path")
 _IN_PATH = "A-Za-z0-9._~!$&()*+,;=:@"
-_IN_USER = "[A-Za-z0-9._~%!$*+-]"
+_IN_USER = "[A-Za-z0-9._~!$*+-]"
 # With each part counted apart, a URL is at most this long, and needs no count of the whole.
 _ROOMY = 2083
 
@@ -30,7 +30,8 @@ def url(schema: Core, site: Site) -> Json:
     if high is not None and is_measured:
         defaults = (schema.get(name) for name in ("default_port", "default_path"))
         high = max(high - sum(len(f":{value}") for value in defaults if value), 0)
-    is_roomy = not is_measured and high is not None and high >= _ROOMY
+    # Counted parts make too large a DFA to intersect with a user's pattern or format.
+    is_roomy = not (is_measured or site.is_narrowed) and high is not None and high >= _ROOMY
     schemes = tuple(schema.get("allowed_schemes") or ())
     spellings = _urls(
         schemes,
@@ -38,6 +39,7 @@ def url(schema: Core, site: Site) -> Json:
         has_many_hosts=schema["type"] == "multi-host-url" and not is_roomy,
         is_counted=is_roomy,
         is_normal=is_measured,
+        is_strict=bool(schema.get("strict", site.config.get("strict"))),
     )
     return string_in(spellings) | ({} if is_roomy else counts("Length", low, high))
 
@@ -50,6 +52,7 @@ def _urls(
     has_many_hosts: bool,
     is_counted: bool,
     is_normal: bool,
+    is_strict: bool,
 ) -> Language:
     def up_to(count: int) -> str:
         return f"{{0,{count}}}" if is_counted else "*"
@@ -58,15 +61,24 @@ def _urls(
     label = f"(?:-?[A-Za-z0-9_]){up_to(31)}"
     name = rf"(?:[0-9]{label}\.)?[A-Za-z]{label}"
     host = regex(rf"{name}(?:\.{name}){up_to(5)}|{IPV4}")
+    # Strict mode refuses what a parser would mend: brackets in a path, a stray `%` or `#`.
+    percent = f"%{_HEX}{{2}}" if is_strict else "%"
     if is_normal:
         segment = f"[A-Za-z0-9_~-][{_IN_PATH}-]*"
-        path = tail = regex(rf"/(?:{segment}(?:/{segment})*/?)?(?:\?[{_IN_PATH}/%-]+)?")
+        path = tail = regex(
+            rf"/(?:{segment}(?:/{segment})*/?)?(?:\?(?:[{_IN_PATH}/-]|{percent})+)?"
+        )
         authority = host
     else:
         rest = rf"[{_IN_PATH}'/?#%\[\]-]{up_to(1200)}"
         path, tail = regex(f"/{rest}"), regex(f"(?:[/?#]{rest})?")
+        if is_strict:
+            rest = f"(?:[{_IN_PATH}'/?-]|{percent}){up_to(200)}"
+            fragment = f"(?:#{rest})?"
+            path, tail = regex(f"/{rest}{fragment}"), regex(f"(?:[/?]{rest})?{fragment}")
+        word = f"(?:{_IN_USER}|{percent})*"
         # A counted name that might be a user or a host is slow in GBNF, and rare on the web.
-        user = EMPTY if is_counted else regex(f"(?:{_IN_USER}*(?::{_IN_USER}*)?@)?")
+        user = EMPTY if is_counted else regex(f"(?:{word}(?::{word})?@)?")
         port = optional(seq(text(":"), integers(0, 65535)))
         server = seq(alt(host, regex(rf"\[{IPV6}\]")), port)
         authority = seq(

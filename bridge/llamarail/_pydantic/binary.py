@@ -1,15 +1,16 @@
 """Bytes, which JSON holds as text, as hex or as Base64."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from llamarail._grammar import charset
 from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.machines import explore
+from llamarail._grammar.machines import explore, machine
+from llamarail._grammar.nodes import words
 from llamarail._pydantic.documents import counts, language, string_in
 from llamarail._pydantic.sites import Core, Json, Site
-from llamarail._pydantic.strings import ASCII
+from llamarail._pydantic.strings import ASCII, patterns
 from llamarail._schema.languages import Language
 
 # The last two letters of each Base64 alphabet, by Pydantic's name for it.
@@ -29,24 +30,31 @@ _SEQUENCES: dict[_Span, tuple[_Span, ...]] = {
     (0xF1, 0xF3): (_TAIL, _TAIL, _TAIL),
     (0xF4, 0xF4): ((0x80, 0x8F), _TAIL, _TAIL),
 }
-# The bytes that the current character still needs, and the count and value of the bits left over.
-_Position = tuple[tuple[_Span, ...], int, int]
-_HALF_PADDED: _Position = ((), -1, 0)
-_PADDED: _Position = ((), -2, 0)
+# The state of a DFA over the decoded bytes, and the count and value of the bits left over.
+_Position = tuple[int, int, int]
+_HALF_PADDED: _Position = (0, -1, 0)
+_PADDED: _Position = (0, -2, 0)
 
 
 def binary(schema: Core, site: Site) -> Json:
     limits = site.limits.plus(schema)
     low, high = limits.lengths
-    match site.config.get("val_json_bytes"):
-        case "base64":
-            return string_in(base64_bytes(ALPHABETS["base64url"], low, high))
-        case "hex":
-            pairs = f"(?:[0-9a-fA-F]{{2}}){{{low},{'' if high is None else high}}}"
-            return string_in(language("hex", pairs))
-    # The limit counts bytes, which are the characters only in ASCII.
-    languages = limits.all("language") or [language("ascii", ASCII)] * (high is not None)
-    return string_in(*languages) | counts("Length", low, high)
+    # What a later step asks of the bytes, once they have been read from the string.
+    contents = [*limits.all("language"), *patterns({}, site)]
+    encoding = site.config.get("val_json_bytes")
+    if encoding not in ("base64", "hex"):
+        # The limit counts bytes, which are the characters only in ASCII.
+        if high is not None and not limits.all("language"):
+            contents.append(language("ascii", ASCII))
+        return string_in(*contents) | counts("Length", low, high)
+    if limits.needs_text:
+        contents.append(language("ascii", ASCII))
+    if encoding == "hex":
+        pairs = f"(?:[0-9a-fA-F]{{2}}){{{low},{'' if high is None else high}}}"
+        return string_in(language("hex", pairs), *map(_as_hex, contents))
+    letters = ALPHABETS["base64url"]
+    encodings = (_as_base64(letters, _ascii_moves(each), each.dfa.finals) for each in contents)
+    return string_in(base64_bytes(letters, low, high), *encodings)
 
 
 def base64_bytes(extra_letters: str, low: int, high: int | None) -> Language:
@@ -65,28 +73,64 @@ def base64_bytes(extra_letters: str, low: int, high: int | None) -> Language:
 @cache
 def base64_text(extra_letters: str) -> Language:
     """The encodings of well-formed UTF-8."""
+
+    def moves(needed: tuple[_Span, ...]) -> Iterator[tuple[int, tuple[_Span, ...]]]:
+        for (first, last), then in ({needed[0]: needed[1:]} if needed else _SEQUENCES).items():
+            yield from ((byte, then) for byte in range(first, last + 1))
+
+    start: tuple[_Span, ...] = ()
+    _, edges = explore(start, moves)
+    return _as_base64(extra_letters, list(map(dict, edges)), {0})
+
+
+def _ascii_moves(texts: Language) -> list[dict[int, int]]:
+    """For each state of a language's DFA, where each ASCII byte leads."""
+    return [
+        {
+            byte: target
+            for ranges, target in texts.dfa.edges(state)
+            for first, last in ranges
+            for byte in range(first, min(last, 0x7F) + 1)
+        }
+        for state in range(len(texts.dfa.rows))
+    ]
+
+
+def _as_hex(texts: Language) -> Language:
+    """The encodings of a language's ASCII members."""
+    edges = [
+        [(words([f"{byte:02x}", f"{byte:02X}"]), target) for byte, target in row.items()]
+        for row in _ascii_moves(texts)
+    ]
+    return Language("hex-text", machine(edges, texts.dfa.finals))
+
+
+def _as_base64(extra_letters: str, rows: list[dict[int, int]], ends: Collection[int]) -> Language:
+    """The encodings of what a DFA over bytes accepts."""
     letters = ascii_uppercase + ascii_lowercase + digits + extra_letters + "="
     padding = letters.index("=")
 
     def moves(position: _Position) -> Iterator[tuple[int, _Position]]:
-        needed, count, bits = position
+        state, count, bits = position
         if position == _HALF_PADDED:
             yield padding, _PADDED
         if position in (_HALF_PADDED, _PADDED):
             return
-        if count in (2, 4) and not needed and not bits:
+        if count in (2, 4) and state in ends and not bits:
             yield padding, _PADDED if count == 2 else _HALF_PADDED
         for value in range(padding):
             if count == 0:
-                yield value, (needed, 6, value)
+                yield value, (state, 6, value)
                 continue
             byte, left = divmod(bits << 6 | value, 1 << count - 2)
-            for (first, last), then in ({needed[0]: needed[1:]} if needed else _SEQUENCES).items():
-                if first <= byte <= last:
-                    yield value, (then, count - 2, left)
+            if byte in rows[state]:
+                yield value, (rows[state][byte], count - 2, left)
 
-    start: _Position = ((), 0, 0)
-    positions, edges = explore(start, moves)
-    finals = [n for n, position in enumerate(positions) if position in (start, _PADDED)]
+    positions, edges = explore((0, 0, 0), moves)
+    finals = [
+        number
+        for number, position in enumerate(positions)
+        if position == _PADDED or (position[0] in ends and position[1] == 0)
+    ]
     classes = [*map(charset.of, letters), charset.complement(charset.of(letters))]
     return Language("base64-text", Dfa.minimal(classes, edges, finals).to_expr())

@@ -47,7 +47,7 @@ def compile_core_schema(
     except ConstraintError:
         if not met:
             raise
-    # Keywords that fit their own fields can still defeat the whole, as by forcing endless recursion.
+    # A keyword that fits its own field can still defeat the whole, as by forcing endless nesting.
     attempt(lambda keyword: False)  # This raises if the type itself is at fault.
     kept, refused = sift(list(met), obstacle)
     compiled, unenforced = attempt(set(kept).__contains__)

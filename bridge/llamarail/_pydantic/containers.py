@@ -46,7 +46,7 @@ def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
     if variadic != len(parts) - 1:
         if variadic is not None:  # Items that follow a run have no fixed index, so it is one long.
             return _positions(translator, parts, site, max(low, len(parts)), high)
-        return _positions(translator, parts, site, max(low, _count_required(parts)), high)
+        return _positions(translator, parts, site, max(low, _count_required(parts, site)), high)
     rest = translator.value(parts.pop(), site.inside("[]", must_hash=site.must_hash))
     document = _positions(translator, parts, site, max(low, len(parts)), high)
     del document["maxItems"]
@@ -56,7 +56,7 @@ def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
 def named_tuple(translator: Translator, fields: list[Core], site: Site) -> Json:
     parts = [field["schema"] for field in fields]
     low, high = site.limits.lengths
-    return _positions(translator, parts, site, max(low, _count_required(parts)), high)
+    return _positions(translator, parts, site, max(low, _count_required(parts, site)), high)
 
 
 def mapping(translator: Translator, schema: Core, site: Site) -> Json:
@@ -79,21 +79,35 @@ def mapping(translator: Translator, schema: Core, site: Site) -> Json:
 
 
 def key_names(translator: Translator, schema: Core, site: Site) -> Json:
-    return translator.value(schema, replace(site.inside(" (its keys)"), is_key=True))
+    inside = site.inside(" (its keys)", must_hash=True)
+    return translator.value(schema, replace(inside, is_key=True))
 
 
 def check_container(site: Site, name: str, *, is_hashable: bool) -> None:
     if site.is_key:
         raise site.unwritable(f"a JSON key is a string, never a {name}", "Use a list of pairs")
-    if site.must_hash and not is_hashable:
+    if not is_hashable:
+        check_unhashed(site, name)
+
+
+def check_unhashed(site: Site, name: str) -> None:
+    """Refuse a value that has no hash where one is needed."""
+    if site.must_hash:
         raise site.unwritable(
-            f"a set's items must be hashable, and a {name} is not",
-            "Use a list, or make the items frozen models or tuples",
+            f"a set's items and a dict's keys must be hashable, and a {name} is not",
+            "Use a list, or make them frozen models or tuples",
         )
 
 
-def _count_required(parts: list[Core]) -> int:
-    return max((n + 1 for n, part in enumerate(parts) if part["type"] != "default"), default=0)
+def has_default(schema: Core) -> bool:
+    """`OnErrorOmit` is of the same kind, but gives no value."""
+    return schema["type"] == "default" and ("default" in schema or "default_factory" in schema)
+
+
+def _count_required(parts: list[Core], site: Site) -> int:
+    """A default need not be hashable, so it is not relied on where that matters."""
+    is_required = (site.must_hash or not has_default(part) for part in parts)
+    return max((n + 1 for n, required in enumerate(is_required) if required), default=0)
 
 
 def _positions(

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import WithJsonSchema
 from pydantic_core import PydanticOmit
 
-from llamarail._pydantic.descriptions import HOOK_KEYS, emitted_part, hooks
+from llamarail._pydantic.descriptions import HOOK_KEYS, PartEmitter, hooks
 from llamarail._pydantic.differences import Difference, differences
 from llamarail._pydantic.sites import Core, Json
 from llamarail._schema.reader import KEYWORDS
@@ -49,13 +49,23 @@ def declared(schema: Core, by_reference: Mapping[str, Core]) -> tuple[list[Diffe
     if _class_extras(schema):
         plain = {**plain, "cls": _without_extras(schema["cls"])}
     try:
-        before, after = emitted_part(plain, by_reference), emitted_part(schema, by_reference)
+        without, whole = PartEmitter(plain, by_reference), PartEmitter(schema, by_reference)
     except PydanticOmit:
         return [], {}
-    # What the user spells out counts even where Pydantic would have said the same.
-    for keyword in _spelled_out(schema):
-        before.pop(keyword, None)
-    return list(differences(before, after)), after["$defs"]
+
+    def compare() -> list[Difference]:
+        # What the user spells out counts even where Pydantic would have said the same.
+        restated = _spelled_out(schema)
+        before = {key: value for key, value in without.document().items() if key not in restated}
+        return list(differences(before, whole.document()))
+
+    # Definitions can be most of a large type, so they are emitted only if the user touched one.
+    found = compare()
+    if without.definitions == whole.definitions and not any(each.refers for each in found):
+        return found, {}
+    without.complete()
+    whole.complete()
+    return compare(), whole.document()["$defs"]
 
 
 def _is_wrapper(schema: Core) -> bool:
@@ -72,7 +82,7 @@ def _is_users(hook: Any) -> bool:
     """Two of Pydantic's hooks speak for the user. That of `SkipValidation` gives the annotation."""
     if not (getattr(hook, "__module__", None) or "").startswith("pydantic."):
         return True
-    return hook.__qualname__.startswith(("WithJsonSchema.", "SkipValidation."))
+    return hook.__qualname__.partition(".")[0] in ("WithJsonSchema", "SkipValidation")
 
 
 def _field_extras(schema: Core) -> list[Any]:

@@ -22,33 +22,48 @@ class _Tolerant(GenerateJsonSchema):
         return {}
 
 
-class _PartEmitter(_Tolerant):
-    """Emits one part of a type, and only those definitions that the part leads to."""
+class PartEmitter(_Tolerant):
+    """Emits one part of a type. A named type inside it is a reference until its body is needed."""
 
-    def __init__(self, by_reference: Mapping[str, Core]) -> None:
+    def __init__(self, schema: Core, by_reference: Mapping[str, Core]) -> None:
         super().__init__()
-        self._unvisited = dict(by_reference)
+        self._by_reference = dict(by_reference)
+        self._started: set[str] = set()
+        self._part = self.generate_inner({key: schema[key] for key in schema if key != "ref"})
+
+    def document(self) -> Json:
+        """The part as plain data, with the definitions that have been emitted."""
+        plain: Json = to_jsonable_python({**self._part, "$defs": self.definitions}, fallback=repr)
+        return plain
+
+    def complete(self) -> None:
+        """Emit every definition that the part leads to."""
+        while waiting := [each for each in self.json_to_defs_refs if each not in self._started]:
+            for reference in waiting:
+                self.get_schema_from_definitions(reference)
 
     def generate_inner(self, schema: Any) -> Json:
+        if "ref" in schema:
+            self._by_reference.setdefault(schema["ref"], schema)
+            return self.get_cache_defs_ref_schema(schema["ref"])[1]
         # A hook edits in place, and must not reach a dict that belongs to the user's type.
         return deepcopy(super().generate_inner(schema))
 
-    def definition_ref_schema(self, schema: Any) -> Json:
-        if target := self._unvisited.pop(schema["schema_ref"], None):
-            self.generate_inner(target)
-        return super().definition_ref_schema(schema)
+    def get_schema_from_definitions(self, json_ref: Any) -> Json | None:
+        if json_ref in self.json_to_defs_refs and json_ref not in self._started:
+            self._started.add(json_ref)
+            reference, _ = self.defs_to_core_refs[self.json_to_defs_refs[json_ref]]
+            if reference in self._by_reference:
+                super().generate_inner(self._by_reference[reference])
+        return super().get_schema_from_definitions(json_ref)
+
+    def handle_ref_overrides(self, json_schema: Json) -> Json:
+        """Pydantic only tidies here, for which it would need every field's definition."""
+        return json_schema
 
 
 def emitted_schema(schema: Any) -> Json:
     return _Tolerant().generate(schema)
-
-
-def emitted_part(schema: Core, by_reference: Mapping[str, Core]) -> Json:
-    """The JSON Schema of a part of a type, as plain data and with its own `$defs`."""
-    emitter = _PartEmitter(by_reference)
-    document = emitter.generate_inner({key: schema[key] for key in schema if key != "ref"})
-    plain: Json = to_jsonable_python({"$defs": emitter.definitions, **document}, fallback=repr)
-    return plain
 
 
 def hooks(schema: Core) -> list[Any]:

@@ -30,6 +30,11 @@ class Difference(NamedTuple):
     # Holds the values that have something at `path`.
     reaching: Json = {}  # noqa: RUF012
 
+    @property
+    def refers(self) -> bool:
+        """Whether it may hold a reference."""
+        return "$ref" in repr(self.schema)
+
     def in_property(self, name: str) -> "Difference":
         reaching = {"type": "object", "properties": {name: self.reaching}, "required": [name]}
         schema = {"properties": {name: self.schema}}

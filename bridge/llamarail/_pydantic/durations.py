@@ -37,7 +37,11 @@ def duration(schema: Core, site: Site) -> Json:
     for value, inward, exclusive in converted_bounds(limits, "timedelta"):
         edge = value // timedelta.resolution + inward * exclusive
         low, high = (max(low, edge), high) if inward > 0 else (low, min(high, edge))
-    steps = [step for step in limits.all("multiple_of") if isinstance(step, timedelta)]
+    steps = [
+        step if isinstance(step, timedelta) else timedelta(seconds=step)
+        for step in limits.all("multiple_of")
+        if isinstance(step, timedelta | int | float)
+    ]
     step = lcm(*(step // timedelta.resolution for step in steps))
     return string_in(_durations(low, high, step))
 

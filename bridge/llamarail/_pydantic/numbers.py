@@ -22,6 +22,12 @@ _FLOAT_DIGITS = 15
 _FLOAT_PLACES = 6
 # Pydantic lets a float miss a multiple by 1e-9, which rounding can exceed past this size.
 _MAX_INEXACT_MULTIPLE = 4_000_000
+# Dividing by a step fails if the quotient has more digits than `decimal` keeps by default.
+_QUOTIENT_DIGITS = 28
+# Past this, a float holds only some of the integers.
+_MAX_EXACT_INTEGER = 2**53
+# Pydantic's core divides by a step and rounds, which finds any written multiple of one this large.
+_WIDE_STEP = 32
 
 _WHOLE = f"(?:0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}})"
 _REAL = rf"{_WHOLE}(?:\.[0-9]{{1,{MAX_DIGITS}}})?(?:e[+-]?[0-9]{{1,2}})?"
@@ -38,12 +44,30 @@ def real(schema: Core, site: Site) -> Json:
     if any(map(_is_inexact, site.limits.all("multiple_of"))):
         reason = "after a validator or on a union, Pydantic allows a float no rounding error"
         site.relax("multiple_of", reason, "Use a Decimal")
-    elif _is_inexact(schema.get("multiple_of") or 1):
-        safe = meet_numbers(shape, _within(_MAX_INEXACT_MULTIPLE))
+    elif (size := _largest_multiple(schema.get("multiple_of"), site.limits)) is not None:
+        safe = meet_numbers(shape, _within(size))
         if safe is None:
             site.relax("multiple_of", "floats this large are not exact multiples", "Use a Decimal")
         shape = safe or shape
     return _number_or_key(shape, site)
+
+
+def _largest_multiple(own_step: Any, outer: Limits) -> int | None:
+    """The size up to which a multiple is still taken for one once it is a float, if there is one.
+
+    A bound multiplies the states that a step takes, so none is set where it is plainly not needed:
+    a multiple is written with 16 digits at most, and a float holds every even number that short.
+    """
+    if own_step and _is_inexact(own_step):
+        return _MAX_INEXACT_MULTIPLE
+    sizes = []
+    for step in filter(None, [own_step, *outer.all("multiple_of")]):
+        numerator = abs(_exact(step).numerator)
+        twos = numerator & -numerator
+        is_safe = abs(step) >= _WIDE_STEP and (twos > 1 or not outer.all("multiple_of"))
+        if numerator != twos and not is_safe:
+            sizes.append(twos * _MAX_EXACT_INTEGER)
+    return min(sizes, default=None)
 
 
 def decimal(schema: Core, site: Site) -> Json:
@@ -57,10 +81,13 @@ def decimal(schema: Core, site: Site) -> Json:
 
     spellings, numbers = [], []
     for whole, places in layouts or [(None, _places_of(shape.multiple_of or 1))]:
+        size = 10 ** _default(whole, MAX_DIGITS)
         if shape.multiple_of:
             places = min(places, _places_of(shape.multiple_of))
+            finest = min(_exact(abs(step)) for step in limits.all("multiple_of") if step)
+            size = min(size, ceil(finest * 10**_QUOTIENT_DIGITS))
         stepped = meet_numbers(shape, Number(multiple_of=Fraction(1, 10**places)))
-        if part := stepped and meet_numbers(stepped, _within(10 ** _default(whole, MAX_DIGITS))):
+        if part := stepped and meet_numbers(stepped, _within(size)):
             spellings.append(write_number(part) if shape.multiple_of else _plain(part, places))
             room = _default(whole, _FLOAT_DIGITS - min(places, _FLOAT_PLACES))
             fits = room + places <= _FLOAT_DIGITS and not site.is_key

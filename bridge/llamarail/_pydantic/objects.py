@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from llamarail._pydantic import containers
+from llamarail._pydantic.declarations import may_declare
 from llamarail._pydantic.descriptions import is_hidden
 from llamarail._pydantic.documents import all_of, any_of, counts
 from llamarail._pydantic.sites import Core, Json, Site, Unwritable
@@ -61,7 +63,9 @@ def instance(translator: Translator, schema: Core, site: Site) -> Json:
     """A model or a dataclass, whose fields see only its own config."""
     cls = schema["cls"]
     if not schema.get("root_model"):
-        containers.check_container(site, cls.__name__, is_hashable=cls.__hash__ is not None)
+        containers.check_container(site, cls.__name__, is_hashable=True)
+    if cls.__hash__ is None or (_hashes_its_fields(cls) and _hashes_a_mutable_default(cls)):
+        containers.check_unhashed(site, cls.__name__)
     inner = replace(
         site,
         path=cls.__name__,
@@ -104,13 +108,17 @@ def fields(translator: Translator, schema: Core, site: Site) -> Json:
     root = _Slot()
     for name, member in declared.items():
         paths, inner = lookups[name], member["schema"]
-        is_optional = inner["type"] == "default" or not member.get(
+        is_optional = containers.has_default(inner) or not member.get(
             "required", schema.get("total", True)
         )
-        if member.get("init") is False or (is_optional and is_hidden(inner)):
+        keeps_default = is_optional and is_hidden(inner)
+        if site.must_hash and _is_mutable(inner.get("default"), inner.get("default_factory")):
+            keeps_default = False
+        if member.get("init") is False or keeps_default:
             continue
+        source = member if may_declare(member) else inner
         try:
-            value = translator.value(member, site.inside(f".{name}", must_hash=site.must_hash))
+            value = translator.value(source, site.inside(f".{name}", must_hash=site.must_hash))
         except Unwritable:
             if is_optional and not site.must_hash:
                 continue
@@ -123,8 +131,10 @@ def fields(translator: Translator, schema: Core, site: Site) -> Json:
 
     document = root.as_object() | counts("Properties", *site.limits.lengths)
     extra = schema.get("extra_behavior") or site.config.get("extra_fields_behavior")
+    # A key that is ignored does not count towards a length.
+    must_count = extra != "allow" and site.limits.lengths[0] > 0
     # Inside a string, keys that must avoid the declared names take seconds to compile.
-    if extra == "forbid" or site.is_embedded:
+    if extra == "forbid" or site.is_embedded or must_count:
         return document | {"additionalProperties": False}
     if extra == "allow":
         document |= _extras(translator, schema, site, list(root.inner))
@@ -173,3 +183,16 @@ def _hashes_its_fields(cls: type) -> bool:
     return code is not None and (
         code.co_filename == "<string>" or method.__module__.startswith("pydantic.")
     )
+
+
+def _hashes_a_mutable_default(cls: type) -> bool:
+    """Whether a dataclass hashes a field that no input can set, and that has no hash."""
+    return dataclasses.is_dataclass(cls) and any(
+        _is_mutable(each.default, each.default_factory)
+        for each in dataclasses.fields(cls)
+        if not each.init and (each.compare if each.hash is None else each.hash)
+    )
+
+
+def _is_mutable(default: Any, factory: Any) -> bool:
+    return (factory if isinstance(factory, type) else type(default)).__hash__ is None

@@ -37,6 +37,11 @@ class Limits:
     def lengths(self) -> tuple[int, int | None]:
         return max(self.all("min_length"), default=0), self.least("max_length")
 
+    @property
+    def needs_text(self) -> bool:
+        """Whether a constraint that only a string can meet, such as a pattern, follows."""
+        return any(self.all("needs_text"))
+
     def bounds(self) -> Iterator[tuple[Any, int, bool]]:
         """Each bound's value, the sign of the way into the range, and whether it is exclusive."""
         for name, value in self.pairs:
@@ -61,6 +66,8 @@ class Site:
     must_hash: bool = False
     # Whether this is inside `Json[...]`, where nothing can nest without end.
     is_embedded: bool = False
+    # Whether the user's own JSON Schema keywords are added to this part.
+    is_narrowed: bool = False
     # Whether a user's hook says what the input is, so that an annotation need not be relied on.
     is_described: bool = False
 

@@ -24,6 +24,7 @@ from llamarail._pydantic import (
     validators,
 )
 from llamarail._pydantic.documents import any_of, string_in, without_rules
+from llamarail._pydantic.mismatches import check_limits_apply
 from llamarail._pydantic.narrowing import Narrower
 from llamarail._pydantic.sites import Core, Json, Site, Unwritable
 from llamarail._schema.compiler import CompiledSchema, compile_schema
@@ -32,18 +33,6 @@ from llamarail._schema.spelling import Whitespace
 
 _SCALAR: Json = {"type": ["string", "number", "boolean", "null"]}
 _EMBEDDED_DEPTH = 2
-_WITHOUT_LENGTH = {
-    "bool",
-    "int",
-    "float",
-    "decimal",
-    "date",
-    "time",
-    "datetime",
-    "timedelta",
-    "uuid",
-}
-_WITHOUT_RANGE = {"bool", "str", "bytes", "uuid", "url", "list", "tuple", "set", "dict", "model"}
 
 
 class Translator:
@@ -70,7 +59,7 @@ class Translator:
 
     def value(self, schema: Core, site: Site) -> Json:
         spend(10)
-        return self._named(schema, site) if "ref" in schema else self._narrowed(schema, site)
+        return self._named(schema, site) if "ref" in schema else self._builder(schema)(schema, site)
 
     def unchecked(self, schema: Core, site: Site) -> Json:
         """A value that the core does not check: go by what the type says of itself, if anything."""
@@ -80,21 +69,24 @@ class Translator:
         if annotated := schema.get("serialization", {}).get("schema"):
             with suppress(Unwritable):
                 return self.value(annotated, site)
-        if site.must_hash:
+        if site.must_hash and not site.is_key:
             return _SCALAR
         return _shallow_value(_EMBEDDED_DEPTH) if site.is_embedded else {}
 
+    def _builder(self, schema: Core) -> Callable[[Core, Site], Json]:
+        """The caller calls it, since every frame on the way down lessens how deep a type may be."""
+        return self._narrowed if declarations.may_declare(schema) else self._unnamed
+
     def _narrowed(self, schema: Core, site: Site) -> Json:
         """What the validator accepts, less what the user's own JSON Schema keywords rule out."""
-        if not declarations.may_declare(schema):
-            return self._unnamed(schema, site)
         try:
             differences, definitions = declarations.declared(schema, self._by_reference)
         except Exception as error:  # A user's function may raise anything.
             self.narrower.unenforced[f"the schema at {site.path}"] = f"emitting it raised {error!r}"
             differences, definitions = [], {}
-        if differences and declarations.has_user_hook(schema):
-            site = replace(site, is_described=True)
+        if differences:
+            is_described = site.is_described or declarations.has_user_hook(schema)
+            site = replace(site, is_narrowed=True, is_described=is_described)
         document = self._unnamed(declarations.without_declarations(schema), site)
         return self.narrower.narrow(document, differences, definitions, site)
 
@@ -108,7 +100,7 @@ class Translator:
             name = self._names[key] = self._new_name(reference)
             self._definitions[name] = True
             try:
-                self._definitions[name] = self._narrowed(schema, site)
+                self._definitions[name] = self._builder(schema)(schema, site)
             except Unwritable as failure:
                 self._definitions[name], self._failures[name] = False, failure
         name = self._names[key]
@@ -127,7 +119,7 @@ class Translator:
 
     def _unnamed(self, schema: Core, site: Site) -> Json:
         kind = schema["type"]
-        _check_limits_apply(kind, site)
+        check_limits_apply(schema, site)
         try:
             if kind in _LEAVES:
                 return _LEAVES[kind](schema, site)
@@ -195,20 +187,6 @@ class Translator:
         if any(type(part) is nodes.Except for part in parts):  # It cannot be escaped as it stands.
             texts = determinize(texts).to_expr()
         return string_in(Language("json-text", without_rules(texts)))
-
-
-def _check_limits_apply(kind: str, site: Site) -> None:
-    """Pydantic puts a constraint on any type, as on each branch of a union, and fails later."""
-    if site.is_converted:
-        return
-    has_length = site.limits.lengths != (0, None) or site.limits.all("pattern")
-    has_range = any(site.limits.bounds()) or site.limits.all("multiple_of")
-    if has_length and kind in _WITHOUT_LENGTH:
-        raise site.unwritable(
-            f"a value of type {kind} has no length or pattern", "Remove the limit"
-        )
-    if (has_range and kind in _WITHOUT_RANGE) or (kind == "any" and (has_length or has_range)):
-        site.relax("a constraint", f"it is not known for a value of type {kind}")
 
 
 def _shallow_value(depth: int) -> Json:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 from zoneinfo import available_timezones
 
 from llamarail._grammar.nodes import words
-from llamarail._pydantic import addresses, binary, numbers
+from llamarail._pydantic import addresses, binary, containers, numbers
 from llamarail._pydantic.documents import any_of, language, string_in
-from llamarail._pydantic.sites import Core, Json, Limits, Site
+from llamarail._pydantic.mismatches import check_measurable
+from llamarail._pydantic.sites import Core, Json, Limits, Site, Unwritable
 from llamarail._schema.formats import string_format
 from llamarail._schema.languages import Language
 
@@ -20,6 +22,11 @@ if TYPE_CHECKING:
     from llamarail._pydantic.translator import Translator
 
 _IP_VALIDATOR = re.compile(r"ip_?v(4|6|any)_?(address|interface|network)", re.IGNORECASE)
+# The names of the validators whose results have no length.
+_UNSIZED = re.compile(
+    rf"{_IP_VALIDATOR.pattern}|NameEmail|ByteSize|fraction|path(?=_validator)|pattern",
+    re.IGNORECASE,
+)
 _BYTE_SIZE = r"(?:0|[1-9][0-9]{0,11})(?:\.[0-9]{1,6})? ?(?:[KMGTP]i?|k)?B"
 _ON_DISK = "it depends on what is on the disk"
 # What each validator checks, why no grammar can, and a type that can be used in its place.
@@ -40,6 +47,7 @@ def validated(translator: Translator, schema: Core, site: Site) -> Json:
     if name.endswith("_validator") and isinstance(function, partial) and inner:
         # A constraint that Pydantic could not put on the type itself, as after a validator.
         return translator.value(inner, site.limited(function.keywords))
+    _check_result(schema, name, site)
     if name in _UNENFORCEABLE:
         what, reason, instead = _UNENFORCEABLE[name]
         site.relax(what, reason, f"Use a {instead}")
@@ -52,12 +60,12 @@ def validated(translator: Translator, schema: Core, site: Site) -> Json:
         return numbers.fraction({}, site)
     if name == "ByteSize._validate":
         count = numbers.integer({"ge": 0}, site)
-        is_limited = any(site.limits.bounds())
+        is_limited = any(site.limits.bounds()) or site.limits.all("multiple_of")
         return count if is_limited else any_of([count, string_in(language("size", _BYTE_SIZE))])
     if known := _string_language(name):
         if inner:
             return translator.value(inner, site.limited({"language": known}))
-        if any(site.limits.bounds()):
+        if any(site.limits.bounds()) or site.limits.all("multiple_of"):
             site.relax("a bound", "it compares values that are not numbers or dates")
         return string_in(known)
     return _custom(translator, schema, site)
@@ -68,7 +76,7 @@ def chained(translator: Translator, schema: Core, site: Site) -> Json:
     first, *later = schema["steps"]
     for step in later:
         if step["type"] == "function-wrap" and _own_name(step["function"]["function"]):
-            step = step["schema"]
+            step = {**step["schema"], "needs_text": "coerce_numbers_to_str" not in step["schema"]}
         if step["type"] == "str":
             site = site.limited(step)
         elif step["type"] == "is-instance" and step["cls"].__name__ == "Hashable":
@@ -76,11 +84,30 @@ def chained(translator: Translator, schema: Core, site: Site) -> Json:
     return translator.value(first, site)
 
 
+def _check_result(schema: Core, name: str, site: Site) -> None:
+    """Where the class of a validator's result is known, what surrounds it must suit that class."""
+    function = schema["function"]["function"]
+    if name == "NameEmail._validate":
+        containers.check_unhashed(site, "NameEmail")
+    if isinstance(function, type) and not issubclass(function, Hashable) and _has_last_word(schema):
+        containers.check_unhashed(site, function.__name__)
+    if (found := _UNSIZED.search(name)) and not site.is_converted:
+        check_measurable(site, found[0], is_sized=False, is_text=False)
+
+
+def _has_last_word(schema: Core) -> bool:
+    """Whether a validator's result is the value. That of a `before` one is validated in turn."""
+    return bool(schema["type"] != "function-before" or schema["schema"]["type"] == "any")
+
+
 def _own_name(function: Any) -> str:
     """The name of a function of Pydantic's or of `ipaddress`, and "" for any other."""
     function = function.func if isinstance(function, partial) else function
-    package = (getattr(function, "__module__", None) or "").partition(".")[0]
-    return getattr(function, "__qualname__", "") if package in ("pydantic", "ipaddress") else ""
+    module = getattr(function, "__module__", None) or ""
+    if module.endswith("_decorators_v1"):  # These only wrap a user's `@validator`.
+        return ""
+    is_own = module.partition(".")[0] in ("pydantic", "ipaddress")
+    return getattr(function, "__qualname__", "") if is_own else ""
 
 
 def _string_language(name: str) -> Language | None:
@@ -112,6 +139,8 @@ def _encoded(translator: Translator, inner: Core, encoder: Any, site: Site) -> J
         return translator.value(inner, undecoded)
     if inner["type"] == "bytes":
         encodings = binary.base64_bytes(letters, *site.limits.lengths)
+        if site.limits.needs_text:
+            site.relax("a string constraint", "it applies to the bytes that Base64 decodes to")
     else:
         encodings = binary.base64_text(letters)
         if site.limits.pairs:
@@ -120,13 +149,18 @@ def _encoded(translator: Translator, inner: Core, encoder: Any, site: Site) -> J
 
 
 def _custom(translator: Translator, schema: Core, site: Site) -> Json:
-    """The input that a user's validator declares, or else the type that it stands in front of."""
+    """The input that a validator declares, or else the type that it stands in front of."""
     declared = schema.get("json_schema_input_schema", {"type": "any"})
     if declared["type"] != "any":
         return translator.value(declared, replace(site, limits=Limits()))
-    site = replace(site, is_converted=bool(site.limits.pairs))
+    converts = _has_last_word(schema) and not _own_name(schema["function"]["function"])
+    if converts:
+        site = replace(site, is_converted=bool(site.limits.pairs))
     if inner := schema.get("schema"):
-        if inner["type"] in ("list", "set", "dict"):  # The validator may well make it hashable.
-            site = replace(site, must_hash=False)
+        # A model's own validator, which carries its reference, returns that model.
+        if converts and site.must_hash and "ref" not in schema:
+            with suppress(Unwritable):
+                return translator.value(inner, site)
+            site = replace(site, must_hash=False)  # The validator may well make it hashable.
         return translator.value(inner, site)
     return translator.unchecked(schema, site)
