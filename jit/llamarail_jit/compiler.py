@@ -1,6 +1,7 @@
 """The decorators that compile kernels, with or without a cache, and with or without Numba."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -8,6 +9,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 NUMBA_ERROR: Exception | None = None
 try:
     import numba
+
+    from llamarail_jit.cache import CheckedCache
 except Exception as error:  # A broken install raises more than ImportError.
     NUMBA_ERROR = error
 
@@ -20,10 +23,10 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
     if NUMBA_ERROR:
         return function
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No folder for the cache is writable.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder for the cache is writable.
+        dispatcher._cache = CheckedCache(function)
+    return cast(Function, dispatcher)
 
 
 def helper(function: Function) -> Function:
