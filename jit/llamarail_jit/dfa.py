@@ -147,27 +147,27 @@ def view(dfa: Dfa, state: int, stack: Ints) -> int:
 
 @kernel
 def fill_mask(
-    dfa: Dfa, lexicon: Lexicon, state: int, path: Ints, mask: Mask, landing: Ints
+    dfa: Dfa, lexicon: Lexicon, state: int, path: Ints, mask: Mask, targets: Ints
 ) -> bool:
     """Write the bitmask of the tokens allowed in `state`, and say whether there are any.
 
-    If `landing` is not empty, it also gets the state that each allowed text token leads to.
+    If `targets` is not empty, it also gets the state that each allowed text token leads to.
     """
     dfa.used[STEPS] = 0
     if dfa.sets[state, ROW] == UNKNOWN:
         _expand(dfa, state)
-    room = 0 if len(landing) else _exact_room(dfa, state, len(lexicon.plain_masks) - 1)
+    room = 0 if len(targets) else _exact_room(dfa, state, len(lexicon.plain_masks) - 1)
     base = lexicon.plain_masks[room]
     for word in range(len(mask)):
         mask[word] = base[word]
     trie = lexicon.not_plain if room else lexicon.everything
-    _walk(dfa, trie, state, path, mask, landing)
+    _walk(dfa, trie, state, path, mask, targets)
     for i in range(len(lexicon.twins)):
         twin, original = lexicon.twins[i], lexicon.originals[i]
         if int(mask[original >> 5]) >> int(original & 31) & 1:
             _allow(mask, twin)
-            if len(landing):
-                landing[twin] = landing[original]
+            if len(targets):
+                targets[twin] = targets[original]
     if dfa.sets[state, ACCEPTS]:
         for token in lexicon.end_tokens:
             _allow(mask, token)
@@ -178,7 +178,7 @@ def fill_mask(
 
 
 @part
-def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, landing: Ints) -> None:
+def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
     sets, cells = dfa.sets, dfa.cells
     _enter(path, 0, sets, state)
     for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
@@ -194,8 +194,8 @@ def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, landing: Int
                 continue
             token = trie.token[_index(node)]
             _allow(mask, token)
-            if len(landing) and token >= 0:
-                landing[token] = target
+            if len(targets) and token >= 0:
+                targets[token] = target
             if sets[_index(target), ROW] == UNKNOWN and trie.skip[node] > node + 1:
                 _expand(dfa, target)
             _enter(path, depth + 1, sets, target)

@@ -88,11 +88,11 @@ def fill_trie(data: Bytes, offsets: Ints, order: Ints, overlaps: Ints, trie: Tri
 
 @kernel
 def fewest_tokens(trie: Trie, text: bytes, counts: Ints, first_tokens: Ints) -> None:
-    """For each suffix of `text`, write the fewest tokens that spell it, and the first of them.
+    """From each place in `first_tokens`, write the fewest tokens to the end, and the first of them.
 
-    On entry `counts` holds 0 for the empty suffix and a huge number for the others.
+    On entry `counts` holds a huge number for those places, and the answers for the rest of `text`.
     """
-    for start in range(len(text) - 1, -1, -1):
+    for start in range(len(first_tokens) - 1, -1, -1):
         node, end = trie.by_first_byte[text[start]], trie.by_first_byte[int(text[start]) + 1]
         for at in range(start, len(text)):
             while node < end and trie.byte[node] != text[at]:

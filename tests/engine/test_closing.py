@@ -1,7 +1,9 @@
 """Whatever the logits want, a text ends validly within any budget from the stated minimum up."""
 
+import json
 import os
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from llamarail._engine.logits import apply_mask
 from tests.support.corpus import read_cases
 from tests.support.judge import first_error
 from tests.support.walks import byte_vocabulary
+from tests.support.work import count_calls, held_bytes
 from tests.support.zoo import ZOO
 
 SAMPLE = int(os.environ.get("LLAMARAIL_SAMPLE", 25))
@@ -117,3 +120,130 @@ def test_a_branch_that_is_out_of_reach_is_only_avoided():
 def test_a_long_minimum_beside_a_format():
     constraint = lr.json_schema({"type": "string", "format": "uri", "minLength": 1000})
     assert Closer(constraint.matcher(byte_vocabulary())).tokens_needed() == 1002
+
+
+def test_a_key_that_is_taken_is_avoided_in_every_item():
+    taken = {"": False, " ": False}
+    item = {"type": "object", "properties": taken, "minProperties": 1}
+    schema = {"type": "array", "minItems": 3, "items": item}
+    constraint = lr.json_schema(schema)
+    for start, ending in [(b"", b'[{"a": 0}'), (b'[{"', b'a": 0}'), (b'[{" ', b' ": 0}')]:
+        matcher = constraint.matcher(byte_vocabulary())
+        assert all(map(matcher.accept_token, start))
+        assert bytes(Closer(matcher)._plan()) == ending + b', {"a": 0}, {"a": 0}]'
+
+
+def fewest_tokens(text, pieces):
+    counts = [0]
+    for end in range(1, len(text) + 1):
+        counts.append(1 + min(counts[end - len(p)] for p in pieces if text.endswith(p, 0, end)))
+    return counts[-1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_long_plan_has_the_fewest_tokens(seed):
+    rng = random.Random(seed)
+    unit = "".join(rng.choices("ab", k=rng.randint(1, 50)))
+    text = (unit * 9 + "b").encode() * 3
+    starts = rng.choices(range(len(text)), k=30)
+    pieces = sorted({b"a", b"b", *(text[at : at + rng.randint(2, 70)] for at in starts)})
+    vocab = lr.Vocabulary([*pieces, b""], [len(pieces)])
+    closer = Closer(lr.regex(f"(?:(?:{unit}){{9}}b){{3}}").matcher(vocab))
+    for at in range(30):
+        assert closer.tokens_needed() == fewest_tokens(text[at:], pieces)
+        assert b"".join(pieces[token] for token in closer._plan()) == text[at:]
+        assert closer.accept_token(pieces.index(text[at : at + 1]))
+
+
+def rows(count):
+    row = {"properties": {"name": {"type": "string"}}, "required": ["name"], "type": "object"}
+    return {"type": "array", "minItems": count, "items": row}, [{"name": "Ada"}] * count
+
+
+def nested_lists(depth):
+    return {"type": "array", "items": {"$ref": "#"}}, "[" * 5 * depth + "]" * 5 * depth
+
+
+def required_keys(count):
+    value = {f"key {n}": n for n in range(count)}
+    properties = {key: {"type": "integer"} for key in value}
+    return {"type": "object", "properties": properties, "required": [*value]}, value
+
+
+LONG = {
+    "minItems": rows,
+    "minItems and contains": lambda n: (
+        {"type": "array", "minItems": n, "items": {"type": "integer"}, "contains": {"const": 7}},
+        [12] * (n // 2) + [7] * (n // 2),
+    ),
+    "minLength": lambda n: ({"type": "string", "minLength": 9 * n}, json.dumps("Ada wrote" * n)),
+    "minLength and pattern": lambda n: (
+        {"type": "string", "minLength": 4 * n, "pattern": "^(é|ü[äö])+$"},
+        '"' + "üäéé" * n + '"',
+    ),
+    "const": lambda n: ({"const": "Ada wrote" * n}, json.dumps("Ada wrote" * n)),
+    "nesting": nested_lists,
+    "required keys": required_keys,
+}
+
+
+def follow(name, size, cache_bytes=2**27):
+    """Write a long text under a budget that never binds, but is too small to count in bytes."""
+    schema, value = LONG[name](size)
+    text = value if isinstance(value, str) else json.dumps(value)
+    pieces = [*byte_vocabulary().pieces, b"    ", b"]]", b'"}, {"', b", 0"]
+    vocab = lr.Vocabulary(pieces, [256], cache_bytes=cache_bytes)
+    matcher = lr.json_schema(schema).matcher(vocab)
+    closer = Closer(matcher)
+    for token in text.encode():
+        budget = closer.tokens_needed() + 30
+        assert closer.fits(token, budget) and closer.mask(budget).any()
+        assert closer.accept_token(token)
+    assert matcher.is_accepting
+    return matcher
+
+
+def planned_bytes(write):
+    """Python's own count of the memory that a text's plans hold."""
+    matcher = write()
+    planner = matcher._generation._planner
+    return held_bytes(
+        [planner._completions._by_set, planner._completions._by_item, planner._speller._spelled]
+    )
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_work_and_memory_are_linear_in_the_text(name):
+    follow(name, 100)  # So that no kernel is loaded during the count.
+    for measure in (count_calls, planned_bytes):
+        small, large = (measure(partial(follow, name, size)) for size in (24, 96))
+        assert large < 4.6 * small
+
+
+def test_plans_count_against_the_cap():
+    cap = 2**21
+    assert held_bytes(follow("minItems", 300)._generation._planner) > 2 * cap
+    assert held_bytes(follow("minItems", 300, cap)._generation) < 1.2 * cap
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_the_cache_knows_what_plans_take(name):
+    matcher = follow(name, 50)
+    assert planned_bytes(lambda: matcher) < matcher._generation._planner._reported_bytes
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_budget_holds_while_the_cache_is_dropped_at_every_step(seed):
+    rng = random.Random(seed)
+    pieces = [*byte_vocabulary().pieces, b'"}, {"', b'": "', b"name", b'a"']
+    vocab = lr.Vocabulary(pieces, [256], cache_bytes=1)
+    schema = rows(3)[0]
+    matcher, text = lr.json_schema(schema).matcher(vocab), b""
+    closer = Closer(matcher)
+    for left in range(closer.tokens_needed() + seed, 0, -1):
+        token = rng.choice([t for t in matcher.allowed_tokens() if closer.fits(t, left)])
+        assert matcher.accept_token(token)
+        matcher.rollback()
+        assert closer.accept_token(token)
+        text += pieces[token]
+    assert first_error(schema, text.decode()) is None

@@ -1,6 +1,6 @@
 """Owns the tables of one lazy DFA, and grows them when a kernel asks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,8 +16,7 @@ Result = TypeVar("Result")
 MAX_TABLE_BYTES = 256 * 2**20
 START = 1
 
-_NO_LANDING = np.empty(0, np.int32)
-_FIRST_ITEM = np.zeros((1, kernels.ITEM_COLUMNS), np.int32)
+_NO_TARGETS = np.empty(0, np.int32)
 
 _advance, _intern, _view = direct(kernels.advance), direct(kernels.intern), direct(kernels.view)
 _fill_mask = direct(kernels.fill_mask)
@@ -26,14 +25,20 @@ _fill_mask = direct(kernels.fill_mask)
 class Automaton:
     """States are small integers, and the text starts in `START`. It is not thread-safe.
 
-    `horizon` is the most bytes that a mask looks ahead.
+    `lookahead` is the most bytes that a mask looks ahead.
     """
 
-    def __init__(self, program: Program, horizon: int = 0) -> None:
+    def __init__(self, program: Program, lookahead: int = 0) -> None:
         counters = [
-            (start, end, min(first_low - 1, first_high) - horizon, last_low, first_high - horizon)
+            (
+                start,
+                end,
+                min(first_low - 1, first_high) - lookahead,
+                last_low,
+                first_high - lookahead,
+            )
             for start, end, first_low, last_low, first_high in program.counters
-            if first_high - last_low > horizon or first_low > horizon
+            if first_high - last_low > lookahead or first_low > lookahead
         ]
         self._tables = Dfa(
             code=program.code,
@@ -48,11 +53,12 @@ class Automaton:
             edges=np.empty((512, kernels.EDGE_COLUMNS), np.int32),
             seeds=np.empty((512, kernels.ITEM_COLUMNS), np.int32),
         )
-        self._path = np.empty((horizon + 1, kernels.PATH_COLUMNS), np.int32)
+        self._path = np.empty((lookahead + 1, kernels.PATH_COLUMNS), np.int32)
         self._view_stack = np.empty(2048 if counters else 0, np.int32)
         self._tables.sets[DEAD] = 0
         self._tables.used[kernels.SETS] = 1
-        self._run(_intern, _FIRST_ITEM)
+        self.intern([(0, 0, DEAD)])
+        self.lookahead = lookahead
         self.clamps_counts = bool(counters)
         self.size = sum(table.nbytes for table in self._tables)
 
@@ -77,6 +83,10 @@ class Automaton:
         ].tolist()
         return items
 
+    def intern(self, items: Sequence[tuple[int, int, int]]) -> int:
+        """The state or frame that has these items."""
+        return self._run(_intern, np.array(items, np.int32))
+
     def view(self, state: int) -> int:
         """The state that stands for all those that no token can tell from this one."""
         if len(self._view_stack) <= state:  # A frame is older than any set that refers to it.
@@ -84,16 +94,16 @@ class Automaton:
         return self._run(_view, state, self._view_stack)
 
     def fill_mask(
-        self, lexicon: Lexicon, state: int, mask: Mask, landing: Ints = _NO_LANDING
+        self, lexicon: Lexicon, state: int, mask: Mask, targets: Ints = _NO_TARGETS
     ) -> bool:
-        return self._run(_fill_mask, lexicon, state, self._path, mask, landing)
+        return self._run(_fill_mask, lexicon, state, self._path, mask, targets)
 
     def adopt(self, other: "Automaton", state: int) -> int:
         """Copy a state, with all its frames, from another automaton of the same program."""
         copies = {DEAD: DEAD}
         for old in other.frames_under(state):
             items = [(pc, count, copies[frame]) for pc, count, frame in other.items(old)]
-            copies[old] = self._run(_intern, np.array(items, np.int32))
+            copies[old] = self.intern(items)
         return copies[state]
 
     def frames_under(self, state: int, skip: Callable[[int], bool] = lambda _: False) -> list[int]:

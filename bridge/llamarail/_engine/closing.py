@@ -1,16 +1,11 @@
 """Steers a matcher to a valid ending within a budget of tokens."""
 
-import numpy as np
-
-from llamarail._engine.completions import MAX_ENDING_BYTES, Completions, Endings
-from llamarail._engine.index import Generation, Index
+from llamarail._engine.endings import MAX_ENDING_BYTES
 from llamarail._engine.lexicon import pack
 from llamarail._engine.matcher import Matcher
+from llamarail._engine.plans import Plan
 from llamarail._errors import ConstraintError
-from llamarail_jit.dfa import DEAD, UNBOUNDED, Ints, Mask
-from llamarail_jit.tokens import fewest_tokens
-
-_MAX_REMEMBERED_STATES = 16
+from llamarail_jit.dfa import DEAD, Mask
 
 
 class Closer:
@@ -23,10 +18,10 @@ class Closer:
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
-        self._index = matcher._index
+        self._lock = matcher._index.lock
         self._shelf = matcher._index.shelf
-        self._planner: _Planner | None = None
-        self._carried: list[int] | None = None
+        self._position = -1
+        self._best: Plan | None = None
 
     def tokens_needed(self) -> int:
         """The smallest budget within which an ending is guaranteed."""
@@ -34,110 +29,73 @@ class Closer:
 
     def fits(self, token: int, budget: int) -> bool:
         """Whether a token is allowed, and leaves enough of the budget to end the text."""
-        matcher = self._matcher
         plan = self._plan()
         if not 0 <= token < len(self._shelf.pieces):
             return False
-        if token in self._shelf.end_tokens or matcher.is_finished:
+        if token in self._shelf.end_tokens or self._matcher.is_finished:
             return token in self._shelf.end_tokens and not plan
-        if plan and token == plan[0] and len(plan) <= budget:
+        if 0 < len(plan) <= budget and token == plan.first:
             return True
-        with self._index.lock:
-            planner = self._current()
-            target = planner.generation.find_move(matcher._state, token)
-            return target != DEAD and planner.ends_within(target, budget - 1)
+        with self._lock:
+            target = self._target(token)
+            fits = target != DEAD and self._planner.ends_within(target, budget - 1)
+            self._charge()
+        return fits
 
     def mask(self, budget: int) -> Mask:
         """The tokens that fit. It is the matcher's own mask if they all do."""
         plan, mask = self._plan(), self._matcher._mask()
         if self._matcher.is_finished:
             return mask
-        with self._index.lock:
-            planner = self._current()
-            landing, targets = planner.landing(self._matcher._state)
-            too_far = [target for target in targets if not planner.ends_within(target, budget - 1)]
-        if not too_far:
+        with self._lock:
+            refused = self._planner.tokens_past(self._state, budget - 1)
+            self._charge()
+        if refused is None:
             return mask
-        refused = np.isin(landing, too_far)
-        if plan and len(plan) <= budget:
-            refused[plan[0]] = False
+        if 0 < len(plan) <= budget:
+            refused[plan.first] = False
         return mask & ~pack(refused) if refused.any() else mask
 
     def accept_token(self, token: int) -> bool:
         plan = self._plan()
         if not self._matcher.accept_token(token):
             return False
-        self._carried = plan[1:] if plan and token == plan[0] else None
+        if not self._matcher.is_finished:
+            with self._lock:
+                plans = [plan.rest] if plan and token == plan.first else []
+                if (own := self._planner.plan_from(self._target(token))) is not None:
+                    plans.append(own)
+                self._best = min(plans, key=len, default=None)
+                self._charge()
+                self._follow_matcher()
         return True
 
-    def _plan(self) -> list[int]:
+    def _plan(self) -> Plan:
         if self._matcher.is_finished:
-            return []
-        with self._index.lock:
-            plan = self._current().plan_from(self._matcher._state)
-        plans = [known for known in (self._carried, plan) if known is not None]
-        if not plans:
+            return Plan()
+        if self._position != len(self._matcher._tokens):
+            with self._lock:
+                self._follow_matcher()
+                self._best = self._planner.plan_from(self._state)
+                self._charge()
+        if self._best is None:
             raise ConstraintError(
                 f"the text cannot be closed: its shortest ending passes the limit of "
                 f"{MAX_ENDING_BYTES:,} bytes, or no tokens of this vocabulary spell it"
             )
-        return min(plans, key=len)
+        return self._best
 
-    def _current(self) -> "_Planner":
-        """The planner for the matcher's generation. It needs the index's lock."""
-        generation = self._matcher._current()
-        if self._planner is None or self._planner.generation is not generation:
-            self._planner = _Planner(self._index, generation)
-        return self._planner
+    def _follow_matcher(self) -> None:
+        """Take the matcher's place, and keep its planner until the next token even if the cache
+        drops it. A new planner may break ties otherwise, and lose the plan by which a token fit."""
+        self._generation = self._matcher._current()
+        self._planner = self._generation.planner(self._matcher._index.endings())
+        self._state = self._matcher._state
+        self._position = len(self._matcher._tokens)
 
+    def _target(self, token: int) -> int:
+        known = self._generation.moves.get((self._state, token))
+        return self._generation.find_move(self._state, token) if known is None else known
 
-class _Planner:
-    """Remembers the endings of one generation's states."""
-
-    def __init__(self, index: Index, generation: Generation) -> None:
-        if index.endings is None:
-            index.endings = Endings(index.program)
-        self.generation = generation
-        self._shelf = index.shelf
-        self._completions = Completions(generation.automaton, index.endings)
-        self._texts: dict[int, bytes | None] = {}
-        self._plans: dict[int, list[int] | None] = {}
-        self._landings: dict[int, tuple[Ints, list[int]]] = {}
-
-    def _text_from(self, state: int) -> bytes | None:
-        if state not in self._texts:
-            self._texts[state] = self._completions.shortest(state)
-        return self._texts[state]
-
-    def ends_within(self, state: int, budget: int) -> bool:
-        text = self._text_from(state)
-        if text is not None and len(text) <= budget and self._shelf.spells_every_byte:
-            return True
-        plan = self.plan_from(state)
-        return plan is not None and len(plan) <= budget
-
-    def plan_from(self, state: int) -> list[int] | None:
-        text = self._text_from(state)
-        if text is not None and state not in self._plans:
-            counts = np.full(len(text) + 1, UNBOUNDED, np.int32)
-            counts[-1] = 0
-            first_tokens = np.empty(len(text), np.int32)
-            fewest_tokens(self._shelf.lexicon.everything, text, counts, first_tokens)
-            plan, at = [], 0
-            while counts[0] < UNBOUNDED and at < len(text):
-                plan.append(int(first_tokens[at]))
-                at += len(self._shelf.pieces[plan[-1]])
-            self._plans[state] = plan if at == len(text) else None
-        return self._plans.get(state)
-
-    def landing(self, state: int) -> tuple[Ints, list[int]]:
-        """The state that each token leads to, and those states each once."""
-        if state not in self._landings:
-            if len(self._landings) == _MAX_REMEMBERED_STATES:
-                del self._landings[next(iter(self._landings))]
-            landing = np.full(len(self._shelf.pieces), DEAD, np.int32)
-            self.generation.automaton.fill_mask(
-                self._shelf.lexicon, state, np.empty_like(self._shelf.end_mask), landing
-            )
-            self._landings[state] = (landing, np.unique(landing[landing != DEAD]).tolist())
-        return self._landings[state]
+    def _charge(self) -> None:
+        self._generation.charge(self._planner.growth())

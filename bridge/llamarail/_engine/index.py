@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from llamarail._engine.automaton import MAX_TABLE_BYTES, START, Automaton
-from llamarail._engine.completions import Endings
+from llamarail._engine.endings import Endings
 from llamarail._engine.lexicon import build_lexicon, pack, spells_every_byte, writable_characters
 from llamarail._engine.lowering import lower
+from llamarail._engine.planner import Planner
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset
@@ -35,7 +36,7 @@ class Shelf:
         self.lexicon = build_lexicon(self.pieces, self.end_tokens)
         self.writable = writable_characters(self.lexicon)
         self.spells_every_byte = spells_every_byte(self.lexicon)
-        self.horizon = max(map(len, self.pieces)) + 1
+        self.lookahead = max(map(len, self.pieces)) + 1
         self.end_mask = pack(np.isin(np.arange(len(self.pieces)), self.end_tokens))
         self.indexes: WeakKeyDictionary[Expr, Index] = WeakKeyDictionary()
         # The bytes in use, or more: it does not notice when a constraint is dropped.
@@ -62,19 +63,20 @@ class Shelf:
 
 
 class Generation:
-    """One automaton, with the masks and moves found in it so far.
+    """One automaton, with the masks, moves and plans found in it so far.
 
     Readers look in `masks` and `moves` without a lock. Retiring empties both, so a matcher soon
     misses, and then carries its state over to the index's next generation.
     """
 
     def __init__(self, index: "Index") -> None:
-        self.automaton = Automaton(index.program, index.shelf.horizon)
+        self.automaton = Automaton(index.program, index.shelf.lookahead)
         self.masks: dict[int, Mask] = {}
         self.moves: dict[tuple[int, int], int] = {}
         self.is_retired = False
         self.size = 0
         self._table_bytes = 0
+        self._planner: Planner | None = None
         self._shelf = index.shelf
         self._index = ref(index)
         index.shelf.add(self)
@@ -100,6 +102,15 @@ class Generation:
         self.charge(_ENTRY_BYTES)
         return target
 
+    def planner(self, endings: Endings) -> Planner:
+        """The planner that all closers share. They `charge` for what it grows by."""
+        planner, shelf = self._planner, self._shelf
+        if planner is None:
+            planner = self._planner = Planner(
+                self.automaton, endings, shelf.pieces, shelf.lexicon, shelf.spells_every_byte
+            )
+        return planner
+
     def charge(self, added: int) -> None:
         """Account for `added` bytes, and for whatever the automaton has grown by."""
         shelf, table_bytes = self._shelf, self.automaton.size
@@ -117,6 +128,7 @@ class Generation:
         self.is_retired = True
         self.masks.clear()
         self.moves.clear()
+        self._planner = None
         if (index := self._index()) and index.current is self:
             index.current = None
 
@@ -134,7 +146,13 @@ class Index:
         self.shelf = shelf
         self.lock = Lock()
         self.current: Generation | None = None
-        self.endings: Endings | None = None  # Only closing needs them.
+        self._endings: Endings | None = None
+
+    def endings(self) -> Endings:
+        """They are found on first use, as only closing needs them."""
+        if self._endings is None:
+            self._endings = Endings(self.program)
+        return self._endings
 
     def generation(self) -> Generation:
         """The generation in use, which starts afresh after the last one was retired."""

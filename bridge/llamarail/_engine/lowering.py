@@ -65,13 +65,15 @@ class Program:
     code: Ints
     counters: list[Counter]
     entries: list[int]
+    free_keys: list[int]  # The entries of the routines that hold vetoes.
+    accept: int  # The address of the one ACCEPT.
 
 
 def lower(root: Expr) -> Program:
     """Link the routines that `root` reaches behind a call to it, at address 0."""
     code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT,))
     addresses: dict[Expr, int] = {}
-    counters = []
+    counters, free_keys, accept = [], [], len(code) - 1
     placed = [(0, [(len(code) - 2, ref(root))])]
     for base, calls in placed:
         for position, reference in calls:
@@ -86,10 +88,14 @@ def lower(root: Expr) -> Program:
                 placed.append((address, routine.calls))
                 if routine.thresholds:
                     counters.append(Counter(address, len(code), *routine.thresholds))
+                if routine.has_vetoes:
+                    free_keys.append(address)
                 if len(code) > MAX_PROGRAM_WORDS:
                     raise LimitError.past(MAX_PROGRAM_WORDS, "instructions")
             code[base + position] = address
-    return Program(np.frombuffer(code, np.int32), counters, list(addresses.values()))
+    return Program(
+        np.frombuffer(code, np.int32), counters, list(addresses.values()), free_keys, accept
+    )
 
 
 class _Routine:
@@ -104,6 +110,7 @@ class _Routine:
         self.calls: list[tuple[int, ref[Expr]]] = []
         self.thresholds: tuple[int, int, int] | None = None
         body = node.body if type(node) is Rule else node
+        self.has_vetoes = type(body) is Except
         match body:
             case Repeat() if _is_counted(body):
                 self._counted_loop(body)

@@ -1,0 +1,184 @@
+"""Finds a shortest text from a place in a program to the end of its routine."""
+
+import heapq
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+
+from llamarail._engine.automaton import Automaton
+from llamarail._engine.lowering import Program
+from llamarail._engine.rope import CHUNK_BYTES, Rope, prepend
+from llamarail_jit import dfa as op
+from llamarail_jit.dfa import DEAD
+
+# An ending past either limit counts as out of reach, so only a text that needs it is refused.
+MAX_ENDING_BYTES = 250_000
+_MAX_SEARCH_STEPS = 500_000
+# How far a search looks for a better ending once it has met a known one. To prove that there is
+# none, it would go through all the remaining rounds again at each token.
+_EXTRA_ROUNDS = 4
+
+# Where any byte will do, these come first: vocabularies have long tokens that repeat them.
+_FILLERS = b" a0x-A1"
+_BYTES_BY_PREFERENCE = bytes(dict.fromkeys([*_FILLERS, *range(256)]))
+
+Item = tuple[int, int]
+# The ending of each (pc, count) that has been searched, or None if it is out of reach.
+Known = dict[Item, Rope | None]
+
+
+class Endings:
+    """Knows a shortest text for each routine, and searches from within one.
+
+    An ending respects the vetoes of the routines that it calls, but not those of its own.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._code = program.code.data
+        self._counters = program.counters
+        self._counter_starts = [counter.start for counter in program.counters]
+        self._calls: dict[int, Rope] = dict(_shortest_free_keys(program))
+        # Recursive rules need each other's answers, so search again whenever a callee's improves.
+        pending = dict.fromkeys(entry for entry in program.entries if entry not in self._calls)
+        callers: dict[int, dict[int, None]] = defaultdict(dict)
+        while pending:
+            entry, _ = pending.popitem()
+            callees: set[int] = set()
+            found = self._search((entry, 0), {}, callees)
+            for callee in callees:
+                callers[callee][entry] = None
+            if found is not None and (
+                entry not in self._calls or len(found) < len(self._calls[entry])
+            ):
+                self._calls[entry] = found
+                pending.update(callers[entry])
+
+    def from_item(self, item: Item, known: Known) -> Rope | None:
+        """The ending, or None if it is out of reach. What the search learns goes in `known`."""
+        if item not in known:
+            known[item] = self._search(item, known, set())
+        return known[item]
+
+    def leads_to_veto(self, pc: int) -> bool:
+        return self._code[self._end_of_text(pc, len(self._code))] == op.VETO
+
+    def _search(self, start: Item, known: Known, callees: set[int]) -> Rope | None:
+        """A* search, guided by the rounds that a counted loop still needs.
+
+        An item whose ending is known leads straight to the goal.
+        """
+        needed = self._rounds_needed(start[0])
+        if 5 * (needed - start[1]) > _MAX_SEARCH_STEPS:  # No round takes fewer steps.
+            return None
+        goal = (-1, needed)
+        queue: list[tuple[int, int, int, int, Item, Item, Rope]] = [(0, 0, 0, 0, start, start, b"")]
+        came_from: dict[Item, tuple[Item, Rope]] = {}
+        pushed, last_round = 0, op.UNBOUNDED
+        while queue and pushed < _MAX_SEARCH_STEPS:
+            *_, length, item, previous, text = heapq.heappop(queue)
+            if item in came_from:
+                continue
+            came_from[item] = (previous, text)
+            if item == goal:
+                return self._retrace(came_from, start, goal, known)
+            if item[1] > last_round:
+                continue
+            if known.get(item) is not None:
+                last_round = min(last_round, item[1] + _EXTRA_ROUNDS)
+            if self._code[item[0]] == op.CALL:
+                callees.add(self._code[item[0] + 1])
+            for text, target in self._steps(item, goal, known):
+                total, to_go = length + len(text), max(needed - target[1], 0)
+                if total <= MAX_ENDING_BYTES:
+                    pushed += 1
+                    heapq.heappush(queue, (total + to_go, to_go, pushed, total, target, item, text))
+        return None
+
+    def _retrace(
+        self, came_from: dict[Item, tuple[Item, Rope]], start: Item, item: Item, known: Known
+    ) -> Rope:
+        """The text of the path to `item`. Later searches stop where they join it."""
+        ending: Rope = b""
+        while item != start:
+            item, text = came_from[item]
+            ending = prepend(text, ending)
+            if text or self._code[item[0]] == op.TICK:
+                known[item] = ending
+        return ending
+
+    def _steps(self, item: Item, goal: Item, known: Known) -> Iterator[tuple[Rope, Item]]:
+        code, (pc, count) = self._code, item
+        word = code[pc]
+        if item in known:
+            if (ending := known[item]) is not None:
+                yield ending, goal
+        elif word < op.RANGES:
+            # Stopping at fixed addresses lets the searches from within a long text join up.
+            end = self._end_of_text(pc, pc - pc % CHUNK_BYTES + CHUNK_BYTES)
+            yield bytes(code[pc:end].tolist()), (end, count)
+        elif word == op.RANGES:
+            branches = [code[at : at + 3] for at in range(pc + 2, pc + 2 + 3 * code[pc + 1], 3)]
+            for _, byte, offset in sorted(
+                (*_filler(low, high), offset) for low, high, offset in branches
+            ):
+                yield bytes([byte]), (pc + offset, count)
+        elif word == op.FORK:
+            yield from (
+                (b"", (pc + offset, count)) for offset in code[pc + 2 : pc + 2 + code[pc + 1]]
+            )
+        elif word == op.JUMP:
+            yield b"", (pc + code[pc + 1], count)
+        elif word == op.CALL and code[pc + 1] in self._calls:
+            yield self._calls[code[pc + 1]], (pc + 2, count)
+        elif word in (op.ENTER, op.WIDE):
+            yield b"", (pc + 1 + (word == op.WIDE), count)
+        elif word == op.GUARD and code[pc + 1] <= count <= code[pc + 2]:
+            yield b"", (pc + 3, count)
+        elif word == op.TICK:
+            yield b"", (pc + 2, min(count + 1, code[pc + 1]))
+        elif word in (op.RETURN, op.ACCEPT):
+            yield b"", goal
+
+    def _end_of_text(self, pc: int, limit: int) -> int:
+        while pc < limit and self._code[pc] < op.RANGES:
+            pc += 1
+        return pc
+
+    def _rounds_needed(self, pc: int) -> int:
+        place = bisect_right(self._counter_starts, pc) - 1
+        is_counted = place >= 0 and pc < self._counters[place].end
+        return self._counters[place].last_low if is_counted else 0
+
+
+def distinct_moves(automaton: Automaton, state: int) -> dict[int, int]:
+    """Each state that one byte leads to, with the best such byte, and the best first."""
+    moves = automaton.moves(state)
+    best: dict[int, int] = {}
+    for byte in filter(moves.__contains__, _BYTES_BY_PREFERENCE):
+        best.setdefault(moves[byte], byte)
+    return best
+
+
+def _shortest_free_keys(program: Program) -> Iterator[tuple[int, bytes]]:
+    """A shortest text for each routine with vetoes, by breadth-first search through the DFA."""
+    automaton = Automaton(program)
+    accept = automaton.intern([(program.accept, 0, DEAD)])
+    for entry in program.free_keys:
+        start = automaton.intern([(entry + 1, 0, accept)])
+        texts, queue = {start: b""}, [start]
+        for state in queue:
+            if automaton.accepts(state):
+                yield entry, texts[state]
+                break
+            for target, byte in distinct_moves(automaton, state).items():
+                if target not in texts:
+                    texts[target] = texts[state] + bytes([byte])
+                    queue.append(target)
+
+
+def _filler(low: int, high: int) -> tuple[int, int]:
+    """The rank of the best byte in a range, and that byte."""
+    for rank, byte in enumerate(_FILLERS):
+        if low <= byte <= high:
+            return rank, byte
+    return len(_FILLERS), low
