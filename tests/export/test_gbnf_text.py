@@ -9,10 +9,11 @@ import sys
 import pytest
 
 import llamarail as lr
-from llamarail._export.gbnf import portability, tangles
+from llamarail._export.gbnf import counted_machines, portability, tangles
 from llamarail._export.gbnf.writer import write_gbnf
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
+from llamarail._grammar.limits import at_most
 from llamarail._grammar.machines import machine
 from llamarail._regex.compiler import compile_regex
 from tests.support.samples import PROJECT, all_texts, random_regex
@@ -111,8 +112,26 @@ def test_dfas_that_prove_too_large_are_not_built_without_end(monkeypatch):
     assert 0 < len(built) < 15
 
 
+def test_branches_stay_unmerged_when_the_budget_runs_low(judge):
+    words = [f"{n}-{n}" for n in range(1000)]
+    with at_most(25_000):
+        hurried = lr.choice(words).to_gbnf()
+    assert hurried != lr.choice(words).to_gbnf()
+    for text in [*words[::37], "1-2", "99-9", "1000-1000"]:
+        assert judge.accepts(hurried, text) == (text in words)
+
+
+def test_a_long_count_within_a_table_is_split(judge):
+    many = nodes.repeat(nodes.text("a"), 2, 2500)
+    exported = write_gbnf(machine([[(many, 1)], [(nodes.text("b"), 0)]], [1], 0, 999))
+    assert judge.accepts(exported, "aab" + "a" * 2500)
+    assert not judge.accepts(exported, "aab" + "a" * 2501)
+
+
+@pytest.mark.parametrize("table_rules", [1, 300])
 @pytest.mark.parametrize("seed", range(60))
-def test_length_bounds_on_an_automaton_stay_exact(judge, seed):
+def test_length_bounds_on_an_automaton_stay_exact(judge, seed, table_rules, monkeypatch):
+    monkeypatch.setattr(counted_machines, "_TABLE_RULES", table_rules)
     rng = random.Random(seed)
     pattern, low = random_regex(rng), rng.randint(0, 3)
     high = rng.choice([None, low, low + 1, low + 2])

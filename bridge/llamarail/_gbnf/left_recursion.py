@@ -94,6 +94,7 @@ def _terms(node: Expr, members: set[Rule], nonempty: NonEmpty) -> list[tuple[Rul
 
 
 def _leading_rules(node: Expr) -> Iterator[Rule]:
+    spend(1)
     if isinstance(node, Rule):
         yield node
         return

@@ -4,7 +4,7 @@ import re
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset, nodes
-from llamarail._grammar.limits import MAX_COUNT, MAX_NESTING, LimitError
+from llamarail._grammar.limits import MAX_COUNT, MAX_NESTING, LimitError, spend
 from llamarail._grammar.nodes import EMPTY, Expr, Rule
 
 _NAME = re.compile(r"[A-Za-z0-9-]+")
@@ -15,6 +15,8 @@ _DIGITS = re.compile(r"[0-9]+")
 _HEX_ESCAPE = re.compile(r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
 _SIGNS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
+# Compile steps, which also pay for the passes over the grammar that always follow.
+_RULE_STEPS, _NODE_STEPS, _TOKEN_STEPS = 20, 16, 3
 _TOKEN_RULES = "token rules such as <[id]> and !<name> are not supported; spell the text instead"
 _HINTS = {
     "<": _TOKEN_RULES,
@@ -46,6 +48,7 @@ class _Parser:
             name = self._match(_NAME)
             if not name:
                 raise self._unexpected("a rule's name")
+            spend(_RULE_STEPS)
             self._skip_space()
             if not self._take("::="):
                 raise self._error(_HINTS["_"] if self._peek() == "_" else "expected '::='")
@@ -75,20 +78,25 @@ class _Parser:
         texts = [option.text for option in options if isinstance(option, nodes.Text)]
         if len(texts) == len(options) and any(len(text) > 1 for text in texts):
             return nodes.words(texts)
+        spend(_TOKEN_STEPS * len(options))
         return nodes.alt(*options)
 
     def _sequence(self) -> Expr:
         parts = []
+        spend(2 * _TOKEN_STEPS)
         while (part := self._atom()) is not None:
+            spend(2 * _TOKEN_STEPS)
             self._skip_space()
             depth = self._depth
             while counts := self._counts():
                 self._check_depth(depth := depth + 1)
+                spend(_NODE_STEPS)
                 part = nodes.repeat(part, *counts)
                 self._skip_space()
             parts.append(part)
         if self._peek() in (*_SIGNS, "{"):
             raise self._error(f"{self._peek()!r} has nothing to repeat")
+        spend(_NODE_STEPS if len(parts) > 1 else 0)
         return nodes.seq(*parts)
 
     def _atom(self) -> Expr | None:
@@ -119,6 +127,7 @@ class _Parser:
     def _literal(self, start: int) -> Expr:
         pieces = []
         while not self._take('"'):
+            spend(1)
             pieces.append(self._match(_PLAIN_TEXT) or chr(self._character(start)))
         return nodes.text("".join(pieces))
 
@@ -136,6 +145,7 @@ class _Parser:
         return nodes.chars(charset.complement(ranges) if is_negated else ranges)
 
     def _character(self, opening: int, clip: bool = False) -> int:
+        spend(_TOKEN_STEPS)
         start = self._at
         if escape := self._match(_HEX_ESCAPE):
             point = int(escape[2:], 16)

@@ -3,6 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from llamarail._grammar.limits import spend
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -14,7 +17,9 @@ ANY: Ranges = ((0, 0xD7FF), (0xE000, MAX_CODE_POINT))
 def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
     """The set of the code points in any of the ranges."""
     result: list[tuple[int, int]] = []
-    for low, high in sorted(ranges):
+    ordered = sorted(ranges)
+    spend(len(ordered) // 3)
+    for low, high in ordered:
         if result and low <= result[-1][1] + 1:
             if high > result[-1][1]:
                 result[-1] = (result[-1][0], high)
@@ -38,6 +43,7 @@ def union(*sets: Ranges) -> Ranges:
 def intersection(left: Sequence[tuple[int, int]], right: Ranges) -> Ranges:
     result = []
     i = j = 0
+    spend((len(left) + len(right)) // 3)
     while i < len(left) and j < len(right):
         (left_low, left_high), (right_low, right_high) = left[i], right[j]
         if left_low <= right_high and right_low <= left_high:
@@ -74,9 +80,10 @@ def partition(sets: Sequence[Ranges]) -> tuple[list[Ranges], list[list[int]]]:
     )
     owners: list[list[int]] = [[] for _ in cuts[1:]]
     for index, ranges in enumerate(sets):
-        for low, high in ranges:
-            for piece in range(bisect_left(cuts, low), bisect_left(cuts, high + 1)):
-                owners[piece].append(index)
+        spans = [range(bisect_left(cuts, low), bisect_left(cuts, high + 1)) for low, high in ranges]
+        spend(len(spans) + sum(map(len, spans)) // 6)
+        for piece in chain.from_iterable(spans):
+            owners[piece].append(index)
     classes: dict[tuple[int, ...], list[tuple[int, int]]] = defaultdict(list)
     for piece, owner in enumerate(owners):
         if cuts[piece] != 0xD800:

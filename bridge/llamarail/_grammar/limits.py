@@ -1,6 +1,7 @@
 """Bounds on compiling, so that a hostile constraint gives an error and not a hang."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from llamarail._errors import ConstraintError
@@ -32,8 +33,8 @@ class _PlacedLimitError(LimitError):
 
 
 class _Budget:
-    def __init__(self) -> None:
-        self.steps = MAX_STEPS
+    def __init__(self, steps: int = MAX_STEPS) -> None:
+        self.steps = steps
 
     def __enter__(self) -> None:
         self._token = _budget.set(_budget.get() or self)
@@ -52,8 +53,27 @@ def bounded_work() -> AbstractContextManager[None]:
     return _Budget()
 
 
+@contextmanager
+def at_most(steps: int) -> Iterator[None]:
+    """Give the enclosed work a part of the budget. If that runs out, the rest is still there."""
+    steps = min(steps, steps_left())
+    share = _Budget(steps)
+    token = _budget.set(share)
+    try:
+        with share:
+            yield
+    finally:
+        _budget.reset(token)
+        spend(steps - max(share.steps, 0))
+
+
+def steps_left() -> int:
+    budget = _budget.get()
+    return budget.steps if budget else MAX_STEPS
+
+
 def spend(steps: int) -> None:
-    """Charge work that can grow faster than the source to the current budget."""
+    """Charge work to the current budget. Where its size is known, do so before the work."""
     if budget := _budget.get():
         budget.steps -= steps
         if budget.steps < 0:

@@ -4,6 +4,7 @@ Build nodes through the lower-case constructors, never the classes. They simplif
 cannot match, and intern, so equal nodes are the same object and `is` compares them.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,7 +14,7 @@ from weakref import ref
 
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.limits import MAX_COUNT, LimitError
+from llamarail._grammar.limits import MAX_COUNT, LimitError, spend
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
@@ -136,11 +137,12 @@ def _field_reader(names: tuple[str, ...]) -> Callable[[Any], Any]:
 
 EMPTY: Expr = interned(Text, True, "")
 NOTHING: Expr = interned(Alt, False, ())
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def is_encodable(value: str) -> bool:
     """Whether a string has a UTF-8 form, which a lone surrogate does not."""
-    return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
+    return value.isascii() or not _SURROGATE.search(value)
 
 
 def text(value: str) -> Expr:
@@ -169,6 +171,7 @@ def seq(*parts: Expr) -> Expr:
         if part is NOTHING:
             return NOTHING
         if type(part) is Seq:
+            spend(len(part.parts) // 16)
             flat += part.parts
         elif part is not EMPTY:
             flat.append(part)
@@ -182,6 +185,7 @@ def alt(*options: Expr) -> Expr:
     flat: dict[Expr, None] = {}
     for option in options:
         if type(option) is Alt:
+            spend(len(option.options) // 2)
             flat.update(dict.fromkeys(option.options))
         else:
             flat[option] = None
@@ -267,6 +271,11 @@ def children(node: Expr) -> Iterable[Expr]:
         case Except():
             return (node.char,)
     return ()
+
+
+def size(root: Expr) -> int:
+    """The nodes that `root` reaches, and the references between them."""
+    return sum(1 + len(tuple(children(node))) for node in descendants(root))
 
 
 def descendants(root: Expr, *, enter_rules: bool = True) -> list[Expr]:

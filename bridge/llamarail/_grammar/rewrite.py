@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import (
     EMPTY,
@@ -75,8 +77,12 @@ def trim(root: Expr, replace_terminal: Replace = lambda terminal: terminal) -> E
 def restrict(root: Expr, allowed: Ranges) -> Expr:
     """The part of a grammar's language that uses only `allowed` code points."""
 
+    @cache
+    def has(character: str) -> bool:
+        return charset.contains(allowed, ord(character))
+
     def is_allowed(word: str) -> bool:
-        return all(charset.contains(allowed, ord(character)) for character in set(word))
+        return all(map(has, word))
 
     def narrow(terminal: Expr) -> Expr:
         match terminal:
@@ -95,8 +101,11 @@ def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
     """A stand-in for each rule: `NOTHING`, `EMPTY` if it is nullable, or else any character."""
     outcomes = dict.fromkeys(rules, NOTHING)
     callers = defaultdict(list)
+    sizes = {}
     for caller in rules:
-        for node in nodes.descendants(caller.body, enter_rules=False):
+        body_nodes = nodes.descendants(caller.body, enter_rules=False)
+        sizes[caller] = len(body_nodes) + len(tuple(nodes.children(caller.body))) // 8
+        for node in body_nodes:
             if type(node) is Rule:
                 callers[node].append(caller)
 
@@ -115,4 +124,5 @@ def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
                 outcomes[current] = outcome
                 changed.append(current)
         pending = list(dict.fromkeys(caller for callee in changed for caller in callers[callee]))
+        spend(sum(4 + 2 * sizes[rule] for rule in pending))
     return outcomes

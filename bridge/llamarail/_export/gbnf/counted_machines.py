@@ -10,10 +10,11 @@ from functools import cache
 from math import inf
 
 from llamarail._errors import ConstraintError
-from llamarail._export.gbnf.productions import Option, Production, looped
+from llamarail._export.gbnf.ordering import starts_with_free_text
+from llamarail._export.gbnf.productions import Loop, Option, Production, looped
 from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import MAX_COUNT
+from llamarail._grammar.limits import MAX_COUNT, spend
 from llamarail._grammar.machines import distances_to
 from llamarail._grammar.nodes import Expr, Machine
 
@@ -22,11 +23,15 @@ MAX_ALTERNATIVES = 400_000
 # llama.cpp follows all the strides of a state side by side, which is cheap only over few tokens.
 _NARROW_CLASS = 24
 _MAX_STRIDES = 100
+# So many rules are past reading, and tidying them one by one would take most of the time.
+_TABLE_RULES = 300
 
 # From one counted state to the next: (target, or None for the end; edges taken) and the text.
 _Strides = dict[tuple[int | None, int], Option]
 # A state, with the fewest and the most edges that are still to be taken.
 _Position = tuple[int, int, float]
+# Texts, each with the position that it leads to, or None for the end.
+_Ways = list[tuple[Option, _Position | None]]
 
 
 class CountedMachine:
@@ -57,16 +62,20 @@ class CountedMachine:
         self._repeats = self._loop_heads if all(map(self._is_last_loop, self._loop_heads)) else ()
         self._rules: dict[_Position, Production] = {}
 
-    def between(self, low: int, high: int | None, name: str, allowance: int) -> Production:
+    def between(
+        self, low: int, high: int | None, name: str, allowance: int, summarize: bool
+    ) -> Production:
         """The paths of `low` to `high` edges, in at most `allowance` more alternatives."""
         # No context is long enough to reach the largest count.
         start = (0, low, inf if high is None or high == MAX_COUNT else high)
         positions = self._new_positions(start, name, allowance)
-        for position in positions:
-            self._rules[position] = Production(name, is_sealed=self._is_pattern)
-        for position in positions:
-            self._rules[position].options = self._options(position)
-            self.size += len(self._rules[position].options)
+        rules = {position: Production(name, is_sealed=self._is_pattern) for position in positions}
+        self._rules |= rules
+        for rule, ways in zip(rules.values(), positions.values(), strict=True):
+            rule.options = [(*text, self._rule(to)) if to else text for text, to in ways]
+            self.size += len(rule.options)
+        if summarize and self._is_pattern and len(rules) >= _TABLE_RULES:
+            _summarize([rule for at, rule in rules.items() if at[0] not in self._repeats], name)
         return self._rule(start)
 
     def _find_strides(self, node: Machine, labels: Mapping[Expr, Option]) -> None:
@@ -85,12 +94,10 @@ class CountedMachine:
                 onward = self._strides[target] if target in folded else {(target, 0): ()}
                 for (end, length), text in onward.items():
                     ways[end, length + 1].append((*labels[label], *text))
+            spend(10 + 5 * sum(map(len, ways.values())))
             if state in node.finals:
                 ways[None, 0].append(())
-            self._strides[state] = {
-                way: texts[0] if len(texts) == 1 and len(texts[0]) < 2 else self._part(*texts)
-                for way, texts in ways.items()
-            }
+            self._strides[state] = {way: self._part(*texts) for way, texts in ways.items()}
             lengths = (1 + self._longest.get(target, inf) for _, target in edges[state])
             self._longest[state] = max(lengths, default=0)
             most = _MAX_STRIDES if state in narrow and state not in entries else 1
@@ -99,18 +106,23 @@ class CountedMachine:
                 folded.add(state)
 
     def _new_part(self, *texts: Option) -> Option:
+        """The texts as at most one item, which is no loop: long counts in a table go unsplit."""
+        if len(texts) == 1 and len(texts[0]) < 2 and not any(type(i) is Loop for i in texts[0]):
+            return texts[0]
         return (Production(f"{self._name}-part", list(texts)),)
 
     def _is_last_loop(self, state: int) -> bool:
         return self._strides[state].keys() == {(state, 1), (None, 0)}
 
-    def _new_positions(self, start: _Position, name: str, allowance: int) -> list[_Position]:
-        """Those that still need a rule. Finding them builds nothing, so a refusal is quick."""
+    def _new_positions(self, start: _Position, name: str, allowance: int) -> dict[_Position, _Ways]:
+        """Those that still need a rule, with the ways on from each."""
+        found = {}
         positions = [start] if self._needs_rule(start) else []
         seen = {start}
         for position in positions:
-            ways = [((), None)] if position[0] in self._repeats else self._ways_on(position)
+            ways = found[position] = self._ways_on(position)
             allowance -= len(ways)
+            spend(3 + 2 * len(self._strides[position[0]]))
             if allowance < 0:
                 raise ConstraintError(
                     f"GBNF cannot hold the length bounds of {name!r} together with its pattern "
@@ -122,19 +134,22 @@ class CountedMachine:
                     seen.add(after)
                     if self._needs_rule(after):
                         positions.append(after)
-        return positions
+        return found
 
     def _needs_rule(self, position: _Position) -> bool:
         state, fewest, most = position
         bounds_bind = fewest > self._shortest[state] or most < self._longest[state]
         return bounds_bind and position not in self._rules
 
-    def _ways_on(self, position: _Position) -> list[tuple[Option, _Position | None]]:
+    def _ways_on(self, position: _Position) -> _Ways:
         """The strides that can still end within the bounds, each with where it leads."""
         state, fewest, most = position
-        ways: list[tuple[Option, _Position | None]] = []
+        if state in self._repeats:
+            bound = None if most == inf else int(most)
+            return [(looped(self._strides[state][state, 1], fewest, bound, self._name), None)]
+        ways: _Ways = []
         for (target, length), text in self._strides[state].items():
-            low, high = max(fewest - length, 0), most - length
+            low, high = fewest - length if fewest > length else 0, most - length
             if target is None:
                 if low == 0 <= high:
                     ways.append((text, None))
@@ -142,15 +157,23 @@ class CountedMachine:
                 ways.append((text, (target, low, high)))
         return ways
 
-    def _options(self, position: _Position) -> list[Option]:
-        state, fewest, most = position
-        if state in self._repeats:
-            high = None if most == inf else int(most)
-            return [looped(self._strides[state][state, 1], fewest, high, self._name)]
-        return [(*text, self._rule(to)) if to else text for text, to in self._ways_on(position)]
-
     def _rule(self, position: _Position) -> Production:
         return self._rules.get(position) or self._uncounted[position[0]]
+
+
+def _summarize(rules: list[Production], name: str) -> None:
+    """Put a table's rules in their final shape, and give them one summary."""
+    summary = Production(name, is_sealed=True)
+    is_free_text = cache(lambda item: starts_with_free_text((item,)))
+    for rule in rules:
+        rule.summary = summary
+        rule.options.sort(key=lambda option: bool(option) and is_free_text(option[0]))
+    used = dict.fromkeys(item for rule in rules for option in rule.options for item in option)
+    outside = (
+        item for item in used if not isinstance(item, Production) or item.summary is not summary
+    )
+    # Twice each, since what is mentioned only once gets written out in place.
+    summary.options = [(item, item) for item in outside]
 
 
 def _is_narrow(label: Expr) -> bool:

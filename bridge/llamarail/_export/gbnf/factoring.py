@@ -7,9 +7,10 @@ This is a subset construction whose letters are items: a state is a set of what 
 options. A rule is opened only where it clashes with another option.
 """
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from llamarail._export.gbnf.lowering import Lowering
@@ -21,12 +22,14 @@ from llamarail._export.gbnf.productions import (
     Starts,
     characters,
     core,
+    reachable,
     recursions,
     unfolded,
 )
 from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import spend, steps_left
 from llamarail._grammar.nodes import Chars
 
 
@@ -43,8 +46,8 @@ class _Effort(NamedTuple):
 _LEAST = _Effort(states=1, reopenings=1, items=2_000)
 _ORDINARY = _Effort(states=24, reopenings=1, items=30_000)
 _UTMOST = _Effort(states=2_000, reopenings=50, items=200_000)
-# Past this many opened items in one export, every choice gets the least effort.
-_MAX_ITEMS = 1_000_000
+# Once factoring has used this share of the steps that it found left, choices get the least effort.
+_SHARE_FOR_OPENING = 0.35
 
 # Each distinct first item of some options, with what follows it in them.
 _Rests = dict[Item, dict[Option, None]]
@@ -58,50 +61,74 @@ class _Choice:
     recursion: int | None
     states: int = 0
     items: int = 0
-    opened: Counter[Production] = field(default_factory=Counter)
+    opened: dict[Production, int] = field(default_factory=dict)
 
 
 def factored(source: Lowering) -> tuple[Production, list[str]]:
     """The new root, and the names of the recursive rules whose options still clash."""
-    attempt = _Factoring(source, {})
+    recursion = recursions(source.root)
+    attempt = _Factoring(source, recursion, {})
+    while attempt.undefined and not (attempt.ambiguous and attempt.has_used_its_share()):
+        attempt.define_next()
     if attempt.ambiguous:  # Leave those as they were written, not half unrolled.
-        attempt = _Factoring(source, attempt.ambiguous)
+        attempt = _Factoring(source, recursion, attempt.ambiguous)
+        while attempt.undefined:
+            attempt.define_next()
     return attempt.root, list(dict.fromkeys(attempt.ambiguous.values()))
 
 
 class _Factoring:
-    def __init__(self, source: Lowering, ambiguous: dict[int | None, str]) -> None:
+    def __init__(
+        self, source: Lowering, recursion: dict[Production, int], ambiguous: dict[int | None, str]
+    ) -> None:
         # The recursions that were given up on, each with the rule where that happened.
         self.ambiguous = ambiguous
         self._source = source
-        self._recursion = recursions(source.root)
+        self._recursion: dict[Item, int] = dict(recursion.items())
         self._starts = Starts()
         self._firsts: dict[Production, Ranges] = {}
-        self._copies: dict[Production, Production] = {}
+        self._copies: dict[Item, Production] = {}
         self._states: dict[tuple[frozenset[Option], bool], Production] = {}
         self._sequels: dict[frozenset[Option], Production] = {}
         self._is_sequel: set[Production] = set()
         self._branch_names: dict[Option, str] = {}
-        self._undefined: deque[tuple[Production, list[Option], _Choice]] = deque()
-        self._items = 0
+        self.undefined: deque[tuple[Production, list[Option], _Choice]] = deque()
+        self._steps_to_finish = sum(_steps_to_write(p.options) for p in reachable(source.root))
+        self._reserve = steps_left() * (1 - _SHARE_FOR_OPENING)
         self.root = self._copy(source.root)
-        while self._undefined:
-            production, options, choice = self._undefined.popleft()
-            if production.is_sealed or len(options) == 1:
-                production.options = [self._copy_option(option) for option in options]
-            else:
-                production.options = self._factor(options, choice)
+
+    def define_next(self) -> None:
+        production, options, choice = self.undefined.popleft()
+        if production.is_sealed or len(options) == 1 or self._must_hurry(choice):
+            spend(3 + len(options) + sum(map(len, options)) // 4)
+            production.options = [self._copy_option(option) for option in options]
+        else:
+            production.options = self._factor(options, choice)
+            self._steps_to_finish += _steps_to_write(production.options) - _steps_to_write(options)
+
+    def has_used_its_share(self) -> bool:
+        return steps_left() < self._reserve
+
+    def _must_hurry(self, choice: _Choice) -> bool:
+        """Whether only enough steps are left to write the grammar as it stands.
+
+        Choices are taken breadth first, so those left unmerged are the small ends of a large trie.
+        """
+        if choice.recursion is not None and choice.recursion not in self.ambiguous:
+            return False  # A clash that is left here must be found, and warned of.
+        return steps_left() < self._steps_to_finish
 
     def _copy(self, source: Production) -> Production:
         if source not in self._copies:
             copy = Production(source.name, [], source.is_named, source.is_sealed)
+            copy.summary = source.summary and self._copy(source.summary)
             self._copies[source] = copy
             choice = _Choice(source.name, self._recursion.get(source))
-            self._undefined.append((copy, source.options, choice))
+            self.undefined.append((copy, source.options, choice))
         return self._copies[source]
 
     def _copy_option(self, option: Option) -> Option:
-        return tuple([self._copy_item(item) for item in option])
+        return tuple([self._copies.get(item) or self._copy_item(item) for item in option])
 
     def _copy_item(self, item: Item) -> Item:
         if isinstance(item, Loop) and isinstance(item.body, Production):
@@ -114,12 +141,14 @@ class _Factoring:
         is_single = len(options) == 1
         if is_single and _is_short(options[0]):
             return self._copy_option(options[0])
+        _charge(options)
         key = (frozenset(options), self._multiplies(options, choice))
         if key not in self._states:
             name = self._branch_names.get(options[0]) if is_single else None
             state = Production(name or choice.name, is_named=bool(name) and len(options[0]) > 2)
             self._states[key] = state
-            self._undefined.append((state, options, choice))
+            self._steps_to_finish += _steps_to_write(options)
+            self.undefined.append((state, options, choice))
         return (self._states[key],)
 
     def _factor(self, options: list[Option], choice: _Choice) -> list[Option]:
@@ -131,6 +160,7 @@ class _Factoring:
             if len(group) == 1:
                 result.append(self._state(group, choice))
                 continue
+            _charge(group)
             rests = _by_first_item(group)
             if len(rests) == 1 or not any(isinstance(h, Production | Loop) for h in rests):
                 result += self._merge(rests, choice)
@@ -145,7 +175,9 @@ class _Factoring:
                 if self._multiplies(group, choice) and not self._part_ways(rests):
                     self.ambiguous.setdefault(choice.recursion, choice.name)
         choice.states += bool(opened)
-        choice.opened.update(head for head in opened if isinstance(head, Production))
+        for head in opened:
+            if isinstance(head, Production):
+                choice.opened[head] = choice.opened.get(head, 0) + 1
         return list(dict.fromkeys(result))
 
     def _merge(self, rests: _Rests, choice: _Choice) -> list[Option]:
@@ -162,6 +194,7 @@ class _Factoring:
             prefix = _common_prefix(texts) if len(texts) == len(heads) else ""
             following: dict[Option, None] = {}
             for head in heads:
+                spend(1 + len(rests[head]) + (len(head) // 256 if isinstance(head, str) else 0))
                 unread = head[len(prefix) or 1 :] if isinstance(head, str) else ""
                 for rest in rests[head]:
                     after = (unread, *rest) if unread else rest
@@ -178,7 +211,7 @@ class _Factoring:
     def _heads_to_open(self, rests: _Rests, group: list[Option], choice: _Choice) -> list[Item]:
         multiplies = self._multiplies(group, choice) and not self._part_ways(rests)
         effort = _UTMOST if multiplies else _ORDINARY
-        if choice.recursion in self.ambiguous or self._items > _MAX_ITEMS:
+        if choice.recursion in self.ambiguous or self.has_used_its_share():
             effort, multiplies = _LEAST, False
         if choice.states >= effort.states or choice.items >= effort.items:
             return []
@@ -189,11 +222,12 @@ class _Factoring:
             if head in self._source.tokens or head in self._source.excluded:
                 return multiplies
             if head.is_named and head in self._recursion:
-                return effort is not _LEAST and choice.opened[head] < effort.reopenings
+                return effort is not _LEAST and choice.opened.get(head, 0) < effort.reopenings
             return not head.is_sealed
 
         heads = [h for h in rests if isinstance(h, Production | Loop) and is_worth_opening(h)]
         # A rule that another one starts with may turn out to be common to both.
+        spend(sum(1 + len(unfolded(head)) // 4 for head in heads))
         inner = {option[0] for head in heads for option in unfolded(head) if option}
         outer: list[Item] = [head for head in heads if head not in inner]
         return [head for head in outer if _is_union(head)] or outer
@@ -208,7 +242,10 @@ class _Factoring:
                 options += [(head, *rest) for rest in following]
                 continue
             rule = head if isinstance(head, Production) and head.is_named else None
-            for start in self._without_skips(unfolded(head)):
+            starts = self._without_skips(unfolded(head))
+            items = len(starts) * sum(map(len, following)) + len(following) * sum(map(len, starts))
+            spend(len(starts) * len(following) + items // 8)
+            for start in starts:
                 if rule and () in following:
                     self._branch_names[start] = rule.name
                 if rule in self._recursion and list(following) != [()]:
@@ -218,9 +255,7 @@ class _Factoring:
                     options.append((*start, *rest))
                     self._pass_name((head, *rest), options[-1])
         options += [(*start, self._sequel(after, choice)) for start, after in nested.items()]
-        size = sum(map(len, options))
-        choice.items += size
-        self._items += size
+        choice.items += sum(map(len, options))
         return options
 
     def _without_skips(self, options: list[Option]) -> list[Option]:
@@ -232,7 +267,9 @@ class _Factoring:
                 return []
             return [] if only in self._source.excluded else only.options
 
-        return [option for option in postorder(options, skips) if not skips(option)]
+        reached = postorder(options, skips)
+        _charge(reached)
+        return [option for option in reached if not skips(option)]
 
     def _sequel(self, rests: Collection[Option], choice: _Choice) -> Production:
         """What follows an opened recursive rule, as one item that can be split off again."""
@@ -249,12 +286,14 @@ class _Factoring:
             self._branch_names[remainder] = name
 
     def _recurses(self, option: Option, choice: _Choice) -> bool:
-        cores = (item for item in map(core, option) if isinstance(item, Production))
-        return any(self._recursion.get(item) == choice.recursion for item in cores)
+        return choice.recursion in map(self._recursion.get, map(core, option))
 
     def _multiplies(self, options: list[Option], choice: _Choice) -> bool:
         """Whether two of the options can come back to this same choice."""
-        return choice.recursion is not None and sum(self._recurses(o, choice) for o in options) > 1
+        if choice.recursion is None or len(options) < 2:
+            return False
+        recursive = (option for option in options if self._recurses(option, choice))
+        return len(list(islice(recursive, 2))) == 2
 
     def _part_ways(self, rests: _Rests) -> bool:
         """Whether the clash is only that of declared keys with a free key or with later keys."""
@@ -265,17 +304,17 @@ class _Factoring:
         if len(rules) > 1 or not isinstance(rules[0], Production):
             return False
         excluded = self._source.excluded.get(rules[0], frozenset())
-        return all(
-            any(text[:end] in excluded for end in range(1, len(text) + 1))
-            for text in others
-            if isinstance(text, str)
-        )
+        texts = [text for text in others if isinstance(text, str)]
+        spend(sum(1 + len(text) // 8 + len(text) ** 2 // 4096 for text in texts))
+        return all(any(text[:end] in excluded for end in range(1, len(text) + 1)) for text in texts)
 
-    def _clashing(self, options: Iterable[Option]) -> list[list[Option]]:
+    def _clashing(self, options: list[Option]) -> list[list[Option]]:
         """Groups of options, such that no two groups can start with the same character."""
+        _charge(options)
         by_first: dict[Ranges, list[Option]] = defaultdict(list)
         for option in dict.fromkeys(options):
             by_first[self._first(option)].append(option)
+        spend(6 + 2 * len(by_first) + sum(map(len, by_first)) // 2)
         leaders = list(range(len(by_first)))
 
         def leader(index: int) -> int:
@@ -303,6 +342,7 @@ class _Factoring:
         if option and isinstance(option[0], str):
             return _first_of_terminal(option[0])
         sets = [self._first_of(core(item)) for item in self._starts.items(option)]
+        spend(1 + len(sets) // 2 + sum(map(len, sets)) // 32)
         return sets[0] if len(sets) == 1 else charset.union(*sets)
 
     def _first_of(self, item: str | Chars | Production) -> Ranges:
@@ -314,6 +354,16 @@ class _Factoring:
         return self._firsts[item]
 
 
+def _steps_to_write(options: list[Option]) -> int:
+    """About what the later passes take for a production with these options."""
+    return 35 + 7 * len(options) + 4 * sum(map(len, options))
+
+
+def _charge(options: list[Option]) -> None:
+    """Pay for a pass that hashes or copies the options."""
+    spend(2 + len(options) + sum(map(len, options)) // 8)
+
+
 def _is_short(option: Option) -> bool:
     """Whether it is one item, or one character and an item: an edge of an automaton."""
     if len(option) != 2:
@@ -323,7 +373,9 @@ def _is_short(option: Option) -> bool:
 
 def _common_prefix(texts: list[str]) -> str:
     first, last = min(texts), max(texts)
-    return next((first[:i] for i, letter in enumerate(first) if letter != last[i]), first)
+    prefix = next((first[:i] for i, letter in enumerate(first) if letter != last[i]), first)
+    spend(len(prefix) // 16)
+    return prefix
 
 
 def _first_of_terminal(item: str | Chars) -> Ranges:

@@ -16,6 +16,7 @@ from llamarail._export.gbnf.productions import (
     looped,
     reachable,
 )
+from llamarail._grammar.limits import spend
 from llamarail._grammar.nodes import Chars
 
 # Widths are rough counts of characters.
@@ -50,6 +51,7 @@ class Layout:
             self._place(production)
 
     def _place(self, production: Production) -> None:
+        spend(6 + 2 * len(production.options))
         production.options = [self._spliced(option) for option in production.options]
         self._absorb_alternatives(production)
         is_shared = self._uses[production] > 1

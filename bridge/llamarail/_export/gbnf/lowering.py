@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
+from itertools import chain
 
 from llamarail._export.gbnf.counted_machines import MAX_ALTERNATIVES, CountedMachine
 from llamarail._export.gbnf.productions import Option, Production, characters, joined, looped
@@ -10,6 +11,7 @@ from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._gbnf.nonempty import NonEmpty, empty_moves
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
+from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import (
     Alt,
@@ -31,15 +33,20 @@ _KEYS_PER_TRIE = 128
 
 
 class Lowering:
-    """`root` is the result. The other public attributes say what factoring may rely on."""
+    """`root` is the result. The other public attributes say what factoring may rely on.
 
-    def __init__(self, grammar: Expr, *, untangle: bool = True) -> None:
+    With `summarize`, the rules of a large table get a `Production.summary`.
+    """
+
+    def __init__(self, grammar: Expr, *, untangle: bool = True, summarize: bool = False) -> None:
         # For each free key, the texts that it cannot start with.
         self.excluded: dict[Production, frozenset[str]] = {}
         # Rules for one string, number or the like, which are clearer left whole.
         self.tokens: set[Production] = set()
         self._tangles = Tangles()
         self._untangle = untangle
+        self._summarize = summarize
+        self._alternatives_left = MAX_ALTERNATIVES
         self._done: dict[Expr, Option] = {}
         self._undefined: list[tuple[Rule, Production]] = []
         self._counted: dict[tuple[Edges, frozenset[int]], CountedMachine] = {}
@@ -57,11 +64,13 @@ class Lowering:
             case Alt():
                 return [option for branch in node.options for option in self._options(branch)]
             case Words():
+                spend(len(node.words) // 2)
                 return [(word,) if word else () for word in node.words]
         return [self._lower(node)]
 
     def _lower(self, node: Expr) -> Option:
         if node not in self._done:
+            spend(6)
             shape = self._tangles.straightened(node) if self._untangle else node
             self._done[node] = self._build(shape)
         return self._done[node]
@@ -73,7 +82,7 @@ class Lowering:
             case Chars():
                 return (node,)
             case Seq():
-                return joined([item for part in node.parts for item in self._lower(part)])
+                return joined(chain.from_iterable(map(self._lower, node.parts)))
             case Repeat():
                 return looped(self._lower(node.body), node.min, node.max, self._name)
             case Machine():
@@ -89,6 +98,7 @@ class Lowering:
 
     def _states(self, node: Machine) -> list[Production]:
         """A production for each state of an automaton, whatever the bounds on its length."""
+        spend(sum(6 + 4 * len(row) for row in node.edges))
         states = [Production(self._name) for _ in node.edges]
         skipped_to = list(states)
         run: dict[int, int] = {}
@@ -109,8 +119,14 @@ class Lowering:
             labels = {label: self._lower(label) for label in nodes.children(node)}
             is_pattern = self._tangles.is_pattern(node)
             self._counted[key] = CountedMachine(node, labels, self._states(node), is_pattern)
-        allowance = MAX_ALTERNATIVES - sum(counted.size for counted in self._counted.values())
-        return self._counted[key].between(node.min, node.max, self._name, allowance)
+        spend(len(node.edges))
+        counted = self._counted[key]
+        before = counted.size
+        paths = counted.between(
+            node.min, node.max, self._name, self._alternatives_left, self._summarize
+        )
+        self._alternatives_left -= counted.size - before
+        return paths
 
 
 class _FreeKeys:
@@ -126,6 +142,7 @@ class _FreeKeys:
         root = Production(f"{name}-extra-key")
         pending = [(root, 0, 0, list(words))]
         for production, state, length, matching in pending:
+            spend(10 + len(matching) // 4)
             by_letter = defaultdict(list)
             for word in matching:
                 by_letter[word[length : length + 1]].append(word)
@@ -143,6 +160,7 @@ class _FreeKeys:
     def _rest(self, state: int, barred: str = "") -> Production:
         """The rest of a key, other than those that go on with a character in `barred`."""
         if (state, barred) not in self._leaving:
+            spend(12 * len(self._edges[state]))
             name = f"key-not-{barred}" if barred.isalnum() and len(barred) < 4 else "key-rest"
             production = self._leaving[state, barred] = Production(name)
             if state in self._dfa.finals and self._end not in barred:
@@ -165,6 +183,7 @@ def _without_empty_loops(grammar: Expr) -> Expr:
     """The same language with no loop that can go round without reading text."""
     if not any(map(_is_empty_loop, nodes.descendants(grammar))):
         return grammar
+    spend(12 * nodes.size(grammar))
     grammar = trim(grammar)  # A copy, whose rules can be given new bodies.
     nonempty = NonEmpty()
 

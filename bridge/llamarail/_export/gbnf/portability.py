@@ -15,6 +15,7 @@ from llamarail._export.gbnf.productions import (
     unfolded,
 )
 from llamarail._gbnf.graphs import postorder
+from llamarail._grammar.limits import LimitError, spend
 
 # One build refuses a larger count, and another silently reads it as no bound at all.
 MAX_REPEAT = 1_999
@@ -23,7 +24,7 @@ _BLOCK = 1_000
 _SINGLE_STEPS = 100
 # llama.cpp follows 256 leftmost calls, and a production can take three: rule, group and repeat.
 _MAX_LEFTMOST_CALLS = 80
-_MAX_UNFOLDED_ITEMS = 3_000_000
+_STEPS_PER_COUNT = 100
 
 
 def split_long_counts(root: Production) -> None:
@@ -40,6 +41,7 @@ def split_long_counts(root: Production) -> None:
             items: list[Item] = []
             for item in option:
                 if isinstance(item, Loop) and is_long(item):
+                    spend(_STEPS_PER_COUNT)
                     items += counts.between(item, is_recursive=item.body in recursive)
                 else:
                     items.append(item)
@@ -60,6 +62,7 @@ class _Counts:
         if spare <= MAX_REPEAT:
             return (*required, *self._up_to(body, spare))
         steps = _SINGLE_STEPS if is_recursive else 0
+        spend(steps)
         # The first block stands apart, so that a text of usual length needs only two stacks.
         longer = (*self._block(body), *self._up_to(body, spare - steps - _BLOCK))
         rest = Production(self._name, [longer, self._up_to(body, _BLOCK - 1)])
@@ -90,7 +93,6 @@ def shorten_leftmost_chains(root: Production) -> None:
     """Unfold the rules that start with a rule that starts with a rule, and so on for too long."""
     starts = Starts()
     heights: dict[Production, int] = {}
-    budget = _MAX_UNFOLDED_ITEMS
     for production in postorder(reachable(root), starts.callees):
         heights[production] = 1 + max(
             map(heights.__getitem__, starts.callees(production)), default=0
@@ -98,20 +100,25 @@ def shorten_leftmost_chains(root: Production) -> None:
         if heights[production] < _MAX_LEFTMOST_CALLS:
             continue
         heights[production] = 1
-        pending, production.options = production.options[::-1], []
-        seen = set(pending)
-        while pending:
-            option = pending.pop()
-            if not option or not isinstance(option[0], Production | Loop):
-                production.options.append(option)
-                continue
-            for start in reversed(unfolded(option[0])):
-                if (longer := (*start, *option[1:])) not in seen:
-                    seen.add(longer)
-                    pending.append(longer)
-                    budget -= 10 + len(longer) // 8
-            if budget < 0:
-                raise ConstraintError(
-                    f"rule {production.name!r} starts with a chain of more rules than llama.cpp "
-                    "can load, and is too large to write without it"
-                )
+        try:
+            production.options = _starting_with_terminals(production.options)
+        except LimitError:
+            raise ConstraintError(
+                f"rule {production.name!r} starts with a chain of more rules than llama.cpp "
+                "can load, and is too large to write without it"
+            ) from None
+
+
+def _starting_with_terminals(options: list[Option]) -> list[Option]:
+    result, pending, seen = [], options[::-1], set(options)
+    while pending:
+        option = pending.pop()
+        if not option or not isinstance(option[0], Production | Loop):
+            result.append(option)
+            continue
+        for start in reversed(unfolded(option[0])):
+            spend(3 + (len(start) + len(option)) // 8)
+            if (longer := (*start, *option[1:])) not in seen:
+                seen.add(longer)
+                pending.append(longer)
+    return result

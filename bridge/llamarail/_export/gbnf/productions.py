@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from itertools import groupby
+from typing import NamedTuple, TypeAlias, cast
 
 from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._grammar import nodes
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import spend
 from llamarail._grammar.nodes import Chars, Text
 
 
@@ -22,6 +24,9 @@ class Production:
     is_named: bool = False
     # Factoring neither changes it nor looks into it, which keeps very large parts cheap.
     is_sealed: bool = False
+    # Set on the rules of a large table, which are already in their final shape. It mentions all
+    # that they use from outside the table, so a pass over the grammar visits it in their place.
+    summary: Production | None = None
 
 
 class Loop(NamedTuple):
@@ -45,11 +50,14 @@ def characters(ranges: Ranges) -> str | Chars:
 def joined(items: Iterable[Item]) -> Option:
     """The items as an option, with neighbouring texts made one."""
     option: list[Item] = []
-    for item in items:
-        if isinstance(item, str) and option and isinstance(option[-1], str):
-            option[-1] += item
+    for kind, run in groupby(items, type):
+        if kind is str:
+            text = "".join(cast(Iterable[str], run))
+            spend(len(text) // 64)
+            option.append(text)
         else:
-            option.append(item)
+            option += run
+    spend(len(option) // 4)
     return tuple(option)
 
 
@@ -77,8 +85,11 @@ def core(item: Item) -> str | Chars | Production:
 
 
 def callees(production: Production) -> list[Production]:
-    # Every pass over a grammar runs this, so `core` is written out.
+    if production.summary:
+        return [production.summary]
+    # Every pass over a grammar runs this, so `core` is written out, and the pass is charged here.
     cores = [i.body if type(i) is Loop else i for option in production.options for i in option]
+    spend(2 + len(cores) // 3)
     return [item for item in cores if type(item) is Production]
 
 
@@ -106,7 +117,8 @@ class Starts:
                 return
 
     def callees(self, production: Production) -> list[Production]:
-        cores = (core(item) for option in production.options for item in self.items(option))
+        cores = [core(item) for option in production.options for item in self.items(option)]
+        spend(2 + len(cores))
         return [item for item in cores if isinstance(item, Production)]
 
     def is_nullable(self, item: Item) -> bool:
@@ -123,6 +135,7 @@ class Starts:
     def _settle(self, production: Production) -> list[Production]:
         """Record whether a production is nullable, or return those to be settled before it."""
         unknown = []
+        spend(1 + len(production.options) // 2)
         nullable = False
         for option in production.options:
             for item in option:
@@ -131,6 +144,7 @@ class Starts:
                     break
                 if not self.is_nullable(item):
                     break
+                spend(1)
             else:
                 nullable = True
         if not unknown:

@@ -2,6 +2,7 @@
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.limits import spend
 from llamarail._grammar.nodes import Expr, Text, Words
 from llamarail._grammar.rewrite import restrict
 
@@ -16,7 +17,8 @@ def hex_escape(point: int) -> str:
 
 
 def literal(text: str) -> str:
-    return f'"{"".join(map(_escaped, text))}"'
+    spend(len(text) // 8)
+    return f'"{text.translate({ord(letter): _escaped(letter) for letter in set(text)})}"'
 
 
 def positive_class(ranges: Ranges) -> str:
@@ -26,6 +28,7 @@ def positive_class(ranges: Ranges) -> str:
         is_plain = point < 0x80 and chr(point) not in "[]^-"
         return _escaped(chr(point)) if is_plain else hex_escape(point)
 
+    spend(2 * len(ranges))
     spans = (
         spell(low) + "-" * (high > low + 1) + (spell(high) if high > low else "")
         for low, high in ranges
@@ -44,6 +47,7 @@ def without_nul(grammar: Expr) -> Expr:
     for node in nodes.descendants(grammar):
         texts = [node.text] if isinstance(node, Text) else node.words if type(node) is Words else ()
         if any("\0" in text for text in texts):
+            spend(5 * nodes.size(grammar))
             return restrict(grammar, charset.complement(charset.of("\0")))
     return grammar
 

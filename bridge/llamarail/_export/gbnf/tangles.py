@@ -5,7 +5,7 @@ than its DFA. The tests here only choose a shape: the language is the same eithe
 """
 
 from collections.abc import Iterator, Sequence
-from contextvars import Context
+from contextlib import suppress
 from functools import cache
 from itertools import groupby, pairwise
 
@@ -13,11 +13,11 @@ from llamarail._gbnf.nonempty import leading_parts
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.limits import MAX_STEPS, LimitError, bounded_work, spend
+from llamarail._grammar.limits import LimitError, at_most, spend, steps_left
 from llamarail._grammar.nodes import Alt, Except, Expr, Machine, Repeat, Rule, Seq, Text, Words
 
-_STEPS_PER_DFA = 1_000_000
+# For all the DFAs of one export together. The patterns that come after are kept as written.
+_DFA_STEPS = 1_000_000
 _MAX_DFA_STATES = 3_000
 # An optional part that shares fewer characters than this with what follows costs next to nothing.
 _WIDE_OVERLAP = 16
@@ -27,7 +27,8 @@ _SPELLING_DEPTH = 2
 
 class Tangles:
     def __init__(self) -> None:
-        self._steps = _STEPS_PER_DFA
+        self._steps = _DFA_STEPS
+        self._failures = 0
         self._first = cache(self._first_characters)
         self._further = cache(self._further_characters)
         self._as_dfa = cache(self._determinized)
@@ -58,6 +59,7 @@ class Tangles:
     def _first_clash(self, parts: Sequence[Expr]) -> int | None:
         """The first part that cannot tell from the next character whether it has ended."""
         clash = None
+        spend(5 * len(parts))
         following: Ranges = ()
         for index, part in reversed(list(enumerate(parts))):
             overlap = charset.intersection(self._further(part), following)
@@ -71,18 +73,19 @@ class Tangles:
         return clash
 
     def _determinized(self, node: Expr) -> Expr:
-        try:
-            # An empty context keeps the attempt off the export's own budget.
-            dfa = Context().run(_determinize_within, node, self._steps)
-        except LimitError:
-            dfa = None
-        if dfa and len(dfa.rows) <= _MAX_DFA_STATES:
-            return dfa.to_expr()
-        self._steps //= 2  # So that all the failures of one export have a bounded cost.
-        return node
+        before, result = steps_left(), node
+        # Each failure halves the next try's share, so that one hard pattern leaves some for others.
+        with suppress(LimitError), at_most(self._steps * 3 // 4 >> self._failures):
+            if len((dfa := determinize(node)).rows) <= _MAX_DFA_STATES:
+                result = dfa.to_expr()
+        self._steps -= before - steps_left()
+        self._failures += result is node
+        spend(60)  # This also raises if it was the whole budget that ran out.
+        return result
 
     def _is_pattern(self, node: Expr, depth: int = _SPELLING_DEPTH) -> bool:
         """Whether a node is made of characters alone, and not of values that are rules."""
+        spend(2)
         if isinstance(node, Rule):
             return depth > 0 and self.is_pattern(node.body, depth - 1) and not _loops(node)
         return not isinstance(node, Except) and all(
@@ -90,6 +93,7 @@ class Tangles:
         )
 
     def _first_characters(self, node: Expr) -> Ranges:
+        spend(4)
         match node:
             case Text():
                 return charset.of(node.text[:1])
@@ -105,8 +109,10 @@ class Tangles:
 
     def _further_characters(self, node: Expr) -> Ranges:
         """Roughly, the characters with which a complete match can go on."""
+        spend(2)
         match node:
             case Words():
+                spend(len(node.words))
                 ordered = sorted(node.words)
                 pairs = pairwise(ordered)
                 return charset.of(b[len(a)] for a, b in pairs if b.startswith(a))
@@ -129,15 +135,11 @@ class Tangles:
         return ()
 
 
-def _determinize_within(node: Expr, steps: int) -> Dfa:
-    with bounded_work():
-        spend(MAX_STEPS - steps)
-        return determinize(node)
-
-
 def _loops(node: Expr) -> bool:
     """Whether a node may match a run of open length."""
+    parts = nodes.descendants(node)
+    spend(2 * len(parts))
     return any(
         isinstance(part, Machine) or (isinstance(part, Repeat) and part.max not in (1, part.min))
-        for part in nodes.descendants(node)
+        for part in parts
     )

@@ -14,7 +14,7 @@ from llamarail._export.gbnf.ordering import put_free_text_last
 from llamarail._export.gbnf.portability import shorten_leftmost_chains, split_long_counts
 from llamarail._export.gbnf.productions import Item, Loop, Option, Production, core, reachable
 from llamarail._export.gbnf.syntax import count_suffix, literal, positive_class, without_nul
-from llamarail._grammar.limits import bounded_work
+from llamarail._grammar.limits import bounded_work, spend
 from llamarail._grammar.nodes import NOTHING, Chars, Expr
 
 _MAX_NAME_LENGTH = 40
@@ -26,7 +26,7 @@ def write_gbnf(grammar: Expr) -> str:
         grammar = without_nul(grammar)
         if grammar is NOTHING:
             raise ConstraintError("GBNF cannot say this: llama.cpp never matches NUL (U+0000)")
-        root, ambiguous = factored(Lowering(grammar))
+        root, ambiguous = factored(Lowering(grammar, summarize=True))
         split_long_counts(root)
         put_free_text_last(root)
         shorten_leftmost_chains(root)
@@ -58,6 +58,7 @@ class _Writer:
         )
         self._slug = cache(_slug)
         self._class = cache(self._write_class)
+        self._literal = cache(literal)
         self._taken = {"root"}
         self._next_number: Counter[str] = Counter()
         self._names = {root: "root"}
@@ -76,14 +77,16 @@ class _Writer:
         self.text = "\n".join([*lines, *self._class_lines, ""])
 
     def _alternatives(self, options: list[Option]) -> str:
-        return " | ".join([" ".join(map(self._item, option)) or '""' for option in options])
+        text = " | ".join([" ".join(map(self._item, option)) or '""' for option in options])
+        spend(2 + len(options) + len(text) // 64)
+        return text
 
     def _item(self, item: Item) -> str:
         if isinstance(item, Production):
             return self._group(item.options) if item in self._groups else self._name(item)
         if isinstance(item, Loop):
             return self._repeated(item.body, item.min, item.max)
-        return literal(item) if isinstance(item, str) else self._class(item)
+        return self._literal(item) if isinstance(item, str) else self._class(item)
 
     def _group(self, options: list[Option]) -> str:
         present = [option for option in options if option]
@@ -135,6 +138,7 @@ class _Writer:
 
 def _slug(hint: str) -> str:
     """A name that GBNF allows: `LineItem` and `line_item` both give `line-item`."""
+    spend(4 + len(hint) // 4)
     plain = unicodedata.normalize("NFKD", hint).encode("ascii", "ignore").decode()
     words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z0-9])(?=[A-Z])", "-", plain).lower())
     return "-".join(words)[:_MAX_NAME_LENGTH].rstrip("-") or "rule"
