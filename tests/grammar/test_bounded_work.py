@@ -6,12 +6,13 @@ from contextlib import suppress
 import pytest
 
 import llamarail as lr
+from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError, at_most, bounded_work, spend, steps_left
 from tests.support.work import count_calls
 
 STEPS = 60_000
-# A call takes well under a microsecond.
-CALLS_PER_STEP = 8
+# Calls to built-ins count too, and most take a tenth of a microsecond.
+CALLS_PER_STEP = 10
 
 
 def chain(body, count, last='"c"'):
@@ -93,3 +94,11 @@ def test_a_part_of_the_budget_can_run_out_alone():
         with at_most(100):
             spend(7)
         assert steps_left() == before - 107
+
+
+def test_only_a_strict_budget_counts_plain_work():
+    for strict in (False, True):
+        with bounded_work(strict=strict):
+            before = steps_left()
+            charset.of("acegikmoqsuwy")
+            assert (steps_left() < before) == strict

@@ -33,8 +33,9 @@ class _PlacedLimitError(LimitError):
 
 
 class _Budget:
-    def __init__(self, steps: int = MAX_STEPS) -> None:
+    def __init__(self, steps: int, is_strict: bool) -> None:
         self.steps = steps
+        self.is_strict = is_strict
 
     def __enter__(self) -> None:
         self._token = _budget.set(_budget.get() or self)
@@ -48,16 +49,21 @@ class _Budget:
 _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
-def bounded_work() -> AbstractContextManager[None]:
-    """Give the enclosed compilation one budget of steps, and name runaway recursion."""
-    return _Budget()
+def bounded_work(*, strict: bool = False) -> AbstractContextManager[None]:
+    """Give the enclosed compilation one budget of steps, and name runaway recursion.
+
+    A strict budget counts all the work, and so bounds the time. Otherwise a large but plain
+    constraint may take as long as it needs, and only work that can explode is counted.
+    """
+    return _Budget(MAX_STEPS, strict)
 
 
 @contextmanager
 def at_most(steps: int) -> Iterator[None]:
     """Give the enclosed work a part of the budget. If that runs out, the rest is still there."""
     steps = min(steps, steps_left())
-    share = _Budget(steps)
+    whole = _budget.get()
+    share = _Budget(steps, whole is None or whole.is_strict)
     token = _budget.set(share)
     try:
         with share:
@@ -76,6 +82,13 @@ def spend(steps: int) -> None:
     """Charge work to the current budget. Where its size is known, do so before the work."""
     if budget := _budget.get():
         budget.steps -= steps
+        if budget.steps < 0:
+            raise LimitError.past(MAX_STEPS, "compile steps")
+
+
+def spend_if_strict(steps: int) -> None:
+    if (budget := _budget.get()) and budget.is_strict:
+        budget.steps -= steps  # Not through `spend`, as this runs in the innermost loops.
         if budget.steps < 0:
             raise LimitError.past(MAX_STEPS, "compile steps")
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.limits import spend
+from llamarail._grammar.limits import spend_if_strict
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import (
     EMPTY,
@@ -124,5 +124,5 @@ def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
                 outcomes[current] = outcome
                 changed.append(current)
         pending = list(dict.fromkeys(caller for callee in changed for caller in callers[callee]))
-        spend(sum(4 + 2 * sizes[rule] for rule in pending))
+        spend_if_strict(sum(4 + 2 * sizes[rule] for rule in pending))
     return outcomes

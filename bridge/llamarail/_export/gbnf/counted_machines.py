@@ -14,7 +14,7 @@ from llamarail._export.gbnf.ordering import starts_with_free_text
 from llamarail._export.gbnf.productions import Loop, Option, Production, looped
 from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import MAX_COUNT, spend
+from llamarail._grammar.limits import MAX_COUNT, spend_if_strict
 from llamarail._grammar.machines import distances_to
 from llamarail._grammar.nodes import Expr, Machine
 
@@ -94,7 +94,7 @@ class CountedMachine:
                 onward = self._strides[target] if target in folded else {(target, 0): ()}
                 for (end, length), text in onward.items():
                     ways[end, length + 1].append((*labels[label], *text))
-            spend(10 + 5 * sum(map(len, ways.values())))
+            spend_if_strict(10 + 5 * sum(map(len, ways.values())))
             if state in node.finals:
                 ways[None, 0].append(())
             self._strides[state] = {way: self._part(*texts) for way, texts in ways.items()}
@@ -122,7 +122,7 @@ class CountedMachine:
         for position in positions:
             ways = found[position] = self._ways_on(position)
             allowance -= len(ways)
-            spend(3 + 2 * len(self._strides[position[0]]))
+            spend_if_strict(3 + 2 * len(self._strides[position[0]]))
             if allowance < 0:
                 raise ConstraintError(
                     f"GBNF cannot hold the length bounds of {name!r} together with its pattern "

@@ -24,7 +24,7 @@ _BLOCK = 1_000
 _SINGLE_STEPS = 100
 # llama.cpp follows 256 leftmost calls, and a production can take three: rule, group and repeat.
 _MAX_LEFTMOST_CALLS = 80
-_STEPS_PER_COUNT = 100
+_STEPS_PER_COUNT = 40
 
 
 def split_long_counts(root: Production) -> None:
@@ -62,7 +62,7 @@ class _Counts:
         if spare <= MAX_REPEAT:
             return (*required, *self._up_to(body, spare))
         steps = _SINGLE_STEPS if is_recursive else 0
-        spend(steps)
+        spend(3 * steps)
         # The first block stands apart, so that a text of usual length needs only two stacks.
         longer = (*self._block(body), *self._up_to(body, spare - steps - _BLOCK))
         rest = Production(self._name, [longer, self._up_to(body, _BLOCK - 1)])

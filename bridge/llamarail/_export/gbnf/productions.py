@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias, cast
 from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._grammar import nodes
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.limits import spend
+from llamarail._grammar.limits import spend_if_strict
 from llamarail._grammar.nodes import Chars, Text
 
 
@@ -53,11 +53,11 @@ def joined(items: Iterable[Item]) -> Option:
     for kind, run in groupby(items, type):
         if kind is str:
             text = "".join(cast(Iterable[str], run))
-            spend(len(text) // 64)
+            spend_if_strict(len(text) // 64)
             option.append(text)
         else:
             option += run
-    spend(len(option) // 4)
+    spend_if_strict(len(option) // 4)
     return tuple(option)
 
 
@@ -89,7 +89,7 @@ def callees(production: Production) -> list[Production]:
         return [production.summary]
     # Every pass over a grammar runs this, so `core` is written out, and the pass is charged here.
     cores = [i.body if type(i) is Loop else i for option in production.options for i in option]
-    spend(2 + len(cores) // 3)
+    spend_if_strict(2 + len(cores) // 3)
     return [item for item in cores if type(item) is Production]
 
 
@@ -118,7 +118,7 @@ class Starts:
 
     def callees(self, production: Production) -> list[Production]:
         cores = [core(item) for option in production.options for item in self.items(option)]
-        spend(2 + len(cores))
+        spend_if_strict(2 + len(cores))
         return [item for item in cores if isinstance(item, Production)]
 
     def is_nullable(self, item: Item) -> bool:
@@ -135,7 +135,7 @@ class Starts:
     def _settle(self, production: Production) -> list[Production]:
         """Record whether a production is nullable, or return those to be settled before it."""
         unknown = []
-        spend(1 + len(production.options) // 2)
+        spend_if_strict(1 + len(production.options) // 2)
         nullable = False
         for option in production.options:
             for item in option:
@@ -144,7 +144,7 @@ class Starts:
                     break
                 if not self.is_nullable(item):
                     break
-                spend(1)
+                spend_if_strict(1)
             else:
                 nullable = True
         if not unknown:

@@ -17,7 +17,7 @@ from llamarail._grammar.limits import LimitError, at_most, spend, steps_left
 from llamarail._grammar.nodes import Alt, Except, Expr, Machine, Repeat, Rule, Seq, Text, Words
 
 # For all the DFAs of one export together. The patterns that come after are kept as written.
-_DFA_STEPS = 1_000_000
+_DFA_STEPS = 1_400_000
 _MAX_DFA_STATES = 3_000
 # An optional part that shares fewer characters than this with what follows costs next to nothing.
 _WIDE_OVERLAP = 16

@@ -22,7 +22,7 @@ _MAX_REPEATED_CLASS = 20
 
 
 def write_gbnf(grammar: Expr) -> str:
-    with bounded_work():
+    with bounded_work(strict=True):
         grammar = without_nul(grammar)
         if grammar is NOTHING:
             raise ConstraintError("GBNF cannot say this: llama.cpp never matches NUL (U+0000)")
