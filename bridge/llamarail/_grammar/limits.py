@@ -1,6 +1,7 @@
 """Bounds on compiling, so that a hostile constraint gives an error and not a hang."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from llamarail._errors import ConstraintError
@@ -32,8 +33,9 @@ class _PlacedLimitError(LimitError):
 
 
 class _Budget:
-    def __init__(self) -> None:
-        self.steps = MAX_STEPS
+    def __init__(self, steps: int, is_strict: bool) -> None:
+        self.steps = steps
+        self.is_strict = is_strict
 
     def __enter__(self) -> None:
         self._token = _budget.set(_budget.get() or self)
@@ -47,15 +49,46 @@ class _Budget:
 _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
-def bounded_work() -> AbstractContextManager[None]:
-    """Give the enclosed compilation one budget of steps, and name runaway recursion."""
-    return _Budget()
+def bounded_work(*, strict: bool = False) -> AbstractContextManager[None]:
+    """Give the enclosed compilation one budget of steps, and name runaway recursion.
+
+    A strict budget counts all the work, and so bounds the time. Otherwise a large but plain
+    constraint may take as long as it needs, and only work that can explode is counted.
+    """
+    return _Budget(MAX_STEPS, strict)
+
+
+@contextmanager
+def at_most(steps: int) -> Iterator[None]:
+    """Give the enclosed work a part of the budget. If that runs out, the rest is still there."""
+    steps = min(steps, steps_left())
+    whole = _budget.get()
+    share = _Budget(steps, whole is None or whole.is_strict)
+    token = _budget.set(share)
+    try:
+        with share:
+            yield
+    finally:
+        _budget.reset(token)
+        spend(steps - max(share.steps, 0))
+
+
+def steps_left() -> int:
+    budget = _budget.get()
+    return budget.steps if budget else MAX_STEPS
 
 
 def spend(steps: int) -> None:
-    """Charge work that can grow faster than the source to the current budget."""
+    """Charge work to the current budget. Where its size is known, do so before the work."""
     if budget := _budget.get():
         budget.steps -= steps
+        if budget.steps < 0:
+            raise LimitError.past(MAX_STEPS, "compile steps")
+
+
+def spend_if_strict(steps: int) -> None:
+    if (budget := _budget.get()) and budget.is_strict:
+        budget.steps -= steps  # Not through `spend`, as this runs in the innermost loops.
         if budget.steps < 0:
             raise LimitError.past(MAX_STEPS, "compile steps")
 
