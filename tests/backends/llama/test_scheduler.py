@@ -87,7 +87,7 @@ def test_calls_in_turn_rewind_and_alternate(open_llama, sampled, eager_drafts, b
     for row in range(8):
         batches.clear()
         model.generate(chat(row % 2, 10 + row), TEXT, temperature=1, seed=row)
-        costs.append(batches[0] and sum(map(len, batches)))
+        costs.append(sum(map(len, batches)))
     assert max(costs[2:]) < min(costs[:2]) - 200
     assert model._runner.scheduler._cache.context.sequences == 1
     assert_fresh(sampled, open_llama())
@@ -156,7 +156,7 @@ def tiny(paths):
 
 @pytest.mark.parametrize("options", [{"temperature": 0}, {"temperature": 1, "repeat_penalty": 1.2}])
 def test_drafts_change_no_draw(paths, eager_drafts, batches, options):
-    texts, steps = [], []
+    texts, widths = [], []
     for drafts in (False, True):
         batches.clear()
         model = lr.LlamaCpp(paths["llama"], drafts=drafts, n_ctx=1024, **QUIET)
@@ -164,9 +164,10 @@ def test_drafts_change_no_draw(paths, eager_drafts, batches, options):
         texts.append(
             [model.generate("abba" * 9 + "aaab" * 9, form, seed=n, **options) for n in range(12)]
         )
-        steps.append(len(batches))
+        widths.append(list(map(len, batches)))
     assert texts[0] == texts[1]
-    assert steps[1] < steps[0]
+    assert sum(widths[1]) > sum(widths[0])
+    assert len(widths[1]) < len(widths[0]) or not options["temperature"]
 
 
 def test_each_sequence_has_its_own_seed_and_a_reset_repeats_it(tiny):

@@ -54,9 +54,6 @@ class Context:
         options = llama_cpp.llama_context_params.from_buffer_copy(llm.context_params)
         options.n_seq_max, options.kv_unified, options.embeddings = sequences, True, False
         options.n_batch = max(options.n_batch, sequences)
-        # Without flash attention every token would pay for the cells of all the other sequences.
-        if options.flash_attn_type == llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED:
-            options.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
         handle = llama_cpp.llama_init_from_model(llm.model, options)
         if not handle:
             return None

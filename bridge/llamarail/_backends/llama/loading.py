@@ -11,9 +11,14 @@ from llama_cpp import Llama
 from llamarail._backends.llama.access import access_to
 from llamarail._errors import BackendError
 
-# llama-cpp-python's default of 512 is too small for a schema and a document, and a model's full
-# context can take many gigabytes.
-DEFAULT_CONTEXT = 8192
+_DEFAULTS: dict[str, Any] = {
+    # llama-cpp-python's 512 is too small for a schema and a document, and a model's full context
+    # can take many gigabytes.
+    "n_ctx": 8192,
+    # As in llama-server. Without it each token pays for the cache of every other sequence too.
+    "flash_attn": True,
+    "verbose": False,
+}
 
 
 class UnloadableError(BackendError):
@@ -43,7 +48,7 @@ def _open(path: Path, options: dict[str, Any]) -> Llama:
     if not path.is_file():
         raise BackendError(f"there is no model file at {path}")
     try:
-        return Llama(str(path), **{"n_ctx": DEFAULT_CONTEXT, "verbose": False, **options})
+        return Llama(str(path), **_DEFAULTS | options)
     except (ValueError, RuntimeError) as error:
         message = f"llama.cpp cannot load {path}: {_load_fault(path, error)}"
         raise UnloadableError(message) from error
