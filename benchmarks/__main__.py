@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import llamarail as lr
-from benchmarks import engines, gbnf, generation, growth, maskbench, regexes, report
+from benchmarks import decoding, engines, gbnf, generation, growth, maskbench, regexes, report
 from benchmarks.key_order import matches_in_some_order
 from examples.demo_model import model_path
 from tests.support.corpus import read_cases
@@ -23,6 +23,8 @@ SOURCES = """\
 line. Its schemas are in maskbench/data of github.com/guidance-ai/jsonschemabench.
 --vocabs is a folder with ggml-vocab-llama-bpe.gguf and ggml-vocab-gemma-4.gguf, from the models/
 folder of github.com/ggml-org/llama.cpp.
+--tasks is gzipped JSON Lines of labelled rows, as docs/performance.md describes.
+--server is a llama-server built for this CPU, from the llama.cpp in llama-cpp-python's source.
 With make: make bench CORPUS=maskbench.jsonl.gz VOCABS=llama.cpp/models
 XGrammar and outlines-core take part if they are installed: pip install ".[peers]"
 """
@@ -33,9 +35,10 @@ PEER_SECONDS = 10
 class Parts:
     """Each public method measures one part of the report."""
 
-    def __init__(self, corpus: Path, vocabs: Path, limit: int | None) -> None:
-        self._corpus, self._vocabs, self._limit = corpus, vocabs, limit
-        self._llama3 = vocabs / "ggml-vocab-llama-bpe.gguf"
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._corpus, self._vocabs, self._limit = options.corpus, options.vocabs, options.limit
+        self._tasks, self._server = options.tasks, options.server
+        self._llama3 = options.vocabs / "ggml-vocab-llama-bpe.gguf"
 
     @cached_property
     def _tokenizer(self) -> engines.Tokenizer:
@@ -84,6 +87,15 @@ class Parts:
     def generation(self) -> Any:
         return generation.measure(model_path(), self._llama3, rounds=9)
 
+    def rows(self) -> Any:
+        if not (self._tasks and self._server):
+            return None
+        return decoding.against_server(model_path(), self._server, read_cases(self._tasks))
+
+    def single_calls(self) -> Any:
+        streams = decoding.two_streams(model_path(), rounds=3)
+        return {"speed": decoding.single_calls(model_path(), rounds=3), "two streams": streams}
+
     def gbnf_speed(self) -> Any:
         judge = NativeJudge(self._llama3)
         return {
@@ -111,6 +123,8 @@ def main() -> None:
     )
     parser.add_argument("--corpus", type=Path)
     parser.add_argument("--vocabs", type=Path)
+    parser.add_argument("--tasks", type=Path)
+    parser.add_argument("--server", type=Path)
     parser.add_argument("--limit", type=int, help="use only the first so many schemas")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the parts to run")
     parser.add_argument("--page", type=Path, default=report.PAGE, help="the page to fill in")
@@ -119,10 +133,12 @@ def main() -> None:
         options.corpus and options.vocabs and options.corpus.is_file() and options.vocabs.is_dir()
     ):
         sys.exit(f"The benchmarks need a corpus and vocabularies.\n\n{SOURCES}")
-    parts = Parts(options.corpus, options.vocabs, options.limit)
+    parts = Parts(options)
     for name in options.only:
         print(f"Measuring {name}...", file=sys.stderr)
-        figures = getattr(parts, name)()
+        if (figures := getattr(parts, name)()) is None:
+            print(f"Skipped: {name} needs --tasks and --server", file=sys.stderr)
+            continue
         print(json.dumps({name: figures}, indent=1), flush=True)
         report.write(options.page, name, figures)
 

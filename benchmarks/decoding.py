@@ -4,7 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby, zip_longest
 from os import cpu_count
 from pathlib import Path
@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import httpx
 import llama_cpp
+import numpy as np
 
 import llamarail as lr
 from benchmarks.documents import NOTICES, Notice
@@ -47,29 +48,33 @@ def task_rows(cases: list[dict[str, Any]], task: str) -> list[Row]:
 
 
 def against_server(model_path: Path, server_program: Path, cases: list[Any]) -> dict[str, Any]:
-    """Rows a second for each task, from an empty cache, with the same prompts and grammars."""
+    """Rows a second for each task, with the same prompts and grammars.
+
+    A third of the rows run first, from an empty cache. The rest then find their prefixes warm.
+    """
     figures = {}
     for task in ROWS:
         rows = task_rows(cases, task)
+        phases = [rows[::3], [row for number, row in enumerate(rows) if number % 3]]
         with open_model(model_path) as model:
-            model.generate("Load the kernels.", lr.typed(list[bool]), max_tokens=3, on_limit="close")
+            model.generate("Load the kernels.", lr.regex('"[a-z]{9}"'))
             model.llm.reset()
             with _timing_decode() as spans:
-                ours, tokens = _timed(_run_rows, model, rows)
+                ours = [_timed(_run_rows, model, phase) for phase in phases]
             bodies = [
-                {"prompt": model.render(prompt, constraint), "grammar": constraint.to_gbnf()}
-                for prompt, constraint in rows
+                [{"prompt": model.render(*row), "grammar": row[1].to_gbnf()} for row in phase]
+                for phase in phases
             ]
-        runs = [_run_server(model_path, server_program, bodies, it) for it in ("-kvu", "-no-kvu")]
-        theirs, their_tokens = min(runs)
+        theirs = _run_server(model_path, server_program, bodies)
+        (our_time, our_tokens), (their_time, their_tokens) = np.sum([ours, theirs], axis=1)
         figures[task] = {
             "rows": len(rows),
-            "rows_per_s": len(rows) / ours,
-            "server_rows_per_s": len(rows) / theirs,
-            "ratio": theirs / ours,
-            "tokens_ratio": tokens / their_tokens,
-            "outside_decode": 1 - sum(spans) / ours,
-            "server_seconds": [seconds for seconds, _ in runs],
+            "rows a second": len(rows) / our_time,
+            "the server's": len(rows) / their_time,
+            "ratio": their_time / our_time,
+            "ratio when warm": theirs[1][0] / ours[1][0],
+            "ratio of tokens written": our_tokens / their_tokens,
+            "share outside llama_decode": 1 - sum(spans) / our_time,
         }
     return figures
 
@@ -83,10 +88,10 @@ def _run_rows(model: lr.LlamaCpp, rows: list[Row]) -> int:
     return tokens
 
 
-def _run_server(model: Path, program: Path, bodies: list[Any], cache: str) -> tuple[float, int]:
+def _run_server(model: Path, program: Path, phases: list[Any]) -> list[tuple[float, int]]:
     port = free_port()
     command = [program, "--model", model, "--host", "127.0.0.1", "--port", port, "--offline"]
-    command += ["--parallel", 8, "--ctx-size", 8 * 2048, "--threads", THREADS, cache]
+    command += ["--parallel", 8, "--ctx-size", 8 * 2048, "--threads", THREADS]
     options = {"temperature": 0, "n_predict": MAX_TOKENS + 1}
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -98,7 +103,7 @@ def _run_server(model: Path, program: Path, bodies: list[Any], cache: str) -> tu
         def ask(body: dict[str, Any]) -> int:
             return client.post("/completion", json=body | options).json()["tokens_predicted"] - 1
 
-        return _timed(lambda: sum(pool.map(ask, bodies)))
+        return [_timed(lambda it: sum(pool.map(ask, it)), bodies) for bodies in phases]
 
 
 def single_calls(model_path: Path, rounds: int) -> dict[str, float]:
@@ -118,7 +123,7 @@ def single_calls(model_path: Path, rounds: int) -> dict[str, float]:
         ratios = defaultdict(list)
         for name, calls in work.items():
             for prompt, output in calls:
-                default.complete(prompt, output, max_tokens=400)
+                routes["token by token"].complete(prompt, output)  # It teaches the drafts nothing.
                 for turn in range(rounds):
                     rates = {}
                     for route in [*routes, *routes][turn % 3 :][:3]:
@@ -132,16 +137,21 @@ def single_calls(model_path: Path, rounds: int) -> dict[str, float]:
 def two_streams(model_path: Path, rounds: int) -> float:
     """The time of two streams read in turns, over that of one after the other, prompts included."""
 
+    def stream(text: str) -> Iterator[Any]:
+        """Always the same number of tokens, whatever the model writes."""
+        with suppress(lr.TruncatedError):
+            yield from model.stream(f"Retell this.\n\n{text}", form, max_tokens=48)
+
     def seconds(read: Callable[[list[Iterator[Any]]], object]) -> float:
         model.llm.reset()
-        return _timed(read, [model.stream(text, form) for text in NOTICES[:2]])[0]
+        return _timed(read, list(map(stream, NOTICES[:2])))[0]
 
-    form = lr.regex(r"[A-Za-z ,.]{200}")
+    form = lr.regex(r"[A-Za-z ,.]{2000}")
     with open_model(model_path) as model:
-        model.generate("Load the kernels.", form)
+        list(stream("Load the kernels."))
         return median(
             seconds(lambda streams: list(zip_longest(*streams)))
-            / seconds(lambda streams: [list(stream) for stream in streams])
+            / seconds(lambda streams: list(map(list, streams)))
             for _ in range(rounds)
         )
 

@@ -127,7 +127,7 @@ def _generation(figures: Any) -> list[str]:
         ("The same after 10,000 tokens", "callback_step_after_10k_tokens_ratio", "≤ 2"),
         ("Unconstrained tokens a second", "unconstrained_tokens_per_s", ""),
         ("Plain callback ÷ unconstrained", "callback_ratio", "≥ 0.97"),
-        ("Jump-forward ÷ unconstrained", "jump_forward_ratio", "≥ 1.15"),
+        ("`generate` ÷ unconstrained", "jump_forward_ratio", "≥ 1.15"),
         ("New process to first mask (s)", "first_mask_warm_s", "≤ 1.5"),
         ("The same when Numba compiles (s)", "first_mask_cold_s", "≤ 12"),
     ]
@@ -137,6 +137,19 @@ def _generation(figures: Any) -> list[str]:
             ([label, figures[key], goal] for label, key, goal in rows),
         )
     ]
+
+
+def _rows(figures: Any) -> list[str]:
+    header = ["Task", *(name[0].upper() + name[1:] for name in next(iter(figures.values())))]
+    return [_table(header, ([task, *row.values()] for task, row in figures.items()))]
+
+
+def _single_calls(figures: Any) -> list[str]:
+    rows = [[f"Speed on {name}", ratio] for name, ratio in figures["speed"].items()]
+    rows.append(
+        ["Time of two streams in turns, against one after the other", figures["two streams"]]
+    )
+    return [_table(["Measure", "Ratio"], rows)]
 
 
 def _gbnf_speed(figures: Any) -> list[str]:
@@ -198,6 +211,8 @@ _SECTIONS = {
     "growth": _growth,
     "memory": _memory,
     "generation": _generation,
+    "rows": _rows,
+    "single_calls": _single_calls,
     "gbnf_speed": _gbnf_speed,
     "gbnf_agreement": _gbnf_agreement,
 }

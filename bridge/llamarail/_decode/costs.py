@@ -3,7 +3,7 @@
 from statistics import linear_regression
 
 # On a CPU each further token adds about this share of a step of one token. On a GPU it adds little.
-_PRIOR_SHARE = 0.28
+_PRIOR_SHARE = 0.33
 _WIDEST = 64
 # A best time is forgotten at this rate, so the model follows a machine that slows down.
 _DRIFT = 1.02

@@ -18,8 +18,10 @@ _QUOTES_AS_SPACES = bytes.maketrans(b'"', b" ")
 _JSON_ESCAPES = {b'\\"': b" ", b"\\n": b"\n", b"\\t": b"\t", b"\\r": b"\r"}
 
 # The share of right guesses to expect at first, by the bit length of the match's size in bytes.
-_PRIOR_RATES = {2: 0.3, 3: 0.4, 4: 0.55, 5: 0.75, 6: 0.9}
+_PRIOR_RATES = {2: 0.2, 3: 0.3, 4: 0.5, 5: 0.75, 6: 0.9}
 _PRIOR_WEIGHT, _MEMORY = 4, 48
+# How much of a sequence's own record is kept at each guess.
+_DECAY = 0.8
 
 # The bit length of the match's size, and the guessed token's place in a word.
 Kind = tuple[int, str]
@@ -31,7 +33,7 @@ class Guess(NamedTuple):
 
 
 class Acceptance:
-    """How often each kind of guess has lately been right. Sequences share one."""
+    """How often each kind of guess has lately been right, under one constraint."""
 
     def __init__(self) -> None:
         self._rates: dict[Kind, tuple[float, int]] = {}
@@ -47,13 +49,28 @@ class Acceptance:
 class Drafter:
     """Finds the end of the current value in one prompt."""
 
-    def __init__(self, prompt: Sequence[int], tokenizer: Tokenizer, *, is_json: bool) -> None:
+    def __init__(
+        self, prompt: Sequence[int], tokenizer: Tokenizer, acceptance: Acceptance, *, is_json: bool
+    ) -> None:
+        self._acceptance = acceptance
+        # This sequence's recent right guesses, and how many the shared rates expected.
+        self._right = self._expected = 0.0
         self._prompt = prompt
         self._tokenizer = tokenizer
         self._is_json = is_json
         pieces = tokenizer.vocab.pieces
         self._text = b"".join([pieces[token] for token in prompt]).translate(_QUOTES_AS_SPACES)
         self._ends: list[int] = np.cumsum(tokenizer.lengths[list(prompt)]).tolist()
+
+    def chance(self, guess: Guess) -> float:
+        """The shared rate, lowered if this sequence has been copying less than the others."""
+        form = min((self._right + 0.5) / (self._expected + 0.5), 1)
+        return self._acceptance.rate(guess.kind) * form
+
+    def record(self, guess: Guess, was_right: bool) -> None:
+        self._right = _DECAY * self._right + was_right
+        self._expected = _DECAY * self._expected + self._acceptance.rate(guess.kind)
+        self._acceptance.record(guess.kind, was_right)
 
     def guesses(self, written: bytearray) -> Iterator[Guess]:
         """The tokens that follow the longest end of the value that the prompt holds."""
@@ -65,7 +82,9 @@ class Drafter:
         size = sizes[found - 1]
         # The text to copy from mostly stands last, after the instructions.
         position = self._text.rfind(value[-size:]) + size
-        for place in range(bisect_right(self._ends, position), len(self._prompt)):
+        first = bisect_right(self._ends, position)
+        # A short match may be chance, so a draft grows with the text that has already matched.
+        for place in range(first, min(first + 1 + size // 2, len(self._prompt))):
             # The match may end inside a token of the prompt.
             piece = self._tokenizer.vocab.pieces[self._prompt[place]][
                 position - self._ends[place] :

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._decode.budget import check_budget
-from llamarail._decode.drafts import Acceptance, Drafter, Guess
+from llamarail._decode.drafts import Drafter, Guess
 from llamarail._decode.guide import Guide
 from llamarail._decode.masks import allows, count_in, tokens_in
 from llamarail._decode.reasoning import Reasoning
@@ -18,8 +18,6 @@ from llamarail._engine.logits import apply_mask
 from llamarail_jit.dfa import Mask
 
 Logits = NDArray[np.single]
-
-_LONGEST_DRAFT = 24
 
 
 class Sampler(Protocol):
@@ -100,14 +98,14 @@ class Sequence:
         self._left -= 1
         return True
 
-    def advance(self, logits: Logits, sampler: Sampler, acceptance: Acceptance) -> None:
+    def advance(self, logits: Logits, sampler: Sampler) -> None:
         """Write the token that is drawn, and then whatever it forces."""
         if self._reasoning:
             self._think(self._reasoning, logits, sampler)
         else:
             token, mask = self._draw(logits, sampler)
-            if self._guesses:
-                acceptance.record(self._guesses[0].kind, token == self._guesses[0].token)
+            if self._drafter and self._guesses:
+                self._drafter.record(self._guesses[0], token == self._guesses[0].token)
             overridden = self._overridden(logits, mask)
             self._write(token, Step(self._pieces[token], False, count_in(mask), overridden))
         self.write_forced()
@@ -125,7 +123,7 @@ class Sequence:
                     return
                 self._write(token, Step(self._pieces[token], True, count_in(self._guide.mask())))
 
-    def draft(self, acceptance: Acceptance, least_chance: float) -> list[int]:
+    def draft(self, least_chance: float) -> list[int]:
         """The next tokens, as far as the chance that they are all right stays above a threshold.
 
         The first guess past it is not drafted but is still checked, which keeps the rates true.
@@ -134,9 +132,9 @@ class Sequence:
         if self._drafter is None or self._reasoning:
             return []
         chance, worthwhile = 1.0, 0
-        for guess in islice(self._drafter.guesses(self._answer), min(_LONGEST_DRAFT, self._left)):
+        for guess in islice(self._drafter.guesses(self._answer), self._left):
             self._guesses.append(guess)
-            chance *= acceptance.rate(guess.kind)
+            chance *= self._drafter.chance(guess)
             if chance <= least_chance:
                 break
             worthwhile += 1

@@ -51,10 +51,10 @@ def sampled(monkeypatch):
     """Each row of logits that a token was drawn from, with the tokens that it should follow."""
     rows, advance = [], Job.advance
 
-    def record(job, logits, draft, acceptance):
+    def record(job, logits, draft):
         before = list(job.tokens)
         rows.extend((before + draft[:n], row.copy()) for n, row in enumerate(logits))
-        advance(job, logits, draft, acceptance)
+        advance(job, logits, draft)
 
     monkeypatch.setattr(Job, "advance", record)
     return rows

@@ -176,7 +176,6 @@ class LlamaCpp(Backend):
                 f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
             )
         budget = settings.thinking_budget
-        is_json = request.constraint._definition.schema is not None
         return Sequence(
             self._guide(request),
             tokenizer,
@@ -184,8 +183,14 @@ class LlamaCpp(Backend):
             max_tokens=settings.max_tokens,
             jump_forward=self.jump_forward,
             reasoning=Reasoning(chat.thinking, tokenizer, budget) if chat.thinking else None,
-            drafter=Drafter(prompt, tokenizer, is_json=is_json) if self._drafts else None,
+            drafter=self._drafter(request, prompt) if self._drafts else None,
         )
+
+    def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
+        definition = request.constraint._definition
+        acceptance = self._runner.scheduler.acceptance_for(definition.grammar)
+        is_json = definition.schema is not None
+        return Drafter(prompt, self._prompter.tokenizer, acceptance, is_json=is_json)
 
     def _guide(self, request: Request) -> Guide:
         tokenizer = self._prompter.tokenizer

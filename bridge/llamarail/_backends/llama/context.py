@@ -107,6 +107,9 @@ class Context:
         self._remove(sequence, 0)
         return not length
 
+    def clear(self) -> None:
+        llama_cpp.llama_memory_clear(self._memory, False)
+
     def copy(self, source: int, target: int) -> None:
         """Let an empty sequence share all that another has read. It takes no more room."""
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llamarail._backends.llama.cache import WORTH_KEEPING
-from llamarail._decode.drafts import Acceptance
 from llamarail._decode.sequence import Logits, Sampler, Sequence
 from llamarail._errors import BackendError
 
@@ -62,12 +61,12 @@ class Job:
             if length >= max([cached, *self.snapshots]) + WORTH_KEEPING:
                 self.snapshots.append(length)
 
-    def draft(self, acceptance: Acceptance, least_chance: float) -> list[int]:
+    def draft(self, least_chance: float) -> list[int]:
         with self._failing_alone():
-            return self.sequence.draft(acceptance, least_chance)
+            return self.sequence.draft(least_chance)
         return []
 
-    def advance(self, rows: list[Logits], draft: list[int], acceptance: Acceptance) -> None:
+    def advance(self, rows: list[Logits], draft: list[int]) -> None:
         """Sample from each row in turn, while the draft agrees with what has been written.
 
         Row n follows n tokens of the draft. Each token is drawn from its own row as usual, so a
@@ -76,7 +75,7 @@ class Job:
         sequence, start = self.sequence, len(self.sequence.tokens)
         with self._failing_alone():
             while not self.is_over and (new := sequence.tokens[start:]) == draft[: len(new)]:
-                sequence.advance(rows[len(new)], self._sampler, acceptance)
+                sequence.advance(rows[len(new)], self._sampler)
             self.tokens.extend(sequence.tokens[start:])
 
     @contextmanager

@@ -4,6 +4,7 @@ import time
 import warnings
 from array import array
 from collections import deque
+from weakref import WeakKeyDictionary
 
 from llama_cpp import Llama
 
@@ -22,6 +23,7 @@ from llamarail._decode.costs import StepCosts
 from llamarail._decode.drafts import Acceptance
 from llamarail._decode.sequence import Logits
 from llamarail._errors import BackendError, LlamarailWarning
+from llamarail._grammar.nodes import Expr
 
 # A request is admitted only if each running one could then still grow by so many tokens.
 _HEADROOM = 32
@@ -44,10 +46,17 @@ class Scheduler:
         self._submitted: deque[Job] = deque()
         self._waiting: list[Job] = []
         self._running: dict[Job, Slot] = {}
+        self._wide: Context | None = None
+        self._acceptances: WeakKeyDictionary[Expr, Acceptance] = WeakKeyDictionary()
         self._forget()
 
     def submit(self, job: Job) -> None:
         self._submitted.append(job)
+
+    def acceptance_for(self, grammar: Expr) -> Acceptance:
+        if not self._llm.n_tokens:  # The next step will find the `Llama` reset.
+            self._acceptances.clear()
+        return self._acceptances.setdefault(grammar, Acceptance())
 
     def step(self) -> None:
         try:
@@ -69,17 +78,22 @@ class Scheduler:
             job.error = job.error or BackendError(message)
 
     def close(self) -> None:
-        """Free the second context. Whatever was running there starts again from its tokens."""
-        if self._cache is not self._own:
-            self._suspend_all()
-            self._cache.context.close()
-            self._cache = self._own
+        """Free the second context."""
+        self._narrow()
+        if self._wide:
+            self._wide.close()
+            self._wide = None
+
+    def _narrow(self) -> None:
+        """Go back to the `Llama`'s own context. The running jobs start again from their tokens."""
+        self._suspend_all()
+        self._cache = self._own
 
     def _forget(self) -> None:
         """Drop all that earlier requests taught, so that a seed gives the same text again."""
         self._own.forget_saved()
         self._prompts: deque[Tokens] = deque(maxlen=_REMEMBERED_PROMPTS)
-        self._costs, self._acceptance = StepCosts(), Acceptance()
+        self._costs = StepCosts()
 
     def _follow_llama(self) -> None:
         """Take note if the caller has reset the `Llama` since the last step, or used it."""
@@ -88,7 +102,7 @@ class Scheduler:
         if held == slot.tokens:
             return
         if not held:
-            self.close()
+            self._narrow()
             self._forget()
         if self._cache is self._own:
             self._suspend_all()
@@ -146,15 +160,16 @@ class Scheduler:
         """Move to a context of several sequences. The running job is admitted to it again."""
         if not self._own.slots[0].tokens:  # With none there, a later reset would not show.
             return False
-        context = Context.beside(self._llm, self.parallel + SPARE_PREFIXES)
-        if context is None:
+        self._wide = self._wide or Context.beside(self._llm, self.parallel + SPARE_PREFIXES)
+        if self._wide is None:
             self.parallel = 1
             message = "there is no memory for a second cache, so requests will take turns"
             warnings.warn(message, LlamarailWarning, stacklevel=1)
             return False
         (job,) = self._running
         self._suspend(job)
-        self._cache = PrefixCache(context)
+        self._wide.clear()
+        self._cache = PrefixCache(self._wide)
         self._cache.take_over(self._own)
         self._waiting.remove(job)
         self._running[job] = self._cache.acquire(job.tokens, self._own.slots[0].prefix_length)
@@ -187,7 +202,7 @@ class Scheduler:
             samples = stop == len(job.tokens)
             draft = []
             if samples and not context.is_recurrent:
-                draft = job.draft(self._acceptance, least_chance)[: room - (stop - position)]
+                draft = job.draft(least_chance)[: room - (stop - position)]
             tokens = [*job.tokens[position:stop], *draft]
             plans.append(
                 (job, Chunk(running[job].id, position, tokens, samples + len(draft)), draft)
@@ -202,7 +217,7 @@ class Scheduler:
             del job.snapshots[0]
             self._cache.snapshot(slot)
         if rows:
-            job.advance(rows, draft, self._acceptance)
+            job.advance(rows, draft)
             # The last token is left to be read, since the next step needs its logits.
             right = min(shared_length(slot.tokens, job.tokens), len(job.tokens) - (not job.is_over))
             if right < len(slot.tokens):
