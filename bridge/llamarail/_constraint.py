@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -25,6 +27,18 @@ if TYPE_CHECKING:
 
 T_co = TypeVar("T_co", covariant=True)
 
+# Pydantic's validation context, for the call whose output is being parsed.
+validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)
+
+
+@contextmanager
+def validating_in(context: Any) -> Iterator[None]:
+    token = validation_context.set(context)
+    try:
+        yield
+    finally:
+        validation_context.reset(token)
+
 
 @dataclass(frozen=True)
 class Definition(Generic[T_co]):
@@ -39,6 +53,10 @@ class Definition(Generic[T_co]):
     rebuild: Callable[[], Constraint[T_co]]
     # Set where the output is JSON.
     schema: CompiledSchema | None = None
+    # Gives the JSON Schema of the output, where there is one.
+    document: Callable[[], Any] | None = None
+    # Set for a choice.
+    options: tuple[str, ...] = ()
 
 
 class Constraint(Generic[T_co]):
@@ -106,6 +124,9 @@ class Constraint(Generic[T_co]):
         from llamarail._engine.index import index_for
 
         index_for(self._definition.grammar, vocab).precompute()
+
+    def _bind(self, source: str) -> Constraint[T_co]:
+        return self
 
     def _mismatch(self, text: str) -> Mismatch | None:
         return self._recognizer.mismatch(text)

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 from llamarail._backends.request import Request, Task
 from llamarail._backends.results import Completion, Partial
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript, completion_of
+from llamarail._chat.description import DEFAULT_ROOM
 from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint
 from llamarail._decode.settings import Options
-from llamarail._errors import BackendError
+from llamarail._errors import BackendError, OutputError
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ class Backend(ABC):
     """A way to run a model: `LlamaCpp`, `LlamaServer` or `Ollama`. Threads may share one."""
 
     _can_close: ClassVar[bool] = False
+    _description_room = DEFAULT_ROOM
 
     @overload
     def generate(
@@ -62,6 +64,7 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Generator[Partial[Any], None, None]:
         """As `generate`, yielding the result as it grows. The last item is validated."""
+        _refuse_retries(options)
         return self._partials(self._request(prompt, constraint, options))
 
     @overload
@@ -90,10 +93,17 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Completion[Any]:
         """As `complete`. Cancelling it stops the model's work."""
-        async for partial in self._apartials(prompt, constraint, options, is_streamed=False):
-            completion = partial.completion
-        assert completion is not None
-        return completion
+        # Compiling and validating can take long, so they stay off the event loop.
+        request = await asyncio.to_thread(self._request, prompt, constraint, options)
+        while True:
+            try:
+                async with aclosing(self._awrite(request, is_streamed=False)) as written:
+                    events = [event async for event in written]
+                return await asyncio.to_thread(completion_of, request, events, stacklevel=1)
+            except OutputError as error:
+                if not (again := request.retry(error)):
+                    raise
+                request = again
 
     @overload
     def astream(
@@ -107,7 +117,8 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> AsyncGenerator[Partial[Any], None]:
         """As `stream`, for `async for`. Closing or cancelling it stops the model's work."""
-        return self._apartials(prompt, constraint, options, is_streamed=True)
+        _refuse_retries(options)
+        return self._apartials(prompt, constraint, options)
 
     @overload
     def batch(
@@ -152,6 +163,16 @@ class Backend(ABC):
             raise TypeError(f"batch takes a list of prompts, not one {type(prompts).__name__}")
         return self._outcomes(iter(prompts), self._task(constraint, options), return_exceptions)
 
+    def probabilities(
+        self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
+    ) -> dict[str, float]:
+        """The probability of each option of a `choice` as the whole answer, likeliest first.
+
+        Models favour some options whatever the prompt. Given unlabelled prompts of the same kind as
+        `calibration`, each option's mean log-probability over those is taken off its score.
+        """
+        raise BackendError(f"{type(self).__name__} cannot score options: that needs LlamaCpp")
+
     def render(self, prompt: Prompt, constraint: object, **options: Unpack[Options]) -> str:
         """The prompt exactly as the model would see it in `generate`. Nothing is generated."""
         return self._render(self._request(prompt, constraint, options))
@@ -190,7 +211,7 @@ class Backend(ABC):
         """The completion or the error of each request, in order. Other items pass as they are."""
 
     def _task(self, constraint: object, options: Options) -> Task:
-        task = Task.of(constraint, options)
+        task = Task.of(constraint, options, self._description_room)
         if task.settings.on_limit == "close" and not self._can_close:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
@@ -201,8 +222,14 @@ class Backend(ABC):
         return self._task(constraint, options).request(prompt)
 
     def _finish(self, request: Request) -> Completion[Any]:
-        with closing(self._write(request, is_streamed=False)) as events:
-            return completion_of(request, events, stacklevel=3)
+        while True:
+            try:
+                with closing(self._write(request, is_streamed=False)) as events:
+                    return completion_of(request, events, stacklevel=3)
+            except OutputError as error:
+                if not (again := request.retry(error)):
+                    raise
+                request = again
 
     def _partials(self, request: Request) -> Generator[Partial[Any], None, None]:
         transcript = Transcript(request)
@@ -211,12 +238,11 @@ class Backend(ABC):
         yield transcript.finish(stacklevel=2)
 
     async def _apartials(
-        self, prompt: Prompt, constraint: object, options: Options, *, is_streamed: bool
+        self, prompt: Prompt, constraint: object, options: Options
     ) -> AsyncGenerator[Partial[Any], None]:
-        # Compiling and validating can take long, so they stay off the event loop.
         request = await asyncio.to_thread(self._request, prompt, constraint, options)
         transcript = Transcript(request)
-        async with aclosing(self._awrite(request, is_streamed=is_streamed)) as events:
+        async with aclosing(self._awrite(request, is_streamed=True)) as events:
             async for event in events:
                 if partial := transcript.add(event):
                     yield partial
@@ -245,3 +271,8 @@ class Backend(ABC):
                 yield outcome
         if unreadable:
             raise unreadable[0]
+
+
+def _refuse_retries(options: Options) -> None:
+    if options.get("retries"):
+        raise ValueError("a stream cannot take back its text, so it takes no retries")

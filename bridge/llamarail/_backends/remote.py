@@ -16,8 +16,10 @@ from llamarail._backends.transcript import Ending, Events, Piece, completion_of
 from llamarail._backends.workers import map_in_order
 from llamarail._chat.flow import Flow
 from llamarail._chat.template import RenderedChat, TemplateError
+from llamarail._decode.loops import LoopDetector, loop_message
 from llamarail._decode.settings import Settings
 from llamarail._decode.thinking import Thinking, Thoughts
+from llamarail._errors import TruncatedError
 
 T = TypeVar("T")
 # Turns the text of a streamed message into the piece to pass on.
@@ -81,7 +83,7 @@ class RemoteBackend(Backend):
                     wanted = takewhile(lambda _: not was_left.is_set(), events)
                     return completion_of(item, wanted, stacklevel=1)
             except Exception as error:
-                return error
+                return outcome(again) if (again := item.retry(error)) else error
 
         try:
             yield from map_in_order(outcome, items, self._slots())
@@ -123,6 +125,11 @@ class RemoteBackend(Backend):
         last = yield from self._answer(request, chat, max_tokens and max_tokens - used)
         total = used + last.completion_tokens
         return replace(last, prompt_tokens=first.prompt_tokens, completion_tokens=total)
+
+
+def check_for_loop(loops: LoopDetector | None, text: str) -> None:
+    if loops and loops.finds_loop(text.encode()):
+        raise TruncatedError(loop_message(loops.cycle or ""), text)
 
 
 def sampling(settings: Settings) -> Json:

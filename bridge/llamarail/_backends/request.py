@@ -2,13 +2,26 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, Self
 
-from llamarail._chat.messages import Message, Prompt, add_instruction, read_messages
-from llamarail._constraint import Constraint
+from pydantic import ValidationError
+
+from llamarail._chat.description import describe
+from llamarail._chat.examples import example_turns
+from llamarail._chat.messages import (
+    Message,
+    Prompt,
+    add_instruction,
+    first_turn,
+    last_user_text,
+    read_messages,
+)
+from llamarail._constraint import Constraint, validating_in
+from llamarail._decode.loops import LoopDetector
 from llamarail._decode.settings import Options, Settings
+from llamarail._errors import OutputError
 
 _CACHE_SECONDS = 30
 
@@ -23,6 +36,27 @@ class Request:
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
 
+    def retry(self, error: object) -> Self | None:
+        """The request that tells the model why its answer was refused, if another try is left."""
+        if not isinstance(error, OutputError) or not self.settings.retries:
+            return None
+        turns = [
+            {"role": "assistant", "content": error.text},
+            {
+                "role": "user",
+                "content": f"That was refused:\n{_reasons(error)}\nAnswer again, corrected.",
+            },
+        ]
+        settings = replace(self.settings, retries=self.settings.retries - 1)
+        return replace(self, messages=[*self.messages, *turns], settings=settings)
+
+    def loop_detector(self) -> LoopDetector | None:
+        """A caller who sets `max_tokens` has said how long to go on."""
+        if self.settings.max_tokens is not None:
+            return None
+        prompt = "\n".join(message["content"] for message in self.messages)
+        return LoopDetector(self.constraint.matcher, prompt)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -30,21 +64,49 @@ class Task:
 
     constraint: Constraint[Any]
     settings: Settings
+    description: str
+    examples: list[Message]
 
     @classmethod
-    def of(cls, output: object, options: Options) -> Self:
+    def of(cls, output: object, options: Options, room: int) -> Self:
+        """`room` is the most characters for the description."""
         known = [option.name for option in fields(Settings)]
         if unknown := [name for name in options if name not in known]:
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-        settings = Settings(**options)
-        return cls(_as_constraint(output), settings)
+        settings, constraint = Settings(**options), _as_constraint(output)
+        if settings.source is not None:
+            constraint = constraint._bind(settings.source)
+        description = describe(constraint, room) if settings.describe else ""
+        with validating_in(settings.context):
+            examples = (
+                example_turns(settings.examples, _as_constraint(output))
+                if settings.examples
+                else []
+            )
+        return cls(constraint, settings, description, examples)
 
     def request(self, prompt: Prompt) -> Request:
         messages = read_messages(prompt)
-        user_text = next((it["content"] for it in reversed(messages) if it["role"] == "user"), "")
-        if self.settings.describe:
-            add_instruction(messages, self.constraint._definition.describe())
-        return Request(messages, self.constraint, self.settings, user_text)
+        user_text = last_user_text(messages)
+        start = first_turn(messages)
+        examples = [dict(turn) for turn in self.examples]
+        add_instruction(examples[: first_turn(examples) + 1], self.description)
+        # Straight after the examples, the description need not be given again.
+        if not examples or len(messages) - start != 1:
+            add_instruction(messages, self.description)
+        messages[start:start] = examples
+        return Request(messages, self.constraint._bind(user_text), self.settings, user_text)
+
+
+def _reasons(error: OutputError) -> str:
+    """A validator's own words. Pydantic's full message repeats the input and adds links."""
+    cause = error.__cause__
+    while isinstance(cause, OutputError):
+        cause = cause.__cause__
+    if not isinstance(cause, ValidationError):
+        return str(error)
+    faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in cause.errors())
+    return "\n".join(fault.removeprefix(": ") for fault in faults)
 
 
 def _as_constraint(output: Any) -> Constraint[Any]:

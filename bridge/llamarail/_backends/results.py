@@ -15,6 +15,8 @@ class Completion(Generic[T_co]):
 
     `finish_reason` is `"closed"` if `on_limit="close"` had to steer the text to its end.
     `reasoning` is None unless thinking was on, and `completion_tokens` counts the thoughts too.
+    `confidence` maps the JSON pointer of each scalar, and `""` for the whole text, to the chance
+    that the model would write just those tokens there. It is None on a server.
     """
 
     value: T_co
@@ -23,6 +25,7 @@ class Completion(Generic[T_co]):
     finish_reason: Literal["stop", "closed"]
     prompt_tokens: int
     completion_tokens: int
+    confidence: dict[str, float] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from llamarail._backends.request import Request
 from llamarail._backends.results import Completion, Partial
+from llamarail._constraint import validating_in
 from llamarail._decode.budget import warn_closed
+from llamarail._decode.loops import loop_message
 from llamarail._errors import BackendError, TruncatedError
 
 
@@ -27,6 +29,9 @@ class Ending:
     completion_tokens: int
     # The whole answer, where it is not just the pieces joined.
     text: str | None = None
+    confidence: dict[str, float] | None = None
+    # The text that the model kept repeating, if that is why it was stopped.
+    cycle: str | None = None
 
 
 Events = Generator[Piece | Ending, None, None]
@@ -58,13 +63,18 @@ class Transcript:
             raise BackendError("the reply broke off before its end")
         text = self._text if ending.text is None else ending.text
         thoughts, count = self._thoughts and self._thoughts.rstrip(), ending.completion_tokens
+        if ending.cycle is not None:
+            raise TruncatedError(loop_message(ending.cycle), text)
         if ending.reason == "length":
             message = _truncation_message(self._request, count, bool(thoughts) and not text)
             raise TruncatedError(message, text)
-        value = self._request.constraint.parse(text)
+        with validating_in(self._request.settings.context):
+            value = self._request.constraint.parse(text)
         if ending.reason == "closed":
             warn_closed(stacklevel + 1)
-        completion = Completion(value, text, thoughts, ending.reason, ending.prompt_tokens, count)
+        completion = Completion(
+            value, text, thoughts, ending.reason, ending.prompt_tokens, count, ending.confidence
+        )
         delta = text[len(self._text) :] if text.startswith(self._text) else ""
         return Partial(delta, text, thoughts, completion)
 

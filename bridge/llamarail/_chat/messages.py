@@ -49,6 +49,15 @@ def add_instruction(messages: list[Message], instruction: str) -> None:
     messages.append({"role": "user", "content": instruction})
 
 
+def first_turn(chat: list[Message]) -> int:
+    """The place of the first message after the opening system text."""
+    return next((i for i, it in enumerate(chat) if it["role"] != "system"), len(chat))
+
+
+def last_user_text(messages: list[Message]) -> str:
+    return next((it["content"] for it in reversed(messages) if it["role"] == "user"), "")
+
+
 def calls_in(message: Message) -> list[dict[str, Any]]:
     calls: list[dict[str, Any]] = message.get("tool_calls", [])
     return calls

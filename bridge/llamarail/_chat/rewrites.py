@@ -14,6 +14,7 @@ from llamarail._chat.messages import (
     arguments_text,
     call_id,
     calls_in,
+    first_turn,
     with_function,
 )
 from llamarail._frontends.tools import call_opening
@@ -64,12 +65,12 @@ def _system_as_user(chat: Chat) -> Chat:
 
 
 def _late_system_as_user(chat: Chat) -> Chat:
-    start = _first_turn(chat)
+    start = first_turn(chat)
     return chat[:start] + _system_as_user(chat[start:])
 
 
 def _user_first(chat: Chat) -> Chat:
-    start = _first_turn(chat)
+    start = first_turn(chat)
     if start < len(chat) and chat[start]["role"] == "user":
         return chat
     return [*chat[:start], {"role": "user", "content": ""}, *chat[start:]]
@@ -151,11 +152,6 @@ def _empty_thoughts(chat: Chat) -> Chat:
 
 def _content_as_parts(chat: Chat) -> Chat:
     return [it | {"content": [{"type": "text", "text": it["content"]}]} for it in chat]
-
-
-def _first_turn(chat: Chat) -> int:
-    """The place of the first message after the opening system text."""
-    return next((i for i, it in enumerate(chat) if it["role"] != "system"), len(chat))
 
 
 def _map_calls(change: Callable[[dict[str, Any]], dict[str, Any]], chat: Chat) -> Chat:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from llamarail._cli.console import counted, printable
 from llamarail._decode.sequence import Step
 
-_LINE = "{:>5}  {:<20}  {:>7}  {}"
+_LINE = "{:>5}  {:<20}  {:>7}  {:>11}  {}"
 
 
 def print_steps(steps: Iterable[Step]) -> None:
@@ -16,8 +16,9 @@ def print_steps(steps: Iterable[Step]) -> None:
     try:
         for number, step in enumerate(steps, 1):
             if number == 1:
-                print(_LINE.format("step", "token", "allowed", "note"))
-            line = _LINE.format(number, _spell(step.piece), f"{step.allowed:,}", _note(step))
+                print(_LINE.format("step", "token", "allowed", "probability", "note"))
+            figures = f"{step.allowed:,}", f"{step.probability:.3f}"
+            line = _LINE.format(number, _spell(step.piece), *figures, _note(step))
             print(line.rstrip(), flush=True)
             answer += b"" if step.is_thought else step.piece
             totals.update(steps=1, forced=step.forced, overridden=step.overridden is not None)

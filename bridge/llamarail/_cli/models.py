@@ -30,7 +30,9 @@ _OLLAMA = {
 
 def generation_options(arguments: Namespace) -> Options:
     """The options that were given, checked now so that a mistake does not wait for the model."""
-    given = {name: vars(arguments)[name] for name in Options.__annotations__}
+    # --context and --retries mean other things than the options of those names.
+    names = Options.__annotations__.keys() & vars(arguments).keys() - {"context", "retries"}
+    given = {name: vars(arguments)[name] for name in names}
     options = cast(Options, {name: value for name, value in given.items() if value is not None})
     with checking_arguments():
         Settings(**options)

@@ -16,3 +16,7 @@ def allows(mask: Mask, token: int) -> bool:
 
 def count_in(mask: Mask) -> int:
     return int(np.bitwise_count(mask).sum())
+
+
+def allowed_among(mask: Mask, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
+    return tokens[np.flatnonzero(mask[tokens >> 5] >> (tokens & 31) & 1)]

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._decode.budget import check_budget
+from llamarail._decode.confidence import probability_of
 from llamarail._decode.drafts import Drafter, Guess
+from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide
+from llamarail._decode.loops import LoopDetector
 from llamarail._decode.masks import allows, count_in, tokens_in
 from llamarail._decode.reasoning import Reasoning
 from llamarail._decode.tokenizer import Tokenizer
@@ -38,6 +41,8 @@ class Step:
     # The model's first choice, if the mask ruled it out. Control tokens are spelt out.
     overridden: bytes | None = None
     is_thought: bool = False
+    # Its share of the probability of all the allowed tokens.
+    probability: float = 1.0
 
 
 class Sequence:
@@ -57,12 +62,16 @@ class Sequence:
         jump_forward: bool = False,
         reasoning: Reasoning | None = None,
         drafter: Drafter | None = None,
+        endings: Endings | None = None,
+        loops: LoopDetector | None = None,
     ) -> None:
         # All that the model has to read after the prompt. The end token is not among them.
         self.tokens: list[int] = []
         # What was written, for the caller to take.
         self.steps: deque[Step] = deque()
         self.reason: Literal["stop", "closed", "length"] | None = None
+        # The text that the model kept repeating, if that is why it was stopped.
+        self.cycle: str | None = None
         # Whether the budget has overruled the model.
         self.was_closed = False
         self._guide = guide
@@ -71,6 +80,8 @@ class Sequence:
         self._jumps = jump_forward
         self._reasoning = reasoning
         self._drafter = drafter
+        self._endings = endings
+        self._loops = loops
         self._answer = bytearray()
         self._guesses: deque[Guess] = deque()
         # The tokens that the shortest answer needs, which thoughts must leave.
@@ -103,11 +114,19 @@ class Sequence:
         if self._reasoning:
             self._think(self._reasoning, logits, sampler)
         else:
-            token, mask = self._draw(logits, sampler)
+            credited = logits
+            if self._endings:
+                credited = self._endings.credited(logits, self._guide.mask())
+            token, mask = self._draw(credited, sampler)
             if self._drafter and self._guesses:
                 self._drafter.record(self._guesses[0], token == self._guesses[0].token)
-            overridden = self._overridden(logits, mask)
-            self._write(token, Step(self._pieces[token], False, count_in(mask), overridden))
+            overridden, chance = (
+                self._overridden(logits, mask),
+                probability_of(token, credited, mask),
+            )
+            step = Step(self._pieces[token], False, count_in(mask), overridden, probability=chance)
+            self._write(token, step)
+            self._break_loop()
         self.write_forced()
 
     def write_forced(self) -> None:
@@ -165,8 +184,21 @@ class Sequence:
             self.tokens.append(token)
             self.steps.append(step)
             self._answer += step.piece
+            if self._endings:
+                self._endings.read(step.piece)
             if self._guesses and self._guesses.popleft().token != token:
                 self._guesses.clear()
+
+    def _break_loop(self) -> None:
+        """Stop a loop, or leave it only the tokens that the shortest ending needs."""
+        if self.reason or not self._loops or not self._loops.finds_loop(self._answer):
+            return
+        if closer := self._guide.closer:
+            needed = closer.tokens_needed()
+            self._budget, self._left, self.was_closed = self.spent + needed, needed, True
+        else:
+            self.reason, self.cycle = "length", self._loops.cycle
+        self._loops = None
 
     def _only_choice(self) -> list[int]:
         """The next token if there is no other, or if the text can only end."""
@@ -194,8 +226,9 @@ class Sequence:
         is_kept, rest = reasoning.read(token)
         if is_kept:
             piece, overridden = self._tokenizer.spelling(token), self._overridden(logits, mask)
+            chance = probability_of(token, logits, mask)
             self.tokens.append(token)
-            self.steps.append(Step(piece, False, count_in(mask), overridden, is_thought=True))
+            self.steps.append(Step(piece, False, count_in(mask), overridden, True, chance))
             self._left -= 1
         if rest is not None:
             self._end_thoughts(rest)

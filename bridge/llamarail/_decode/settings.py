@@ -1,8 +1,9 @@
 """The options of one generation, checked and with their defaults."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 # llama.cpp reads the next number as "pick a seed at random".
 MAX_SEED = 2**32 - 2
@@ -24,6 +25,10 @@ class Options(TypedDict, total=False):
     thinking: bool | None
     thinking_budget: int | None
     thinking_end: str | None
+    source: str | None
+    examples: Iterable[tuple[Any, Any]]
+    retries: int
+    context: Any
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,11 @@ class Settings:
     thinking_budget: int | None = None
     # None is the marker that the model's template shows.
     thinking_end: str | None = None
+    # What quotes are taken from. None is the user's last message.
+    source: str | None = None
+    examples: Iterable[tuple[Any, Any]] = ()
+    retries: int = 0
+    context: Any = None
 
     def __post_init__(self) -> None:
         for name, low, high in (
@@ -55,6 +65,9 @@ class Settings:
                 self._check_number(name, low, high, whole=True)
         if self.seed == -1:  # llama.cpp's spelling of "a random one".
             object.__setattr__(self, "seed", None)
+        self._check_number("retries", 0, _MAX_INT32, whole=True)
+        if not isinstance(self.source, str | None):
+            raise TypeError(f"source must be a str, not {type(self.source).__name__}")
         self._check_number("top_k", 0, _MAX_INT32, whole=True)
         self._check_number("temperature", 0, math.inf)
         self._check_number("top_p", 0, 1)

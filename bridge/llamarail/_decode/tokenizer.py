@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._engine.vocabulary import Vocabulary
+from llamarail._errors import ConstraintError
 
 
 class Tokenizer(ABC):
@@ -39,6 +40,16 @@ class Tokenizer(ABC):
             left -= len(self.vocab.pieces[tokens[start]])
         tail = tokens[start:]
         return tail if b"".join(self.vocab.pieces[token] for token in tail) == text else []
+
+    def spell_out(self, text: bytes) -> list[int]:
+        """The tokens with which the model would write a text, in which no marker is a token."""
+        tokens = self.continuation(b"", text)
+        if tokens or not text:
+            return tokens
+        try:
+            return [self.by_piece[bytes([byte])] for byte in text]
+        except KeyError:
+            raise ConstraintError(f"the model has no tokens for {text.decode()!r}") from None
 
     def fragment(self, text: str) -> list[int]:
         """The tokens of trusted text from the middle of a prompt, control tokens included."""

@@ -49,7 +49,9 @@ def json_schema(
         json_schema, source, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
     convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
-    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))
+    return Constraint(
+        Definition(compiled.grammar, convert, describe, rebuild, compiled, lambda: document)
+    )
 
 
 def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from interegular.fsm import FSM
 
 _FLAG_LETTERS = {re.I: "i", re.S: "s", re.X: "x", re.A: "a", re.M: "m", re.U: ""}
-_MAX_DESCRIBED_LENGTH = 1000
 
 
 def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
@@ -55,7 +54,9 @@ def choice(options: Iterable[str]) -> Constraint[str]:
         place = next(i for i, option in enumerate(listed) if not nodes.is_encodable(option))
         raise ConstraintError(f"option {place} holds a lone surrogate, which has no UTF-8 form")
     grammar = nodes.words(map(str.__str__, listed))
-    return text_constraint(grammar, "choice", description, partial(choice, listed))
+    return text_constraint(
+        grammar, "choice", description, partial(choice, listed), tuple(dict.fromkeys(listed))
+    )
 
 
 def from_fsm(fsm: FSM) -> Constraint[str]:
@@ -94,10 +95,12 @@ def _from_dfa(dfa: Dfa) -> Constraint[str]:
 
 
 def text_constraint(
-    grammar: nodes.Expr, kind: str, description: str, rebuild: Callable[[], Constraint[str]]
+    grammar: nodes.Expr,
+    kind: str,
+    description: str,
+    rebuild: Callable[[], Constraint[str]],
+    options: tuple[str, ...] = (),
 ) -> Constraint[str]:
     if grammar is nodes.NOTHING:
         raise ConstraintError(f"no text satisfies this {kind}")
-    if len(description) > _MAX_DESCRIBED_LENGTH:  # It would crowd out the prompt.
-        description = ""
-    return Constraint(Definition(grammar, str, lambda: description, rebuild))
+    return Constraint(Definition(grammar, str, lambda: description, rebuild, options=options))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
-from llamarail._constraint import Constraint, Definition
+from llamarail._constraint import Constraint, Definition, validation_context
 from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._frontends.schema import describe_schema
 from llamarail._pydantic.compiler import compile_core_schema
@@ -59,7 +59,7 @@ def typed(
 
     def convert(text: str) -> Any:
         try:
-            return adapter.validate_json(text)
+            return adapter.validate_json(text, context=validation_context.get())
         except ValidationError as error:
             raise OutputError(str(error), text) from error
         except Exception as error:  # Pydantic wraps only a validator's ValueError or assertion.
@@ -72,7 +72,16 @@ def typed(
     rebuild = partial(
         typed, annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
-    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))
+    return Constraint(
+        Definition(
+            compiled.grammar,
+            convert,
+            describe,
+            rebuild,
+            compiled,
+            cache(partial(emitted_schema, adapter.core_schema)),
+        )
+    )
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:

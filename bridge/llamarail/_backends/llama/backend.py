@@ -6,17 +6,21 @@ import warnings
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from hashlib import sha256
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 import llama_cpp
+import numpy as np
 from llama_cpp import Llama
+from numpy.typing import NDArray
 
 from llamarail._backends.base import Backend
 from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.batch import run_batch
 from llamarail._backends.llama.cache import SPARE_PREFIXES
-from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.job import WritingJob
 from llamarail._backends.llama.loading import UnloadableError, llama_for
+from llamarail._backends.llama.probabilities import ScoringJob, scores_of
 from llamarail._backends.llama.prompter import prompter_for
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
@@ -27,9 +31,12 @@ from llamarail._backends.results import Completion
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
+from llamarail._constraint import Constraint
 from llamarail._decode.drafts import Drafter
+from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide, MaskGuide
 from llamarail._decode.reasoning import Reasoning
+from llamarail._decode.scoring import OptionTrie, ranked
 from llamarail._decode.sequence import Sequence, Step
 from llamarail._decode.settings import Options
 from llamarail._errors import BackendError, LlamarailWarning
@@ -79,6 +86,9 @@ class LlamaCpp(Backend):
         if self._owns_model and "n_ctx" not in llama_options:
             trained = llama_cpp.llama_model_n_ctx_train(self.llm.model)
             self._context_size = min(self._context_size, trained or self._context_size)
+        # A character for each token of the context leaves about two thirds of it free.
+        self._description_room = self._context_size
+        self._mean_scores: dict[bytes, NDArray[np.float64]] = {}
 
     @classmethod
     def from_ollama(cls, name: str, **options: Any) -> Self:
@@ -91,6 +101,29 @@ class LlamaCpp(Backend):
         for caveat in stored.caveats(model.llm.metadata, options):
             warnings.warn(caveat, LlamarailWarning, stacklevel=2)
         return model
+
+    def probabilities(
+        self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
+    ) -> dict[str, float]:
+        if not isinstance(choice, Constraint) or not (options := choice._definition.options):
+            raise TypeError("probabilities takes a constraint that was made with choice()")
+        if isinstance(calibration, str):
+            raise TypeError("calibration takes a list of prompts, not one str")
+        task = self._task(choice, {})
+        request, others = task.request(prompt), list(map(task.request, calibration))
+        with self._access.using():
+            trie = OptionTrie(options, self._prompter.tokenizer)
+
+        def score(requests: list[Request]) -> list[NDArray[np.float64]]:
+            return scores_of((self._scoring_job(it, trie) for it in requests), self._runner)
+
+        (scores,) = score([request])
+        if others:
+            key = sha256(repr((options, [it.messages for it in others])).encode()).digest()
+            if key not in self._mean_scores:
+                self._mean_scores[key] = np.mean(score(others), axis=0)
+            scores -= self._mean_scores[key]
+        return ranked(options, scores)
 
     def close(self) -> None:
         """End the calls in progress, and free the model unless it was passed in open."""
@@ -158,7 +191,7 @@ class LlamaCpp(Backend):
         with self._access.using():
             chat = self._chat(request)
             prompt = self._prompter.tokenize(chat)
-            job = Job(
+            job = WritingJob(
                 prompt,
                 self._sequence(request, chat, prompt),
                 TokenSampler(self.llm, request.settings),
@@ -169,22 +202,35 @@ class LlamaCpp(Backend):
 
     def _sequence(self, request: Request, chat: RenderedChat, prompt: list[int]) -> Sequence:
         settings, tokenizer = request.settings, self._prompter.tokenizer
-        room = self._context_size - len(prompt)
-        if room <= 0:
-            raise BackendError(
-                f"the prompt has {len(prompt):,} tokens and the context holds "
-                f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
-            )
+        drafts = self._drafts and self._runner.scheduler.can_rewind
         budget = settings.thinking_budget
         return Sequence(
             self._guide(request),
             tokenizer,
-            room=room,
+            room=self._room_after(prompt),
             max_tokens=settings.max_tokens,
             jump_forward=self.jump_forward,
             reasoning=Reasoning(chat.thinking, tokenizer, budget) if chat.thinking else None,
-            drafter=self._drafter(request, prompt) if self._drafts else None,
+            drafter=self._drafter(request, prompt) if drafts else None,
+            endings=Endings(tokenizer, is_json=request.constraint._definition.schema is not None),
+            loops=request.loop_detector(),
         )
+
+    def _room_after(self, prompt: list[int], needed: int = 1) -> int:
+        if (room := self._context_size - len(prompt)) < needed:
+            raise BackendError(
+                f"the prompt has {len(prompt):,} tokens and the context holds "
+                f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
+            )
+        return room
+
+    def _scoring_job(self, request: Request, trie: OptionTrie) -> ScoringJob:
+        with self._access.using():
+            chat = self._chat(request)
+            prompt = self._prompter.tokenize(chat)
+            prefix_length = self._prompter.count_before(request.user_text, chat, prompt)
+        self._room_after(prompt, max(map(len, trie.paths)))
+        return ScoringJob(prompt, trie, prefix_length=prefix_length)
 
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
         definition = request.constraint._definition

@@ -39,7 +39,11 @@ def run_batch(
         while rows:
             jobs[:] = [job for job in jobs if not job.is_over]
             if not isinstance(rows[0], Reader) or rows[0].job not in jobs:
-                yield _outcome(rows.popleft())
+                outcome = _outcome(row := rows.popleft())
+                if isinstance(row, Reader) and (again := row.request.retry(outcome)):
+                    rows.appendleft(start(again))
+                else:
+                    yield outcome
             elif has_more and len(jobs) < parallel and len(rows) < _READ_AHEAD * parallel:
                 return
             else:

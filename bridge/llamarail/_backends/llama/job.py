@@ -1,5 +1,6 @@
 """One request, as the scheduler sees it."""
 
+from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,44 +13,42 @@ from llamarail._errors import BackendError
 _BACKLOG = 64
 
 
-class Job:
+class Job(ABC):
     """`prefix_length` is how much of the prompt other requests are likely to share."""
 
-    def __init__(
-        self,
-        prompt: list[int],
-        sequence: Sequence,
-        sampler: Sampler,
-        *,
-        prefix_length: int,
-        is_streamed: bool,
-    ) -> None:
-        sequence.write_forced()
+    def __init__(self, prompt: list[int], prefix_length: int) -> None:
         self.prompt = array("i", prompt)
-        self.tokens = array("i", prompt + sequence.tokens)
+        # What the model must have read before its logits are wanted.
+        self.tokens = array("i", prompt)
         self.prefix_length = prefix_length
-        self.sequence = sequence
         self.was_admitted = False
         # The lengths, in rising order, at which to keep a snapshot on the way through the prompt.
         self.snapshots: list[int] = []
         self.error: BaseException | None = None
         # The scheduler notices at its next step. Any thread may set it, even in a finalizer.
         self.is_cancelled = False
-        self._sampler = sampler
-        self._is_streamed = is_streamed
+
+    @property
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def _draft(self, least_chance: float) -> list[int]: ...
+
+    @abstractmethod
+    def _advance(self, rows: list[Logits], draft: list[int]) -> None: ...
 
     @property
     def is_over(self) -> bool:
-        return bool(self.sequence.reason or self.error or self.is_cancelled)
+        return bool(self.is_done or self.error or self.is_cancelled)
 
     @property
     def wants_steps(self) -> bool:
-        is_ahead = self._is_streamed and len(self.sequence.steps) >= _BACKLOG
-        return not (self.is_over or is_ahead)
+        return not self.is_over
 
     @property
     def has_news(self) -> bool:
-        return self.is_over or (self._is_streamed and bool(self.sequence.steps))
+        return self.is_over
 
     def cancel(self) -> None:
         self.is_cancelled = True
@@ -62,21 +61,15 @@ class Job:
                 self.snapshots.append(length)
 
     def draft(self, least_chance: float) -> list[int]:
+        """More tokens to read after `tokens`, each for its own row of logits."""
         with self._failing_alone():
-            return self.sequence.draft(least_chance)
+            return self._draft(least_chance)
         return []
 
     def advance(self, rows: list[Logits], draft: list[int]) -> None:
-        """Sample from each row in turn, while the draft agrees with what has been written.
-
-        Row n follows n tokens of the draft. Each token is drawn from its own row as usual, so a
-        draft changes nothing but the number of steps.
-        """
-        sequence, start = self.sequence, len(self.sequence.tokens)
+        """Take the logits, and move `tokens` on. Row n follows n tokens of the draft."""
         with self._failing_alone():
-            while not self.is_over and (new := sequence.tokens[start:]) == draft[: len(new)]:
-                sequence.advance(rows[len(new)], self._sampler)
-            self.tokens.extend(sequence.tokens[start:])
+            self._advance(rows, draft)
 
     @contextmanager
     def _failing_alone(self) -> Iterator[None]:
@@ -87,3 +80,47 @@ class Job:
         except BaseException:
             self.error = BackendError("the generation was interrupted half way through a step")
             raise
+
+
+class WritingJob(Job):
+    def __init__(
+        self,
+        prompt: list[int],
+        sequence: Sequence,
+        sampler: Sampler,
+        *,
+        prefix_length: int,
+        is_streamed: bool,
+    ) -> None:
+        super().__init__(prompt, prefix_length)
+        sequence.write_forced()
+        self.tokens.extend(sequence.tokens)
+        self.sequence = sequence
+        self._sampler = sampler
+        self._is_streamed = is_streamed
+
+    @property
+    def is_done(self) -> bool:
+        return self.sequence.reason is not None
+
+    @property
+    def wants_steps(self) -> bool:
+        is_ahead = self._is_streamed and len(self.sequence.steps) >= _BACKLOG
+        return not (self.is_over or is_ahead)
+
+    @property
+    def has_news(self) -> bool:
+        return self.is_over or (self._is_streamed and bool(self.sequence.steps))
+
+    def _draft(self, least_chance: float) -> list[int]:
+        return self.sequence.draft(least_chance)
+
+    def _advance(self, rows: list[Logits], draft: list[int]) -> None:
+        """Sample from each row in turn, while the draft agrees with what has been written.
+
+        Each token is drawn from its own row as usual, so a draft changes only the number of steps.
+        """
+        sequence, start = self.sequence, len(self.sequence.tokens)
+        while not self.is_over and (new := sequence.tokens[start:]) == draft[: len(new)]:
+            sequence.advance(rows[len(new)], self._sampler)
+        self.tokens.extend(sequence.tokens[start:])

@@ -3,9 +3,10 @@
 import codecs
 from collections.abc import Iterator
 
-from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.job import WritingJob
 from llamarail._backends.request import Request
 from llamarail._backends.transcript import Ending, Piece
+from llamarail._decode.confidence import confidence_of
 from llamarail._decode.sequence import Step
 from llamarail._decode.thinking import Thinking, Thoughts
 from llamarail._errors import BackendError
@@ -14,10 +15,11 @@ _new_decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Reader:
-    def __init__(self, request: Request, job: Job, thinking: Thinking | None) -> None:
+    def __init__(self, request: Request, job: WritingJob, thinking: Thinking | None) -> None:
         self.request = request
         self.job = job
         self.has_ended = False
+        self._answer: list[Step] = []
         self._thoughts = thinking and Thoughts(thinking)
         # Thoughts are free bytes, and a budget may cut them inside a character.
         self._thought_decoder, self._answer_decoder = (
@@ -35,6 +37,7 @@ class Reader:
         while sequence.steps:
             yield (step := sequence.steps.popleft())
             if not step.is_thought:
+                self._answer.append(step)
                 yield Piece(self._answer_decoder.decode(step.piece))
             elif self._thoughts and not self._thoughts.is_over:
                 text = self._thoughts.add(self._thought_decoder.decode(step.piece))
@@ -43,4 +46,13 @@ class Reader:
             self.has_ended = True
             if sequence.reason is None:
                 raise job.error or BackendError("the generation was cancelled")
-            yield Ending(sequence.reason, len(job.prompt), sequence.spent)
+            confidence = self._confidence() if sequence.reason != "length" else None
+            count = sequence.spent
+            yield Ending(sequence.reason, len(job.prompt), count, None, confidence, sequence.cycle)
+
+    def _confidence(self) -> dict[str, float]:
+        return confidence_of(
+            [step.piece for step in self._answer],
+            [step.probability for step in self._answer],
+            is_json=self.request.constraint._definition.schema is not None,
+        )

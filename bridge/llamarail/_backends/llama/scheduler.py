@@ -58,6 +58,10 @@ class Scheduler:
             self._acceptances.clear()
         return self._acceptances.setdefault(grammar, Acceptance())
 
+    @property
+    def can_rewind(self) -> bool:
+        return not self._own.context.is_recurrent
+
     def step(self) -> None:
         try:
             self._follow_llama()
@@ -201,7 +205,7 @@ class Scheduler:
                 continue
             samples = stop == len(job.tokens)
             draft = []
-            if samples and not context.is_recurrent:
+            if samples:
                 draft = job.draft(least_chance)[: room - (stop - position)]
             tokens = [*job.tokens[position:stop], *draft]
             plans.append(
@@ -222,6 +226,8 @@ class Scheduler:
             right = min(shared_length(slot.tokens, job.tokens), len(job.tokens) - (not job.is_over))
             if right < len(slot.tokens):
                 self._cache.cut(slot, right)
+            if len(slot.tokens) < right:  # The model could not rewind, so a snapshot must serve.
+                self._suspend(job)
 
     def _make_room(self) -> None:
         if self._cache.evict():

@@ -20,7 +20,14 @@ from llamarail._backends.ollama.model import (
     ollama_messages,
 )
 from llamarail._backends.ollama.store import ollama_variable
-from llamarail._backends.remote import SAMPLING, Relay, RemoteBackend, sampling, token_limit
+from llamarail._backends.remote import (
+    SAMPLING,
+    Relay,
+    RemoteBackend,
+    check_for_loop,
+    sampling,
+    token_limit,
+)
 from llamarail._backends.request import Request
 from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.flow import Flow
@@ -108,11 +115,13 @@ class Ollama(RemoteBackend):
     def _constrained(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         lowered = request.constraint._ollama_format
         reply = text = ""
+        loops = request.loop_detector()
 
         def relay(more: str) -> Piece:
             nonlocal reply, text
             reply += more
             shown, text = len(text), lowered.decode(reply)
+            check_for_loop(loops, text)
             return Piece(text[shown:])
 
         # A stop string from the Modelfile would cut the constrained text.

@@ -7,7 +7,7 @@ from typing import Any
 from llamarail._backends.address import parse_url
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json
-from llamarail._backends.remote import Relay, RemoteBackend, sampling, token_limit
+from llamarail._backends.remote import Relay, RemoteBackend, check_for_loop, sampling, token_limit
 from llamarail._backends.request import Request
 from llamarail._backends.server.template import ServerTemplate
 from llamarail._backends.transcript import Ending, Piece
@@ -107,11 +107,12 @@ class LlamaServer(RemoteBackend):
         }
         if markers := (yield from self._template.user_defined_markers()):
             fields["logit_bias"] = [[token, False] for token in markers]
-        text, next_check = "", _FIRST_CHECK
+        text, next_check, loops = "", _FIRST_CHECK, request.loop_detector()
 
         def relay(more: str) -> Piece:
             nonlocal text, next_check
             text += more
+            check_for_loop(loops, text)
             if len(text) >= next_check:
                 self._check_grammar_holds(request.constraint, text)
                 next_check *= 4

@@ -1,0 +1,78 @@
+"""Worked examples, as earlier turns whose answers are spelled as the masks would write them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from llamarail._chat.messages import Message, last_user_text, read_messages
+from llamarail._constraint import Constraint
+from llamarail._errors import LlamarailError, OutputError
+from llamarail._frontends.tools import ToolCall
+from llamarail._schema.algebra import value_at
+from llamarail._schema.shapes import Array, Object, Schema
+
+
+def example_turns(examples: Any, constraint: Constraint[Any]) -> list[Message]:
+    turns: list[Message] = []
+    for number, example in enumerate(examples):
+        if not isinstance(example, list | tuple) or len(example) != 2:
+            raise TypeError(f"examples[{number}] must be a pair of a prompt and a value")
+        try:
+            chat = read_messages(example[0])
+            answer = _answer(example[1], constraint._bind(last_user_text(chat)))
+        except (TypeError, ValueError, LlamarailError) as error:
+            raise ValueError(f"examples[{number}] cannot be used: {error}") from error
+        turns += [*chat, {"role": "assistant", "content": answer}]
+    return turns
+
+
+def _answer(value: Any, constraint: Constraint[Any]) -> str:
+    """The first spelling that the constraint takes. If there is none, the last one's fault."""
+    schema = constraint._definition.schema
+    if schema is None:
+        return str(constraint.parse(value))
+    separators = (",", ":") if schema.whitespace == "compact" else (", ", ": ")
+    fault = OutputError(f"{value!r:.80} is not JSON data")
+    for data in _spellings(value, constraint):
+        text = json.dumps(_ordered(data, schema.root), ensure_ascii=False, separators=separators)
+        try:
+            constraint.parse(text)
+        except OutputError as error:
+            fault = error
+        else:
+            return text
+    raise fault
+
+
+def _spellings(value: Any, constraint: Constraint[Any]) -> Iterator[Any]:
+    """JSON data for a value: first as the instance that it validates to, which has every key."""
+    if isinstance(value, ToolCall):
+        value = {"name": value.name, "arguments": value.arguments}
+    values = [value]
+    with suppress(ValueError, OutputError):
+        if constraint._definition.document:
+            values.insert(0, constraint._definition.convert(json.dumps(_plain(value, True))))
+    for each in values:
+        for by_alias in (True, False):
+            with suppress(PydanticSerializationError):
+                yield _plain(each, by_alias)
+
+
+def _plain(value: Any, by_alias: bool) -> Any:
+    return to_jsonable_python(value, by_alias=by_alias, round_trip=True)
+
+
+def _ordered(data: Any, schema: Schema) -> Any:
+    """The same data, with each object's keys in the order that the schema declares."""
+    if isinstance(data, list):
+        array = next((it for it in schema.shapes if isinstance(it, Array)), Array())
+        return [_ordered(it, array.item(n)) for n, it in enumerate(data)]
+    objects = [it for it in schema.shapes if isinstance(it, Object)]
+    if not isinstance(data, dict) or not objects:
+        return data
+    shape = min(objects, key=lambda it: len(data.keys() ^ {*(it.declared or ()), *it.required}))
+    keys = dict.fromkeys([*(shape.declared or ()), *shape.required, *data])
+    return {key: _ordered(data[key], value_at(shape, key)) for key in keys if key in data}

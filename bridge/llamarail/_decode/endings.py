@@ -1,0 +1,62 @@
+"""Lets a refused token count towards ending the value, if that is what it would have done.
+
+After the last number of an object, a model that wants `,` may not have it. Its next choice is often
+`0`, again and again. It meant that the number is over, so the probability of `,` goes to `}`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._decode.masks import allowed_among, allows
+from llamarail._decode.tokenizer import Tokenizer
+from llamarail_jit.dfa import Mask
+
+# Only tokens this close to the model's first choice, in logits, are looked at.
+_NEAR = 5
+_MOST_TOKENS = 32
+
+
+class Endings:
+    """Follows the text, to know whether it stands in a number or in a JSON string."""
+
+    def __init__(self, tokenizer: Tokenizer, *, is_json: bool) -> None:
+        self._tokenizer = tokenizer
+        self._is_json = is_json
+        self._in_string = self._is_escaped = self._in_number = False
+
+    def read(self, piece: bytes) -> None:
+        for byte in piece if self._is_json else ():
+            self._in_string ^= byte == ord('"') and not self._is_escaped
+            self._is_escaped = byte == ord("\\") and not self._is_escaped
+        self._in_number = piece[-1:].isdigit() and not self._in_string
+
+    def credited(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
+        """The logits, or a copy in which each ending has gained what its refused kin had."""
+        if self._is_escaped or not (self._in_string or self._in_number):
+            return logits
+        near = np.flatnonzero(logits > logits.max() - _NEAR)
+        credited = logits
+        for token in near[np.argsort(-logits[near])[:_MOST_TOKENS]].tolist():
+            if not allows(mask, token) and (heir := self._heir(token, logits, mask)) is not None:
+                credited = logits.copy() if credited is logits else credited
+                credited[heir] = np.logaddexp(credited[heir], logits[token])
+        return credited
+
+    def _heir(self, token: int, logits: NDArray[np.single], mask: Mask) -> int | None:
+        """The allowed token that ends the value where a refused one would have."""
+        tokenizer = self._tokenizer
+        piece = tokenizer.vocab.pieces[token]
+        if self._in_string:
+            text, quote, _ = piece.partition(b'"')
+            heirs = [tokenizer.by_piece.get(text + quote)] if quote and b"\\" not in text else []
+        elif piece[:1].isalnum():
+            heirs = []
+        else:
+            closers = (b",", b"}", b"]") if self._is_json else ()
+            heirs = [*map(tokenizer.by_piece.get, closers), *tokenizer.end_tokens]
+            # What starts as the constraint allows, such as ".x" where ".5" may come, goes on.
+            start = tokenizer.by_piece.get(piece[:1])
+            if start is not None and allows(mask, start):
+                heirs = [start] if start in heirs else []
+        allowed = allowed_among(mask, np.array([it for it in heirs if it is not None], np.intp))
+        return int(allowed[logits[allowed].argmax()]) if allowed.size else None
