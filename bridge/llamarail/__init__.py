@@ -12,6 +12,7 @@ from llamarail._errors import (
     OutputError,
     TruncatedError,
 )
+from llamarail._quote import Quote
 
 # These load on first use, so that a program pays only for the dependencies that it needs.
 _HOMES = {
@@ -74,6 +75,7 @@ __all__ = [
     "Ollama",
     "OutputError",
     "Partial",
+    "Quote",
     "ToolCall",
     "TruncatedError",
     "Vocabulary",

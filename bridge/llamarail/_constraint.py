@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from llamarail._errors import LlamarailWarning, OutputError
-from llamarail._grammar.nodes import Expr
+from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
+from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants
+from llamarail._quote import Source
 
 if TYPE_CHECKING:
     from llama_cpp import Llama
@@ -99,13 +100,53 @@ class Constraint(Generic[T_co]):
         from llamarail._engine.index import index_for
         from llamarail._engine.matcher import Matcher
 
-        return Matcher(index_for(self._definition.grammar, vocab))
+        return Matcher(index_for(self._grammar, vocab))
 
     def precompute(self, vocab: Vocabulary) -> None:
         """Build every mask now. Raises `ConstraintError` if they do not fit the cache."""
         from llamarail._engine.index import index_for
 
-        index_for(self._definition.grammar, vocab).precompute()
+        index_for(self._grammar, vocab).precompute()
+
+    def _bind(self, source: str | None) -> Constraint[T_co]:
+        """The constraint whose quotes are spans of `source`: this one, if none lacks a source."""
+        if source is not None and not isinstance(source, str):
+            raise TypeError(f"source must be a str, not {type(source).__name__}")
+        if source is None or not self._needs_source:
+            return self
+        from llamarail._grammar.limits import check_source
+        from llamarail._grammar.rewrite import trim
+
+        check_source(source)
+        unbound, quoted = self._definition, Source(source)
+
+        @cache
+        def fill(leaf: Expr) -> Expr:
+            return leaf.fill(quoted) if type(leaf) is Placeholder else leaf
+
+        grammar = trim(unbound.grammar, fill)
+        if grammar is NOTHING:
+            raise ConstraintError(f"no span of the source {source!r:.60} fits a required quote")
+        bound = Constraint(
+            replace(
+                unbound,
+                grammar=grammar,
+                convert=partial(quoted.read, unbound.convert),
+                rebuild=partial(Constraint._bind, self, source),
+            )
+        )
+        bound._needs_source = False
+        return bound
+
+    @cached_property
+    def _needs_source(self) -> bool:
+        return any(type(node) is Placeholder for node in descendants(self._definition.grammar))
+
+    @property
+    def _grammar(self) -> Expr:
+        if self._needs_source:
+            raise ConstraintError("this constraint has a quote, so pass source= with its text")
+        return self._definition.grammar
 
     def _mismatch(self, text: str) -> Mismatch | None:
         return self._recognizer.mismatch(text)
@@ -114,19 +155,19 @@ class Constraint(Generic[T_co]):
     def _recognizer(self) -> Recognizer:
         from llamarail._engine.recognizer import Recognizer
 
-        return Recognizer(self._definition.grammar)
+        return Recognizer(self._grammar)
 
     @cached_property
     def _gbnf(self) -> str:
         from llamarail._export.gbnf.writer import write_gbnf
 
-        return write_gbnf(self._definition.grammar)
+        return write_gbnf(self._grammar)
 
     @cached_property
     def _ollama_format(self) -> OllamaFormat:
         from llamarail._export.ollama.format import ollama_format
 
-        lowered = ollama_format(self._definition.grammar, self._definition.schema)
+        lowered = ollama_format(self._grammar, self._definition.schema)
         if lowered.unenforced:
             message = f"Ollama will not enforce {'; '.join(lowered.unenforced)}"
             warnings.warn(message, LlamarailWarning, stacklevel=4)

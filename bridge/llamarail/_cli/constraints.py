@@ -86,12 +86,23 @@ def _type(reference: str, options: dict[str, Any]) -> Source:
     from llamarail._frontends.typed import typed
 
     annotation = _import_type(reference)
+    # `typed` runs schema hooks too, and one with side effects must not shift the stamp.
+    try:
+        outline, failure = _outline(annotation, reference), None
+    except Exception as error:  # A hook may raise anything, which matters only to a stamp.
+        outline, failure = None, error
+
+    def identity() -> list[Any]:
+        if failure:
+            raise failure
+        return ["type", outline, options]
+
     with _naming(reference):
         try:
             constraint = typed(annotation, **options)
         except (PydanticUserError, PydanticUndefinedAnnotation) as error:
             raise ConstraintError(error.message.partition("\n")[0]) from error
-    return Source(constraint, lambda: ["type", _outline(annotation, reference), options])
+    return Source(constraint, identity)
 
 
 def _outline(annotation: Any, reference: str) -> Any:

@@ -11,9 +11,11 @@ from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._frontends.envelopes.fields import as_data
 from llamarail._frontends.envelopes.formats import TEXT, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
+from llamarail._quote import current_source
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
 from llamarail._schema.mistakes import has_keyword
+from llamarail._schema.quotes import with_quotes
 from llamarail._schema.spelling import Whitespace
 
 if TYPE_CHECKING:
@@ -28,17 +30,19 @@ def json_schema(
     whitespace: Whitespace = "spaced",
     extra_keys: bool = False,
     strict: bool = True,
+    source: str | None = None,
 ) -> Constraint[Any]:
     """The JSON texts that satisfy a schema, given as a dict or as JSON text.
 
     The schema may stand inside the response format or the tool definition of any common API.
     `extra_keys` lets objects have keys that they do not declare. With `strict=False`, a keyword
     that cannot be enforced is checked on the finished value instead of being refused.
+    `source` is the text that strings with `"x-quote": true` are copied from.
     """
     with bounded_work():
-        source = as_text(schema)
+        text = as_text(schema)
         # Reading the text back takes a private copy, which the caller cannot change.
-        document = _read_json(source)
+        document = _read_json(text)
         if (inner := find_schema(document)) is TEXT:
             raise ConstraintError("type at # names 'text', a response format that has no schema")
         document = document if inner is None else inner
@@ -46,10 +50,12 @@ def json_schema(
     compiled = compile_schema(document, whitespace=whitespace, extra_keys=extra_keys, strict=strict)
     warn_of([*mistakes, *compiled.unwritable])
     rebuild = partial(
-        json_schema, source, whitespace=whitespace, extra_keys=extra_keys, strict=strict
+        json_schema, text, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
     convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
-    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))
+    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))._bind(
+        source
+    )
 
 
 def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:
@@ -59,7 +65,8 @@ def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:
             from llamarail._schema.checker import check_relaxed
 
             check_relaxed(document, text)
-        return json.loads(text)
+        value, source = json.loads(text), current_source.get()
+        return with_quotes(value, [compiled.root], source) if source else value
     except RecursionError:
         raise OutputError("the value is nested too deeply for Python to read", text) from None
 

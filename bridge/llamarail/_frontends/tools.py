@@ -20,6 +20,7 @@ from llamarail._frontends.typed import typed
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import bounded_work
 from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._pydantic.v1 import is_v1_model
 from llamarail._schema import shapes
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
@@ -143,6 +144,8 @@ def _compile_definition(name: str, source: Json, strict: bool) -> _Tool:
 
 
 def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> _Tool:
+    if isinstance(source, type) and is_v1_model(source):
+        typed(source)  # This refuses it, and says what to use instead.
     signature = None if _is_model(source) else Signature(source)
     arguments: Any = signature.arguments if signature else source
     definition = typed(arguments, strict=strict)._definition

@@ -24,12 +24,18 @@ def typed(
     whitespace: Whitespace = ...,
     extra_keys: bool = ...,
     strict: bool = ...,
+    source: str | None = ...,
 ) -> Constraint[T]: ...
 
 
 @overload
 def typed(
-    annotation: Any, *, whitespace: Whitespace = ..., extra_keys: bool = ..., strict: bool = ...
+    annotation: Any,
+    *,
+    whitespace: Whitespace = ...,
+    extra_keys: bool = ...,
+    strict: bool = ...,
+    source: str | None = ...,
 ) -> Constraint[Any]: ...
 
 
@@ -39,6 +45,7 @@ def typed(
     whitespace: Whitespace = "spaced",
     extra_keys: bool = False,
     strict: bool = True,
+    source: str | None = None,
 ) -> Constraint[Any]:
     """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
 
@@ -47,6 +54,7 @@ def typed(
 
     `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
     be enforced is checked on the finished value instead of being refused, as custom validators are.
+    `source` is the text that each `Quote` is copied from.
     """
     name = annotation.__name__ if isinstance(annotation, type) else "value"
     adapter = _adapter(annotation)
@@ -72,7 +80,9 @@ def typed(
     rebuild = partial(
         typed, annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
-    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))
+    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))._bind(
+        source
+    )
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:

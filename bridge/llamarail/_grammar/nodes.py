@@ -114,6 +114,13 @@ class Rule(Expr):
         return f"Rule({self.name!r})"
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Placeholder(Expr):
+    """A quote that has no source yet. `fill` takes one, and gives the node to put here."""
+
+    fill: Callable[[Any], Expr]
+
+
 Node = TypeVar("Node", bound=Expr)
 # A `WeakValueDictionary` runs Python code for each entry, which slows compiling.
 _interned: dict[int, ref[Any]] = {}

@@ -5,6 +5,7 @@ differs is the user's. Pydantic's own keywords are left out: they are less exact
 """
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 from pydantic import WithJsonSchema
@@ -13,6 +14,7 @@ from pydantic_core import PydanticOmit
 from llamarail._pydantic.descriptions import HOOK_KEYS, PartEmitter, hooks
 from llamarail._pydantic.differences import Difference, differences
 from llamarail._pydantic.sites import Core, Json
+from llamarail._schema.dialects import standardize
 from llamarail._schema.reader import KEYWORDS
 
 FIELD_KINDS = ("model-field", "dataclass-field", "typed-dict-field")
@@ -57,7 +59,7 @@ def declared(schema: Core, by_reference: Mapping[str, Core]) -> tuple[list[Diffe
         # What the user spells out counts even where Pydantic would have said the same.
         restated = _spelled_out(schema)
         before = {key: value for key, value in without.document().items() if key not in restated}
-        return list(differences(before, whole.document()))
+        return list(differences(_standardized(before), _standardized(whole.document())))
 
     # Definitions can be most of a large type, so they are emitted only if the user touched one.
     found = compare()
@@ -65,7 +67,13 @@ def declared(schema: Core, by_reference: Mapping[str, Core]) -> tuple[list[Diffe
         return found, {}
     without.complete()
     whole.complete()
-    return compare(), whole.document()["$defs"]
+    return compare(), _standardized(whole.document())["$defs"]
+
+
+def _standardized(document: Json) -> Json:
+    document = deepcopy(document)
+    standardize(document)
+    return document
 
 
 def _is_wrapper(schema: Core) -> bool:

@@ -45,6 +45,10 @@ def _parts(schema: Core, name: str) -> Iterator[tuple[Core, str]]:
 def _v1_model(step: Core) -> type | None:
     """The class whose `__get_validators__` gave this step, if it is a v1 model or dataclass."""
     owner = getattr(step.get("function", {}).get("function"), "__self__", None)
+    return owner if is_v1_model(owner) else None
+
+
+def is_v1_model(owner: Any) -> bool:
     model = getattr(owner, "__pydantic_model__", owner)
     bases = getattr(model, "__mro__", ())
-    return owner if any(base.__module__ == "pydantic.v1.main" for base in bases) else None
+    return any(base.__module__ == "pydantic.v1.main" for base in bases)

@@ -46,6 +46,8 @@ def _listed(shape: Shape, depth: int) -> list[Any] | tuple[Any, ...] | None:
             if high - low < _MAX_VALUES:
                 met = algebra.meet(shape, Number(values=tuple(range(low, high + 1))))
                 return _listed(met, depth) if met else []
+        case String(is_quote=True):
+            return None
         case Boolean() | Number() | String():
             return shape.values
         case Array() if shape.min == shape.max == len(shape.prefix):

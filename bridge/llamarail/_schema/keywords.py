@@ -49,7 +49,7 @@ LANGUAGES: Any = object()
 _NUMBER = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"}
 )
-_STRING = frozenset({"minLength", "maxLength", "pattern", "format", LANGUAGES})
+_STRING = frozenset({"minLength", "maxLength", "pattern", "format", "x-quote", LANGUAGES})
 _ARRAY = frozenset(
     {"items", "prefixItems", "minItems", "maxItems", "contains", "uniqueItems", "unevaluatedItems"}
 )
@@ -183,9 +183,10 @@ def _read_string(reader: Reader, place: Place, unlimited: String) -> String:
             languages.append(reader.pattern(place.content["pattern"]))
         except ConstraintError as error:
             gaps = (Gap("pattern", place.pointer, str(error)),)
-    return String(
-        _count(place, "minLength") or 0, _count(place, "maxLength"), tuple(languages), gaps=gaps
-    )
+    if not isinstance(is_quote := place.content.get("x-quote", False), bool):
+        raise place.error("x-quote", f"must be true or false, not {is_quote!r}")
+    low, high = _count(place, "minLength") or 0, _count(place, "maxLength")
+    return String(low, high, tuple(languages), gaps=gaps, is_quote=is_quote)
 
 
 def _read_array(reader: Reader, place: Place, unlimited: Array) -> Shape | None:

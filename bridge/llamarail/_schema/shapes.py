@@ -108,6 +108,7 @@ class String(NamedTuple):
     values: tuple[str, ...] | None = None
     excluded: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    is_quote: bool = False
 
 
 class Contains(NamedTuple):

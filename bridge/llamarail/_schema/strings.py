@@ -1,13 +1,15 @@
 """Writes a `String` shape as grammar."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
+from llamarail._quote import Source
 from llamarail._schema.languages import Language
+from llamarail._schema.quotes import any_span, fitting_span
 from llamarail._schema.scalars import holds_string, least
 from llamarail._schema.shapes import ANY_STRING, String
 from llamarail._schema.spelling import CANONICAL_CHARACTER, FREE_CHARACTER, QUOTE, escape, spell_set
@@ -54,7 +56,22 @@ class StringWriter:
             self._overlaps[a, b] = self._overlaps[b, a] = a.dfa.overlaps(b.dfa)
         return self._overlaps[a, b]
 
+    def _span(self, shape: String) -> Expr:
+        """A quote that has this shape besides, to be filled in from a source."""
+        if shape.values is not None:
+            fill = partial(_listed_span, sure_values(shape))
+        elif shape._replace(min=max(shape.min, 1), gaps=()) == String(min=1):
+            return nodes.Placeholder(False, any_span)
+        else:
+            dfa = self._dfa(shape.matching, shape.avoiding)
+            if shape.excluded:
+                dfa = dfa.without(list(filter(nodes.is_encodable, shape.excluded)))
+            fill = partial(fitting_span, dfa=dfa, low=shape.min, high=shape.max)
+        return nodes.Placeholder(False, fill)
+
     def _after_quote(self, shape: String) -> Expr:
+        if shape.is_quote:
+            return seq(self._span(shape._replace(is_quote=False)), QUOTE)
         if shape.values is not None:
             return nodes.words(escape(value) + '"' for value in sure_values(shape))
         excluded = shape.excluded
@@ -95,6 +112,10 @@ def sure_values(shape: String) -> tuple[str, ...]:
         return shape.values or ()
     others = shape._replace(values=None, gaps=())
     return tuple(value for value in shape.values or () if holds_string(others, value))
+
+
+def _listed_span(values: tuple[str, ...], source: Source) -> Expr:
+    return nodes.words(escape(value) for value in values if source.find(value))
 
 
 def _bounded_run(pattern: Expr, shape: String) -> Expr | None:

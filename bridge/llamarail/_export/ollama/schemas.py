@@ -150,6 +150,9 @@ class OllamaSchema:
         return lowered
 
     def _string(self, shape: String, pointer: str) -> Json:
+        if shape.is_quote:
+            self._skip("x-quote", pointer)
+            shape = shape._replace(is_quote=False, min=max(shape.min, 1))
         if shape.values is not None:
             return {"enum": list(filter(nodes.is_encodable, sure_values(shape)))}
         if shape.excluded:
