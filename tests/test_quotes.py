@@ -10,6 +10,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 import llamarail as lr
+from llamarail._engine.automaton import START, Automaton
+from llamarail._engine.closing import Closer
+from llamarail._engine.lowering import lower
 
 QUOTE = {"type": "string", "x-quote": True}
 
@@ -43,8 +46,6 @@ def test_the_masks_allow_exactly_the_prefixes_of_fitting_spans(seed):
         with pytest.raises(lr.ConstraintError, match="no span"):
             lr.json_schema(schema, source=source)
         return
-    from llamarail._engine.automaton import START, Automaton
-    from llamarail._engine.lowering import lower
 
     constraint = lr.json_schema(schema, source=source)
     for each in (constraint, lr.gbnf(constraint.to_gbnf())):
@@ -112,3 +113,12 @@ def test_declared_keywords_may_be_in_a_dialect():
     constraint = lr.typed(Annotated[str, extra])
     assert constraint.matches('"ab"')
     assert not constraint.matches('"abc"')
+
+
+@pytest.mark.parametrize("limits", [{}, {"minLength": 6, "maxLength": 9}])
+def test_a_started_word_is_forced_and_can_be_closed(limits):
+    vocabulary = lr.Vocabulary([*(bytes([byte]) for byte in range(256)), b""], [256])
+    matcher = lr.json_schema(QUOTE | limits, source="Zebras eat hay").matcher(vocabulary)
+    assert all(map(matcher.accept_token, b'"Z'))
+    assert matcher.forced_bytes().startswith(b"ebras")
+    assert Closer(matcher).tokens_needed() == len('ebras"')

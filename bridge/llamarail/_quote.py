@@ -40,7 +40,7 @@ class Quote(str):
     def __get_pydantic_core_schema__(cls, annotation: Any, handler: Any) -> Any:
         from pydantic_core import core_schema
 
-        return core_schema.no_info_after_validator_function(_validate, core_schema.str_schema())
+        return core_schema.no_info_after_validator_function(locate, core_schema.str_schema())
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
@@ -88,7 +88,7 @@ def _kind(character: str) -> str:
     return "." if kind == "L" and unicodedata.name(character, "").startswith(_UNSPACED) else kind
 
 
-def _validate(text: str) -> Quote:
+def locate(text: str) -> Quote:
     if (source := current_source.get()) is None:
         return Quote(text)
     if (quote := source.find(text)) is None:

@@ -12,6 +12,7 @@ from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._frontends.schema import describe_schema
 from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._pydantic.quotes import restore_quotes
 from llamarail._schema.spelling import Whitespace
 
 T = TypeVar("T")
@@ -67,11 +68,12 @@ def typed(
 
     def convert(text: str) -> Any:
         try:
-            return adapter.validate_json(text)
+            value = adapter.validate_json(text)
         except ValidationError as error:
             raise OutputError(str(error), text) from error
         except Exception as error:  # Pydantic wraps only a validator's ValueError or assertion.
             raise OutputError(f"a validator of {name} raised {error!r}", text) from error
+        return restore_quotes(value, adapter.core_schema)
 
     @cache
     def describe() -> str:

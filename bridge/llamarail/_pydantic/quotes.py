@@ -1,0 +1,49 @@
+"""Gives quotes back their offsets. Pydantic's check of a pattern returns a plain `str`."""
+
+from typing import Any
+
+from llamarail._pydantic.sites import Core
+from llamarail._quote import current_source, locate
+
+
+def restore_quotes(value: Any, root: Core) -> Any:
+    """A validated value, with a `Quote` for each span where its core schema has one."""
+    if (source := current_source.get()) is None:
+        return value
+    definitions = {each["ref"]: each for each in root.get("definitions", ())}
+
+    def visit(value: Any, schema: Core) -> Any:
+        match schema:
+            case {"function": {"function": function}} if function is locate:
+                return source.find(value) or value if type(value) is str else value
+            case {"schema_ref": reference}:
+                return visit(value, definitions.get(reference, {}))
+            case {"steps": [first, *_]} | {"json_schema": first} | {"lax_schema": first}:
+                return visit(value, first)
+            case {"choices": choices}:
+                for choice in choices.values() if isinstance(choices, dict) else choices:
+                    value = visit(value, choice[0] if isinstance(choice, tuple) else choice)
+            case {"type": "model" | "dataclass"} if not isinstance(value, schema["cls"]):
+                pass
+            case {"root_model": True}:
+                vars(value)["root"] = visit(value.root, schema["schema"])
+            case {"type": "model-fields" | "typed-dict", "fields": fields}:
+                members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+                for name in fields.keys() & members.keys():
+                    members[name] = visit(members[name], fields[name])
+            case {"type": "dataclass-args", "fields": fields}:
+                for field in fields:
+                    if hasattr(value, name := field["name"]) and not field.get("init_only"):
+                        object.__setattr__(value, name, visit(getattr(value, name), field))
+            case {"items_schema": list(items)} if type(value) is tuple and items:
+                last = len(items) - 1
+                return tuple(visit(item, items[min(i, last)]) for i, item in enumerate(value))
+            case {"items_schema": dict(items)} if type(value) in (list, set, frozenset):
+                return type(value)(visit(item, items) for item in value)
+            case {"keys_schema": keys, "values_schema": values} if type(value) is dict:
+                return {visit(key, keys): visit(item, values) for key, item in value.items()}
+            case {"schema": inner}:
+                return visit(value, inner)
+        return value
+
+    return visit(value, root)
