@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
-from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants
+from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants, is_encodable
 from llamarail._quote import Source
 
 if TYPE_CHECKING:
@@ -118,6 +118,8 @@ class Constraint(Generic[T_co]):
         from llamarail._grammar.rewrite import trim
 
         check_source(source)
+        if not is_encodable(source):
+            raise ConstraintError("the source holds a lone surrogate, which has no UTF-8 form")
         unbound, quoted = self._definition, Source(source)
 
         @cache

@@ -1,7 +1,8 @@
 """Writes the spans of a source as grammar, and finds the quotes in a finished value."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 from llamarail._grammar import charset, nodes
@@ -23,9 +24,23 @@ def any_span(source: Source) -> Expr:
     steps = tuple(zip(map(labels.__getitem__, segments), range(1, len(segments) + 1), strict=True))
     edges = (steps, *zip(steps[1:]), ())
     finals = frozenset(range(1, len(edges)))
-    if not segments or NOTHING in labels.values():
-        return machine(edges, finals)
-    return Machine(False, edges, finals, 0, None)  # No state is dead, so there is nothing to trim.
+    # No state is dead, so this skips the trimming that `machine` does.
+    return Machine(False, edges, finals, 0, None) if segments else NOTHING
+
+
+def counted_span(source: Source, low: int, high: int | None) -> Expr:
+    """The spans of `low` to `high` code points: a chain of characters, whose edges are counted."""
+    labels, ends, low = _labels(source.text), source.boundaries, max(low, 1)
+    steps = tuple(zip(map(labels.__getitem__, source.text), count(1)))
+    entries = tuple(
+        steps[start]
+        for index, start in enumerate(ends[: bisect_left(ends, ends[-1] - low + 1)])
+        if high is None or ends[bisect_left(ends, start + low, index)] <= start + high
+    )
+    if not entries:
+        return NOTHING
+    bounds = nodes.checked_counts(low if low > 1 else 0, high)
+    return Machine(False, (entries, *zip(steps[1:]), ()), frozenset(ends[1:]), *bounds)
 
 
 def fitting_span(source: Source, dfa: Dfa, low: int, high: int | None) -> Expr:
@@ -94,8 +109,8 @@ def _product(source: Source, dfa: Dfa) -> tuple[Rows, list[int]]:
     symbols = {
         character: symbol
         for symbol, ranges in enumerate(dfa.classes)
-        for character, label in labels.items()
-        if label is not NOTHING and charset.contains(ranges, ord(character))
+        for character in labels
+        if charset.contains(ranges, ord(character))
     }
     rows: Rows = [[]]
     finals = []

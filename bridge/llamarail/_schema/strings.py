@@ -1,5 +1,6 @@
 """Writes a `String` shape as grammar."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import combinations
 
@@ -9,7 +10,7 @@ from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
 from llamarail._quote import Source
 from llamarail._schema.languages import Language
-from llamarail._schema.quotes import any_span, fitting_span
+from llamarail._schema.quotes import any_span, counted_span, fitting_span
 from llamarail._schema.scalars import holds_string, least
 from llamarail._schema.shapes import ANY_STRING, String
 from llamarail._schema.spelling import CANONICAL_CHARACTER, FREE_CHARACTER, QUOTE, escape, spell_set
@@ -58,10 +59,13 @@ class StringWriter:
 
     def _span(self, shape: String) -> Expr:
         """A quote that has this shape besides, to be filled in from a source."""
+        fill: Callable[[Source], Expr]
         if shape.values is not None:
             fill = partial(_listed_span, sure_values(shape))
         elif shape._replace(min=max(shape.min, 1), gaps=()) == String(min=1):
-            return nodes.Placeholder(False, any_span)
+            fill = any_span
+        elif not (shape.matching or shape.avoiding or shape.excluded):
+            fill = partial(counted_span, low=shape.min, high=shape.max)
         else:
             dfa = self._dfa(shape.matching, shape.avoiding)
             if shape.excluded:
