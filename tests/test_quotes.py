@@ -7,7 +7,7 @@ import re
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, Json
 
 import llamarail as lr
 from llamarail._engine.automaton import START, Automaton
@@ -122,3 +122,8 @@ def test_a_started_word_is_forced_and_can_be_closed(limits):
     assert all(map(matcher.accept_token, b'"Z'))
     assert matcher.forced_bytes().startswith(b"ebras")
     assert Closer(matcher).tokens_needed() == len('ebras"')
+
+
+def test_a_quote_inside_embedded_json_is_refused():
+    with pytest.raises(lr.ConstraintError, match="a quote cannot be enforced"):
+        lr.typed(Json[lr.Quote], source="a")

@@ -181,6 +181,9 @@ class Translator:
         spacings: tuple[Whitespace, ...] = ("spaced", "compact")
         texts = nodes.alt(*(self.compile(document, spacing).grammar for spacing in spacings))
         parts = nodes.descendants(texts)
+        if any(type(part) is nodes.Placeholder for part in parts):
+            site.relax("Json", "a quote cannot be enforced inside a string", "Use the type itself")
+            return {"type": "string"}
         if any(type(part) is nodes.Rule and part in nodes.descendants(part.body) for part in parts):
             site.relax("Json", "a string cannot hold JSON of any depth", "Use the type itself")
             return {"type": "string"}
