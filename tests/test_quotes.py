@@ -124,6 +124,11 @@ def test_a_started_word_is_forced_and_can_be_closed(limits):
     assert Closer(matcher).tokens_needed() == len('ebras"')
 
 
-def test_a_quote_inside_embedded_json_is_refused():
-    with pytest.raises(lr.ConstraintError, match="a quote cannot be enforced"):
-        lr.typed(Json[lr.Quote], source="a")
+def test_a_quote_inside_embedded_json_is_named_in_a_warning():
+    with pytest.warns(lr.LlamarailWarning, match="a quote cannot be enforced"):
+        lr.typed(Json[lr.Quote])
+
+
+def test_a_source_that_nothing_quotes_is_named_in_a_warning():
+    with pytest.warns(lr.LlamarailWarning, match="source= has no effect"):
+        lr.typed(str, source="a")

@@ -108,11 +108,20 @@ class Constraint(Generic[T_co]):
 
         index_for(self._grammar, vocab).precompute()
 
-    def _bind(self, source: str | None) -> Constraint[T_co]:
+    def _with_source(self, source: str | None) -> Constraint[T_co]:
+        """`_bind`, for a front end's optional `source` argument."""
+        if source is None:
+            return self
+        if (bound := self._bind(source)) is self:
+            message = "source= has no effect, as the constraint has no quote"
+            warnings.warn(message, LlamarailWarning, stacklevel=3)
+        return bound
+
+    def _bind(self, source: str) -> Constraint[T_co]:
         """The constraint whose quotes are spans of `source`: this one, if none lacks a source."""
-        if source is not None and not isinstance(source, str):
+        if not isinstance(source, str):
             raise TypeError(f"source must be a str, not {type(source).__name__}")
-        if source is None or not self._needs_source:
+        if not self._needs_source:
             return self
         from llamarail._grammar.limits import check_source
         from llamarail._grammar.rewrite import trim

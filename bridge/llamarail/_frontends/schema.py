@@ -53,9 +53,9 @@ def json_schema(
         json_schema, text, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
     convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
-    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))._bind(
-        source
-    )
+    return Constraint(
+        Definition(compiled.grammar, convert, describe, rebuild, compiled)
+    )._with_source(source)
 
 
 def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:

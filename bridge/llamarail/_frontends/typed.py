@@ -82,9 +82,9 @@ def typed(
     rebuild = partial(
         typed, annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
-    return Constraint(Definition(compiled.grammar, convert, describe, rebuild, compiled))._bind(
-        source
-    )
+    return Constraint(
+        Definition(compiled.grammar, convert, describe, rebuild, compiled)
+    )._with_source(source)
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
