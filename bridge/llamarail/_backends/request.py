@@ -75,7 +75,7 @@ class Task:
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
         settings, constraint = Settings(**options), _as_constraint(output)
         if settings.source is not None:
-            constraint = constraint._bind(settings.source)
+            constraint = constraint._with_source(settings.source)
         description = describe(constraint, room) if settings.describe else ""
         with validating_in(settings.context):
             examples = (

@@ -12,6 +12,7 @@ from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._frontends.schema import describe_schema
 from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._pydantic.quotes import restore_quotes
 from llamarail._schema.spelling import Whitespace
 
 T = TypeVar("T")
@@ -24,12 +25,18 @@ def typed(
     whitespace: Whitespace = ...,
     extra_keys: bool = ...,
     strict: bool = ...,
+    source: str | None = ...,
 ) -> Constraint[T]: ...
 
 
 @overload
 def typed(
-    annotation: Any, *, whitespace: Whitespace = ..., extra_keys: bool = ..., strict: bool = ...
+    annotation: Any,
+    *,
+    whitespace: Whitespace = ...,
+    extra_keys: bool = ...,
+    strict: bool = ...,
+    source: str | None = ...,
 ) -> Constraint[Any]: ...
 
 
@@ -39,6 +46,7 @@ def typed(
     whitespace: Whitespace = "spaced",
     extra_keys: bool = False,
     strict: bool = True,
+    source: str | None = None,
 ) -> Constraint[Any]:
     """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
 
@@ -47,6 +55,7 @@ def typed(
 
     `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
     be enforced is checked on the finished value instead of being refused, as custom validators are.
+    `source` is the text that each `Quote` is copied from.
     """
     name = annotation.__name__ if isinstance(annotation, type) else "value"
     adapter = _adapter(annotation)
@@ -59,11 +68,12 @@ def typed(
 
     def convert(text: str) -> Any:
         try:
-            return adapter.validate_json(text, context=validation_context.get())
+            value = adapter.validate_json(text, context=validation_context.get())
         except ValidationError as error:
             raise OutputError(str(error), text) from error
         except Exception as error:  # Pydantic wraps only a validator's ValueError or assertion.
             raise OutputError(f"a validator of {name} raised {error!r}", text) from error
+        return restore_quotes(value, adapter.core_schema)
 
     @cache
     def describe() -> str:
@@ -72,16 +82,9 @@ def typed(
     rebuild = partial(
         typed, annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict
     )
-    return Constraint(
-        Definition(
-            compiled.grammar,
-            convert,
-            describe,
-            rebuild,
-            compiled,
-            cache(partial(emitted_schema, adapter.core_schema)),
-        )
-    )
+    document = cache(partial(emitted_schema, adapter.core_schema))
+    definition = Definition(compiled.grammar, convert, describe, rebuild, compiled, document)
+    return Constraint(definition)._with_source(source)
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
