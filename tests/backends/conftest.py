@@ -54,3 +54,16 @@ def thinker(request):
         backend = lr.LlamaServer(request.getfixturevalue("awkward_llama_server"), api_key=API_KEY)
     with backend:
         yield backend
+
+
+@pytest.fixture(params=["llama-cpp", "llama-server", "ollama"])
+def backend(request):
+    if request.param == "llama-cpp":
+        backend = lr.LlamaCpp(request.getfixturevalue("llm"))
+    elif request.param == "ollama":
+        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
+    else:
+        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
+    with backend:
+        assert isinstance(backend, lr.Backend)
+        yield backend

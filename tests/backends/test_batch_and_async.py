@@ -13,19 +13,6 @@ from tests.support.fake_server import fake_llama_server, fake_ollama
 DIGITS = lr.regex(r"\d{3}")
 
 
-@pytest.fixture(params=["llama-cpp", "llama-server", "ollama"])
-def backend(request):
-    if request.param == "llama-cpp":
-        backend = lr.LlamaCpp(request.getfixturevalue("llm"))
-    elif request.param == "ollama":
-        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
-    else:
-        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
-    with backend:
-        assert isinstance(backend, lr.Backend)
-        yield backend
-
-
 def test_a_batch_keeps_its_order(backend):
     lengths = [9, 1, 20, 4, 13, 2, 7, 30, 3, 5]
     rows = list(backend.batch((" word" * n for n in lengths), DIGITS, describe=False))
