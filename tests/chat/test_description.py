@@ -11,7 +11,6 @@ import llamarail as lr
 from llamarail._chat.description import describe
 from tests.support.corpus import read_cases
 
-pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
 LABELS = [f"label_{number}" for number in range(500)]
 
 

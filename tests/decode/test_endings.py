@@ -36,6 +36,6 @@ def test_the_likeliest_allowed_token(llm, constraint, written, wanted, expected)
     logits = np.zeros(len(tokenizer.vocab), np.single)
     logits[[tokenizer.by_piece[piece] for piece in wanted]] = 20, 18
     before, allowed = logits.copy(), tokens_in(matcher._mask())
-    best = allowed[endings.credited(logits, matcher._mask())[allowed].argmax()]
+    best = allowed[endings.corrected(logits, matcher._mask())[allowed].argmax()]
     assert tokenizer.vocab.pieces[best] == expected
     assert (logits == before).all()

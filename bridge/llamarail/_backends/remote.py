@@ -155,7 +155,7 @@ def _after(thoughts: str, chat: RenderedChat, thinking: Thinking) -> RenderedCha
     """The prompt for the answer that follows these thoughts."""
     if thinking.closing.startswith("\n"):
         thoughts = thoughts.removesuffix("\n")
-    return RenderedChat([*chat.pieces[:-1], chat.pieces[-1] + thoughts + thinking.closing])
+    return RenderedChat(chat.pieces).followed_by(thoughts + thinking.closing)
 
 
 def _then_yield(flow: Flow[object]) -> Flow[None]:

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from llamarail._chat.description import describe
+from llamarail._chat.description import CHOICE_PREFILL, describe
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import (
     Message,
@@ -35,6 +35,10 @@ class Request:
     settings: Settings
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
+    # The examples and the description, with no text to answer. Empty if nothing is described.
+    blank: list[Message] = field(default_factory=list)
+    # Written for the model at the start of its reply, by the back ends that can.
+    prefill: str = ""
 
     def retry(self, error: object) -> Self | None:
         """The request that tells the model why its answer was refused, if another try is left."""
@@ -73,29 +77,38 @@ class Task:
         known = [option.name for option in fields(Settings)]
         if unknown := [name for name in options if name not in known]:
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-        settings, constraint = Settings(**options), _as_constraint(output)
-        if settings.source is not None:
-            constraint = constraint._with_source(settings.source)
+        settings, unbound = Settings(**options), _as_constraint(output)
+        constraint = unbound._with_source(settings.source)
         description = describe(constraint, room) if settings.describe else ""
         with validating_in(settings.context):
-            examples = (
-                example_turns(settings.examples, _as_constraint(output))
-                if settings.examples
-                else []
-            )
+            examples = example_turns(settings.examples or (), unbound)
         return cls(constraint, settings, description, examples)
 
     def request(self, prompt: Prompt) -> Request:
         messages = read_messages(prompt)
         user_text = last_user_text(messages)
+        # After thoughts, examples or the caller's own start of a reply, it would be out of place.
+        starts_afresh = not (self.settings.thinks or self.examples)
+        starts_afresh &= messages[-1]["role"] != "assistant"
+        is_choice = bool(self.constraint._definition.options and self.description)
+        return Request(
+            self._instructed(messages),
+            self.constraint._bind(user_text),
+            self.settings,
+            user_text,
+            blank=self._instructed(read_messages("")) if self.description else [],
+            prefill=CHOICE_PREFILL if is_choice and starts_afresh else "",
+        )
+
+    def _instructed(self, messages: list[Message]) -> list[Message]:
+        """A chat with the examples after its system text, and with the description."""
         start = first_turn(messages)
         examples = [dict(turn) for turn in self.examples]
         add_instruction(examples[: first_turn(examples) + 1], self.description)
         # Straight after the examples, the description need not be given again.
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
-        messages[start:start] = examples
-        return Request(messages, self.constraint._bind(user_text), self.settings, user_text)
+        return [*messages[:start], *examples, *messages[start:]]
 
 
 def _reasons(error: OutputError) -> str:

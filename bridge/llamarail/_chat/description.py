@@ -13,6 +13,8 @@ from llamarail._errors import LlamarailWarning
 DEFAULT_ROOM = 4096
 # A longer regex or grammar tells a model little, and crowds out the prompt.
 _LONGEST_SOURCE = 1000
+# Left to itself, a model opens with a sentence, and an option then wins by looking like its start.
+CHOICE_PREFILL = 'The option that fits best is "'
 _CHOICE = "Answer with exactly one of these options:"
 
 
@@ -24,8 +26,8 @@ def describe(constraint: Constraint[Any], room: int) -> str:
     text, left_out = next(it for it in _descriptions(constraint, room) if len(it[0]) <= room)
     if left_out:
         warnings.warn(
-            f"the prompt has no room to describe {left_out}, though the output still keeps to it: "
-            "enlarge the context, or pass describe=False and say what matters in the prompt",
+            f"to save room, the prompt leaves out {left_out}, though the output still keeps to it: "
+            "say what matters in your own prompt, and pass describe=False",
             LlamarailWarning,
             stacklevel=2,
         )

@@ -3,8 +3,8 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
@@ -34,6 +34,9 @@ class RenderedChat:
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    def followed_by(self, text: str) -> Self:
+        return replace(self, pieces=[*self.pieces[:-1], self.pieces[-1] + text])
 
 
 class ChatTemplate(ABC):

@@ -30,7 +30,7 @@ class Endings:
             self._is_escaped = byte == ord("\\") and not self._is_escaped
         self._in_number = piece[-1:].isdigit() and not self._in_string
 
-    def credited(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
+    def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
         """The logits, or a copy in which each ending has gained what its refused kin had."""
         if self._is_escaped or not (self._in_string or self._in_number):
             return logits

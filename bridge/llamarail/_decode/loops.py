@@ -36,7 +36,10 @@ class LoopDetector:
             # This check reads the whole text, so it must get rarer as that grows.
             self._next_check = len(text) + len(text) // 4
             return False
-        self.cycle = text[-period:].decode(errors="ignore")
+        start = len(text) - period
+        while start and text[start - 1] == text[start - 1 + period]:
+            start -= 1
+        self.cycle = text[start : start + period].decode(errors="ignore")
         return True
 
     def _is_demanded(self, text: bytes | bytearray, period: int) -> bool:

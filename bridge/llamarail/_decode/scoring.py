@@ -11,29 +11,39 @@ from llamarail._decode.tokenizer import Tokenizer
 
 Path = tuple[int, ...]
 
+# Stands for all the tokens that end an option, where another option goes on from it.
+END = -1
+
 
 class OptionTrie:
-    """The options as tokens. One that another goes on from is told apart by an end token."""
+    """The options as tokens. If they stand in quotes, a quote ends one as an end token does."""
 
-    def __init__(self, options: Iterable[str], tokenizer: Tokenizer) -> None:
+    def __init__(self, options: Iterable[str], tokenizer: Tokenizer, *, is_quoted: bool) -> None:
         self.paths = [tuple(tokenizer.spell_out(option.encode())) for option in options]
-        self.end_tokens = list(tokenizer.end_tokens)
-        self.children: dict[Path, set[int]] = defaultdict(set)
+        self.children: dict[Path, set[int]] = defaultdict(set, {(): set()})
         for path in self.paths:
             for depth, token in enumerate(path):
                 self.children[path[:depth]].add(token)
-        self.children.setdefault((), set())
+        for path in self.children.keys() & self.paths:
+            self.children[path].add(END)
+        quotes = tokenizer.quote_tokens if is_quoted else ()
+        self.end_tokens = np.array([*tokenizer.end_tokens, *quotes], np.intp)
+
+    def up_to_forks(self, most: int) -> set[Path]:
+        """The first nodes where options part, and the nodes that lead to them."""
+        forks = sorted((node for node, ways in self.children.items() if len(ways) > 1), key=len)
+        return {fork[:depth] for fork in forks[:most] for depth in range(len(fork) + 1)}
 
 
 class Scoring:
-    """Asks for the logits after each inner node, a branch at a time."""
+    """Asks for the logits after each of the given nodes, a branch at a time."""
 
-    def __init__(self, trie: OptionTrie) -> None:
-        self._trie = trie
+    def __init__(self, trie: OptionTrie, nodes: Iterable[Path]) -> None:
+        # For each node that has been read, the log-probability of each of its children.
+        self.next_scores: dict[Path, dict[int, float]] = {}
+        self.trie = trie
         # Sorted, each node comes just before its first child. The next one to read is last.
-        self._unread = sorted(trie.children, reverse=True)
-        self._scores: dict[Path, float] = {(): 0.0}
-        self._end_scores: dict[Path, float] = {}
+        self._unread = sorted(nodes, reverse=True)
 
     @property
     def is_done(self) -> bool:
@@ -54,22 +64,25 @@ class Scoring:
 
     def read(self, logits: NDArray[np.single]) -> None:
         """Take the logits that follow `node`."""
-        node = self._unread.pop()
-        base = self._scores[node] - _log_sum(logits)
-        for token in self._trie.children[node]:
-            self._scores[(*node, token)] = base + float(logits[token])
-        self._end_scores[node] = base + _log_sum(logits[self._trie.end_tokens])
+        node, total, ends = self._unread.pop(), log_sum(logits), self.trie.end_tokens
+        self.next_scores[node] = {
+            token: (log_sum(logits[ends]) if token == END else float(logits[token])) - total
+            for token in self.trie.children[node]
+        }
 
     def log_probabilities(self) -> NDArray[np.float64]:
-        return np.array([self._end_scores.get(it, self._scores[it]) for it in self._trie.paths])
+        """One for each option, once the whole trie has been read."""
+        scores = self.next_scores
+        steps = ((*path, END) if path in scores else path for path in self.trie.paths)
+        return np.array([sum(scores[it[:n]][it[n]] for n in range(len(it))) for it in steps])
 
 
 def ranked(options: Sequence[str], scores: NDArray[np.float64]) -> dict[str, float]:
     """Each option's share, likeliest first."""
-    shares = np.exp(scores - _log_sum(scores))
+    shares = np.exp(scores - log_sum(scores))
     return {options[n]: float(shares[n]) for n in np.argsort(-shares, kind="stable")}
 
 
-def _log_sum(logits: NDArray[np.floating]) -> float:
+def log_sum(logits: NDArray[np.floating]) -> float:
     largest = float(logits.max())
     return largest + math.log(np.exp(logits - largest).sum(dtype=float))

@@ -1,6 +1,7 @@
 """`Sequence`: the rules of one generation, with no model in it."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, Protocol
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 from llamarail._decode.budget import check_budget
 from llamarail._decode.confidence import probability_of
 from llamarail._decode.drafts import Drafter, Guess
-from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.masks import allows, count_in, tokens_in
@@ -26,6 +26,15 @@ Logits = NDArray[np.single]
 class Sampler(Protocol):
     def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
         """One of the mask's tokens. The others are never candidates, whatever their logits."""
+
+
+class Correction(Protocol):
+    """Changes the logits of the answer's tokens, in the light of the text so far."""
+
+    def read(self, piece: bytes) -> None: ...
+
+    def corrected(self, logits: Logits, mask: Mask) -> Logits:
+        """The same logits, or a changed copy."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Sequence:
         jump_forward: bool = False,
         reasoning: Reasoning | None = None,
         drafter: Drafter | None = None,
-        endings: Endings | None = None,
+        corrections: Iterable[Correction] = (),
         loops: LoopDetector | None = None,
     ) -> None:
         # All that the model has to read after the prompt. The end token is not among them.
@@ -80,7 +89,7 @@ class Sequence:
         self._jumps = jump_forward
         self._reasoning = reasoning
         self._drafter = drafter
-        self._endings = endings
+        self._corrections = list(corrections)
         self._loops = loops
         self._answer = bytearray()
         self._guesses: deque[Guess] = deque()
@@ -114,16 +123,14 @@ class Sequence:
         if self._reasoning:
             self._think(self._reasoning, logits, sampler)
         else:
-            credited = logits
-            if self._endings:
-                credited = self._endings.credited(logits, self._guide.mask())
-            token, mask = self._draw(credited, sampler)
+            corrected = logits
+            for correction in self._corrections:
+                corrected = correction.corrected(corrected, self._guide.mask())
+            token, mask = self._draw(corrected, sampler)
             if self._drafter and self._guesses:
                 self._drafter.record(self._guesses[0], token == self._guesses[0].token)
-            overridden, chance = (
-                self._overridden(logits, mask),
-                probability_of(token, credited, mask),
-            )
+            overridden = self._overridden(logits, mask)
+            chance = probability_of(token, corrected, mask)
             step = Step(self._pieces[token], False, count_in(mask), overridden, probability=chance)
             self._write(token, step)
             self._break_loop()
@@ -184,8 +191,8 @@ class Sequence:
             self.tokens.append(token)
             self.steps.append(step)
             self._answer += step.piece
-            if self._endings:
-                self._endings.read(step.piece)
+            for correction in self._corrections:
+                correction.read(step.piece)
             if self._guesses and self._guesses.popleft().token != token:
                 self._guesses.clear()
 

@@ -83,6 +83,11 @@ class Tokenizer(ABC):
         return flags
 
     @cached_property
+    def quote_tokens(self) -> list[int]:
+        """The tokens that start with a double quote."""
+        return [token for token, piece in enumerate(self.vocab.pieces) if piece[:1] == b'"']
+
+    @cached_property
     def by_piece(self) -> dict[bytes, int]:
         """A token for each piece. Of two alike it is the later, since byte fallbacks come first."""
         return {piece: token for token, piece in enumerate(self.vocab.pieces) if piece}

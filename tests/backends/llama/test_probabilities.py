@@ -31,14 +31,16 @@ def next_log_probabilities(llm, tokens):
 
 
 def naive_scores(model, prompt):
-    start = model._prompter.tokenize(model._chat(model._request(prompt, CHOICE, {})))
+    start = model._prompter.tokenize(model._prompter.chat_for(model._request(prompt, CHOICE, {})))
     tokenizer, scores = model._prompter.tokenizer, []
     for option in OPTIONS:
         path = tokenizer.spell_out(option.encode())
         rows = [next_log_probabilities(model.llm, start + path[:n]) for n in range(len(path) + 1)]
         scores.append(sum(row[token] for row, token in zip(rows, path, strict=False)))
-        if option == "ab":  # Only an end token tells it from the longer ones.
-            scores[-1] += np.logaddexp.reduce(rows[-1][list(tokenizer.end_tokens)])
+        if option == "ab":  # Only its end tells it from the longer ones.
+            quotes = [token for piece, token in tokenizer.by_piece.items() if piece[:1] == b'"']
+            ends = [*tokenizer.end_tokens, *quotes]
+            scores[-1] += np.logaddexp.reduce(rows[-1][ends])
     return np.array(scores)
 
 
@@ -62,7 +64,8 @@ def test_a_shared_start_is_read_once_and_so_is_the_calibration(model, batches):
     model.probabilities("First", choice, calibration=OTHERS)
     batches.clear()
     model.probabilities("Second", choice, calibration=OTHERS)
-    after_text = len(model.llm.tokenize(b"Second<|im_end|>\n<|im_start|>assistant\n", special=True))
+    prompt = model.render("Second", choice)
+    after_text = len(model.llm.tokenize(prompt[prompt.index("Second") :].encode(), special=True))
     assert sum(map(len, batches)) <= after_text + 6 + 1
 
 

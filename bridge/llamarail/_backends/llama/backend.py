@@ -6,13 +6,10 @@ import warnings
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from hashlib import sha256
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 import llama_cpp
-import numpy as np
 from llama_cpp import Llama
-from numpy.typing import NDArray
 
 from llamarail._backends.base import Backend
 from llamarail._backends.llama.access import access_to
@@ -20,8 +17,8 @@ from llamarail._backends.llama.batch import run_batch
 from llamarail._backends.llama.cache import SPARE_PREFIXES
 from llamarail._backends.llama.job import WritingJob
 from llamarail._backends.llama.loading import UnloadableError, llama_for
-from llamarail._backends.llama.probabilities import ScoringJob, scores_of
-from llamarail._backends.llama.prompter import prompter_for
+from llamarail._backends.llama.probabilities import Scorer
+from llamarail._backends.llama.prompter import prompter_for, room_after
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
@@ -36,8 +33,7 @@ from llamarail._decode.drafts import Drafter
 from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide, MaskGuide
 from llamarail._decode.reasoning import Reasoning
-from llamarail._decode.scoring import OptionTrie, ranked
-from llamarail._decode.sequence import Sequence, Step
+from llamarail._decode.sequence import Correction, Sequence, Step
 from llamarail._decode.settings import Options
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
@@ -88,7 +84,7 @@ class LlamaCpp(Backend):
             self._context_size = min(self._context_size, trained or self._context_size)
         # A character for each token of the context leaves about two thirds of it free.
         self._description_room = self._context_size
-        self._mean_scores: dict[bytes, NDArray[np.float64]] = {}
+        self._scorer = Scorer(self.llm, self._runner, self._prompter, self._context_size)
 
     @classmethod
     def from_ollama(cls, name: str, **options: Any) -> Self:
@@ -105,25 +101,14 @@ class LlamaCpp(Backend):
     def probabilities(
         self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
     ) -> dict[str, float]:
-        if not isinstance(choice, Constraint) or not (options := choice._definition.options):
+        if not isinstance(choice, Constraint) or not choice._definition.options:
             raise TypeError("probabilities takes a constraint that was made with choice()")
         if isinstance(calibration, str):
             raise TypeError("calibration takes a list of prompts, not one str")
         task = self._task(choice, {})
-        request, others = task.request(prompt), list(map(task.request, calibration))
-        with self._access.using():
-            trie = OptionTrie(options, self._prompter.tokenizer)
-
-        def score(requests: list[Request]) -> list[NDArray[np.float64]]:
-            return scores_of((self._scoring_job(it, trie) for it in requests), self._runner)
-
-        (scores,) = score([request])
-        if others:
-            key = sha256(repr((options, [it.messages for it in others])).encode()).digest()
-            if key not in self._mean_scores:
-                self._mean_scores[key] = np.mean(score(others), axis=0)
-            scores -= self._mean_scores[key]
-        return ranked(options, scores)
+        return self._scorer.probabilities(
+            task.request(prompt), list(map(task.request, calibration))
+        )
 
     def close(self) -> None:
         """End the calls in progress, and free the model unless it was passed in open."""
@@ -133,7 +118,7 @@ class LlamaCpp(Backend):
             self._runner.stop()
 
     def _render(self, request: Request) -> str:
-        return self._chat(request).text
+        return self._prompter.chat_for(request).text
 
     def _write(self, request: Request, *, is_streamed: bool) -> Events:
         with self._submitted(self._prepare(request, is_streamed)) as reader:
@@ -183,54 +168,43 @@ class LlamaCpp(Backend):
         finally:
             reader.job.cancel()
 
-    def _chat(self, request: Request) -> RenderedChat:
-        thinks, end = request.settings.thinks, request.settings.thinking_end
-        return self._prompter.render(request.messages, thinks=thinks, thinking_end=end)
-
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
+        corrections = self._corrections(request)
         with self._access.using():
-            chat = self._chat(request)
+            chat = self._prompter.chat_for(request)
             prompt = self._prompter.tokenize(chat)
             job = WritingJob(
                 prompt,
-                self._sequence(request, chat, prompt),
+                self._sequence(request, chat, prompt, corrections),
                 TokenSampler(self.llm, request.settings),
                 prefix_length=self._prompter.count_before(request.user_text, chat, prompt),
                 is_streamed=is_streamed,
             )
         return Reader(request, job, chat.thinking)
 
-    def _sequence(self, request: Request, chat: RenderedChat, prompt: list[int]) -> Sequence:
+    def _corrections(self, request: Request) -> list[Correction]:
+        is_json = request.constraint._definition.schema is not None
+        endings = Endings(self._prompter.tokenizer, is_json=is_json)
+        calibration = self._scorer.calibration_for(request)
+        return [endings, calibration] if calibration else [endings]
+
+    def _sequence(
+        self, request: Request, chat: RenderedChat, prompt: list[int], corrections: list[Correction]
+    ) -> Sequence:
         settings, tokenizer = request.settings, self._prompter.tokenizer
         drafts = self._drafts and self._runner.scheduler.can_rewind
         budget = settings.thinking_budget
         return Sequence(
             self._guide(request),
             tokenizer,
-            room=self._room_after(prompt),
+            room=room_after(prompt, self._context_size),
             max_tokens=settings.max_tokens,
             jump_forward=self.jump_forward,
             reasoning=Reasoning(chat.thinking, tokenizer, budget) if chat.thinking else None,
             drafter=self._drafter(request, prompt) if drafts else None,
-            endings=Endings(tokenizer, is_json=request.constraint._definition.schema is not None),
+            corrections=corrections,
             loops=request.loop_detector(),
         )
-
-    def _room_after(self, prompt: list[int], needed: int = 1) -> int:
-        if (room := self._context_size - len(prompt)) < needed:
-            raise BackendError(
-                f"the prompt has {len(prompt):,} tokens and the context holds "
-                f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
-            )
-        return room
-
-    def _scoring_job(self, request: Request, trie: OptionTrie) -> ScoringJob:
-        with self._access.using():
-            chat = self._chat(request)
-            prompt = self._prompter.tokenize(chat)
-            prefix_length = self._prompter.count_before(request.user_text, chat, prompt)
-        self._room_after(prompt, max(map(len, trie.paths)))
-        return ScoringJob(prompt, trie, prefix_length=prefix_length)
 
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
         definition = request.constraint._definition

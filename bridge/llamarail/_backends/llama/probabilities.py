@@ -1,24 +1,36 @@
 """The probability of each option of a choice, scored on the scheduler."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from hashlib import sha256
 from itertools import islice
 
 import numpy as np
+from llama_cpp import Llama
 from numpy.typing import NDArray
 
+from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.prompter import Prompter, room_after
 from llamarail._backends.llama.runner import Runner
-from llamarail._decode.scoring import OptionTrie, Scoring
+from llamarail._backends.request import Request
+from llamarail._decode.calibration import Biases, Calibration, biases_from, leading_labels
+from llamarail._decode.scoring import OptionTrie, Path, Scoring, ranked
 from llamarail._decode.sequence import Logits
+from llamarail._errors import ConstraintError
+
+# Each fork of the labels costs a step, once. Those further on are left uncorrected.
+_MOST_FORKS = 32
+_REMEMBERED_PRIORS = 64
 
 
 class ScoringJob(Job):
     """Reads a branch of the options' trie in each step, in the way that a draft is read."""
 
-    def __init__(self, prompt: list[int], trie: OptionTrie, *, prefix_length: int) -> None:
+    def __init__(self, prompt: list[int], scoring: Scoring, *, prefix_length: int) -> None:
         super().__init__(prompt, prefix_length)
-        self.scoring = Scoring(trie)
+        self.scoring = scoring
 
     @property
     def is_done(self) -> bool:
@@ -40,19 +52,85 @@ class ScoringJob(Job):
             self.tokens = self.prompt + array("i", self.scoring.node)
 
 
-def scores_of(all_jobs: Iterable[ScoringJob], runner: Runner) -> list[NDArray[np.float64]]:
-    """The log-probabilities of the options for each job. The jobs share steps."""
-    found, rest = [], iter(all_jobs)
-    while jobs := list(islice(rest, runner.scheduler.parallel)):
-        try:
-            for job in jobs:
-                runner.scheduler.submit(job)
-            runner.run_until(lambda: all(job.is_over for job in jobs))
-            for job in jobs:
-                if job.error:
-                    raise job.error
-                found.append(job.scoring.log_probabilities())
-        finally:
-            for job in jobs:
-                job.cancel()
-    return found
+class Scorer:
+    """Scores options with one model, and remembers what it has calibrated."""
+
+    def __init__(self, llm: Llama, runner: Runner, prompter: Prompter, context_size: int) -> None:
+        self._llm = llm
+        self._access = access_to(llm)
+        self._runner = runner
+        self._prompter = prompter
+        self._context_size = context_size
+        self._means: dict[bytes, NDArray[np.float64]] = {}
+        self._priors: dict[bytes, tuple[OptionTrie, Biases]] = {}
+
+    def probabilities(self, request: Request, others: list[Request]) -> dict[str, float]:
+        options = request.constraint._definition.options
+        trie = self._trie(options, request)
+
+        def score(requests: list[Request]) -> list[NDArray[np.float64]]:
+            return [it.log_probabilities() for it in self._score(requests, trie, trie.children)]
+
+        (scores,) = score([request])
+        if others:
+            if (key := _key(options, [it.messages for it in others])) not in self._means:
+                self._means[key] = np.mean(score(others), axis=0)
+            scores -= self._means[key]
+        return ranked(options, scores)
+
+    def calibration_for(self, request: Request) -> Calibration | None:
+        """None unless the answer starts with a label, straight after a prompt that describes it."""
+        labels = leading_labels(request.constraint)
+        if len(labels) < 2 or not request.blank or request.settings.thinks:
+            return None
+        # After a reset, a seed must meet the same steps as it did the first time.
+        if not self._llm.n_tokens or len(self._priors) >= _REMEMBERED_PRIORS:
+            self._priors.clear()
+        key = _key(labels, request.blank, request.prefill)
+        if (prior := self._priors.get(key)) is None:
+            try:
+                trie = self._trie(labels, request)
+            except ConstraintError:  # The model can still write the other labels.
+                return None
+            blank = replace(request, messages=request.blank, user_text="")
+            (scoring,) = self._score([blank], trie, trie.up_to_forks(_MOST_FORKS))
+            biases = biases_from(scoring, self._prompter.tokenizer.vocab.pieces)
+            prior = self._priors[key] = trie, biases
+        return Calibration(*prior)
+
+    def _trie(self, options: Iterable[str], request: Request) -> OptionTrie:
+        is_quoted = bool(request.prefill or request.constraint._definition.schema)
+        with self._access.using():
+            return OptionTrie(options, self._prompter.tokenizer, is_quoted=is_quoted)
+
+    def _score(
+        self, requests: list[Request], trie: OptionTrie, nodes: Collection[Path]
+    ) -> list[Scoring]:
+        """The requests share steps."""
+        runner, found = self._runner, []
+        rest = (self._job(request, trie, nodes) for request in requests)
+        while jobs := list(islice(rest, runner.scheduler.parallel)):
+            try:
+                for job in jobs:
+                    runner.scheduler.submit(job)
+                runner.run_until(lambda: all(job.is_over for job in jobs))
+                for job in jobs:
+                    if job.error:
+                        raise job.error
+                    found.append(job.scoring)
+            finally:
+                for job in jobs:
+                    job.cancel()
+        return found
+
+    def _job(self, request: Request, trie: OptionTrie, nodes: Collection[Path]) -> ScoringJob:
+        with self._access.using():
+            chat = self._prompter.chat_for(request)
+            prompt = self._prompter.tokenize(chat)
+            prefix_length = self._prompter.count_before(request.user_text, chat, prompt)
+        room_after(prompt, self._context_size, max(map(len, nodes)) + 1)
+        return ScoringJob(prompt, Scoring(trie, nodes), prefix_length=prefix_length)
+
+
+def _key(*parts: object) -> bytes:
+    return sha256(repr(parts).encode()).digest()

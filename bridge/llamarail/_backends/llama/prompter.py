@@ -7,11 +7,13 @@ from llama_cpp import Llama
 
 from llamarail._backends.llama.cache import shared_length
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
+from llamarail._backends.request import Request
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
 from llamarail._chat.markers import Shield
 from llamarail._chat.messages import Message
 from llamarail._chat.template import RenderedChat
+from llamarail._errors import BackendError
 
 
 class Prompter:
@@ -29,6 +31,11 @@ class Prompter:
         return result_of(
             self._template.render(messages, self._shield, thinks=thinks, thinking_end=thinking_end)
         )
+
+    def chat_for(self, request: Request) -> RenderedChat:
+        thinks, end = request.settings.thinks, request.settings.thinking_end
+        chat = self.render(request.messages, thinks=thinks, thinking_end=end)
+        return chat.followed_by(request.prefill)
 
     def tokenize(self, chat: RenderedChat) -> list[int]:
         tokenizer = self.tokenizer
@@ -48,6 +55,15 @@ class Prompter:
         start = self.tokenize(RenderedChat([prompt[: max(prompt.rfind(text.strip()), 0)]]))
         # Another text could join the last of them.
         return shared_length(array("i", start[:-1]), array("i", tokens))
+
+
+def room_after(prompt: list[int], context_size: int, needed: int = 1) -> int:
+    if (room := context_size - len(prompt)) < needed:
+        raise BackendError(
+            f"the prompt has {len(prompt):,} tokens and the context holds "
+            f"{context_size:,}: shorten it, or open the model with a larger n_ctx"
+        )
+    return room
 
 
 _prompters: WeakKeyDictionary[Llama, dict[str, Prompter]] = WeakKeyDictionary()

@@ -1,6 +1,7 @@
 """`LlamaServer`: a model behind llama.cpp's HTTP server, held to a GBNF grammar."""
 
 from functools import lru_cache, partial
+from itertools import pairwise
 from threading import Lock
 from typing import Any
 
@@ -62,7 +63,11 @@ class LlamaServer(RemoteBackend):
         shield = yield from self._template.shield(request.messages)
         thinks, end = request.settings.thinks, request.settings.thinking_end
         render = self._template.render(request.messages, shield, thinks=thinks, thinking_end=end)
-        return (yield from render)
+        chat = yield from render
+        # The model would end an option with a quote, which the grammar refuses, and so go on.
+        options = sorted(request.constraint._definition.options)
+        can_go_on = any(longer.startswith(option) for option, longer in pairwise(options))
+        return chat if can_go_on else chat.followed_by(request.prefill)
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.

@@ -1,0 +1,90 @@
+"""Contextual calibration: a label is judged by how much likelier the text makes it.
+
+A small model favours a few labels whatever it reads. Its liking for each is measured once, on a
+prompt with no text, and divided out wherever the labels' tokens part.
+"""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._constraint import Constraint
+from llamarail._decode.masks import allowed_among
+from llamarail._decode.scoring import END, OptionTrie, Scoring, log_sum
+from llamarail._schema.shapes import Object, Schema, String
+from llamarail_jit.dfa import Mask
+
+# So much of the prior is uniform. That bounds the correction, so a model that is sure still wins.
+_SMOOTHING = 0.1
+# In logits. Other spellings of a label stay possible, in case the budget needs one.
+_OFF_TRIE = 30
+
+# For each text in the labels' trie, what to add to the logit of each way on.
+Biases = dict[bytes, dict[int, float]]
+
+
+def leading_labels(constraint: Constraint[object]) -> tuple[str, ...]:
+    """How the output can begin, if its first decision is among listed strings.
+
+    For JSON, each text stops before the label's closing quote.
+    """
+    definition = constraint._definition
+    if not (compiled := definition.schema) or not definition.document:
+        return definition.options
+    stem, colon = "", ":" if compiled.whitespace == "compact" else ": "
+    schema: Schema = compiled.root
+    match schema.shapes:
+        case [Object() as shape] if shape.declared:
+            if (key := next(iter(shape.declared))) not in shape.required:
+                return ()
+            stem, schema = f"{{{_spelled(key)}{colon}", shape.properties[key]
+    strings = [it.values for it in schema.shapes if isinstance(it, String) and it.values]
+    if len(strings) < len(schema.shapes):
+        return ()
+    return tuple(dict.fromkeys(stem + _spelled(it)[:-1] for each in strings for it in each))
+
+
+def biases_from(prior: Scoring, pieces: Sequence[bytes]) -> Biases:
+    """A node that the prior did not reach has biases of 0."""
+    biases: Biases = {}
+    trie = prior.trie
+    for node in {*trie.children, *trie.paths}:
+        ways = dict.fromkeys(trie.children.get(node, [END]), 0.0)
+        if scores := prior.next_scores.get(node):
+            logs = np.array(list(scores.values()))
+            shares = (1 - _SMOOTHING) * np.exp(logs - log_sum(logs)) + _SMOOTHING / len(logs)
+            ways = dict(zip(scores, (-np.log(shares)).tolist(), strict=True))
+        biases.setdefault(b"".join(pieces[token] for token in node), {}).update(ways)
+    return biases
+
+
+class Calibration:
+    """Follows one generation through the labels' trie."""
+
+    def __init__(self, trie: OptionTrie, biases: Biases) -> None:
+        self._ends = trie.end_tokens
+        self._biases = biases
+        self._longest = max(map(len, biases), default=0)
+        self._text = b""
+
+    def read(self, piece: bytes) -> None:
+        if len(self._text) <= self._longest:
+            self._text += piece
+
+    def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
+        if (biases := self._biases.get(self._text)) is None:
+            return logits
+        corrected = logits - _OFF_TRIE
+        for token, bias in biases.items():
+            if token != END:
+                corrected[token] = logits[token] + bias
+            elif (ends := allowed_among(mask, self._ends)).size:
+                refused_too = log_sum(logits[self._ends]) - log_sum(logits[ends])
+                corrected[ends] = logits[ends] + refused_too + bias
+        return corrected
+
+
+def _spelled(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
