@@ -12,7 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import llamarail as lr
-from benchmarks import decoding, engines, gbnf, generation, growth, maskbench, regexes, report
+from benchmarks import (
+    accuracy,
+    decoding,
+    engines,
+    gbnf,
+    generation,
+    growth,
+    maskbench,
+    regexes,
+    report,
+)
 from benchmarks.key_order import matches_in_some_order
 from examples.demo_model import model_path
 from tests.support.corpus import read_cases
@@ -91,6 +101,11 @@ class Parts:
         if not (self._tasks and self._server):
             return None
         return decoding.against_server(model_path(), self._server, read_cases(self._tasks))
+
+    def accuracy(self) -> Any:
+        if not (self._tasks and self._server):
+            return None
+        return accuracy.measure(model_path(), self._server, read_cases(self._tasks))
 
     def single_calls(self) -> Any:
         streams = decoding.two_streams(model_path(), rounds=3)

@@ -96,7 +96,7 @@ def score(answered: list[tuple[Row, Answer]]) -> dict[str, Any]:
     if ranked:
         figures["AUROC"] = with_interval(auroc, ranked)
     if "schema" in answered[0][0]:
-        figures["invented"] = sum(_invented(row, it.value) for row, it in answered)
+        figures["invented strings"] = sum(_invented(row, it.value) for row, it in answered)
     return figures
 
 

@@ -144,6 +144,23 @@ def _rows(figures: Any) -> list[str]:
     return [_table(header, ([task, *row.values()] for task, row in figures.items()))]
 
 
+def _accuracy(figures: Any) -> list[str]:
+    def table(key: str) -> str:
+        def cell(found: Any) -> Any:
+            is_interval = isinstance(found, list)
+            return "{:.2f} ({:.2f} to {:.2f})".format(*found) if is_interval else found
+
+        tasks = list(next(iter(figures.values())))
+        rows = (
+            [route, *(cell(by_task.get(task, {}).get(key, "")) for task in tasks)]
+            for route, by_task in figures.items()
+            if any(key in found for found in by_task.values())
+        )
+        return _table([key[0].upper() + key[1:], *tasks], rows)
+
+    return [table("score"), table("invented strings"), table("AUROC")]
+
+
 def _single_calls(figures: Any) -> list[str]:
     rows = [[f"Speed on {name}", ratio] for name, ratio in figures["speed"].items()]
     rows.append(
@@ -212,6 +229,7 @@ _SECTIONS = {
     "memory": _memory,
     "generation": _generation,
     "rows": _rows,
+    "accuracy": _accuracy,
     "single_calls": _single_calls,
     "gbnf_speed": _gbnf_speed,
     "gbnf_agreement": _gbnf_agreement,

@@ -38,7 +38,7 @@ def naive_scores(model, prompt):
         rows = [next_log_probabilities(model.llm, start + path[:n]) for n in range(len(path) + 1)]
         scores.append(sum(row[token] for row, token in zip(rows, path, strict=False)))
         if option == "ab":  # Only its end tells it from the longer ones.
-            quotes = [token for piece, token in tokenizer.by_piece.items() if piece[:1] == b'"']
+            quotes = [n for n, piece in enumerate(tokenizer.vocab.pieces) if piece[:1] == b'"']
             ends = [*tokenizer.end_tokens, *quotes]
             scores[-1] += np.logaddexp.reduce(rows[-1][ends])
     return np.array(scores)
