@@ -212,9 +212,12 @@ def test_explain_shows_forced_allowed_and_overridden(cli, model_path):
     words = ["explain", "Tell a story.", "--no-describe", "--model", model_path, "--threads", 1]
     result = cli(*words, "--regex", r"[0-9] little pigs went home\.")
     lines = result.out.splitlines()
-    assert (result.status, lines[0].split()) == (0, ["step", "token", "allowed", "note"])
-    assert re.fullmatch(r" +1  '\d' +10  overrode '.+'", lines[1])
-    assert re.fullmatch(r" +2  ' little' +\d+  forced", lines[2])
+    assert (result.status, lines[0].split()) == (
+        0,
+        ["step", "token", "allowed", "probability", "note"],
+    )
+    assert re.fullmatch(r" +1  '\d' +10 +0\.\d{3}  overrode '.+'", lines[1])
+    assert re.fullmatch(r" +2  ' little' +\d+ +1\.000  forced", lines[2])
     assert re.fullmatch(r"text: \d little pigs went home\.", lines[-2])
     assert lines[-1] == "7 tokens: 6 forced, 1 overridden"
 

@@ -254,6 +254,6 @@ def test_a_generation_leaves_nothing_for_the_cycle_collector(model):
 def test_a_bare_class_is_compiled_once_and_again_when_its_clock_is_stale(monkeypatch):
     def constraint_at(seconds):
         monkeypatch.setattr(request, "time", SimpleNamespace(monotonic=lambda: seconds))
-        return request.Task.of(Person, {}).constraint
+        return request.Task.of(Person, {}, room=1000).constraint
 
     assert constraint_at(0) is constraint_at(1) is not constraint_at(31)

@@ -35,12 +35,11 @@ def test_text_comes_in_whole_characters(model):
 def test_a_paused_stream_survives_other_uses_of_the_model(model):
     stream = model.stream("Count from one.", lr.regex(WORDS), describe=False)
     start = next(stream).text
-    assert model.generate("Is the sky blue?", lr.choice(["yes", "no"])) in ("yes", "no")
     model.llm.create_completion("Something else", max_tokens=2)
+    assert next(stream).text.startswith(start)
+    assert model.generate("Is the sky blue?", lr.choice(["yes", "no"])) in ("yes", "no")
     *_, last = stream
-    context = model.llm.detokenize(model.llm.input_ids[: model.llm.n_tokens].tolist()).decode()
-    assert f"Count from one.\nassistant\n{start}" in context
-    assert re.fullmatch(WORDS, last.value)
+    assert last.value == model.generate("Count from one.", lr.regex(WORDS), describe=False)
 
 
 def test_a_cut_stream_raises_after_its_text(model):

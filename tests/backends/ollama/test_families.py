@@ -19,7 +19,7 @@ PARSERS = {
     "glm-4.7": ("glm-4.7", THINK),
     "glm-ocr": ("glm-ocr", None),
     "harmony": (None, None),
-    "laguna": ("laguna", THINK),
+    "laguna": ("laguna", ("<assistant>", "<think>")),
     "lfm2": ("lfm2", None),
     "lfm2-thinking": ("lfm2-thinking", None),
     "ministral": (None, None),
@@ -31,7 +31,7 @@ PARSERS = {
     "qwen3-coder": ("qwen3-coder", None),
     "qwen3-thinking": (None, None),
     "qwen3-vl-instruct": ("qwen3-vl-instruct", None),
-    "qwen3-vl-thinking": ("qwen3-vl-thinking", THINK),
+    "qwen3-vl-thinking": ("qwen3-vl-thinking", ("assistant", "<think>")),
     "qwen3.5": ("qwen3.5", THINK),
 }
 WORD = lr.regex("[a-z]+")
