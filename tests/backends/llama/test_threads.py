@@ -16,7 +16,7 @@ from llama_cpp import Llama
 from pydantic import AfterValidator
 
 import llamarail as lr
-from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.job import WritingJob
 from tests.support.tiny_models import tiny_model
 
 QUIET = {"n_threads": 1, "n_threads_batch": 1, "verbose": False}
@@ -81,7 +81,7 @@ def test_a_soak_of_mixed_requests_leaks_nothing(tmp_path, architecture):
     model.generate("Hi", bool)
     assert not any(slot.is_busy for slot in model._runner.scheduler._cache.slots)
     gc.collect()
-    assert not any(type(thing) is Job for thing in gc.get_objects())
+    assert not any(type(thing) is WritingJob for thing in gc.get_objects())
 
 
 @pytest.mark.parametrize("is_borrowed", [False, True])
