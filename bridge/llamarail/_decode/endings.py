@@ -7,6 +7,7 @@ After the last number of an object, a model that wants `,` may not have it. Its 
 import numpy as np
 from numpy.typing import NDArray
 
+from llamarail._decode.json_position import JsonPosition
 from llamarail._decode.masks import allowed_among, allows
 from llamarail._decode.tokenizer import Tokenizer
 from llamarail_jit.dfa import Mask
@@ -22,17 +23,16 @@ class Endings:
     def __init__(self, tokenizer: Tokenizer, *, is_json: bool) -> None:
         self._tokenizer = tokenizer
         self._is_json = is_json
-        self._in_string = self._is_escaped = self._in_number = False
+        self._position = JsonPosition()
 
     def read(self, piece: bytes) -> None:
-        for byte in piece if self._is_json else ():
-            self._in_string ^= byte == ord('"') and not self._is_escaped
-            self._is_escaped = byte == ord("\\") and not self._is_escaped
-        self._in_number = piece[-1:].isdigit() and not self._in_string
+        # Outside JSON, a quotation mark opens no string.
+        self._position.read(piece if self._is_json else piece.replace(b'"', b"'"))
 
     def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
         """The logits, or a copy in which each ending has gained what its refused kin had."""
-        if self._is_escaped or not (self._in_string or self._in_number):
+        position = self._position
+        if position.is_escaped or not (position.in_string or position.in_number):
             return logits
         near = np.flatnonzero(logits > logits.max() - _NEAR)
         credited = logits
@@ -46,7 +46,7 @@ class Endings:
         """The allowed token that ends the value where a refused one would have."""
         tokenizer = self._tokenizer
         piece = tokenizer.vocab.pieces[token]
-        if self._in_string:
+        if self._position.in_string:
             text, quote, _ = piece.partition(b'"')
             heirs = [tokenizer.by_piece.get(text + quote)] if quote and b"\\" not in text else []
         elif piece[:1].isalnum():

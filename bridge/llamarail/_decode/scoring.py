@@ -26,7 +26,7 @@ class OptionTrie:
                 self.children[path[:depth]].add(token)
         for path in self.children.keys() & self.paths:
             self.children[path].add(END)
-        quotes = tokenizer.quote_tokens if is_quoted else ()
+        quotes = tokenizer.starting_with(b'"').tolist() if is_quoted else ()
         self.end_tokens = np.array([*tokenizer.end_tokens, *quotes], np.intp)
 
     def up_to_forks(self, most: int) -> set[Path]:

@@ -16,6 +16,7 @@ class Tokenizer(ABC):
     def __init__(self, vocab: Vocabulary) -> None:
         self.vocab = vocab
         self.end_tokens = frozenset(vocab.eos_ids)
+        self._by_first_bytes: dict[bytes, NDArray[np.intp]] = {}
 
     @abstractmethod
     def tokenize(self, text: bytes, *, special: bool = False) -> list[int]:
@@ -67,6 +68,14 @@ class Tokenizer(ABC):
         after = bisect_right(self._sorted_pieces, start)
         return after < len(self._sorted_pieces) and self._sorted_pieces[after].startswith(start)
 
+    def starting_with(self, first_bytes: bytes) -> NDArray[np.intp]:
+        """The tokens whose first byte is one of these."""
+        if first_bytes not in self._by_first_bytes:
+            starts = tuple(bytes([byte]) for byte in first_bytes)
+            flags = [piece.startswith(starts) for piece in self.vocab.pieces]
+            self._by_first_bytes[first_bytes] = np.flatnonzero(flags)
+        return self._by_first_bytes[first_bytes]
+
     @cached_property
     def lengths(self) -> NDArray[np.intp]:
         return np.array([len(piece) for piece in self.vocab.pieces])
@@ -81,11 +90,6 @@ class Tokenizer(ABC):
         flags = self.lengths > 0
         flags[list(self.end_tokens)] = True
         return flags
-
-    @cached_property
-    def quote_tokens(self) -> list[int]:
-        """The tokens that start with a double quote."""
-        return [token for token, piece in enumerate(self.vocab.pieces) if piece[:1] == b'"']
 
     @cached_property
     def by_piece(self) -> dict[bytes, int]:

@@ -32,6 +32,7 @@ from llamarail._constraint import Constraint
 from llamarail._decode.drafts import Drafter
 from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide, MaskGuide
+from llamarail._decode.layout import Layout
 from llamarail._decode.reasoning import Reasoning
 from llamarail._decode.sequence import Correction, Sequence, Step
 from llamarail._decode.settings import Options
@@ -185,8 +186,9 @@ class LlamaCpp(Backend):
     def _corrections(self, request: Request) -> list[Correction]:
         is_json = request.constraint._definition.schema is not None
         endings = Endings(self._prompter.tokenizer, is_json=is_json)
+        layout = Layout(self._prompter.tokenizer) if is_json else None
         calibration = self._scorer.calibration_for(request)
-        return [endings, calibration] if calibration else [endings]
+        return [it for it in (endings, layout, calibration) if it]
 
     def _sequence(
         self, request: Request, chat: RenderedChat, prompt: list[int], corrections: list[Correction]

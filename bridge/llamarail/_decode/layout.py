@@ -1,0 +1,44 @@
+"""Reads what a model means by white space that the constraint refuses.
+
+Many models indent their JSON. A line break after `{` means that a key comes next, and one after a
+value means that the bracket does. Without this, the choice between `"` and `}` is made among tokens
+that the model has all but ruled out, and an object often comes out empty.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._decode.json_position import JsonPosition
+from llamarail._decode.masks import allowed_among, tokens_in
+from llamarail._decode.scoring import log_sum
+from llamarail._decode.tokenizer import Tokenizer
+from llamarail_jit.dfa import Mask
+
+
+class Layout:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._position = JsonPosition()
+
+    def read(self, piece: bytes) -> None:
+        self._position.read(piece)
+
+    def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
+        """The logits, or a copy in which what a line break leads to has gained its probability."""
+        position, tokenizer = self._position, self._tokenizer
+        if position.in_string or position.in_number or position.last_byte in b",: ":
+            return logits
+        closers = allowed_among(mask, tokenizer.starting_with(b"}]"))
+        breaks = tokenizer.starting_with(b"\r\n")
+        if not closers.size or allowed_among(mask, breaks).size:
+            return logits
+        is_opening = position.last_byte in b"{["
+        meant = (
+            np.setdiff1d(tokens_in(mask), closers, assume_unique=True) if is_opening else closers
+        )
+        if not meant.size or not breaks.size:
+            return logits
+        own = log_sum(logits[meant])
+        credited = logits.copy()
+        credited[meant] += np.logaddexp(own, log_sum(logits[breaks])) - own
+        return credited
