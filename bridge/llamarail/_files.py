@@ -1,6 +1,5 @@
 """Reads files as people save them, and writes files whole or not at all."""
 
-import codecs
 import errno
 import io
 import json
@@ -19,21 +18,6 @@ from llamarail._errors import LlamarailError
 
 STANDARD_INPUT = "-"
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",  # It starts with the mark of UTF-16, so it comes first.
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_SAMPLE_BYTES = 65536
-
-# Decoders read ahead, so their errors cannot name a line. Bad bytes become a lone surrogate
-# instead, which no valid text holds, and each line is searched for it.
-_UNDECODABLE = "\udcff"
-_MARK_UNDECODABLE = "llamarail.mark"
-codecs.register_error(_MARK_UNDECODABLE, lambda error: (_UNDECODABLE, error.end))
-
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]|NaN|-?Infinity')
 
 
@@ -42,40 +26,50 @@ class FileError(LlamarailError):
 
 
 class TextFile:
-    """A text file in any Unicode encoding, which can be read line by line more than once."""
+    """A text file that can be read line by line more than once."""
 
-    def __init__(self, name: str, stream: IO[bytes]) -> None:
+    def __init__(self, name: str, stream: IO[bytes], encoding: str | None) -> None:
         self.name = name
         self._stream = stream
+        self._encoding = encoding
 
     def lines(self, *, exact: bool = False) -> Iterator[tuple[int, str]]:
         """Numbered lines with their endings, which become "\\n" unless `exact`."""
         with reporting(self.name):
             self._stream.seek(0)
-            encoding = _encoding_of(self._stream.read(_SAMPLE_BYTES))
+            encoding = self._encoding or json.detect_encoding(self._stream.read(4))
             self._stream.seek(0)
-            reader = io.TextIOWrapper(
-                self._stream, encoding, _MARK_UNDECODABLE, newline="" if exact else None
-            )
+            reader = io.TextIOWrapper(self._stream, encoding, newline="" if exact else None)
+            number = 0
             try:
                 for number, line in enumerate(iter(reader.readline, ""), 1):
-                    if _UNDECODABLE in line:
-                        raise FileError(
-                            f"{self.name}, line {number}: this is not {encoding.upper()} text; "
-                            "save the file as UTF-8"
-                        )
                     if "\0" in line:
-                        raise FileError(f"{self.name}, line {number}: a NUL character is not text")
+                        raise self._not_text(number, "a NUL character is not text")
                     # Files that were joined end to end have a mark at the start of each part.
                     yield number, line.removeprefix("\ufeff")
+            except UnicodeError as error:
+                cause = f"this is not {encoding.upper().removesuffix('-SIG')} text"
+                raise self._not_text(number + 1 + _lines_before(error), cause) from None
             finally:
                 if not self._stream.closed:
                     reader.detach()
 
+    def _not_text(self, line: int, cause: str) -> FileError:
+        remedy = "save the file as UTF-8, or in a batch name its --encoding, such as cp1252"
+        return FileError(f"{self.name}, line {line}: {cause}; {remedy}")
+
+
+def _lines_before(error: UnicodeError) -> int:
+    """A decoder reads ahead, so the bad byte may be some lines past the last one given out."""
+    if not isinstance(error, UnicodeDecodeError):
+        return 0
+    ahead = error.object[: error.start].decode(error.encoding, "replace")
+    return len(re.findall(r"\r\n?|\n", ahead))
+
 
 @contextmanager
-def open_text(path: str) -> Iterator[TextFile]:
-    """Open a file, a pipe, or standard input for "-"."""
+def open_text(path: str, encoding: str | None = None) -> Iterator[TextFile]:
+    """Open a file, a pipe, or standard input for "-". With no `encoding`, it is in Unicode."""
     name = display_name(path)
     with ExitStack() as stack:
         with reporting(name):
@@ -87,7 +81,7 @@ def open_text(path: str) -> Iterator[TextFile]:
             if path == STANDARD_INPUT or not stream.seekable():
                 source, stream = stream, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(source, stream)
-        yield TextFile(name, stream)
+        yield TextFile(name, stream, encoding)
 
 
 def display_name(path: str) -> str:
@@ -103,16 +97,19 @@ def read_json(path: str) -> Any:
     return parse_json(read_text(path), display_name(path))
 
 
-def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+def parse_json(text: str, name: str, first_line: int = 1, *, allow_nan: bool = False) -> Any:
     """Parse strict JSON that starts on a given line of the file `name`."""
     if not text.strip():
         raise FileError(f"{name}: the file is empty")
     try:
         value = json.loads(text)
-        _refuse_doubtful_json(text)
+        _refuse_doubtful_json(text, allow_nan)
     except json.JSONDecodeError as error:
         place = f"{name}, line {first_line + error.lineno - 1}, column {error.colno}"
-        raise FileError(f"{place}: invalid JSON: {_cause(error)}") from None
+        rest = text[error.pos :].partition("\n")[0][:40]
+        found = repr(rest) if rest else "the end"
+        cause = error.msg.removesuffix(" at")
+        raise FileError(f"{place}: invalid JSON: {cause} at {found}") from None
     except RecursionError:
         raise FileError(f"{name}, line {first_line}: the JSON is nested too deeply") from None
     except ValueError:
@@ -120,7 +117,7 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Any:
     return value
 
 
-def _refuse_doubtful_json(text: str) -> None:
+def _refuse_doubtful_json(text: str, allow_nan: bool) -> None:
     """Python reads NaN, and lets the last of two equal keys win, which would drop a keyword."""
     keys: list[set[str]] = []
     for token in _JSON_TOKEN.finditer(text):
@@ -128,66 +125,36 @@ def _refuse_doubtful_json(text: str) -> None:
         if colon:
             key = json.loads(string) if "\\" in string else string[1:-1]
             if key in keys[-1]:
-                raise json.JSONDecodeError(f"the key {string} is repeated", text, token.start())
+                raise json.JSONDecodeError("Repeated key", text, token.start())
             keys[-1].add(key)
         elif token[0] == "{":
             keys.append(set())
         elif token[0] == "}":
             keys.pop()
-        elif not string:
-            raise json.JSONDecodeError(f"no number may be {token[0]}", text, token.start())
-
-
-def _cause(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if after.startswith(("//", "/*", "#")):
-        return "comments are not allowed"
-    if after.startswith("```"):
-        return "a Markdown code fence is not allowed"
-    if after.startswith(("'", "‘", "“", "”")):
-        return "strings need straight double quotes"
-    if after.startswith(("}", "]")) and before.endswith(","):
-        return "a comma before a closing bracket is not allowed"
-    if not after.strip():
-        return "it ends too early"
-    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
-
-
-def _encoding_of(sample: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if sample.startswith(mark):
-            return encoding
-    if b"\0" not in sample:
-        return "utf-8"
-    # Text has no NUL, but UTF-16 writes one in each ASCII character. In other scripts the line
-    # breaks may be the only ASCII, and then they decide.
-    readings = {name: sample.decode(name, "replace") for name in ("utf-16-le", "utf-16-be")}
-
-    def evidence(name: str) -> tuple[int, int]:
-        text = readings[name]
-        return text.count("\n") + text.count("\r"), len(text.encode("ascii", "ignore"))
-
-    best = max(readings, key=evidence)
-    line_breaks, ascii_characters = evidence(best)
-    mostly_ascii = 2 * ascii_characters >= len(readings[best])
-    return best if mostly_ascii or line_breaks else "utf-8"
+        elif not string and not allow_nan:
+            raise json.JSONDecodeError("Expecting a finite number", text, token.start())
 
 
 def write_text(path: str, text: str) -> None:
     """Write UTF-8. If anything fails, whatever was at `path` stays as it was."""
-    data = text.encode()
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """A stream whose bytes take the place of the file at `path`, once all are written."""
+    check_writable(path)
     with reporting(path):
         if not is_plain_file(path):
             with open(path, "wb") as stream:  # A pipe or a device must not be replaced.
-                stream.write(data)
+                yield stream
             return
-        if os.path.exists(path) and not os.access(path, os.W_OK):  # Renaming would not ask.
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".llamarail-{secrets.token_hex(8)}")
         try:
             with draft.open("xb") as stream:
-                stream.write(data)
+                yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             if target.exists():
@@ -195,6 +162,17 @@ def write_text(path: str, text: str) -> None:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def check_writable(path: str) -> None:
+    """Raise the error that writing to `path` would meet, without touching it."""
+    with reporting(path):
+        if os.path.isdir(path) or not os.path.basename(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if os.path.exists(path) and not os.access(path, os.W_OK):  # Renaming would not ask.
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if is_plain_file(path):
+            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
 
 
 def is_plain_file(path: str) -> bool:

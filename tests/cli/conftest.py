@@ -1,10 +1,14 @@
 import io
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from llamarail._cli import main
+from llamarail._cli.batch import retries
+from tests.support.batches import CAPITALS, shout
+from tests.support.fake_server import fake_llama_server
 
 
 @dataclass
@@ -35,3 +39,22 @@ def cli(tmp_path, monkeypatch, capsys):
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+@pytest.fixture
+def batch(cli, monkeypatch):
+    """Runs a batch on the file `in`. `batch.asked` lists the prompts that reached the server."""
+    monkeypatch.setattr(retries, "FIRST_DELAY", 0.001)
+
+    def run(*words, script=shout, slots=1, constraint=CAPITALS, source="in", output="out", **extra):
+        def record(exchange):
+            run.asked.append(exchange.body["prompt"])
+            script(exchange)
+
+        run.asked = []
+        with fake_llama_server(record, slots) as url:
+            flags = ["--server", url, "--no-describe", "-q", *(["-o", output] if output else [])]
+            return cli("batch", source, *constraint, *flags, *words, **extra)
+
+    Path("in").write_text("a\nb\nc\n")
+    return run

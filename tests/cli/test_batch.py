@@ -1,5 +1,6 @@
 """Batches against a scripted server that answers each prompt with the prompt in capitals."""
 
+import itertools
 import json
 import resource
 import subprocess
@@ -12,42 +13,11 @@ from pathlib import Path
 import pytest
 
 from llamarail._cli.batch import retries
+from tests.support.batches import CAPITALS, records, shout, values
 from tests.support.fake_server import fake_llama_server, llama_messages
 from tests.support.servers import free_port
 
-CAPITALS = ("--regex", "[^a-z]+")
 FROZEN = Path(__file__).parent / "version-1"
-
-
-def shout(exchange):
-    exchange.stream(llama_messages(exchange.body["prompt"].upper()))
-
-
-@pytest.fixture
-def batch(cli, monkeypatch):
-    """Runs a batch on the file `in`. `batch.asked` lists the prompts that reached the server."""
-    monkeypatch.setattr(retries, "FIRST_DELAY", 0.001)
-
-    def run(*words, script=shout, slots=1, constraint=CAPITALS, source="in", output="out", **extra):
-        def record(exchange):
-            run.asked.append(exchange.body["prompt"])
-            script(exchange)
-
-        run.asked = []
-        with fake_llama_server(record, slots) as url:
-            flags = ["--server", url, "--no-describe", "-q", *(["-o", output] if output else [])]
-            return cli("batch", source, *constraint, *flags, *words, **extra)
-
-    Path("in").write_text("a\nb\nc\n")
-    return run
-
-
-def records(path="out"):
-    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
-
-
-def values(path="out"):
-    return [record.get("value") for record in records(path)]
 
 
 def write_rows(*rows):
@@ -101,7 +71,7 @@ def test_json_values_keep_every_digit_on_one_line(batch):
         ("in", b'[\n{"prompt": "a"}\n]', "one JSON document"),
         ("in", b'{\n"prompt": "a"\n}', "one JSON document"),
         ("in", b'# Monday\n{"prompt": "a"}', "in, line 2: this looks like JSON"),
-        ("in.csv", b"id,prompt\n1,a\n", "tables are not read"),
+        ("in.xlsx", b"PK\x03\x04\x14\x00", "save the sheet as CSV"),
         ("in.jsonl", b"plain text\n", "in.jsonl, line 1, column 1"),
     ],
 )
@@ -224,6 +194,50 @@ def test_version_1_outputs_resume_for_ever(batch, constraint):
     batch(constraint=constraint)
     assert batch.asked == ["2"]
     assert Path("out").read_bytes().startswith(saved) and len(records()) == 5
+
+
+def test_version_1_resumes_a_model_and_rows_that_it_judged_otherwise(batch):
+    """The first release refused the first two rows, and took the third."""
+    saved = (FROZEN / "orders.jsonl").read_bytes()
+    Path("out").write_bytes(saved)
+    Path("in").write_bytes((FROZEN / "orders-input.jsonl").read_bytes() + b'{"prompt": "e"}')
+    Path("orders.py").write_bytes((FROZEN / "orders.py").read_bytes())
+    batch(constraint=("--type", "orders:Order"))
+    assert batch.asked == ["e"]
+    assert Path("out").read_bytes().startswith(saved) and len(records()) == 5
+
+
+def test_nan_costs_a_row_only_where_it_is_used(batch):
+    write_rows(
+        '{"id": "a", "text": "a", "score": NaN, "more": [-Infinity]}',
+        '{"id": "b", "text": NaN}',
+        '{"id": NaN, "text": "c"}',
+    )
+    batch("--prompt", "<{text}>")
+    assert [(it["id"], it.get("value")) for it in records()] == [
+        ("a", "<A>"),
+        ("b", None),
+        (3, None),
+    ]
+    assert records()[1]["error"]["message"] == 'in, line 2: "text" holds NaN'
+
+
+def test_a_prompt_is_filled_from_keys_or_from_a_line(batch):
+    write_rows({"a.b: c": "{n}", "n": 7}, {"a.b: c": None, "n": [True]}, {"m": 1})
+    batch("--prompt", "-{{{a.b: c}}} {n}")
+    assert batch.asked == ["-{{n}} 7", "-{} [true]"]
+    assert 'no "a.b: c" (its keys are "m")' in records()[2]["error"]["message"]
+    Path("in").write_text("a, b")
+    batch("--prompt", "Say {text}", "--input-format", "text", output="second")
+    assert batch.asked == ["Say a, b"]
+
+
+def test_reading_a_large_file_shows_progress(cli, monkeypatch):
+    clock = itertools.count()  # Each look at it takes a second.
+    monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
+    Path("in").write_bytes(b"a\n" * 9000 + b"\xff")
+    result = cli("batch", "in", *CAPITALS, "--model", "never-opened.gguf")
+    assert "reading: 1 rows" in result.err and "line 9001" in result.err
 
 
 def test_a_later_version_is_named(batch):

@@ -1,11 +1,15 @@
 """Batches with the real model."""
 
+import csv
 import json
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pytest
+
+from tests.support.batches import records, table
 from tests.support.servers import new_llama_server
 
 
@@ -37,17 +41,49 @@ def test_200_rows_survive_a_server_restart_and_a_killed_client(model_path, tmp_p
         subprocess.run(command, check=True)
 
     assert output.read_bytes().startswith(kept[: kept.rindex(b"\n")])
-    records = [json.loads(line) for line in output.read_text().splitlines()]
-    assert [record["id"] for record in records] == ids
-    assert all(record["value"].isdigit() for record in records)
+    results = [json.loads(line) for line in output.read_text().splitlines()]
+    assert [record["id"] for record in results] == ids
+    assert all(record["value"].isdigit() for record in results)
+
+
+def test_a_killed_csv_batch_resumes_to_the_same_table(cli, model_path):
+    animals = ["cat", "dog", "hen", "cow", "fox", "owl", "pig", "rat", "ant", "bee", "elk", "eel"]
+    with open("in.csv", "w", newline="", encoding="utf-8-sig") as file:
+        rows = [[f"{n:03}", f'One "{animal}",\nasleep'] for n, animal in enumerate(animals)]
+        csv.writer(file).writerows([["id", "Note"], *rows])
+    Path("examples.csv").write_text("Note,animal\nA tall horse,horse\nThe duck swam,duck")
+    animal = {"type": "string", "x-quote": True, "pattern": "^[a-z]{3,5}$"}
+    schema = {"type": "object", "properties": {"animal": animal}, "required": ["animal"]}
+    Path("s.json").write_text(json.dumps(schema))
+    words = ["batch", "in.csv", "--prompt", "Which animal? {Note}", "--source-field", "Note"]
+    words += ["--schema", "s.json", "--examples", "examples.csv", "--no-describe", "-q"]
+    words += ["--model", str(model_path), "--threads", "1", "--parallel", "2"]
+    assert cli(*words, "--table", "whole.csv").status == 0
+
+    words += ["-o", "out", "--table", "table.csv"]
+    Path("out").touch()
+    with subprocess.Popen([sys.executable, "-m", "llamarail", *words]) as client:
+        while client.poll() is None and Path("out").read_bytes().count(b"\n") < 3:
+            time.sleep(0.005)
+        client.kill()
+    assert 3 <= len(records()) < len(animals) and not Path("table.csv").exists()
+    assert cli(*words).status == 0
+
+    (header, *resumed), (_, *whole) = table(), table("whole.csv")
+    assert header == ["id", "Note", "animal", "animal confidence", "error"]
+    assert [row[:3] for row in resumed] == [row[:3] for row in whole]
+    assert [row[:2] for row in resumed] == rows and all(row[2] in row[1] for row in resumed)
+    # Logits move a little with the rows that share a step.
+    chances = [[float(row[3]) for row in each] for each in (resumed, whole)]
+    assert chances[0] == pytest.approx(chances[1], abs=0.1)
 
 
 def test_in_process_with_closing(cli, model_path):
     Path("in").write_text("Tell a story.\nTell another story.")
     words = ["batch", "in", "--regex", r"[A-Za-z ]{1,200}\.", "--model", model_path, "--threads", 1]
     result = cli(*words, "--max-tokens", 3, "--on-limit", "close", "--no-describe", "-q")
-    records = [json.loads(line) for line in result.out.splitlines()]
-    assert [(it["value"][-1], it["finish_reason"]) for it in records] == [(".", "closed")] * 2
+    results = [json.loads(line) for line in result.out.splitlines()]
+    assert [(it["value"][-1], it["finish_reason"]) for it in results] == [(".", "closed")] * 2
     assert (result.status, result.err.count("\n")) == (0, 1) and "2 rows" in result.err
 
 
@@ -56,7 +92,7 @@ def test_on_ollama_with_thoughts(cli, ollama_host, monkeypatch):
     Path("in").write_text("Why is snow white?\nWhy is coal black?")
     words = ["batch", "in", "--choice", "yes", "--choice", "no", "--parallel", 2, "-q"]
     result = cli(*words, "--ollama", "smollm2", "--thinking-budget", 3, "--no-describe")
-    records = [json.loads(line) for line in result.out.splitlines()]
-    assert [it["value"] in ("yes", "no") and bool(it["reasoning"]) for it in records] == [True] * 2
+    results = [json.loads(line) for line in result.out.splitlines()]
+    assert [it["value"] in ("yes", "no") and bool(it["reasoning"]) for it in results] == [True] * 2
     cli(*words, "--ollama", "absent", "-o", "out").assert_refused("'absent' not found", status=1)
     assert not Path("out").exists()

@@ -7,7 +7,7 @@ import pytest
 from llamarail._files import FileError, open_text, parse_json, read_json, read_text, write_text
 
 ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
-TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n"]
+TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "1 一二三\n上下一\n", "«Привет»\nмир", "x", "\n\nab\n"]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -22,16 +22,27 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, mark, newline):
         assert read_text(str(path)) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "cp1251", "shift_jis"])
+def test_what_does_not_show_its_encoding_is_refused_until_it_is_named(tmp_path, encoding):
+    path = tmp_path / "in"
+    path.write_bytes("Привет\nмир".encode(encoding))
+    with pytest.raises(FileError, match=r"in, line [12]: .*--encoding"):
+        read_text(str(path))
+    with open_text(str(path), encoding) as file:
+        assert list(file.lines()) == [(1, "Привет\n"), (2, "мир")]
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         ("a\nb\ncafé\n".encode("cp1252"), "line 3: this is not UTF-8"),
         (b"a\n" * 50_000 + b"\xff", "line 50001: this is not UTF-8"),
+        (b"\xef\xbb\xbfa\r\nb\r\xff", "line 3: this is not UTF-8 text"),
         ("a\nb".encode("utf-16")[:-1], "line 2: this is not UTF-16"),
         (b"first line\nsecond\0line\n", "line 2: a NUL"),
         (b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00", "line 1: a NUL"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_not_text_is_refused_with_its_line(tmp_path, data, message):
     (tmp_path / "in").write_bytes(data)
@@ -51,17 +62,17 @@ def test_a_pipe_can_be_read_twice():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{\n"a": 1,\n}', "line [23], column .*comma"),
-        ('{\n// note\n"a": 1}', "line 2, column 1.*comments"),
+        ('{\n"a": 1,\n}', "line [23], column "),
+        ('{\n// note\n"a": 1}', "line 2, column 1.*at '// note'"),
         ("{'a': 1}", "line 1, column 2.*double quotes"),
-        ('{"a": 1,\n"b": {"a": 2},\n"\\u0061": 3}', "line 3, column 1.*is repeated"),
+        ('{"a": 1,\n"b": {"a": 2},\n"\\u0061": 3}', "line 3, column 1.*Repeated key"),
         ('{"a":\n NaN}', "line 2, column 2.*NaN"),
-        ('{"a": [1,\n', "ends too early"),
-        ("{}\n{}", "line 2, column 1.*extra data"),
+        ('{"a": [1,\n', "line 2, column 1.*at the end"),
+        ("{}\n{}", "line 2, column 1.*Extra data"),
         ("[" * 200_000, "nested too deeply"),
         ("9" * 5000, "too long a number"),
         (" \n", "empty"),
-        ("```json\n{}\n```", "line 1, column 1.*code fence"),
+        ("```json\n{}\n```", "line 1, column 1.*at '```json'"),
     ],
     ids=range(11),
 )

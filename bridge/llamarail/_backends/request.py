@@ -85,7 +85,8 @@ class Task:
             )
         return cls(constraint, settings, description, examples)
 
-    def request(self, prompt: Prompt) -> Request:
+    def request(self, prompt: Prompt, source: str | None = None) -> Request:
+        """Quotes come from the task's source, or else this one, or else the user's last message."""
         messages = read_messages(prompt)
         user_text = last_user_text(messages)
         start = first_turn(messages)
@@ -95,7 +96,8 @@ class Task:
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
         messages[start:start] = examples
-        return Request(messages, self.constraint._bind(user_text), self.settings, user_text)
+        constraint = self.constraint._bind(user_text if source is None else source)
+        return Request(messages, constraint, self.settings, user_text)
 
 
 def _reasons(error: OutputError) -> str:

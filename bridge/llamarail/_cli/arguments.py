@@ -9,7 +9,7 @@ from typing import NoReturn
 from llamarail._cli.console import UsageError
 
 # Their values often start with a hyphen, as -?[0-9]+ does, which argparse takes for a flag.
-_FLAGS_WITH_FREE_TEXT = ("--regex", "--choice", "--system", "--thinking-end")
+_FLAGS_WITH_FREE_TEXT = ("--regex", "--choice", "--system", "--thinking-end", "--prompt")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -77,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     for child in (generate, explain):
         child.add_argument("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
 
-    batch = command("batch", "Run a file of prompts, and write JSON Lines.")
+    batch = command("batch", "Run a file of prompts or a table, and write JSON Lines.")
     _add_batch(batch)
     for child in (generate, explain, batch):
         _add_model(child)
@@ -166,11 +166,23 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
 
 def _add_batch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="INPUT", help="JSON Lines, or one prompt a line; - is standard input")
+    add("input", metavar="INPUT", help="CSV, TSV, JSON Lines or lines; - is standard input")
     add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
-    add("--input-format", choices=("jsonl", "text"), help="default: judged from the file")
-    add("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
+    add("--table", action=_Once, metavar="FILE", help="also write the results as a CSV file")
+    add("--input-format", choices=("jsonl", "text", "csv"), help="default: judged from the file")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; default: Unicode")
+    add_prompt = parser.add_mutually_exclusive_group().add_argument
+    add_prompt(
+        "--prompt",
+        type=_text,
+        action=_Once,
+        metavar="TEXT",
+        help='a prompt to fill from columns or keys, as in "Classify: {Subject} {Body}"',
+    )
+    add_prompt("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
     add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
+    add("--source-field", type=_text, metavar="KEY", help="what quotes copy; default: the prompt")
+    add("--examples", action=_Once, metavar="FILE", help="rows like the input's, with answers")
     add(
         "--parallel",
         type=_at_least(1),
@@ -192,6 +204,14 @@ def _text(word: str) -> str:
         except UnicodeError:
             raise argparse.ArgumentTypeError("the text is not valid UTF-8") from None
     return word
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError):
+        raise argparse.ArgumentTypeError(f"{name!r} is not the name of a text encoding") from None
+    return name
 
 
 def _at_least(minimum: int) -> Callable[[str], int]:

@@ -1,13 +1,14 @@
 """One function for each command. Each imports its own needs, so `export` loads no back end."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 
 from llamarail._cli.console import Exit, UsageError, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._errors import OutputError
-from llamarail._files import STANDARD_INPUT, is_same_file, read_text, write_text
+from llamarail._files import STANDARD_INPUT, check_writable, is_same_file, read_text, write_text
 
 
 def export(arguments: Namespace) -> Exit:
@@ -90,7 +91,16 @@ def explain(arguments: Namespace) -> Exit:
 def batch(arguments: Namespace) -> Exit:
     from llamarail._cli.batch.job import run_batch
 
-    _check_files(arguments, arguments.input, arguments.reuse, output=arguments.output)
+    inputs = arguments.input, arguments.reuse, arguments.examples
+    output, table = arguments.output, arguments.table
+    _check_files(arguments, *inputs, output=output)
+    if table is not None:
+        _check_files(arguments, *inputs, output=table)
+        if table == "-" or (output and os.path.realpath(table) == os.path.realpath(output)):
+            raise UsageError("--table needs a file of its own, beside the JSON Lines output")
+        check_writable(table)
+    if output and output.lower().endswith((".csv", ".tsv", ".xlsx")):
+        say(f"warning: {output} will hold JSON Lines; for a spreadsheet, use --table")
     return run_batch(arguments)
 
 

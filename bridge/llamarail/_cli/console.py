@@ -1,11 +1,17 @@
 """What the command tells its user: one-line messages and an exit status."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import TYPE_CHECKING, Never, TypeVar
 
 from llamarail._errors import LlamarailError
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 class Exit(IntEnum):
@@ -36,6 +42,29 @@ def say(message: str) -> None:
     line = " ".join(part.strip() for part in message.splitlines())
     # A message may quote a server or a model, whose text must not drive the terminal.
     tqdm.write(f"llamarail: {printable(line)}", file=sys.stderr)
+
+
+def progress(rows: Iterable[T], activity: str, *, quiet: bool) -> Iterator[T]:
+    """Count the rows of a pass over a file, unless it is over in a moment."""
+    from tqdm import tqdm
+
+    yield from tqdm(
+        rows, activity, unit=" rows", leave=False, delay=0.2, mininterval=0.25, disable=quiet
+    )
+
+
+def progress_bar(done: int, total: int, *, quiet: bool) -> "tqdm[Never]":
+    from tqdm import tqdm
+
+    interval = 0.1 if sys.stderr.isatty() else 10  # A log file needs few updates.
+    return tqdm(
+        total=total,
+        initial=done,
+        unit="row",
+        disable=quiet,
+        dynamic_ncols=True,
+        mininterval=interval,
+    )
 
 
 def printable(text: str) -> str:

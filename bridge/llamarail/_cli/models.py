@@ -30,8 +30,9 @@ _OLLAMA = {
 
 def generation_options(arguments: Namespace) -> Options:
     """The options that were given, checked now so that a mistake does not wait for the model."""
-    # --context and --retries mean other things than the options of those names.
-    names = Options.__annotations__.keys() & vars(arguments).keys() - {"context", "retries"}
+    # These flags mean other things than the options of their names.
+    names = Options.__annotations__.keys() & vars(arguments).keys()
+    names -= {"context", "retries", "examples"}
     given = {name: vars(arguments)[name] for name in names}
     options = cast(Options, {name: value for name, value in given.items() if value is not None})
     with checking_arguments():

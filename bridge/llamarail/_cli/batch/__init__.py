@@ -1,1 +1,1 @@
-"""`llamarail batch`: prompts in, JSON Lines out, in order and safe to resume."""
+"""`llamarail batch`: prompts or a table in, JSON Lines out, in order and safe to resume."""

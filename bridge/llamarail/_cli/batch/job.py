@@ -1,26 +1,27 @@
 """One run of a batch, from its arguments to its summary."""
 
-import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain, islice, repeat, tee
-from typing import Any, Never
-
-from tqdm import tqdm
+from typing import Any
 
 from llamarail._backends.base import Backend
 from llamarail._backends.http import OutageError, SetupError
+from llamarail._backends.request import Request, Task
 from llamarail._backends.results import Completion
 from llamarail._backends.server.backend import LlamaServer
 from llamarail._backends.workers import map_in_order
+from llamarail._cli.batch.examples import read_examples
+from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.output import Output, OutputFile, open_output
 from llamarail._cli.batch.records import InputError, Record, Recorder
 from llamarail._cli.batch.retries import Retrier
 from llamarail._cli.batch.rows import Row, Rows
-from llamarail._cli.console import Exit, counted, say
+from llamarail._cli.batch.table import Table
+from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._errors import ConstraintError, LlamarailWarning
@@ -28,7 +29,7 @@ from llamarail._files import FileError, open_text
 from llamarail._grammar.limits import LimitError
 
 # A row, with the record in its place in an earlier output.
-Task = tuple[Row, Record | None]
+Item = tuple[Row, Record | None]
 
 
 @dataclass
@@ -46,21 +47,32 @@ class Tally:
 
 def run_batch(arguments: Namespace) -> Exit:
     job = Job(arguments)
-    with open_text(arguments.input) as file:
-        rows = Rows(file, arguments.input_format, arguments.prompt_field, arguments.id_field)
-        tally = Tally(rows.count())
-        with open_output(arguments.output) as output:
-            for record in output.existing(rows, job.recorder):
-                tally.add(record)
-            resumed = tally.done
-            try:
-                if tally.done < tally.total:
-                    job.run(rows, output, tally)
-            except BaseException as error:
-                if tally.done and isinstance(output, OutputFile):
-                    saved = f"{tally.done:,} of {counted(tally.total, 'row')} are in {output.name}"
-                    error.add_note(f"{saved}, and the same command resumes")
-                raise
+    with ExitStack() as stack:
+        file = stack.enter_context(open_text(arguments.input, arguments.encoding))
+        rows = Rows(file, arguments.input_format, job.fields)
+        tally = Tally(rows.check(quiet=arguments.quiet))
+        output = stack.enter_context(open_output(arguments.output))
+        table = arguments.table and stack.enter_context(closing(Table(job.constraint)))
+
+        def keep(record: Record) -> None:
+            tally.add(record)
+            if table:
+                table.add(record)
+
+        existing = output.existing(rows, job.recorder)
+        for record in progress(existing, "resuming", quiet=arguments.quiet):
+            keep(record)
+        resumed = tally.done
+        try:
+            if tally.done < tally.total:
+                job.run(rows, output, tally, keep)
+            if table:
+                table.write(arguments.table, rows)
+        except BaseException as error:
+            if tally.done and isinstance(output, OutputFile):
+                saved = f"{tally.done:,} of {counted(tally.total, 'row')} are in {output.name}"
+                error.add_note(f"{saved}, and the same command resumes")
+            raise
     if tally.closed:
         say(
             f"warning: {counted(tally.closed, 'row')} had to be steered to an end, and may be wrong"
@@ -78,67 +90,76 @@ class Job:
         self._arguments = arguments
         self._options = generation_options(arguments)
         source = load_constraint(arguments)
-        self._constraint = source.constraint
-        self._retrier = Retrier(arguments.retries)
+        self.constraint = source.constraint
         self.recorder = Recorder(source.identity(), is_json=source.is_json)
+        self.fields = Fields(
+            arguments.prompt, arguments.prompt_field, arguments.id_field, arguments.source_field
+        )
+        if arguments.source_field is not None and not self.constraint._needs_source:
+            raise UsageError("--source-field has no effect, as the constraint has no quote")
+        if arguments.examples is not None:
+            with open_text(arguments.examples, arguments.encoding) as examples:
+                self._options["examples"] = read_examples(examples, self.fields, self.constraint)
+        self._retrier = Retrier(arguments.retries)
 
-    def run(self, rows: Rows, output: Output, tally: Tally) -> None:
-        """Write the records of the rows that the tally does not count yet."""
+    def run(self, rows: Rows, output: Output, tally: Tally, keep: Callable[[Record], None]) -> None:
+        """Write the records of the rows that the tally does not count yet, and `keep` each."""
         self._check_constraint_can_be_sent()
         # The summary counts these rows, in place of a warning for each.
         warnings.filterwarnings("ignore", "the output was closed", LlamarailWarning)
         with ExitStack() as stack:
             earlier = chain(self._earlier_records(stack), repeat(None))
-            tasks = islice(zip(rows, earlier, strict=False), tally.done, tally.total)
+            items = islice(zip(rows, earlier, strict=False), tally.done, tally.total)
             model = stack.enter_context(open_model(self._arguments))
             stack.callback(self._retrier.cancel)
-            is_remote = self._arguments.model is None
-            records = (self._from_server if is_remote else self._in_process)(model, tasks)
-            with closing(records), self._progress(tally) as bar:
+            generate = self._from_server if self._arguments.model is None else self._in_process
+            records = generate(model, model._task(self.constraint, self._options), items)
+            quiet = self._arguments.quiet
+            with closing(records), progress_bar(tally.done, tally.total, quiet=quiet) as bar:
                 for record in records:
                     output.write(record)
                     if record.failed and not tally.failed:
                         say(f"warning: the first row to fail has {record.cause}")
-                    tally.add(record)
+                    keep(record)
                     if tally.failed:
                         bar.set_postfix(failed=tally.failed, refresh=False)
                     bar.update()
         if tally.done < tally.total:
             raise FileError(f"{rows.name} became shorter while the batch ran")
 
-    def _from_server(self, model: Backend, tasks: Iterator[Task]) -> Generator[Record, None, None]:
-        def record(task: Task) -> Record:
-            if known := self._known_record(task):
-                return known
-            row, _ = task
-            chat = with_system(row.content, self._arguments.system)
+    def _from_server(
+        self, model: Backend, task: Task, items: Iterator[Item]
+    ) -> Generator[Record, None, None]:
+        def record(item: Item) -> Record:
+            if isinstance(request := self._request(task, item), Record):
+                return request
             try:
-                completion = self._retrier.call(
-                    lambda: model.complete(chat, self._constraint, **self._options)
-                )
+                completion = self._retrier.call(lambda: model._finish(request))
             except Exception as error:  # A user's validator may raise anything.
-                return self._record(row, error)
-            return self._record(row, completion)
+                return self._record(item[0], error)
+            return self._record(item[0], completion)
 
-        return map_in_order(record, tasks, self._arguments.parallel or self._slots(model))
+        return map_in_order(record, items, self._arguments.parallel or self._slots(model))
 
-    def _in_process(self, model: Backend, tasks: Iterator[Task]) -> Generator[Record, None, None]:
-        asking, system = model._task(self._constraint, self._options), self._arguments.system
-        tasks, ahead = tee(tasks)
-        items = (
-            self._known_record(task) or asking.request(with_system(task[0].content, system))
-            for task in ahead
-        )
-        with closing(model._batch(items)) as outcomes:
-            for outcome, (row, _) in zip(outcomes, tasks, strict=True):
+    def _in_process(
+        self, model: Backend, task: Task, items: Iterator[Item]
+    ) -> Generator[Record, None, None]:
+        items, ahead = tee(items)
+        with closing(model._batch(self._request(task, item) for item in ahead)) as outcomes:
+            for outcome, (row, _) in zip(outcomes, items, strict=True):
                 yield outcome if isinstance(outcome, Record) else self._record(row, outcome)
 
-    def _known_record(self, task: Task) -> Record | None:
-        """The record of a row that needs no model."""
-        row, earlier = task
-        if earlier and not earlier.failed and earlier.stamp == self.recorder.stamp(row):
+    def _request(self, task: Task, item: Item) -> Request | Record:
+        """What to ask the model, or the record of a row that needs none."""
+        row, earlier = item
+        if earlier and not earlier.failed and self.recorder.answers(earlier, row):
             return earlier
-        return self.recorder.failure(row, InputError(row.fault)) if row.fault else None
+        if row.fault:
+            return self.recorder.failure(row, InputError(row.fault))
+        try:
+            return task.request(with_system(row.content, self._arguments.system), row.source)
+        except ConstraintError as error:  # This row's source has nothing to quote.
+            return self.recorder.failure(row, error)
 
     def _record(self, row: Row, outcome: Completion[Any] | Exception) -> Record:
         if not isinstance(outcome, Exception):
@@ -151,10 +172,12 @@ class Job:
         return self.recorder.failure(row, outcome)
 
     def _check_constraint_can_be_sent(self) -> None:
+        if self.constraint._needs_source:  # Each row has a grammar of its own.
+            return
         if self._arguments.ollama is not None:
-            self._constraint.to_ollama_format()
+            self.constraint.to_ollama_format()
         elif self._arguments.server is not None or self._arguments.engine == "gbnf":
-            self._constraint.to_gbnf()
+            self.constraint.to_gbnf()
 
     def _slots(self, model: Backend) -> int:
         return self._retrier.call(model._slots) if isinstance(model, LlamaServer) else 1
@@ -168,15 +191,3 @@ class Job:
         if first is None or not self.recorder.made(first):
             raise FileError(f"{file.name} is not the output of a batch under this constraint")
         return chain([first], records)
-
-    def _progress(self, tally: Tally) -> "tqdm[Never]":
-        return tqdm(
-            total=tally.total,
-            initial=tally.done,
-            unit="row",
-            file=sys.stderr,
-            disable=self._arguments.quiet,
-            dynamic_ncols=True,
-            # A log file needs few updates.
-            mininterval=0.1 if sys.stderr.isatty() else 10,
-        )

@@ -126,7 +126,7 @@ def _fault(record: Record | None, row: Row | None, recorder: Recorder) -> str | 
         return "this was written under another constraint"
     if row is None:
         return "the input has fewer rows than this"
-    if record.stamp != recorder.stamp(row):
+    if not recorder.answers(record, row):
         return f"this is not the result for line {row.line} of the input, so one of them changed"
     return None
 

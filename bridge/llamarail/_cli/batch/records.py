@@ -54,7 +54,16 @@ class Recorder:
         self._is_json = is_json
 
     def stamp(self, row: Row) -> str:
-        return self._prefix + _hash([row.id, row.content], sort_keys=True)
+        source = [] if row.source is None else [row.source]
+        return self._stamp(row.id, row.content, *source)
+
+    def answers(self, record: Record, row: Row) -> bool:
+        """Whether a record is this row's, even if its release judged the row otherwise."""
+        others = row.if_unreadable if record.failed else []
+        readings = [*others, *row.if_readable]
+        return record.stamp == self.stamp(row) or any(
+            record.stamp == self._stamp(*reading) for reading in readings
+        )
 
     def made(self, record: Record) -> bool:
         """Whether a record was written under this constraint."""
@@ -67,8 +76,12 @@ class Recorder:
     def success(self, row: Row, completion: Completion[Any]) -> Record:
         # JSON goes in as the model wrote it, since parsing it could round its numbers.
         value = completion.text if self._is_json else _json(completion.text)
+        confidence = completion.confidence and {
+            pointer: float(f"{chance:.4g}") for pointer, chance in completion.confidence.items()
+        }
         details = {
             **({} if completion.reasoning is None else {"reasoning": completion.reasoning}),
+            **({} if confidence is None else {"confidence": confidence}),
             "finish_reason": completion.finish_reason,
             "prompt_tokens": completion.prompt_tokens,
             "completion_tokens": completion.completion_tokens,
@@ -82,6 +95,9 @@ class Recorder:
             fields["text"] = error.text
         line = self._line(row, f'"error": {_json(fields)}')
         return Record(line, self.stamp(row), failed=True, cause=f"id {_json(row.id)}: {error}")
+
+    def _stamp(self, *reading: Any) -> str:
+        return self._prefix + _hash(reading, sort_keys=True)
 
     def _line(self, row: Row, members: str) -> bytes:
         return self.head(row) + _encode(members) + b"}\n"

@@ -1,61 +1,85 @@
-"""The rows of a batch's input: JSON Lines, or plain text with one prompt on each line."""
+"""The rows of a batch's input: a table, JSON Lines, or plain text with one prompt on each line."""
 
-import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
 from llamarail._chat.messages import read_messages
+from llamarail._cli.batch.fields import Cells, Fields
+from llamarail._cli.batch.sheet import Sheet
+from llamarail._cli.console import progress, say
 from llamarail._files import FileError, TextFile, parse_json
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_TABLE_SUFFIXES = (".csv", ".tsv")
-_PROMPT_FIELDS = ("prompt", "messages")
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv"}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)')
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+# What --prompt and --table call a line of plain text.
+_TEXT = "text"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     id: Any
     line: int
-    # The prompt or the messages as they were written, or the whole line if it cannot be read.
+    # The prompt or the messages as they were written, or the whole row if it cannot be read.
     content: Any
-    # What is wrong with the line, if anything.
+    # The row's data by name, and in a table all its cells by position too.
+    cells: Cells = field(default_factory=dict)
+    positional: Sequence[str] = ()
+    source: str | None = None
+    # What is wrong with the row, if anything.
     fault: str | None = None
+    # Releases differ in which rows they can read. These are the id and the content that another
+    # one may have stamped this row with.
+    if_unreadable: Sequence[tuple[Any, Any]] = ()
+    if_readable: Sequence[tuple[Any, Any]] = ()
 
 
 class Rows:
-    """Reads the file afresh each time that it is iterated, so that memory stays flat."""
+    """Reads the file afresh each time that it is iterated, so that memory stays flat.
+
+    `others` are the columns of a table to read, if it has them, beside those that `fields` name.
+    """
 
     def __init__(
-        self, file: TextFile, form: str | None, prompt_field: str | None, id_field: str | None
+        self, file: TextFile, form: str | None, fields: Fields, others: Sequence[str] = ()
     ) -> None:
         self.name = file.name
         self._file = file
-        self._prompt_fields = _PROMPT_FIELDS if prompt_field is None else (prompt_field,)
-        self._id_field = id_field
-        names_fields = prompt_field is not None or id_field is not None
-        if form == "text" and names_fields:
-            raise FileError(f"{self.name}: plain text has no --prompt-field or --id-field")
-        self._is_json = form == "jsonl" if form else names_fields or self._looks_like_json()
+        self._fields = fields
+        self._form = form or self._judge_format()
+        if self._form == "text" and fields.names not in ([], [_TEXT]):
+            raise FileError(
+                f"{self.name}: plain text has no columns or keys; --prompt calls a line {{text}}"
+            )
+        self.sheet = Sheet(file, fields.columns, ["id", *others]) if self._form == "csv" else None
 
     def __iter__(self) -> Iterator[Row]:
-        for number, (line, text) in enumerate(self._lines(), 1):
-            yield self._parse(number, line, text) if self._is_json else Row(number, line, text)
+        if self.sheet:
+            for number, (line, cells) in enumerate(self.sheet, 1):
+                row = Row(number, line, cells, self.sheet.named(cells), cells)
+                yield self._read(row, self._read_cells)
+        else:
+            read = self._read_json if self._form == "jsonl" else self._read_line
+            for number, (line, text) in enumerate(self._lines(), 1):
+                yield self._read(Row(number, line, text), read)
 
-    def count(self) -> int:
-        """Read the whole file, so that a fault of the whole shows before any work is done."""
+    def check(self, *, quiet: bool) -> int:
+        """Count the rows, so that a fault of the whole file shows before any work is done."""
         total = usable = 0
         first_fault = None
-        for row in self:
+        for row in progress(self, "reading", quiet=quiet):
             total += 1
             usable += row.fault is None
             first_fault = first_fault or row.fault
         if not usable:
             raise FileError(first_fault or f"{self.name}: there are no prompts in it")
+        for remark in self.sheet.remarks() if self.sheet else ():
+            say(f"warning: {remark}")
         return total
 
     def _lines(self) -> Iterator[tuple[int, str]]:
@@ -63,65 +87,76 @@ class Rows:
             if text := text.strip():
                 yield line, text
 
-    def _looks_like_json(self) -> bool:
+    def _judge_format(self) -> str:
         suffix = PurePath(self.name).suffix.lower()
-        if suffix in _TABLE_SUFFIXES:
-            raise FileError(
-                f"{self.name}: tables are not read; convert it to JSON Lines, "
-                "or pass --input-format text to take each line as a prompt"
-            )
+        if suffix in _WORKBOOKS:
+            raise FileError(f"{self.name}: a workbook is not read; save the sheet as CSV")
+        if suffix in _FORMATS:
+            return _FORMATS[suffix]
         top = list(islice(self._lines(), 3))
         json_lines = [line for line, text in top if _JSON_START.match(text)]
-        if suffix in _JSON_SUFFIXES or not json_lines:
-            return suffix in _JSON_SUFFIXES
-        if json_lines[0] != top[0][0] and top[0][1] != "[":
+        if self._fields.names:
+            has_strings = top and all(_JSON_STRING.fullmatch(text) for _, text in top)
+            is_json = json_lines or (has_strings and self._fields.template is None)
+            return "jsonl" if is_json else "csv"
+        if json_lines and json_lines[0] != top[0][0] and top[0][1] != "[":
             raise FileError(
                 f"{self.name}, line {json_lines[0]}: this looks like JSON, and line {top[0][0]} "
                 "does not; say which is meant with --input-format"
             )
-        return True
+        return "jsonl" if json_lines else "text"
 
-    def _parse(self, number: int, line: int, text: str) -> Row:
-        row_id: Any = number
+    def _read(self, row: Row, read: Callable[[Row], Any]) -> Row:
+        """Put the prompt that `read` finds in place of the row's content, or note its fault."""
         try:
-            if number == 1 and (text == "{" or text.startswith("[")):
-                raise _NotJsonLines(
-                    f"{self.name}, line {line}: this is one JSON document, not one row on each "
-                    "line; convert it, as `jq -c '.[]'` does, or pass --input-format text"
-                )
-            content = parse_json(text, self.name, line)
-            if isinstance(content, dict):
-                row_id = self._id_of(content, number)
-                content = self._prompt_of(content)
-            elif not isinstance(content, str):
-                raise ValueError("a row is a JSON object or a JSON string")
-            if not any(message["content"].strip() for message in read_messages(content)):
-                raise ValueError("the prompt is empty")
+            row.content = read(row)
         except _NotJsonLines:
             raise
         except FileError as error:
-            return Row(row_id, line, text, str(error))
+            row.fault = str(error)
         except (TypeError, ValueError) as error:
-            return Row(row_id, line, text, f"{self.name}, line {line}: {error}")
-        return Row(row_id, line, content)
+            row.fault = f"{self.name}, line {row.line}: {error}"
+        return row
 
-    def _id_of(self, record: dict[str, Any], number: int) -> Any:
-        if self._id_field is not None and self._id_field not in record:
-            raise ValueError(f"the row has no {json.dumps(self._id_field)}")
-        row_id = record.get("id" if self._id_field is None else self._id_field, number)
-        json.dumps(row_id, allow_nan=False)  # 1e999 reads as infinity, which cannot be written.
-        return row_id
+    def _read_line(self, row: Row) -> Any:
+        row.cells = {_TEXT: row.content}
+        row.source = self._fields.source_of(row.cells)
+        return self._fields.prompt_of(row.cells) if self._fields.template else row.content
 
-    def _prompt_of(self, record: dict[str, Any]) -> Any:
-        present = [field for field in self._prompt_fields if record.get(field) is not None]
-        if len(present) == 1:
-            return record[present[0]]
-        names = [json.dumps(field) for field in self._prompt_fields]
-        fault = f"both {' and '.join(names)}" if present else f"no {' or '.join(names)}"
-        raise ValueError(
-            f"the row has {fault}; name the key that holds the prompt with --prompt-field, "
-            "or pass --input-format text to take each line as it is"
-        )
+    def _read_cells(self, row: Row) -> Any:
+        assert self.sheet is not None
+        row.id = self._fields.id_of(row.cells, row.id)
+        self.sheet.check_width(row.content)
+        row.source = self._fields.source_of(row.cells)
+        return _checked(self._fields.prompt_of(row.cells))
+
+    def _read_json(self, row: Row) -> Any:
+        number, text = row.id, row.content
+        if number == 1 and (text == "{" or text.startswith("[")):
+            raise _NotJsonLines(
+                f"{self.name}, line {row.line}: this is one JSON document, not one row on each "
+                "line; convert it, as `jq -c '.[]'` does, or pass --input-format text"
+            )
+        prompt = data = parse_json(text, self.name, row.line, allow_nan=True)
+        if not isinstance(data, dict | str):
+            raise ValueError("a row is a JSON object or a JSON string")
+        row.cells = data if isinstance(data, dict) else {"prompt": data}
+        row.if_unreadable = [(number, text)]
+        if isinstance(data, dict):
+            row.id = self._fields.id_of(data, number)
+            row.if_unreadable = [(number, text), (row.id, text)]
+        if isinstance(data, dict) or self._fields.template:
+            prompt = self._fields.prompt_of(row.cells)
+        row.source = self._fields.source_of(row.cells)
+        if row.source is None:
+            row.if_readable = [(row.id, prompt)]
+        return _checked(prompt)
+
+
+def _checked(prompt: Any) -> Any:
+    if not any(message["content"].strip() for message in read_messages(prompt)):
+        raise ValueError("the prompt is empty")
+    return prompt
 
 
 class _NotJsonLines(FileError):

@@ -1,0 +1,73 @@
+"""How a value lies in the columns of a table: one for each declared key, at any depth."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from llamarail._constraint import Constraint
+from llamarail._schema.algebra import value_at
+from llamarail._schema.shapes import Form, Null, Object, String
+
+# The column of a value that has no keys.
+VALUE = "value"
+
+
+@dataclass(eq=False)
+class Column:
+    """A place in the value. It is a tree, which grows only as deep as the values go."""
+
+    shapes: Form
+    keys: tuple[str, ...] = ()
+    # Sorts the columns in the order that their keys are declared.
+    order: tuple[int, ...] = ()
+    is_required: bool = True
+
+    @classmethod
+    def root_of(cls, constraint: Constraint[Any]) -> Self:
+        schema = constraint._definition.schema
+        return cls(schema.root.shapes if schema else (String(),))
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.keys) if self.keys else VALUE
+
+    @cached_property
+    def pointer(self) -> str:
+        return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in self.keys)
+
+    @cached_property
+    def children(self) -> dict[str, "Column"]:
+        objects = [shape for shape in self.shapes if isinstance(shape, Object)]
+        keys = dict.fromkeys(key for it in objects for key in (*(it.declared or ()), *it.required))
+        return {
+            key: Column(
+                tuple(shape for it in objects for shape in value_at(it, key).shapes),
+                (*self.keys, key),
+                (*self.order, number),
+                all(key in it.required for it in objects),
+            )
+            for number, key in enumerate(keys)
+        }
+
+    def spread(self, value: Any) -> Iterator[tuple["Column", Any]]:
+        """The parts of a value, by column. Keys that are not declared stay together."""
+        if isinstance(value, dict) and self.children:
+            for key, child in self.children.items():
+                if key in value:
+                    yield from child.spread(value[key])
+            value = {key: part for key, part in value.items() if key not in self.children} or None
+        if value is not None or not self.children:
+            yield self, value
+
+    def read(self, cell: str) -> Any:
+        """The data that a person means by a cell in this column."""
+        kinds = {type(shape) for shape in self.shapes}
+        if not cell and Null in kinds:
+            return None
+        if not kinds <= {String, Null}:
+            with suppress(ValueError, RecursionError):  # Then it is text, or the schema refuses it.
+                return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
+        return cell
