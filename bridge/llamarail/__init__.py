@@ -12,6 +12,7 @@ from llamarail._errors import (
     OutputError,
     TruncatedError,
 )
+from llamarail._packages import naming_missing_packages as _naming_missing_packages
 from llamarail._quote import Quote
 
 # These load on first use, so that a program pays only for the dependencies that it needs.
@@ -54,7 +55,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with _naming_missing_packages():
+            globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants, is_encodable
+from llamarail._packages import naming_missing_packages
 from llamarail._quote import Source
 
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ class Constraint(Generic[T_co]):
         `before` holds other processors, which run ahead of the mask. With `on_limit="close"` the
         masks steer to a valid ending within `max_tokens`.
         """
-        from llamarail._backends.llama.callback import LogitsProcessor
+        with naming_missing_packages():
+            from llamarail._backends.llama.callback import LogitsProcessor
 
         return LogitsProcessor(
             self.matcher, llm, before=before, on_limit=on_limit, max_tokens=max_tokens
@@ -115,8 +117,9 @@ class Constraint(Generic[T_co]):
 
     def matcher(self, vocab: Vocabulary) -> Matcher:
         """A cursor for one generation, at the start of the text."""
-        from llamarail._engine.index import index_for
-        from llamarail._engine.matcher import Matcher
+        with naming_missing_packages():
+            from llamarail._engine.index import index_for
+            from llamarail._engine.matcher import Matcher
 
         return Matcher(index_for(self._grammar, vocab))
 
@@ -182,7 +185,8 @@ class Constraint(Generic[T_co]):
 
     @cached_property
     def _recognizer(self) -> Recognizer:
-        from llamarail._engine.recognizer import Recognizer
+        with naming_missing_packages():
+            from llamarail._engine.recognizer import Recognizer
 
         return Recognizer(self._grammar)
 

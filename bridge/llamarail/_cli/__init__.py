@@ -10,6 +10,7 @@ from llamarail._cli.arguments import parse_arguments
 from llamarail._cli.console import Exit, UsageError, say
 from llamarail._errors import ConstraintError, LlamarailError
 from llamarail._files import FileError
+from llamarail._packages import naming_missing_packages
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), naming_missing_packages():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             return _run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt as interruption:
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         if isinstance(error, OSError):
             _discard_output()
-        expected = isinstance(error, LlamarailError | OSError)
+        expected = isinstance(error, LlamarailError | OSError | ModuleNotFoundError)
         cause = str(error) if expected else f"{type(error).__name__}: {error}"
         say("; ".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
         is_mistake = isinstance(error, UsageError | FileError | ConstraintError)

@@ -37,11 +37,11 @@ def checking_arguments() -> Iterator[None]:
 
 def say(message: str) -> None:
     """Write one line to standard error, above the progress bar if there is one."""
-    from tqdm import tqdm
-
-    line = " ".join(part.strip() for part in message.splitlines())
     # A message may quote a server or a model, whose text must not drive the terminal.
-    tqdm.write(f"llamarail: {printable(line)}", file=sys.stderr)
+    line = printable(" ".join(part.strip() for part in message.splitlines()))
+    # There is no bar before tqdm is loaded, and the message may be that it is not installed.
+    write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
+    write(f"llamarail: {line}", file=sys.stderr)
 
 
 def progress(rows: Iterable[T], activity: str, *, quiet: bool) -> Iterator[T]:

@@ -11,6 +11,7 @@ from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._frontends.envelopes.fields import as_data
 from llamarail._frontends.envelopes.formats import TEXT, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
+from llamarail._packages import naming_missing_packages
 from llamarail._quote import current_source
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
@@ -63,7 +64,8 @@ def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:
     """The data in a text that matches, once it has passed the keywords that were relaxed."""
     try:
         if compiled.relaxed:
-            from llamarail._schema.checker import check_relaxed
+            with naming_missing_packages():
+                from llamarail._schema.checker import check_relaxed
 
             check_relaxed(document, text)
         value, source = json.loads(text), current_source.get()

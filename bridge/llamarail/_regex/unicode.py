@@ -1,6 +1,7 @@
 """Unicode classes, asked of the engines that define them so that their versions always agree."""
 
 import re
+from array import array
 from functools import cache, lru_cache
 
 from llamarail._grammar import charset
@@ -64,10 +65,8 @@ def fold_case(ranges: Ranges, *, ascii_only: bool, turkish_i: bool) -> Ranges:
 
 @cache
 def _every_character() -> str:
-    import numpy as np
-
-    points = np.arange(charset.MAX_CODE_POINT + 1, dtype="<u4")
-    return points.tobytes().decode("utf-32-le", "surrogatepass")
+    points = array("I", range(charset.MAX_CODE_POINT + 1))
+    return points.tobytes().decode("utf-32", "surrogatepass")
 
 
 @cache

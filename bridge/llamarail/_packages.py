@@ -1,0 +1,29 @@
+"""Says how to get a package that an install with `--no-deps`, or with no extras, left out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# For each module, the packages that its feature needs.
+_PACKAGES = {
+    module: packages
+    for modules, packages in (
+        ("httpx interegular pydantic pydantic_core tqdm", "httpx interegular pydantic tqdm"),
+        ("typing_extensions", "typing-extensions"),
+        ("numpy jinja2", "numpy jinja2"),
+        ("jsonschema referencing", "jsonschema"),
+        ("llama_cpp", "llama-cpp-python numba"),
+        ("starlette uvicorn anyio", "starlette uvicorn"),
+    )
+    for module in modules.split()
+}
+
+
+@contextmanager
+def naming_missing_packages() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (packages := _PACKAGES.get(error.name or "")) is None:
+            raise
+        message = f"{error.name} is not installed; run: pip install {packages}"
+        raise ModuleNotFoundError(message, name=error.name) from None
