@@ -23,7 +23,8 @@ _HOMES = {
     "Matcher": "_engine.matcher",
     "Ollama": "_backends.ollama.backend",
     "Partial": "_backends.results",
-    "ToolCall": "_frontends.tools",
+    "Reply": "_backends.results",
+    "ToolCall": "_frontends.tool_call",
     "Vocabulary": "_engine.vocabulary",
     "chat_handler": "_backends.llama.chat_handler",
     "choice": "_frontends.text",
@@ -31,6 +32,8 @@ _HOMES = {
     "gbnf": "_frontends.gbnf",
     "json_schema": "_frontends.schema",
     "regex": "_frontends.text",
+    "repeat": "_frontends.composition",
+    "template": "_frontends.composition",
     "tools": "_frontends.tools",
     "typed": "_frontends.typed",
 }
@@ -40,14 +43,16 @@ if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.llama.chat_handler import chat_handler
     from llamarail._backends.ollama.backend import Ollama
-    from llamarail._backends.results import Completion, Partial
+    from llamarail._backends.results import Completion, Partial, Reply
     from llamarail._backends.server.backend import LlamaServer
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.vocabulary import Vocabulary
+    from llamarail._frontends.composition import repeat, template
     from llamarail._frontends.gbnf import gbnf
     from llamarail._frontends.schema import json_schema
     from llamarail._frontends.text import choice, from_fsm, regex
-    from llamarail._frontends.tools import ToolCall, tools
+    from llamarail._frontends.tool_call import ToolCall
+    from llamarail._frontends.tools import tools
     from llamarail._frontends.typed import typed
 else:
 
@@ -76,6 +81,7 @@ __all__ = [
     "OutputError",
     "Partial",
     "Quote",
+    "Reply",
     "ToolCall",
     "TruncatedError",
     "Vocabulary",
@@ -85,6 +91,8 @@ __all__ = [
     "gbnf",
     "json_schema",
     "regex",
+    "repeat",
+    "template",
     "tools",
     "typed",
 ]

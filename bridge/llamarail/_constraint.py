@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
 from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants, is_encodable
+from llamarail._grammar.tokens import Token, as_text
 from llamarail._quote import Source
 
 if TYPE_CHECKING:
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from llama_cpp import LogitsProcessor as Processor
 
     from llamarail._backends.llama.callback import LogitsProcessor
+    from llamarail._engine.index import Index
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.recognizer import Mismatch, Recognizer
     from llamarail._engine.vocabulary import Vocabulary
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     from llamarail._schema.compiler import CompiledSchema
 
 T_co = TypeVar("T_co", covariant=True)
+Other = TypeVar("Other")
 
 # Pydantic's validation context, for the call whose output is being parsed.
 validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)
@@ -39,6 +44,25 @@ def validating_in(context: Any) -> Iterator[None]:
         yield
     finally:
         validation_context.reset(token)
+
+
+class Composition(ABC):
+    """How a constraint is made of others."""
+
+    parts: Sequence[Constraint[Any]]
+    grammar: Expr
+
+    @abstractmethod
+    def convert(self, text: str) -> Any:
+        """The value of a text that matches."""
+
+    @abstractmethod
+    def describe(self, describe: Callable[[Constraint[Any]], str]) -> str:
+        """Says what to write, given how to say that of a part."""
+
+    @abstractmethod
+    def spell(self, value: Any, spell: Callable[[Any, Constraint[Any]], str]) -> str:
+        """The text of a value, given how to write that of a part."""
 
 
 @dataclass(frozen=True)
@@ -58,33 +82,52 @@ class Definition(Generic[T_co]):
     document: Callable[[], Any] | None = None
     # Set for a choice.
     options: tuple[str, ...] = ()
+    composition: Composition | None = None
 
 
 class Constraint(Generic[T_co]):
     """The texts that a model may write, and the value that each stands for.
 
-    Build one with `regex`, `choice`, `json_schema`, `typed`, `tools`, `gbnf` or `from_fsm`.
-    It is immutable, picklable and safe to share between threads.
+    Build one with `regex`, `choice`, `json_schema`, `typed`, `tools`, `gbnf` or `from_fsm`, and
+    compose them with `template`, `repeat` and `|`. It is immutable, picklable and safe to share
+    between threads.
     """
 
     def __init__(self, definition: Definition[T_co]) -> None:
         self._definition = definition
 
+    @overload
+    def __or__(self, other: Constraint[Other] | type[Other]) -> Constraint[T_co | Other]: ...
+    @overload
+    def __or__(self, other: object) -> Constraint[Any]: ...
+    def __or__(self, other: object) -> Constraint[Any]:
+        """The texts of both sides. The value is that of the first side which takes the text."""
+        from llamarail._frontends.composition import either
+
+        return either(self, other)
+
+    def __ror__(self, other: object) -> Constraint[Any]:
+        from llamarail._frontends.composition import either
+
+        return either(other, self)
+
     @property
     def relaxed(self) -> tuple[str, ...]:
         """The keywords that `strict=False` left to be checked on the finished value."""
-        schema = self._definition.schema
+        schema, composition = self._definition.schema, self._definition.composition
+        if composition:
+            return tuple(keyword for part in composition.parts for keyword in part.relaxed)
         return schema.relaxed if schema else ()
 
     def matches(self, text: str) -> bool:
         """Whether the masks would let a model write exactly this text."""
+        self._check_text_is_known()
         return self._mismatch(text) is None
 
     def parse(self, text: str) -> T_co:
         """The value that a text stands for. Raises `OutputError` if the text is refused."""
-        if mismatch := self._mismatch(text):
-            raise OutputError(f"the text does not match: {mismatch}", text)
-        return self._definition.convert(text)
+        self._check_text_is_known()
+        return self._parse_output(text)
 
     def to_gbnf(self) -> str:
         """The same language as a GBNF grammar, for llama.cpp's own sampler."""
@@ -115,16 +158,43 @@ class Constraint(Generic[T_co]):
 
     def matcher(self, vocab: Vocabulary) -> Matcher:
         """A cursor for one generation, at the start of the text."""
-        from llamarail._engine.index import index_for
         from llamarail._engine.matcher import Matcher
 
-        return Matcher(index_for(self._grammar, vocab))
+        return Matcher(self._index(vocab))
 
     def precompute(self, vocab: Vocabulary) -> None:
         """Build every mask now. Raises `ConstraintError` if they do not fit the cache."""
-        from llamarail._engine.index import index_for
+        self._index(vocab).precompute()
 
-        index_for(self._grammar, vocab).precompute()
+    def _index(self, vocab: Vocabulary) -> Index:
+        from llamarail._engine.index import index_for
+        from llamarail._engine.tokens import bind_tokens
+        from llamarail._engine.vocabulary import Vocabulary
+
+        if not self._tokens or not isinstance(vocab, Vocabulary):
+            return index_for(self._grammar, vocab)
+        if vocab not in self._bound_tokens:
+            self._bound_tokens[vocab] = bind_tokens(self._grammar, self._tokens, vocab)
+        return index_for(*self._bound_tokens[vocab])
+
+    def _text_matcher(self, vocab: Vocabulary) -> Matcher:
+        """A cursor in the printed output, where a token terminal is the text that it prints."""
+        from llamarail._engine.index import index_for
+        from llamarail._engine.matcher import Matcher
+
+        return Matcher(index_for(self._text_grammar, vocab))
+
+    def _parse_output(self, text: str) -> T_co:
+        """`parse`, for a text whose tokens were already held to the constraint."""
+        if mismatch := self._mismatch(text):
+            raise OutputError(f"the text does not match: {mismatch}", text)
+        return self._definition.convert(text)
+
+    def _check_text_is_known(self) -> None:
+        if unknown := [token for token in self._tokens if not token.has_known_text]:
+            raise ConstraintError(
+                f"only a vocabulary tells which texts match {unknown[0]}: use matcher(vocab)"
+            )
 
     def _with_source(self, source: str | None) -> Constraint[T_co]:
         """`_bind`, for a front end's optional `source` argument."""
@@ -164,12 +234,30 @@ class Constraint(Generic[T_co]):
                 rebuild=partial(Constraint._bind, self, source),
             )
         )
-        bound._needs_source = False
+        bound._late_leaves = list(self._tokens)
         return bound
 
     @cached_property
+    def _late_leaves(self) -> list[Expr]:
+        """The leaves that wait for a source or for a vocabulary."""
+        kinds = (Placeholder, Token)
+        return [node for node in descendants(self._definition.grammar) if type(node) in kinds]
+
+    @cached_property
     def _needs_source(self) -> bool:
-        return any(type(node) is Placeholder for node in descendants(self._definition.grammar))
+        return any(type(leaf) is Placeholder for leaf in self._late_leaves)
+
+    @cached_property
+    def _tokens(self) -> list[Token]:
+        return [leaf for leaf in self._late_leaves if type(leaf) is Token]
+
+    @cached_property
+    def _bound_tokens(self) -> WeakKeyDictionary[Vocabulary, tuple[Expr, Vocabulary]]:
+        return WeakKeyDictionary()
+
+    @cached_property
+    def _text_grammar(self) -> Expr:
+        return as_text(self._grammar) if self._tokens else self._grammar
 
     @property
     def _grammar(self) -> Expr:
@@ -184,7 +272,7 @@ class Constraint(Generic[T_co]):
     def _recognizer(self) -> Recognizer:
         from llamarail._engine.recognizer import Recognizer
 
-        return Recognizer(self._grammar)
+        return Recognizer(self._text_grammar)
 
     @cached_property
     def _gbnf(self) -> str:
@@ -196,6 +284,8 @@ class Constraint(Generic[T_co]):
     def _ollama_format(self) -> OllamaFormat:
         from llamarail._export.ollama.format import ollama_format
 
+        if self._tokens:
+            raise ConstraintError(f"Ollama cannot enforce a token rule, such as {self._tokens[0]}")
         lowered = ollama_format(self._grammar, self._definition.schema)
         if lowered.unenforced:
             message = f"Ollama will not enforce {'; '.join(lowered.unenforced)}"

@@ -10,7 +10,8 @@ from openai.types.shared import ResponseFormatJSONSchema
 from pydantic import BaseModel
 
 import llamarail as lr
-from llamarail._chat.reply import reply_format
+from llamarail._backends.turn import Turn, reply_format
+from llamarail._chat.response_format import response_constraint
 from llamarail._cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
@@ -77,9 +78,11 @@ def takes_only_a_book(constraint, around="{}"):
 @pytest.mark.parametrize("options", [*([tool] for tool in TOOLS), *LISTS])
 def test_every_envelope_gives_the_same_tool(options):
     constraint = pickle.loads(pickle.dumps(lr.tools(options)))
-    for calls in (constraint, reply_format(None, options, "required").whole):
+    reply = reply_format(Turn("", options, "required"))
+    described = {constraint: constraint._definition.describe(), reply.whole: reply.describe(1000)}
+    for calls, description in described.items():
         assert takes_only_a_book(calls, '{"name": "lend", "arguments": {}}')
-        assert json.loads(calls._definition.describe().splitlines()[1]) == LEND
+        assert json.loads(description.splitlines()[1]) == LEND
 
 
 @pytest.mark.parametrize("envelope", [*TOOLS, *LISTS, *FORMATS])
@@ -89,14 +92,14 @@ def test_every_envelope_gives_the_same_schema(envelope):
 
 @pytest.mark.parametrize("envelope", [*FORMATS, BOOK, GEMINI_BOOK])
 def test_every_response_format_constrains_a_reply(envelope):
-    assert takes_only_a_book(reply_format(envelope, None, None).content)
+    assert takes_only_a_book(response_constraint(envelope))
 
 
 @pytest.mark.parametrize(
     "envelope", [{"type": "text"}, {"format": {"type": "text"}}, {"responseMimeType": "text/plain"}]
 )
 def test_a_text_format_leaves_a_reply_free_and_is_no_schema(envelope):
-    assert reply_format(envelope, None, None).whole is None
+    assert response_constraint(envelope) is None
     with pytest.raises(lr.ConstraintError, match="no schema"):
         lr.json_schema(envelope)
 
@@ -159,7 +162,7 @@ def test_an_instance_of_the_users_model_is_no_schema():
 
 @pytest.mark.parametrize("envelope", [Verdict, {"response_schema": Verdict}])
 def test_a_class_as_the_response_format(envelope):
-    assert reply_format(envelope, None, None).content.parse('{"ok": true}') == Verdict(ok=True)
+    assert response_constraint(envelope).parse('{"ok": true}') == Verdict(ok=True)
 
 
 BOTH = ("lend", "ping")
@@ -195,13 +198,13 @@ NAMED = {"type": "function", "function": PING}
     ],
 )
 def test_tool_choices(choice, names, may_talk):
-    beside = reply_format(None, {"tools": [LEND, PING], "toolChoice": choice}, None)
-    for reply in (reply_format(None, [LEND, PING], choice), beside):
-        assert reply.tool_names == names
-        assert (reply.whole is None or reply.whole.matches("Hello")) == may_talk
+    beside = reply_format(Turn("", {"tools": [LEND, PING], "toolChoice": choice}))
+    for reply in (reply_format(Turn("", [LEND, PING], choice)), beside):
+        assert tuple(reply.tools) == names
+        assert reply.whole.matches("Hello") == may_talk
 
 
 @pytest.mark.parametrize("choice", ["always", {"type": "web_search"}, {"tool": {"name": "x"}}, 3])
 def test_a_wrong_tool_choice_is_named(choice):
     with pytest.raises(ValueError, match="tool_choice"):
-        reply_format(None, [LEND], choice)
+        reply_format(Turn("", [LEND], choice))

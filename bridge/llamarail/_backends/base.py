@@ -2,13 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 
 from llamarail._backends.request import Request, Task
-from llamarail._backends.results import Completion, Partial
+from llamarail._backends.results import Completion, Partial, Reply
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript, completion_of
+from llamarail._backends.turn import Delta, Deltas, Tools, Turn, chat_task, reply_format, reply_of
 from llamarail._chat.description import DEFAULT_ROOM
 from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint
@@ -95,15 +97,7 @@ class Backend(ABC):
         """As `complete`. Cancelling it stops the model's work."""
         # Compiling and validating can take long, so they stay off the event loop.
         request = await asyncio.to_thread(self._request, prompt, constraint, options)
-        while True:
-            try:
-                async with aclosing(self._awrite(request, is_streamed=False)) as written:
-                    events = [event async for event in written]
-                return await asyncio.to_thread(completion_of, request, events, stacklevel=1)
-            except OutputError as error:
-                if not (again := request.retry(error)):
-                    raise
-                request = again
+        return await self._afinish(request)
 
     @overload
     def astream(
@@ -118,7 +112,84 @@ class Backend(ABC):
     ) -> AsyncGenerator[Partial[Any], None]:
         """As `stream`, for `async for`. Closing or cancelling it stops the model's work."""
         _refuse_retries(options)
-        return self._apartials(prompt, constraint, options)
+        return self._apartials(partial(self._request, prompt, constraint, options))
+
+    @overload
+    def chat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Tools = (),
+        tool_choice: Any = "auto",
+        parallel_tool_calls: bool = True,
+        output: Constraint[T] | type[T],
+        **options: Unpack[Options],
+    ) -> Reply[T]: ...
+    @overload
+    def chat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Tools = (),
+        tool_choice: Any = "auto",
+        parallel_tool_calls: bool = True,
+        output: object = None,
+        **options: Unpack[Options],
+    ) -> Reply[Any]: ...
+    def chat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Tools = (),
+        tool_choice: Any = "auto",
+        parallel_tool_calls: bool = True,
+        output: object = None,
+        **options: Unpack[Options],
+    ) -> Reply[Any]:
+        """One turn of the assistant: text, or calls whose arguments fit their tools.
+
+        `tool_choice` is as in OpenAI's API. `output`, a constraint or a type, holds the answer when
+        no tool is called. No tool is run: that is for `ToolCall.run`.
+        """
+        turn = Turn(messages, tools, tool_choice, parallel_tool_calls, output)
+        return reply_of(self._finish(self._chat_request(turn, options)))
+
+    @overload
+    async def achat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Tools = (),
+        tool_choice: Any = "auto",
+        parallel_tool_calls: bool = True,
+        output: Constraint[T] | type[T],
+        **options: Unpack[Options],
+    ) -> Reply[T]: ...
+    @overload
+    async def achat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Tools = (),
+        tool_choice: Any = "auto",
+        parallel_tool_calls: bool = True,
+        output: object = None,
+        **options: Unpack[Options],
+    ) -> Reply[Any]: ...
+    async def achat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Tools = (),
+        tool_choice: Any = "auto",
+        parallel_tool_calls: bool = True,
+        output: object = None,
+        **options: Unpack[Options],
+    ) -> Reply[Any]:
+        """As `chat`. Cancelling it stops the model's work."""
+        turn = Turn(messages, tools, tool_choice, parallel_tool_calls, output)
+        request = await asyncio.to_thread(self._chat_request, turn, options)
+        return reply_of(await self._afinish(request))
 
     @overload
     def batch(
@@ -211,7 +282,9 @@ class Backend(ABC):
         """The completion or the error of each request, in order. Other items pass as they are."""
 
     def _task(self, constraint: object, options: Options) -> Task:
-        task = Task.of(constraint, options, self._description_room)
+        return self._checked_task(Task.of(constraint, options, self._description_room))
+
+    def _checked_task(self, task: Task) -> Task:
         if task.settings.on_limit == "close" and not self._can_close:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
@@ -221,11 +294,54 @@ class Backend(ABC):
     def _request(self, prompt: Prompt, constraint: object, options: Options) -> Request:
         return self._task(constraint, options).request(prompt)
 
+    def _chat_request(self, turn: Turn, options: Options) -> Request:
+        task = chat_task(reply_format(turn), options, self._description_room)
+        return self._checked_task(task).request(turn.messages)
+
+    def _chat_stream(
+        self, turn: Turn, **options: Unpack[Options]
+    ) -> Generator[Delta | Reply[Any], None, None]:
+        """As `chat`: each `Delta` as it comes, and last the `Reply` that they add up to.
+
+        If the tokens run out in a call or an `output`, `TruncatedError` takes the reply's place.
+        """
+        _refuse_retries(options)
+        return self._deltas(self._chat_request(turn, options))
+
+    async def _achat_stream(
+        self, turn: Turn, **options: Unpack[Options]
+    ) -> AsyncGenerator[Delta | Reply[Any], None]:
+        """As `_chat_stream`, for `async for`."""
+        _refuse_retries(options)
+        request = await asyncio.to_thread(self._chat_request, turn, options)
+        deltas = Deltas(request)
+        async with aclosing(self._apartials(lambda: request)) as partials:
+            async for step in partials:
+                for event in deltas.after(step):
+                    yield event
+
+    def _deltas(self, request: Request) -> Generator[Delta | Reply[Any], None, None]:
+        deltas = Deltas(request)
+        with closing(self._partials(request)) as partials:
+            for step in partials:
+                yield from deltas.after(step)
+
     def _finish(self, request: Request) -> Completion[Any]:
         while True:
             try:
                 with closing(self._write(request, is_streamed=False)) as events:
                     return completion_of(request, events, stacklevel=3)
+            except OutputError as error:
+                if not (again := request.retry(error)):
+                    raise
+                request = again
+
+    async def _afinish(self, request: Request) -> Completion[Any]:
+        while True:
+            try:
+                async with aclosing(self._awrite(request, is_streamed=False)) as written:
+                    events = [event async for event in written]
+                return await asyncio.to_thread(completion_of, request, events, stacklevel=1)
             except OutputError as error:
                 if not (again := request.retry(error)):
                     raise
@@ -238,14 +354,14 @@ class Backend(ABC):
         yield transcript.finish(stacklevel=2)
 
     async def _apartials(
-        self, prompt: Prompt, constraint: object, options: Options
+        self, make_request: Callable[[], Request]
     ) -> AsyncGenerator[Partial[Any], None]:
-        request = await asyncio.to_thread(self._request, prompt, constraint, options)
+        request = await asyncio.to_thread(make_request)
         transcript = Transcript(request)
         async with aclosing(self._awrite(request, is_streamed=True)) as events:
             async for event in events:
-                if partial := transcript.add(event):
-                    yield partial
+                if step := transcript.add(event):
+                    yield step
         yield await asyncio.to_thread(transcript.finish, stacklevel=1)
 
     def _outcomes(

@@ -20,6 +20,13 @@ class Read:
 
 
 @dataclass(frozen=True)
+class Close:
+    """Gives up on the rest of a response, which stops the server's work on it."""
+
+    response: httpx.Response
+
+
+@dataclass(frozen=True)
 class Compute:
     """Asks for the result of a function that is too slow to run on an event loop."""
 
@@ -66,6 +73,8 @@ def drive(flow: Flow[None], client: httpx.Client) -> Generator[Any, None, None]:
                         dialogue.reply(response)
                     case Read(response):
                         dialogue.reply(next(bodies[response], None))
+                    case Close(response):
+                        response.close()
                     case Compute(function):
                         dialogue.reply(function())
                     case _:
@@ -88,6 +97,8 @@ async def adrive(flow: Flow[None], client: httpx.AsyncClient) -> AsyncGenerator[
                         dialogue.reply(response)
                     case Read(response):
                         dialogue.reply(await anext(bodies[response], None))
+                    case Close(response):
+                        await response.aclose()
                     case Compute(function):
                         dialogue.reply(await asyncio.to_thread(function))
                     case _:

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from llamarail._backends.address import is_loopback, redacted
-from llamarail._backends.drivers import Read, adrive, drive
+from llamarail._backends.drivers import Close, Read, adrive, drive
 from llamarail._chat.flow import Flow
 from llamarail._errors import BackendError
 
@@ -190,6 +190,9 @@ class Messages:
         self._lines: deque[bytes] = deque()
         # The start of the next line, or None at the end of the reply.
         self._rest: bytes | None = b""
+
+    def close(self) -> Flow[None]:
+        yield Close(self._response)
 
     def next(self) -> Flow[Json | None]:
         """The next message, or None if there are no more."""

@@ -1,13 +1,11 @@
 """A caller's arguments, checked and put in the one form that back ends read."""
 
-import time
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import ValidationError
 
+from llamarail._chat.calls.syntax import GENERIC
 from llamarail._chat.description import describe
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import (
@@ -18,12 +16,13 @@ from llamarail._chat.messages import (
     last_user_text,
     read_messages,
 )
+from llamarail._chat.reply import ReplyFormat
+from llamarail._chat.rewrites import tools_as_text
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.settings import Options, Settings
 from llamarail._errors import OutputError
-
-_CACHE_SECONDS = 30
+from llamarail._frontends.outputs import as_constraint
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,12 @@ class Request:
     settings: Settings
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
+    # Set for a turn of `chat`. The constraint is then its `whole`.
+    reply: ReplyFormat | None = None
+
+    @property
+    def has_json(self) -> bool:
+        return bool(self.constraint._definition.schema or (self.reply and self.reply.tools))
 
     def retry(self, error: object) -> Self | None:
         """The request that tells the model why its answer was refused, if another try is left."""
@@ -55,7 +60,7 @@ class Request:
         if self.settings.max_tokens is not None:
             return None
         prompt = "\n".join(message["content"] for message in self.messages)
-        return LoopDetector(self.constraint.matcher, prompt)
+        return LoopDetector(self.constraint._text_matcher, prompt)
 
 
 @dataclass(frozen=True)
@@ -66,22 +71,18 @@ class Task:
     settings: Settings
     description: str
     examples: list[Message]
+    reply: ReplyFormat | None = None
 
     @classmethod
     def of(cls, output: object, options: Options, room: int) -> Self:
         """`room` is the most characters for the description."""
-        known = [option.name for option in fields(Settings)]
-        if unknown := [name for name in options if name not in known]:
-            raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-        settings, constraint = Settings(**options), _as_constraint(output)
+        settings, constraint = settings_of(options), as_constraint(output)
         if settings.source is not None:
             constraint = constraint._with_source(settings.source)
         description = describe(constraint, room) if settings.describe else ""
         with validating_in(settings.context):
             examples = (
-                example_turns(settings.examples, _as_constraint(output))
-                if settings.examples
-                else []
+                example_turns(settings.examples, as_constraint(output)) if settings.examples else []
             )
         return cls(constraint, settings, description, examples)
 
@@ -95,7 +96,19 @@ class Task:
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
         messages[start:start] = examples
-        return Request(messages, self.constraint._bind(user_text), self.settings, user_text)
+        if self.reply and self.reply.tools and self.reply.syntax is GENERIC:
+            messages = tools_as_text(
+                messages
+            )  # Earlier calls then show the form that is asked for.
+        constraint = self.constraint._bind(user_text)
+        return Request(messages, constraint, self.settings, user_text, self.reply)
+
+
+def settings_of(options: Options) -> Settings:
+    known = [option.name for option in fields(Settings)]
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+    return Settings(**options)
 
 
 def _reasons(error: OutputError) -> str:
@@ -107,29 +120,3 @@ def _reasons(error: OutputError) -> str:
         return str(error)
     faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in cause.errors())
     return "\n".join(fault.removeprefix(": ") for fault in faults)
-
-
-def _as_constraint(output: Any) -> Constraint[Any]:
-    if isinstance(output, Constraint):
-        return output
-    if isinstance(output, (str, Mapping, list)):
-        raise TypeError(
-            f"expected a constraint or a type, not a {type(output).__name__}: "
-            "wrap it in regex(), json_schema(), choice() or tools()"
-        )
-    # Only classes are cached: unions that differ in order are equal, yet validate differently.
-    if isinstance(output, type):
-        return _typed_class(output, period=time.monotonic() // _CACHE_SECONDS)
-    return _typed(output)
-
-
-def _typed(annotation: Any) -> Constraint[Any]:
-    from llamarail._frontends.typed import typed
-
-    return typed(annotation)
-
-
-@lru_cache(maxsize=32)
-def _typed_class(annotation: type, period: float) -> Constraint[Any]:
-    """An entry lasts one period, since compiling fixes the "now" of a `FutureDatetime`."""
-    return _typed(annotation)

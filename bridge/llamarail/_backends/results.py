@@ -6,6 +6,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic_core import from_json
 
+from llamarail._frontends.tool_call import ToolCall
+
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -26,6 +28,33 @@ class Completion(Generic[T_co]):
     prompt_tokens: int
     completion_tokens: int
     confidence: dict[str, float] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Reply(Generic[T_co]):
+    """One turn of the assistant: calls, perhaps after some text, or else an answer.
+
+    `value` is what `output` makes of the content, and None without an `output` or beside calls.
+    `finish_reason` is `"length"` if the tokens ran out in free text.
+    """
+
+    content: str | None
+    value: T_co | None
+    calls: list[ToolCall]
+    reasoning: str | None
+    finish_reason: Literal["stop", "tool_calls", "length", "closed"]
+    prompt_tokens: int
+    completion_tokens: int
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The turn in OpenAI's shape, to add to the chat."""
+        extras = {
+            "reasoning_content": self.reasoning,
+            "tool_calls": [call._in_message for call in self.calls],
+        }
+        given = {key: value for key, value in extras.items() if value}
+        return {"role": "assistant", "content": self.content, **given}
 
 
 @dataclass(frozen=True)

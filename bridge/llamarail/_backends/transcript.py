@@ -65,15 +65,17 @@ class Transcript:
         thoughts, count = self._thoughts and self._thoughts.rstrip(), ending.completion_tokens
         if ending.cycle is not None:
             raise TruncatedError(loop_message(ending.cycle), text)
-        if ending.reason == "length":
+        if ending.reason != "length":
+            with validating_in(self._request.settings.context):
+                value = self._request.constraint._parse_output(text)
+        elif not (value := self._request.reply and self._request.reply.cut_short(text)):
             message = _truncation_message(self._request, count, bool(thoughts) and not text)
             raise TruncatedError(message, text)
-        with validating_in(self._request.settings.context):
-            value = self._request.constraint.parse(text)
         if ending.reason == "closed":
             warn_closed(stacklevel + 1)
+        reason = "stop" if ending.reason == "length" else ending.reason
         completion = Completion(
-            value, text, thoughts, ending.reason, ending.prompt_tokens, count, ending.confidence
+            value, text, thoughts, reason, ending.prompt_tokens, count, ending.confidence
         )
         delta = text[len(self._text) :] if text.startswith(self._text) else ""
         return Partial(delta, text, thoughts, completion)

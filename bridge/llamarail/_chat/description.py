@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -19,7 +20,8 @@ _CHOICE = "Answer with exactly one of these options:"
 def describe(constraint: Constraint[Any], room: int) -> str:
     """The fullest description of at most `room` characters. A warning names what it leaves out."""
     definition = constraint._definition
-    if definition.schema and not definition.document:  # A tool that is not shown cannot be chosen.
+    # A tool that is not shown cannot be chosen.
+    if definition.schema and not definition.document and not definition.composition:
         return definition.describe()
     text, left_out = next(it for it in _descriptions(constraint, room) if len(it[0]) <= room)
     if left_out:
@@ -35,7 +37,10 @@ def describe(constraint: Constraint[Any], room: int) -> str:
 def _descriptions(constraint: Constraint[Any], room: int) -> Iterator[tuple[str, str]]:
     """Ever shorter texts, each with what it leaves out."""
     definition = constraint._definition
-    if options := definition.options:
+    if composition := definition.composition:
+        share = room // (len(composition.parts) + 1)
+        yield composition.describe(partial(describe, room=share)), ""
+    elif options := definition.options:
         ends = accumulate((len(option) + 1 for option in options), initial=len(_CHOICE))
         shown = options[: sum(end <= room for end in ends) - 1]
         hidden = len(options) - len(shown)

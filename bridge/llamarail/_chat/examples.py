@@ -1,37 +1,65 @@
 """Worked examples, as earlier turns whose answers are spelled as the masks would write them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from llamarail._chat.messages import Message, last_user_text, read_messages
+from llamarail._chat.reply import FREE_TEXT, ReplyFormat
 from llamarail._constraint import Constraint
 from llamarail._errors import LlamarailError, OutputError
-from llamarail._frontends.tools import ToolCall
+from llamarail._frontends.splitting import with_current_source
+from llamarail._frontends.tool_call import ToolCall
+from llamarail._frontends.tools import one_call
+from llamarail._quote import Source
 from llamarail._schema.algebra import value_at
 from llamarail._schema.shapes import Array, Object, Schema
 
 
 def example_turns(examples: Any, constraint: Constraint[Any]) -> list[Message]:
+    return _turns(examples, lambda value: {"content": _answer(value, constraint)})
+
+
+def chat_example_turns(examples: Any, reply: ReplyFormat) -> list[Message]:
+    """A value is an answer, a `ToolCall` or a list of calls."""
+
+    def said(value: Any) -> Message:
+        calls = value if isinstance(value, list | tuple) else [value]
+        if not calls or not all(isinstance(call, ToolCall) for call in calls):
+            return {"content": _answer(value, reply.output or FREE_TEXT)}
+        if unknown := [call.name for call in calls if call.name not in reply.tools]:
+            raise ValueError(f"{unknown[0]!r} is not among the tools")
+        texts = (_answer(call, one_call([reply.tools[call.name]])) for call in calls)
+        return {"tool_calls": list(map(json.loads, texts))}
+
+    return _turns(examples, said)
+
+
+def _turns(examples: Any, said: Callable[[Any], Message]) -> list[Message]:
     turns: list[Message] = []
     for number, example in enumerate(examples):
         if not isinstance(example, list | tuple) or len(example) != 2:
             raise TypeError(f"examples[{number}] must be a pair of a prompt and a value")
         try:
             chat = read_messages(example[0])
-            answer = _answer(example[1], constraint._bind(last_user_text(chat)))
+            answer = Source(last_user_text(chat)).read(said, example[1])
         except (TypeError, ValueError, LlamarailError) as error:
             raise ValueError(f"examples[{number}] cannot be used: {error}") from error
-        turns += [*chat, {"role": "assistant", "content": answer}]
+        turns += [*chat, *read_messages([{"role": "assistant", **answer}])]
     return turns
 
 
 def _answer(value: Any, constraint: Constraint[Any]) -> str:
     """The first spelling that the constraint takes. If there is none, the last one's fault."""
-    schema = constraint._definition.schema
+    if (bound := with_current_source(constraint)) is None:
+        raise OutputError("no span of its prompt fits a required quote")
+    constraint, schema = bound, bound._definition.schema
+    if composition := constraint._definition.composition:
+        constraint.parse(text := composition.spell(value, _answer))
+        return text
     if schema is None:
         return str(constraint.parse(value))
     separators = (",", ":") if schema.whitespace == "compact" else (", ", ": ")

@@ -46,6 +46,12 @@ def texts_in(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
+def overlap_start(text: str, marker: str) -> int:
+    """Where the longest end of a text begins that is also a start of the marker."""
+    places = range(max(len(text) - len(marker), 0), len(text) + 1)
+    return next(place for place in places if marker.startswith(text[place:]))
+
+
 def _cut_offset(marker: str) -> int:
     """Before the first word, where a tokenizer would split the plain text anyway."""
     return next((i for i, character in enumerate(marker) if i and character.isalnum()), 1)

@@ -1,107 +1,146 @@
-"""What a chat request lets the model write, and how that text splits into a reply."""
+"""What the model may write in one turn of a chat, and how that text splits into a reply."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from llamarail._chat.calls.grammar import Literals, calls_grammar
+from llamarail._chat.calls.reading import CallReader, WrittenCall, read_json
+from llamarail._chat.calls.syntax import GENERIC, Syntax
+from llamarail._chat.description import describe
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import ConstraintError
-from llamarail._frontends.envelopes.fields import as_data
-from llamarail._frontends.envelopes.formats import TEXT, find_schema, is_type
-from llamarail._frontends.schema import as_text, json_schema
+from llamarail._errors import OutputError
+from llamarail._frontends.splitting import with_current_source
 from llamarail._frontends.text import regex
-from llamarail._frontends.tools import call_opening, chosen_tools, tool_name, tools
-from llamarail._frontends.typed import typed
-from llamarail._grammar.nodes import alt
-from llamarail._schema.mistakes import has_keyword
-from llamarail._schema.type_names import json_types
+from llamarail._frontends.tool_arguments import CompiledTool
+from llamarail._frontends.tool_call import ToolCall
+from llamarail._frontends.tools import INSTRUCTION, describe_tools, one_call
+from llamarail._grammar import nodes
+from llamarail._schema import shapes
+from llamarail._schema.compiler import CompiledSchema
 
-# Where the model may either talk or call a tool, talk must not start as a call does: in our
-# spelling, or in the tagged one that the model may have been trained on.
-_TALK = r"(?s)[^{<\s].*"
+# Where no marker sets calls apart, talk must not start as one does: as JSON, or with a tag that the
+# model may have been trained on.
+TALK = r"(?s)(?:[^{<\[\s]|\[[^{\s]).*"
+FREE_TEXT = regex("(?s).*")
 
 
-@dataclass(frozen=True)
+class Said(NamedTuple):
+    """A finished turn."""
+
+    content: str
+    value: Any = None
+    calls: tuple[ToolCall, ...] = ()
+    was_cut: bool = False
+
+
+class Progress(NamedTuple):
+    """What is sure of an unfinished turn. Later progress only adds to it."""
+
+    content: str
+    calls: list[WrittenCall]
+
+
 class ReplyFormat:
-    """A reply is a call to one of `tool_names`, or else content, which `content` may constrain."""
+    """A reply is calls to some of `tools`, or else content, which `output` may constrain."""
 
-    # Everything that the model may write, or None if it is free.
-    whole: Constraint[Any] | None
-    calls: Constraint[Any] | None
-    content: Constraint[Any] | None
-    tool_names: tuple[str, ...]
-
-    def split(self, text: str, finish_reason: str | None = None) -> tuple[str | None, str]:
-        """The tool's name and its arguments so far, or None and the content so far."""
-        for name in self.tool_names:
-            if text.startswith(opening := call_opening(name)):
-                # Unless the text was cut, its last character may be the brace that ends the call.
-                return name, text[len(opening) : None if finish_reason == "length" else -1]
-        return None, text
-
-    def is_undecided(self, text: str) -> bool:
-        """Whether a text may yet turn out to be a call."""
-        return any(call_opening(name).startswith(text) for name in self.tool_names)
-
-    def judge_of(self, tool_name: str | None) -> Constraint[Any] | None:
-        return self.content if tool_name is None else self.calls
-
-
-def reply_format(response_format: Any, definitions: Any, tool_choice: Any) -> ReplyFormat:
-    """Each argument may be in the envelope of any common API."""
-    chosen, must_call = chosen_tools(definitions or [], tool_choice)
-    options = tuple(tool if callable(tool) else as_text(tool) for tool in chosen)
-    shape = _content_shape(response_format)
-    try:
-        hash((shape, options))
-    except TypeError:  # A callable object or an annotation can be unhashable.
-        return _reply_format.__wrapped__(shape, options, must_call)
-    return _reply_format(shape, options, must_call)
-
-
-@lru_cache(maxsize=32)
-def _reply_format(shape: Any, options: tuple[Any, ...], must_call: bool) -> ReplyFormat:
-    """Schemas and definitions come as JSON text, which can be a key of the cache."""
-    # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
-    compile_shape = json_schema if isinstance(shape, str) else typed
-    content = None if shape is None else compile_shape(shape, strict=False)
-    if not options:
-        return ReplyFormat(content, None, content, ())
-    chosen = [json.loads(option) if isinstance(option, str) else option for option in options]
-    calls = tools(chosen, strict=False)
-    whole = calls if must_call else _call_or(calls, content)
-    return ReplyFormat(whole, calls, content, tuple(map(tool_name, chosen)))
-
-
-def _content_shape(response_format: Any) -> Any:
-    """A type, a schema as JSON text, or None for free text."""
-    if response_format is None or is_type(response_format):
-        return response_format
-    # Ollama's `format` is "json" or a bare schema.
-    envelope = {"type": "json_object"} if response_format == "json" else as_data(response_format)
-    try:
-        schema = find_schema(envelope)
-    except ConstraintError as error:
-        raise ValueError(str(error)) from None
-    if schema is TEXT:
-        return None
-    if schema is not None:
-        return schema if is_type(schema) else as_text(schema)
-    is_schema = isinstance(envelope, Mapping) and has_keyword(envelope)
-    if not is_schema or json_types(envelope.get("type", "any")) is None:
-        raise ValueError(
-            'response_format must be a class, a schema, or a dict whose "type" is "text", '
-            f'"json_object" or "json_schema", not {response_format!r:.80}'
+    def __init__(
+        self,
+        tools: Sequence[CompiledTool],
+        output: Constraint[Any] | None,
+        *,
+        must_call: bool,
+        is_parallel: bool,
+        syntax: Syntax = GENERIC,
+        special_tokens: Mapping[str, int],
+    ) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self.output = output
+        self.must_call = must_call
+        self.syntax = syntax
+        single = syntax.layouts[:1] if syntax is GENERIC else syntax.layouts
+        self._layouts = (
+            syntax.layouts if is_parallel else tuple(it._replace(later=None) for it in single)
         )
-    return as_text(envelope)
+        self._literals = Literals(special_tokens)
+        self._reader = CallReader(self._layouts, self.tools)
 
+    @cached_property
+    def whole(self) -> Constraint[Said]:
+        """Everything that the model may write."""
+        if not self.tools:
+            content: Definition[Any] = (self.output or FREE_TEXT)._definition
+            return Constraint(replace(content, convert=self._content, composition=None))
+        if self.must_call:
+            return self.calls
+        options = (it._definition.grammar for it in (self.calls, self.answer))
+        return self._constraint(nodes.alt(*options))
 
-def _call_or(calls: Constraint[Any], content: Constraint[Any] | None) -> Constraint[str]:
-    other = "answer in plain text." if content is None else content._definition.describe()
-    description = f"{calls._definition.describe()}\n\nIf no tool is needed: {other}"
-    grammar = alt(calls._definition.grammar, (content or regex(_TALK))._definition.grammar)
-    return Constraint(
-        Definition(grammar, str, lambda: description, lambda: _call_or(calls, content))
-    )
+    @cached_property
+    def answer(self) -> Constraint[Any]:
+        """The content of a reply that has no calls."""
+        return self.output or regex(TALK)
+
+    @cached_property
+    def calls(self) -> Constraint[Said]:
+        """The replies that are nothing but calls."""
+        arguments = {name: tool.schema.grammar for name, tool in self.tools.items()}
+        grammar = calls_grammar(self._layouts, arguments, self._literals)
+        return self._constraint(grammar, self._schema(grammar) if self.syntax is GENERIC else None)
+
+    def describe(self, room: int) -> str:
+        """What the prompt must say, beside whatever the template does."""
+        answer = describe(self.output, room) if self.output and not self.must_call else ""
+        if not self.tools:
+            return answer
+        lines = [describe_tools(list(self.tools.values())), "", INSTRUCTION]
+        if any(layout.later for layout in self._layouts):
+            lines.append("If it takes several calls, answer with a JSON list of them.")
+        if not self.must_call:
+            other = answer or "answer in plain text."
+            lines.append(f"If no tool is needed, or once you have the results: {other}")
+        return "\n".join(lines)
+
+    def progress(self, text: str) -> Progress:
+        if not self._reader.may_start(text):
+            return Progress(text, [])
+        # An output may start just as a call does.
+        may_be_output = self.output and not self.must_call
+        return Progress("", [] if may_be_output else list(self._reader.calls(text, read_json)))
+
+    def cut_short(self, text: str) -> Said | None:
+        """The reply that a text is even without its end, if it is mere talk."""
+        is_talk = text and not self.output and not self._reader.may_start(text)
+        return Said(text, was_cut=True) if is_talk else None
+
+    def _constraint(
+        self, grammar: nodes.Expr, schema: CompiledSchema | None = None
+    ) -> Constraint[Said]:
+        return Constraint(Definition(grammar, self._read, str, lambda: self.whole, schema))
+
+    def _schema(self, grammar: nodes.Expr) -> CompiledSchema:
+        call = one_call(list(self.tools.values()))._definition.schema
+        assert call is not None
+        lists = [shapes.Array(rest=call.root, min=1)] * (len(self._layouts) > 1)
+        root = shapes.Schema(lambda: (*call.root.shapes, *lists), "calls")
+        return replace(call, grammar=grammar, root=root)
+
+    def _read(self, text: str) -> Said:
+        calls = with_current_source(self.calls)
+        if not self._reader.may_start(text) or (
+            self.output and (not calls or calls._mismatch(text))
+        ):
+            return self._content(text)
+        written = self._reader.calls(text, read_json)
+        return Said("", calls=tuple(self._validated(call, text) for call in written))
+
+    def _content(self, text: str) -> Said:
+        return Said(text, self.output and self.output._definition.convert(text))
+
+    def _validated(self, call: WrittenCall, text: str) -> ToolCall:
+        tool = self.tools[call.name]
+        try:
+            return tool.call(call.arguments)
+        except OutputError as error:
+            raise OutputError(f"in {tool.place}: {error}", text) from error

@@ -35,8 +35,8 @@ def forms(chat: Chat, rewrites: Sequence[Rewrite]) -> Iterator[tuple[list[Rewrit
             yield [first, *applied], form
 
 
-def _tools_as_text(chat: Chat) -> Chat:
-    """Calls as `tools()` has the model write them, and their results as the user's turns."""
+def tools_as_text(chat: Chat) -> Chat:
+    """Calls in the generic form, and their results as the user's turns."""
 
     def as_text(message: Message) -> Message:
         if message["role"] == "tool":
@@ -47,7 +47,8 @@ def _tools_as_text(chat: Chat) -> Chat:
             f"{call_opening(call['function']['name'])}{arguments_text(call)}}}"
             for call in calls_in(message)
         ]
-        content = "\n".join(filter(None, [message["content"], *calls]))
+        written = f"[{', '.join(calls)}]" if len(calls) > 1 else "".join(calls)
+        content = "\n".join(filter(None, [message["content"], written]))
         return _without(message, "tool_calls") | {"content": content}
 
     return list(map(as_text, chat))
@@ -170,7 +171,7 @@ def _without(message: Message, *keys: str) -> Message:
 
 # The further a rewrite takes a chat from what the model saw in training, the earlier it stands.
 REWRITES: tuple[Rewrite, ...] = (
-    _tools_as_text,
+    tools_as_text,
     _other_roles_as_user,
     _system_as_user,
     _late_system_as_user,

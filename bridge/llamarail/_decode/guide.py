@@ -46,7 +46,9 @@ class MaskGuide(Guide):
         return (self.closer or self._matcher).accept_token(token)
 
     def forced(self, tokenizer: Tokenizer, written: bytearray) -> list[int]:
-        return forced_tokens(self._matcher, tokenizer, written)
+        tokens = forced_tokens(self._matcher, tokenizer, written)
+        # A token that the constraint names as a token cannot write text.
+        return tokens[: self.count_allowed(tokens)]
 
     def count_allowed(self, tokens: Iterable[int]) -> int:
         count = sum(1 for _ in takewhile(self._matcher.accept_token, tokens))

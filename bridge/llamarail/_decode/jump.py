@@ -1,6 +1,7 @@
 """Jump-forward: the text that a constraint forces, as the tokens that the model would write."""
 
 import codecs
+import string
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from llamarail._engine.matcher import Matcher
 
 # Enough of the text so far for the tokenizer to split what follows as it would in the whole.
 _CONTEXT_BYTES = 32
+_PUNCTUATION = string.punctuation.encode()
 
 
 def forced_tokens(matcher: Matcher, tokenizer: Tokenizer, written: bytearray) -> list[int]:
@@ -28,6 +30,9 @@ def forced_tokens(matcher: Matcher, tokenizer: Tokenizer, written: bytearray) ->
     if not tokens:
         return []
     settled = _settled_length(matcher, tokenizer, forced)
+    # A run of punctuation splits by how it ends: `"}}]` may start with `"`, and `"}},` with `"}`.
+    if settled < len(forced) and forced[settled] in _PUNCTUATION:
+        settled = len(forced[:settled].rstrip(_PUNCTUATION))
     return tokens[: np.searchsorted(tokenizer.lengths[tokens].cumsum(), settled, "right")]
 
 

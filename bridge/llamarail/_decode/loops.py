@@ -1,11 +1,10 @@
 """Notices a model that writes the same text over and over."""
 
 from collections.abc import Callable
-from functools import cache
 
 from llamarail._engine.closing import Closer
 from llamarail._engine.matcher import Matcher
-from llamarail._engine.vocabulary import Vocabulary
+from llamarail._engine.vocabulary import Vocabulary, byte_vocabulary
 from llamarail._errors import ConstraintError
 
 # A loop is a text of at most `_LONGEST_PERIOD` bytes that has come so often, and filled so much.
@@ -41,7 +40,7 @@ class LoopDetector:
 
     def _is_demanded(self, text: bytes | bytearray, period: int) -> bool:
         """Whether the last rounds brought the end nearer, as under `minItems`."""
-        matcher, needed = self._new_matcher(_bytes_as_tokens()), []
+        matcher, needed = self._new_matcher(byte_vocabulary()), []
         start = len(text) - _span(period) // period * period
         for part in (text[:start], text[start:]):
             if not all(map(matcher.accept_token, part)):
@@ -70,8 +69,3 @@ def _period_of(tail: bytes) -> int | None:
 
 def _span(period: int) -> int:
     return max(_REPEATS * period, _BYTES)
-
-
-@cache
-def _bytes_as_tokens() -> Vocabulary:
-    return Vocabulary([*(bytes([byte]) for byte in range(256)), b""], eos_ids=[256])

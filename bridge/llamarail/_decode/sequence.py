@@ -124,7 +124,7 @@ class Sequence:
                 self._overridden(logits, mask),
                 probability_of(token, credited, mask),
             )
-            step = Step(self._pieces[token], False, count_in(mask), overridden, probability=chance)
+            step = Step(self._printed(token), False, count_in(mask), overridden, probability=chance)
             self._write(token, step)
             self._break_loop()
         self.write_forced()
@@ -140,7 +140,7 @@ class Sequence:
             for token in forced:
                 if self.reason or not self._fits(token):
                     return
-                self._write(token, Step(self._pieces[token], True, count_in(self._guide.mask())))
+                self._write(token, Step(self._printed(token), True, count_in(self._guide.mask())))
 
     def draft(self, least_chance: float) -> list[int]:
         """The next tokens, as far as the chance that they are all right stays above a threshold.
@@ -188,6 +188,10 @@ class Sequence:
                 self._endings.read(step.piece)
             if self._guesses and self._guesses.popleft().token != token:
                 self._guesses.clear()
+
+    def _printed(self, token: int) -> bytes:
+        """A control token is written only where the constraint names it, and then shows."""
+        return b"" if token in self._tokenizer.end_tokens else self._tokenizer.spelling(token)
 
     def _break_loop(self) -> None:
         """Stop a loop, or leave it only the tokens that the shortest ending needs."""

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
+from llamarail._engine.tokens import Bytes
 from llamarail._engine.utf8 import read_character
 from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError
@@ -137,6 +138,8 @@ class _Routine:
         """Emit a node unless it must be called, and say which it was."""
         if type(node) is Chars and len(node.ranges) <= _MAX_INLINE_RANGES:
             self.code += read_character(node.ranges)
+        elif type(node) is Bytes:
+            self.code.fromlist([*node.data])
         elif type(node) is Alt:
             self._choice(node.options)
         elif type(node) is Words:

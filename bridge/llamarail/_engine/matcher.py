@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._engine.automaton import START
+from llamarail._engine.tokens import FIRST_UNUSED_BYTE
 from llamarail_jit.dfa import DEAD, Mask
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class Matcher:
             automaton, state = self._current().automaton, self._state
             while len(forced) < _MAX_FORCED_BYTES and not automaton.accepts(state):
                 moves = automaton.moves(state)
-                if len(moves) != 1:
+                if len(moves) != 1 or min(moves) >= FIRST_UNUSED_BYTE:
                     break
                 ((byte, state),) = moves.items()
                 forced.append(byte)

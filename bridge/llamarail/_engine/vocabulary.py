@@ -7,7 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -51,6 +51,8 @@ class Vocabulary:
         self._pieces = tuple(listed)
         self._cache_bytes = operator.index(cache_bytes)
         self._narrowed: dict[frozenset[int], Vocabulary] = {}
+        # How the tokens that match no text are spelled, where that is known.
+        self._names: dict[bytes, int] = {}
 
     @property
     def pieces(self) -> tuple[bytes, ...]:
@@ -70,7 +72,7 @@ class Vocabulary:
     def from_llama(cls, llm: Llama) -> Vocabulary:
         """The vocabulary of a loaded model. It is read once for each model."""
         if llm not in _by_model:
-            _by_model[llm] = cls(*_read_tokens(llm.model))
+            _by_model[llm] = cls._read(llm.model)
         return _by_model[llm]
 
     @classmethod
@@ -88,9 +90,24 @@ class Vocabulary:
         if not model:
             raise BackendError(f"llama.cpp cannot read {os.fspath(path)} as a GGUF model")
         try:
-            return cls(*_read_tokens(model))
+            return cls._read(model)
         finally:
             llama_cpp.llama_model_free(model)
+
+    @classmethod
+    def _read(cls, model: Any) -> Vocabulary:
+        import llama_cpp
+
+        vocab, handle = cls(*_read_tokens(model)), llama_cpp.llama_model_get_vocab(model)
+        assert handle is not None
+        silent = (token for token, piece in enumerate(vocab.pieces) if not piece)
+        vocab._names = {llama_cpp.llama_vocab_get_text(handle, token): token for token in silent}
+        return vocab
+
+    def _find(self, spelling: str) -> int | None:
+        """The one token that is spelled so, be it text or a control token."""
+        data = spelling.encode()
+        return self._pieces.index(data) if data in self._pieces else self._names.get(data)
 
     def _without(self, tokens: frozenset[int]) -> Vocabulary:
         """The same vocabulary, in which some more tokens never match text."""
@@ -99,6 +116,7 @@ class Vocabulary:
         if tokens not in self._narrowed:
             pieces = [b"" if token in tokens else it for token, it in enumerate(self._pieces)]
             narrowed = Vocabulary(pieces, self._eos_ids, cache_bytes=self._cache_bytes)
+            narrowed._names = self._names | {self._pieces[token]: token for token in tokens}
             self._narrowed[tokens] = narrowed
         return self._narrowed[tokens]
 
@@ -106,6 +124,12 @@ class Vocabulary:
     def _long_tokens(self) -> frozenset[int]:
         """The tokens that llama-cpp-python leaves out of the text that it returns."""
         return frozenset(token for token, piece in enumerate(self._pieces) if len(piece) > 32)
+
+
+@cache
+def byte_vocabulary() -> Vocabulary:
+    """One token for each byte, with which a matcher follows a text."""
+    return Vocabulary([*(bytes([byte]) for byte in range(256)), b""], eos_ids=[256])
 
 
 def is_marker(spelling: str, chat_template: str) -> bool:

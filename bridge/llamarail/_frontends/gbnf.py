@@ -13,7 +13,8 @@ from llamarail._grammar.rewrite import trim
 def gbnf(text: str) -> Constraint[str]:
     """The texts that a GBNF grammar's `root` rule matches.
 
-    The grammar may be ambiguous or left-recursive. Token rules such as `<[id]>` are refused.
+    The grammar may be ambiguous or left-recursive. Token rules, such as `<[id]>` and `!<name>`, are
+    bound when the vocabulary is known.
     """
     if not isinstance(text, str):
         raise TypeError(f"gbnf takes the grammar's text as a str, not {type(text).__name__}")

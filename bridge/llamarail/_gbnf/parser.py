@@ -3,7 +3,7 @@
 import re
 
 from llamarail._errors import ConstraintError
-from llamarail._grammar import charset, nodes
+from llamarail._grammar import charset, nodes, tokens
 from llamarail._grammar.limits import MAX_COUNT, MAX_NESTING, LimitError, spend
 from llamarail._grammar.nodes import EMPTY, Expr, Rule
 
@@ -13,14 +13,15 @@ _SPACE_AND_LINES = re.compile(r"(?:[ \t\n]+|#[^\n]*)*+")
 _PLAIN_TEXT = re.compile(r'[^"\\]+')
 _DIGITS = re.compile(r"[0-9]+")
 _HEX_ESCAPE = re.compile(r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
+_TOKEN = re.compile(r"!?<[^>\n]*>")
+_TOKEN_IDS = re.compile(r"[0-9]{1,10}(-[0-9]{1,10})?(,[0-9]{1,10}(-[0-9]{1,10})?)*\]>")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
 _SIGNS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # Compile steps, which also pay for the passes over the grammar that always follow.
 _RULE_STEPS, _NODE_STEPS, _TOKEN_STEPS = 20, 16, 3
-_TOKEN_RULES = "token rules such as <[id]> and !<name> are not supported; spell the text instead"
 _HINTS = {
-    "<": _TOKEN_RULES,
-    "!": _TOKEN_RULES,
+    "<": "this '<' starts a token, and is never closed",
+    "!": "only a token, such as <[id]> or <name>, can be negated",
     "_": "a name may hold letters, digits and hyphens, but no underscore",
     "|": "a line cannot start with '|'; put it at the end of the line before, or use brackets",
     ":": "a rule starts on a line of its own; if the line before ends in '|', add \"\" after it",
@@ -91,7 +92,7 @@ class _Parser:
             while counts := self._counts():
                 self._check_depth(depth := depth + 1)
                 spend(_NODE_STEPS)
-                part = nodes.repeat(part, *counts)
+                part = tokens.repeated(part, *counts)
                 self._skip_space()
             parts.append(part)
         if self._peek() in (*_SIGNS, "{"):
@@ -110,7 +111,24 @@ class _Parser:
             return self._class(start)
         if self._take("("):
             return self._group(start)
+        if token := self._match(_TOKEN):
+            return self._token(token, start)
         return nodes.ANY_CHARACTER if self._take(".") else None
+
+    def _token(self, written: str, start: int) -> Expr:
+        spend(_NODE_STEPS + len(written))
+        name, is_negated = written.removeprefix("!"), written[0] == "!"
+        if not nodes.is_encodable(name):
+            raise self._error("this token holds a lone surrogate", start)
+        if not name.startswith("<["):
+            return tokens.token(name=name, is_negated=is_negated)
+        if not _TOKEN_IDS.fullmatch(name, 2):
+            raise self._error("expected token ids, as in <[7]> or <[7,10-12]>", start)
+        bounds = (listed.split("-") for listed in name[2:-2].split(","))
+        ids = tuple((int(ends[0]), int(ends[-1])) for ends in bounds)
+        if any(low > high for low, high in ids):
+            raise self._error("a range of token ids runs backwards", start)
+        return tokens.token(ids, is_negated=is_negated)
 
     def _group(self, start: int) -> Expr:
         self._depth += 1

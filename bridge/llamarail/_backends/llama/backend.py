@@ -37,7 +37,7 @@ from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide, MaskGuide
 from llamarail._decode.reasoning import Reasoning
 from llamarail._decode.scoring import OptionTrie, ranked
-from llamarail._decode.sequence import Sequence, Step
+from llamarail._decode.sequence import Sampler, Sequence, Step
 from llamarail._decode.settings import Options
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
@@ -194,7 +194,7 @@ class LlamaCpp(Backend):
             job = WritingJob(
                 prompt,
                 self._sequence(request, chat, prompt),
-                TokenSampler(self.llm, request.settings),
+                self._sampler(request, prompt),
                 prefix_length=self._prompter.count_before(request.user_text, chat, prompt),
                 is_streamed=is_streamed,
             )
@@ -212,9 +212,12 @@ class LlamaCpp(Backend):
             jump_forward=self.jump_forward,
             reasoning=Reasoning(chat.thinking, tokenizer, budget) if chat.thinking else None,
             drafter=self._drafter(request, prompt) if drafts else None,
-            endings=Endings(tokenizer, is_json=request.constraint._definition.schema is not None),
+            endings=Endings(tokenizer, is_json=request.has_json),
             loops=request.loop_detector(),
         )
+
+    def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
+        return TokenSampler(self.llm, request.settings)
 
     def _room_after(self, prompt: list[int], needed: int = 1) -> int:
         if (room := self._context_size - len(prompt)) < needed:
@@ -235,8 +238,7 @@ class LlamaCpp(Backend):
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
         definition = request.constraint._definition
         acceptance = self._runner.scheduler.acceptance_for(definition.grammar)
-        is_json = definition.schema is not None
-        return Drafter(prompt, self._prompter.tokenizer, acceptance, is_json=is_json)
+        return Drafter(prompt, self._prompter.tokenizer, acceptance, is_json=request.has_json)
 
     def _guide(self, request: Request) -> Guide:
         tokenizer = self._prompter.tokenizer

@@ -105,17 +105,13 @@ class _Masker:
             if not self._advance(tokens):
                 self.sequence = self._start(len(tokens))
                 self.seen = bytearray(tokens)
-            for processor in before:
-                scores[:] = _checked(processor(input_ids, scores))
+            run_processors(before, input_ids, scores)
             had_closed = self.sequence.was_closed
             self.sequence.restrict(scores)
             if self.sequence.was_closed and not had_closed:
                 warn_closed(stacklevel=1)
-            if before and not scores.max() > -np.inf:
-                raise BackendError(
-                    "logit_bias or another processor ruled out every token that the constraint "
-                    "allows, or gave a score that is not a number"
-                )
+            if before:
+                check_some_token(scores)
         except BaseException as error:
             # llama.cpp would swallow the error and sample with no mask, so end the text instead.
             self.error = self.error or error
@@ -133,10 +129,19 @@ class _Masker:
         return seen == tokens and self.sequence.accept(tokens[-1])
 
 
-def _checked(scores: Scores | None) -> Scores:
-    if scores is None:
-        raise TypeError("a logits processor must return the scores, and one returned None")
-    return scores
+def run_processors(processors: Iterable[Processor], input_ids: Tokens, scores: Scores) -> None:
+    for processor in processors:
+        if (result := processor(input_ids, scores)) is None:
+            raise TypeError("a logits processor must return the scores, and one returned None")
+        scores[:] = result
+
+
+def check_some_token(masked_scores: Scores) -> None:
+    if not masked_scores.max() > -np.inf:
+        raise BackendError(
+            "logit_bias or another processor ruled out every token that the constraint "
+            "allows, or gave a score that is not a number"
+        )
 
 
 def _refuse_drafts(llm: Llama) -> None:

@@ -1,26 +1,23 @@
 """`chat_handler`: OpenAI's `response_format`, `tools` and `tool_choice` for `llama_cpp.Llama`."""
 
-import inspect
-import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
 from functools import partial
-from typing import Any, Literal
+from random import Random
+from typing import Any, Literal, cast
 
 from llama_cpp import Llama
 
-from llamarail._backends.llama.access import access_to
-from llamarail._backends.llama.completions import complete_in_turn, stream_in_turn
-from llamarail._backends.llama.loading import check_decoder_only
-from llamarail._backends.llama.prompter import Prompter, prompter_for
-from llamarail._chat.messages import add_instruction, read_messages
-from llamarail._chat.reply import ReplyFormat, reply_format
-from llamarail._decode.settings import Settings
+from llamarail._backends.llama.completions import free_reply
+from llamarail._backends.llama.handler_model import HandlerModel, Steering
+from llamarail._backends.llama.openai_shapes import Event, Shapes
+from llamarail._backends.llama.samplers import Tuning
+from llamarail._backends.remote import SAMPLING
+from llamarail._backends.turn import Turn, reply_format
+from llamarail._chat.response_format import response_constraint
+from llamarail._decode.settings import MAX_SEED, Options, Settings
 from llamarail._errors import BackendError
 
 Json = dict[str, Any]
-
-_COMPLETION_OPTIONS = inspect.signature(Llama.create_completion).parameters.keys()
 
 
 def chat_handler(
@@ -28,143 +25,75 @@ def chat_handler(
     on_limit: Literal["raise", "close"] = "raise",
     describe: bool = True,
     chat_template: str | None = None,
+    parallel_tool_calls: bool = True,
+    thinking: bool | None = None,
+    thinking_budget: int | None = None,
+    thinking_end: str | None = None,
     **request: Any,
 ) -> Any:
     """The `chat_handler` argument of `Llama`. Pass it as it is, or call it first to set options.
 
-    `describe` puts the tools and the schema in the prompt. With `on_limit="close"` a constrained
-    reply is steered to a valid ending; otherwise one that is cut has the finish reason "length".
+    They are those of `chat`, for which `create_chat_completion` has no room. With
+    `on_limit="close"` a constrained reply is steered to a valid ending; otherwise one that is cut
+    has the finish reason "length".
     """
-    settings = Settings(on_limit=on_limit, describe=describe)
+    options = Options(
+        on_limit=on_limit,
+        describe=describe,
+        thinking=thinking,
+        thinking_budget=thinking_budget,
+        thinking_end=thinking_end,
+    )
+    Settings(**options)
+    handle = partial(_handle, options, chat_template, parallel_tool_calls)
     if "llama" in request:
-        return _handle(settings, chat_template, **request)
+        return handle(**request)
     if request:
         raise TypeError(f"chat_handler has no option {next(iter(request))!r}")
-    return partial(_handle, settings, chat_template)
+    return handle
 
 
 def _handle(
-    settings: Settings, chat_template: str | None, *, llama: Llama, **request: Any
+    options: Options, chat_template: str | None, is_parallel: bool, *, llama: Llama, **request: Any
 ) -> Json | Iterator[Json]:
     if request.get("logprobs"):
         raise BackendError("llamarail's chat handler does not report logprobs")
     is_legacy = bool(request.get("functions")) and not request.get("tools")
-    reply = reply_format(
-        request.get("response_format"),
+    turn = Turn(
+        request["messages"],
         request.get("functions" if is_legacy else "tools"),
         request.get("function_call" if is_legacy else "tool_choice"),
+        is_parallel and not is_legacy,
+        response_constraint(request.get("response_format")),
     )
-    options = {key: request[key] for key in request.keys() & _COMPLETION_OPTIONS - {"logprobs"}}
-    options.setdefault("max_tokens", None)
-    with access_to(llama).using():
-        check_decoder_only(llama)
-        prompt = _prompt(prompter_for(llama, chat_template), request["messages"], reply, settings)
-        writer = _ReplyWriter(reply, _constrain(llama, reply, options, settings), is_legacy)
-    if options.get("stream"):
-        return writer.chunks(stream_in_turn(llama, prompt, options))
-    return writer.completion(complete_in_turn(llama, prompt, options))
+    if turn.output or reply_format(turn).tools or Settings(**options).thinks:
+        events = _constrained_reply(HandlerModel.of(llama, chat_template), turn, options, request)
+    else:
+        events = free_reply(llama, chat_template, request)
+    shapes = Shapes(request.get("model") or llama.model_path, is_legacy)
+    return shapes.chunks(events) if request.get("stream") else shapes.completion(events)
 
 
-def _prompt(prompter: Prompter, chat: Any, reply: ReplyFormat, settings: Settings) -> list[int]:
-    messages = read_messages(chat)
-    if reply.whole is not None and settings.describe:
-        add_instruction(messages, reply.whole._definition.describe())
-    return prompter.tokenize(prompter.render(messages, thinks=False if reply.whole else None))
-
-
-def _constrain(
-    llama: Llama, reply: ReplyFormat, options: Json, settings: Settings
-) -> Callable[[], None]:
-    """Add the masks to the options, and return what raises any error that they meet."""
-    if reply.whole is None:
-        return lambda: None
-    if options.get("grammar") is not None:
-        raise ValueError("grammar cannot be used together with response_format or tools")
-    if reply.whole is reply.calls or reply.content is not None:
-        options["stop"] = None  # A stop string would cut the JSON.
-    max_tokens = options["max_tokens"]
-    processor = options["logits_processor"] = reply.whole.logits_processor(
-        llama,
-        before=options.get("logits_processor") or (),
-        on_limit=settings.on_limit,
-        max_tokens=max_tokens if max_tokens and max_tokens > 0 else None,
+def _constrained_reply(
+    model: HandlerModel, turn: Turn, options: Options, request: Json
+) -> Generator[Event, None, None]:
+    if request.get("grammar") is not None:
+        raise ValueError("grammar cannot be used together with response_format, tools or thinking")
+    given = {key: value for key, value in request.items() if value is not None}
+    sampling = {key: given[key] for key in given.keys() & SAMPLING}
+    sampling["top_k"] = max(sampling.get("top_k", Settings.top_k), 0)
+    if sampling.get("temperature", 0) < 0:  # It means that nothing reshapes the odds.
+        sampling |= {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
+    if given.get("max_tokens", 0) > 0:
+        sampling["max_tokens"] = given["max_tokens"]
+    # As in `create_completion`, each seed follows from the last, starting with the `Llama`'s.
+    model.llm.set_seed(sampling.setdefault("seed", Random(model.llm._seed).randint(0, MAX_SEED)))
+    stop = given.get("stop", ())
+    steering = Steering(
+        Tuning(**{key: given[key] for key in given.keys() & Tuning._fields}),
+        given.get("logits_processor", ()),
+        given.get("logit_bias", {}),
+        # A stop string would cut an output's JSON.
+        stops=() if turn.output else [stop] if isinstance(stop, str) else stop,
     )
-    return processor.raise_if_failed
-
-
-@dataclass(frozen=True)
-class _ReplyWriter:
-    """Turns llama-cpp-python's text completions into OpenAI's chat shapes."""
-
-    reply: ReplyFormat
-    raise_if_failed: Callable[[], None]
-    # Whether the request used `functions`, which came before `tools`.
-    is_legacy: bool
-
-    def completion(self, result: Json) -> Json:
-        text = result["choices"][0]["text"]
-        reason = self._finish_reason(text, result["choices"][0]["finish_reason"])
-        name, body = self.reply.split(text, reason)
-        message: Json = {"role": "assistant", "content": body}
-        if name is not None:
-            message |= {"content": None, **self._call({"name": name, "arguments": body})}
-        return {
-            **_envelope(result, "chat.completion", reason, message=message),
-            "usage": result["usage"],
-        }
-
-    def chunks(self, results: Iterator[Json]) -> Iterator[Json]:
-        text, sent = "", None
-        for result in results:
-            chunk = partial(_envelope, result, "chat.completion.chunk")
-            text += result["choices"][0]["text"]
-            ending = result["choices"][0]["finish_reason"]
-            reason = ending and self._finish_reason(text, ending)
-            if sent is None and not reason and self.reply.is_undecided(text):
-                continue
-            name, body = self.reply.split(text, reason)
-            if sent is None:
-                opening = (
-                    {} if name is None else self._call({"name": name, "arguments": ""}, index=0)
-                )
-                yield chunk(None, delta={"role": "assistant", **opening})
-                sent = 0
-            if new := body[sent:]:
-                more = {"content": new} if name is None else self._call({"arguments": new}, index=0)
-                yield chunk(None, delta=more)
-                sent = len(body)
-            if reason:
-                yield chunk(reason, delta={})
-
-    def _finish_reason(self, text: str, ending: str) -> str:
-        """OpenAI's word for the ending, once a finished text has been validated."""
-        self.raise_if_failed()
-        name, _ = self.reply.split(text)
-        judge = self.reply.judge_of(name)
-        if judge is None:
-            return ending
-        # llama-cpp-python also says "length" when the last token completes the text.
-        if ending == "length" and not judge.matches(text):
-            return ending
-        judge.parse(text)
-        if name is None:
-            return "stop"
-        return "function_call" if self.is_legacy else "tool_calls"
-
-    def _call(self, function: Json, **position: int) -> Json:
-        if self.is_legacy:
-            return {"function_call": function}
-        if "name" not in function:
-            return {"tool_calls": [{**position, "function": function}]}
-        identity = {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function"}
-        return {"tool_calls": [{**position, **identity, "function": function}]}
-
-
-def _envelope(result: Json, kind: str, finish_reason: str | None, **body: Json) -> Json:
-    return {
-        "id": f"chat{result['id']}",
-        "object": kind,
-        "created": result["created"],
-        "model": result["model"],
-        "choices": [{"index": 0, **body, "logprobs": None, "finish_reason": finish_reason}],
-    }
+    return model.steered(turn, steering, options | cast(Options, sampling))

@@ -1,17 +1,48 @@
 """`Llama.create_completion` for callers that share a model, and so must take turns."""
 
+import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 from llama_cpp import Llama, StoppingCriteriaList
 
 from llamarail._backends.llama.access import access_to
+from llamarail._backends.llama.loading import check_decoder_only
+from llamarail._backends.llama.openai_shapes import Event, Finish
+from llamarail._backends.llama.prompter import prompter_for
+from llamarail._backends.turn import Delta
+from llamarail._chat.messages import read_messages
 
 Json = dict[str, Any]
 
+_OPTIONS = inspect.signature(Llama.create_completion).parameters.keys() - {"logprobs"}
 
-def complete_in_turn(llm: Llama, prompt: list[int], options: Json) -> Json:
+
+def free_reply(
+    llm: Llama, chat_template: str | None, request: Json
+) -> Generator[Event, None, None]:
+    """The reply to a chat that nothing constrains, just as llama-cpp-python would write it."""
+    options = {"max_tokens": None} | {key: request[key] for key in request.keys() & _OPTIONS}
+    with access_to(llm).using():
+        check_decoder_only(llm)
+        prompter = prompter_for(llm, chat_template)
+        prompt = prompter.tokenize(prompter.render(read_messages(request["messages"]), thinks=None))
+    if options.get("stream"):
+        return _events(_stream_in_turn(llm, prompt, options))
+    return _events([_complete_in_turn(llm, prompt, options)])
+
+
+def _events(results: Iterable[Json]) -> Generator[Event, None, None]:
+    for result in results:
+        (choice,) = result["choices"]
+        if choice["text"]:
+            yield Delta(choice["text"])
+        if choice["finish_reason"]:
+            yield Finish(choice["finish_reason"], result.get("usage"))
+
+
+def _complete_in_turn(llm: Llama, prompt: list[int], options: Json) -> Json:
     access = access_to(llm)
     with access.turn():
         result: Json = _create(llm, prompt, options)
@@ -19,7 +50,7 @@ def complete_in_turn(llm: Llama, prompt: list[int], options: Json) -> Json:
     return result
 
 
-def stream_in_turn(llm: Llama, prompt: list[int], options: Json) -> Iterator[Json]:
+def _stream_in_turn(llm: Llama, prompt: list[int], options: Json) -> Iterator[Json]:
     """A paused stream keeps nobody waiting: whoever comes next first reads it to its end."""
     access, stream = access_to(llm), _Stream(_create(llm, prompt, options))
     while True:

@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -20,6 +20,22 @@ from llamarail_jit.dfa import Mask
 TokenIds = NDArray[np.intp]
 
 _TOKEN_DATA = np.dtype([("id", np.intc), ("logit", np.single), ("p", np.single)])
+
+
+class Tuning(NamedTuple):
+    """The options of `create_chat_completion` for llama.cpp's samplers that `Settings` lacks."""
+
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    typical_p: float = 1.0
+    mirostat_mode: int = 0
+    mirostat_tau: float = 5.0
+    mirostat_eta: float = 0.1
+
+
+_UNTUNED = Tuning()
+# How many tokens Mirostat 1 estimates from, as in its paper.
+_MIROSTAT_TOKENS = 100
 
 
 class _NativeSampler:
@@ -44,22 +60,27 @@ class _NativeSampler:
 class TokenSampler(_NativeSampler):
     """Draws tokens as `create_completion` does, but from those that a mask allows."""
 
-    def __init__(self, llm: llama_cpp.Llama, sampling: Settings) -> None:
+    def __init__(self, llm: llama_cpp.Llama, sampling: Settings, tuning: Tuning = _UNTUNED) -> None:
         chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
         super().__init__(chain)
-        self._takes_likeliest = sampling.temperature == 0 and sampling.repeat_penalty == 1
+        penalties = (sampling.repeat_penalty, tuning.frequency_penalty, tuning.presence_penalty)
+        self._takes_likeliest = sampling.temperature == 0 and penalties == (1, 0, 0)
         self._seen = 0
-        stages = [
-            llama_cpp.llama_sampler_init_penalties(
-                llm.n_vocab(), llm.last_n_tokens_size, sampling.repeat_penalty, 0.0, 0.0
-            )
-        ]
+        seed = llama_cpp.LLAMA_DEFAULT_SEED if sampling.seed is None else sampling.seed
+        size, rates = llm.n_vocab(), (tuning.mirostat_tau, tuning.mirostat_eta)
+        stages = [llama_cpp.llama_sampler_init_penalties(size, llm.last_n_tokens_size, *penalties)]
         if sampling.temperature == 0:
             stages.append(llama_cpp.llama_sampler_init_greedy())
+        elif tuning.mirostat_mode == 1:
+            stages.append(
+                llama_cpp.llama_sampler_init_mirostat(size, seed, *rates, _MIROSTAT_TOKENS)
+            )
+        elif tuning.mirostat_mode == 2:
+            stages.append(llama_cpp.llama_sampler_init_mirostat_v2(seed, *rates))
         else:
-            seed = llama_cpp.LLAMA_DEFAULT_SEED if sampling.seed is None else sampling.seed
             stages += [
                 llama_cpp.llama_sampler_init_top_k(sampling.top_k),
+                llama_cpp.llama_sampler_init_typical(tuning.typical_p, 1),
                 llama_cpp.llama_sampler_init_top_p(sampling.top_p, 1),
                 llama_cpp.llama_sampler_init_min_p(sampling.min_p, 1),
                 llama_cpp.llama_sampler_init_temp(sampling.temperature),

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from llamarail._backends.ollama.model import (
     images_in,
     ollama_messages,
 )
+from llamarail._backends.ollama.opening import Opening
 from llamarail._backends.ollama.store import ollama_variable
 from llamarail._backends.remote import (
     SAMPLING,
@@ -31,7 +32,9 @@ from llamarail._backends.remote import (
 from llamarail._backends.request import Request
 from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.flow import Flow
+from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.template import RenderedChat
+from llamarail._constraint import Constraint
 from llamarail._errors import LlamarailWarning, OutputError, TruncatedError
 
 # A Modelfile may set these, and they spoil values that are copied from the prompt.
@@ -82,7 +85,7 @@ class Ollama(RemoteBackend):
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # Refuse and warn before anything is generated.
-        yield Compute(lambda: request.constraint._ollama_format)
+        yield Compute(lambda: [it._ollama_format for it in _formats_in(request)])
         yield from self._model.look_up()
         if cause := self._model.why_format_is_ignored:
             message = f"{cause}: the reply is only checked afterwards"
@@ -95,7 +98,7 @@ class Ollama(RemoteBackend):
             if request.settings.thinks:
                 raise SetupError(f"{error}, as thinking needs") from None
         chat = {"messages": ollama_messages(request.messages)}
-        return (yield from self._constrained(request, chat, request.settings.max_tokens))
+        return (yield from self._reply(request, chat, request.settings.max_tokens))
 
     def _think(
         self, request: Request, chat: RenderedChat, limit: int | None, relay: Relay
@@ -106,11 +109,26 @@ class Ollama(RemoteBackend):
 
     def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]:
         fields = yield from self._raw(request, chat)
-        return (yield from self._constrained(request, fields, limit))
+        return (yield from self._reply(request, fields, limit))
 
     def _raw(self, request: Request, chat: RenderedChat) -> Flow[Json]:
         prompt = yield from self._model.raw_prompt(chat)
         return {"prompt": prompt, "raw": True, "images": images_in(request.messages)}
+
+    def _reply(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
+        if (reply := request.reply) and _starts_freely(reply):
+            opening, loops = Opening(reply), request.loop_detector()
+
+            def relay(more: str) -> Piece:
+                check_for_loop(loops, opening.text)
+                return Piece(opening.add(more))
+
+            ending = yield from self._run(request, fields, limit, [], relay, opening.needs_format)
+            if opening.is_talk:
+                return ending
+            chosen = reply.calls if opening.is_call else reply.answer
+            request = replace(request, constraint=_bound(chosen, request))
+        return (yield from self._constrained(request, fields, limit))
 
     def _constrained(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         lowered = request.constraint._ollama_format
@@ -150,7 +168,13 @@ class Ollama(RemoteBackend):
         return text
 
     def _run(
-        self, request: Request, fields: Json, limit: int | None, stop: list[str], relay: Relay
+        self,
+        request: Request,
+        fields: Json,
+        limit: int | None,
+        stop: list[str],
+        relay: Relay,
+        has_enough: Callable[[], bool] = bool,
     ) -> Flow[Ending]:
         options = {**sampling(request.settings), "num_predict": token_limit(limit), "stop": stop}
         body = {"model": self._model.name, "stream": True, "think": False, **WHOLE_PROMPT, **fields}
@@ -169,12 +193,31 @@ class Ollama(RemoteBackend):
             if message.get("done"):
                 return _ending(message)
             count += 1
+            if has_enough():
+                yield from messages.close()
+                return Ending("length", 0, count)
             repeats = repeats + 1 if piece.strip() == previous else 1
             previous = piece.strip()
         # Ollama gives up on a token that keeps coming by ending the stream with no last message.
         if repeats < _REPEATS_BEFORE_GIVING_UP:
             raise self._connection.broke_off()
         return Ending("length", 0, count)
+
+
+def _starts_freely(reply: ReplyFormat) -> bool:
+    return not reply.must_call and bool(reply.tools or not reply.output)
+
+
+def _formats_in(request: Request) -> list[Constraint[Any]]:
+    """The constraints that may have to be sent."""
+    if not (reply := request.reply) or not _starts_freely(reply):
+        return [request.constraint]
+    return [_bound(it, request) for it in (reply.calls, reply.answer)] if reply.tools else []
+
+
+def _bound(constraint: Constraint[Any], request: Request) -> Constraint[Any]:
+    source = request.settings.source
+    return constraint._bind(request.user_text if source is None else source)
 
 
 def _ending(message: Json) -> Ending:

@@ -5,7 +5,14 @@ from functools import cache
 from itertools import chain
 
 from llamarail._export.gbnf.counted_machines import MAX_ALTERNATIVES, CountedMachine
-from llamarail._export.gbnf.productions import Option, Production, characters, joined, looped
+from llamarail._export.gbnf.productions import (
+    Option,
+    Production,
+    Verbatim,
+    characters,
+    joined,
+    looped,
+)
 from llamarail._export.gbnf.tangles import Tangles
 from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._gbnf.nonempty import NonEmpty, empty_moves
@@ -27,6 +34,7 @@ from llamarail._grammar.nodes import (
     Words,
 )
 from llamarail._grammar.rewrite import trim
+from llamarail._grammar.tokens import Token
 
 # Optional keys share one trie in runs of this many, so that n of them do not cost n * n.
 _KEYS_PER_TRIE = 128
@@ -91,6 +99,8 @@ class Lowering:
                 key = self._free_keys(node.char, node.end).other_than(node.words, self._name)
                 self.excluded[key] = frozenset(word + node.end for word in node.words)
                 return (key,)
+            case Token():
+                return (Production("token", [(Verbatim(node),)], is_sealed=True),)
             case Rule():
                 self._undefined.append((node, Production(node.name, is_named=True)))
                 return (self._undefined[-1][1],)

@@ -29,6 +29,10 @@ class Production:
     summary: Production | None = None
 
 
+class Verbatim(str):
+    """GBNF to write as it stands. Keep it in a sealed production, or it is taken for text."""
+
+
 class Loop(NamedTuple):
     """From `min` to `max` matches of a body that is never empty."""
 

@@ -15,6 +15,7 @@ from llamarail._grammar.charset import Ranges
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.limits import LimitError, at_most, spend, steps_left
 from llamarail._grammar.nodes import Alt, Except, Expr, Machine, Repeat, Rule, Seq, Text, Words
+from llamarail._grammar.tokens import Token
 
 # For all the DFAs of one export together. The patterns that come after are kept as written.
 _DFA_STEPS = 1_400_000
@@ -88,7 +89,7 @@ class Tangles:
         spend(2)
         if isinstance(node, Rule):
             return depth > 0 and self.is_pattern(node.body, depth - 1) and not _loops(node)
-        return not isinstance(node, Except) and all(
+        return not isinstance(node, Except | Token) and all(
             self.is_pattern(child, depth) for child in nodes.children(node)
         )
 

@@ -12,7 +12,15 @@ from llamarail._export.gbnf.layout import Layout
 from llamarail._export.gbnf.lowering import Lowering
 from llamarail._export.gbnf.ordering import put_free_text_last
 from llamarail._export.gbnf.portability import shorten_leftmost_chains, split_long_counts
-from llamarail._export.gbnf.productions import Item, Loop, Option, Production, core, reachable
+from llamarail._export.gbnf.productions import (
+    Item,
+    Loop,
+    Option,
+    Production,
+    Verbatim,
+    core,
+    reachable,
+)
 from llamarail._export.gbnf.syntax import count_suffix, literal, positive_class, without_nul
 from llamarail._grammar.limits import bounded_work, spend
 from llamarail._grammar.nodes import NOTHING, Chars, Expr
@@ -86,6 +94,8 @@ class _Writer:
             return self._group(item.options) if item in self._groups else self._name(item)
         if isinstance(item, Loop):
             return self._repeated(item.body, item.min, item.max)
+        if isinstance(item, Verbatim):
+            return item
         return self._literal(item) if isinstance(item, str) else self._class(item)
 
     def _group(self, options: list[Option]) -> str:

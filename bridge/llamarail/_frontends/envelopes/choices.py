@@ -20,6 +20,8 @@ class ToolChoice(NamedTuple):
     mode: Mode
     # The only tools that may be called, or None for all.
     names: tuple[str, ...] | None = None
+    # A choice of one function by name asks for exactly one call.
+    is_one_call: bool = False
 
 
 def choice_beside(options: Any) -> Any:
@@ -35,7 +37,7 @@ def read_tool_choice(choice: Any) -> ToolChoice:
     fields = Fields(choice).inside("tool_config")
     fields = fields.inside("tool_choice", "function_calling_config", "allowed_tools")
     if name := _name_in(fields):
-        return ToolChoice("required", (name,))
+        return ToolChoice("required", (name,), is_one_call=True)
     allowed = fields.get("allowed_function_names") or fields.get("tools")
     word = choice if isinstance(choice, str) else fields.get("mode", "type")
     if word is None:  # Bedrock's mode is the only key, as in {"any": {}}.

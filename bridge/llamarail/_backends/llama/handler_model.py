@@ -1,0 +1,133 @@
+"""`LlamaCpp` with the options of `create_chat_completion` that `chat` does not have."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from threading import Lock
+from weakref import WeakValueDictionary
+
+import numpy as np
+from llama_cpp import Llama
+
+from llamarail._backends.llama.backend import LlamaCpp
+from llamarail._backends.llama.callback import Processor, check_some_token, run_processors
+from llamarail._backends.llama.job import WritingJob
+from llamarail._backends.llama.openai_shapes import Event, Finish
+from llamarail._backends.llama.reader import Reader
+from llamarail._backends.llama.samplers import TokenSampler, Tuning
+from llamarail._backends.request import Request
+from llamarail._backends.results import Reply
+from llamarail._backends.turn import Delta, Turn
+from llamarail._chat.markers import overlap_start
+from llamarail._decode.masks import tokens_in
+from llamarail._decode.sequence import Logits, Sampler
+from llamarail._decode.settings import Options
+from llamarail._errors import TruncatedError
+from llamarail_jit.dfa import Mask
+
+
+@dataclass(frozen=True)
+class Steering:
+    tuning: Tuning
+    processors: Sequence[Processor]
+    bias: Mapping[int, float]
+    stops: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SteeredRequest(Request):
+    steering: Steering
+    # Its job, once it has one, which has the counts of tokens even if the reply is cut.
+    jobs: list[WritingJob] = field(default_factory=list)
+
+
+class HandlerModel(LlamaCpp):
+    @classmethod
+    def of(cls, llm: Llama, chat_template: str | None) -> "HandlerModel":
+        """Calls in progress share one, and take turns. Nothing else keeps the `Llama` alive."""
+        with _lock:
+            key = (id(llm), chat_template)
+            model = _in_use.get(key) or cls(llm, chat_template=chat_template, parallel=1)
+            return _in_use.setdefault(key, model)
+
+    def steered(
+        self, turn: Turn, steering: Steering, options: Options
+    ) -> Generator[Event, None, None]:
+        request = _SteeredRequest(**vars(self._chat_request(turn, options)), steering=steering)
+        return self._events(request)
+
+    def _events(self, request: _SteeredRequest) -> Generator[Event, None, None]:
+        stops, reason = _Stops(request.steering.stops), "stop"
+        with closing(self._deltas(request)) as events:
+            try:
+                for event in events:
+                    if isinstance(event, Reply):
+                        reason = "tool_calls" if event.calls else event.finish_reason
+                    elif not event.content:
+                        yield from stops.flush()
+                        yield event
+                    else:
+                        yield from stops.add(event.content)
+                        if stops.has_stopped:
+                            break
+            except TruncatedError:
+                reason = "length"
+        yield from stops.flush()
+        (job,) = request.jobs
+        counts = {"prompt_tokens": len(job.prompt), "completion_tokens": job.sequence.spent}
+        usage = counts | {"total_tokens": sum(counts.values())}
+        yield Finish("stop" if reason == "closed" else reason, usage)
+
+    def _prepare(self, request: Request, is_streamed: bool) -> Reader:
+        assert isinstance(request, _SteeredRequest)
+        reader = super()._prepare(request, is_streamed)
+        request.jobs.append(reader.job)
+        return reader
+
+    def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
+        assert isinstance(request, _SteeredRequest)
+        steering = request.steering
+        sampler = TokenSampler(self.llm, request.settings, steering.tuning)
+        is_plain = not (steering.processors or steering.bias)
+        return sampler if is_plain else _ProcessingSampler(sampler, steering, prompt)
+
+
+class _Stops:
+    """Cuts content at the first stop string, and holds back what may be the start of one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.has_stopped = False
+        self._stops = list(filter(None, stops))
+        self._held = ""
+
+    def add(self, more: str) -> list[Delta]:
+        text = self._held + more
+        found = [text.index(stop) for stop in self._stops if stop in text]
+        end = min(found or [len(text), *(overlap_start(text, stop) for stop in self._stops)])
+        self.has_stopped, self._held = bool(found), "" if found else text[end:]
+        return [Delta(text[:end])] if end else []
+
+    def flush(self) -> list[Delta]:
+        held, self._held = self._held, ""
+        return [Delta(held)] if held else []
+
+
+class _ProcessingSampler:
+    """Runs the caller's logits processors and bias ahead of the mask."""
+
+    def __init__(self, sampler: Sampler, steering: Steering, prompt: list[int]) -> None:
+        self._sampler = sampler
+        self._steering = steering
+        self._prompt = prompt
+
+    def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
+        input_ids, scores = np.array([*self._prompt, *history], np.intc), logits.copy()
+        run_processors(self._steering.processors, input_ids, scores)
+        for token, bias in self._steering.bias.items():
+            scores[int(token)] += bias
+        check_some_token(scores[tokens_in(mask)])
+        return self._sampler.pick(scores, mask, history)
+
+
+_in_use: WeakValueDictionary[tuple[int, str | None], HandlerModel] = WeakValueDictionary()
+_lock = Lock()

@@ -1,0 +1,157 @@
+"""One turn of a chat: the request for it, and its reply as that grows."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from llamarail._backends.request import Request, Task, settings_of
+from llamarail._backends.results import Completion, Partial, Reply
+from llamarail._chat.calls.reading import WrittenCall
+from llamarail._chat.examples import chat_example_turns
+from llamarail._chat.messages import Prompt
+from llamarail._chat.reply import Progress, ReplyFormat, Said
+from llamarail._constraint import Constraint, validating_in
+from llamarail._decode.settings import Options
+from llamarail._frontends.outputs import as_constraint, cache_period
+from llamarail._frontends.schema import as_text, warn_of
+from llamarail._frontends.tool_arguments import compile_tools
+from llamarail._frontends.tool_call import new_call_id
+from llamarail._frontends.tools import ToolSource, chosen_tools
+from llamarail._grammar.limits import bounded_work
+
+Tools = Iterable[ToolSource] | Mapping[str, Any] | BaseModel | None
+
+
+class Turn(NamedTuple):
+    """The arguments of `chat`. The tools and the choice may be in any common API's envelope."""
+
+    messages: Prompt
+    tools: Tools = ()
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool = True
+    output: object = None
+
+
+@dataclass(frozen=True)
+class Delta:
+    """What one step adds to a reply: some content, some thoughts, or a part of one call."""
+
+    content: str = ""
+    reasoning: str = ""
+    # As in OpenAI's chunks. Only the first for each `index` has an `id` and a name.
+    call: dict[str, Any] | None = None
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The `delta` of an OpenAI chunk."""
+        fields = {
+            "content": self.content,
+            "reasoning_content": self.reasoning,
+            "tool_calls": self.call and [self.call],
+        }
+        return {key: value for key, value in fields.items() if value}
+
+
+def reply_format(turn: Turn) -> ReplyFormat:
+    _, tools, tool_choice, parallel_tool_calls, output = turn
+    if not isinstance(parallel_tool_calls, bool):
+        raise TypeError(f"parallel_tool_calls must be a bool, not {parallel_tool_calls!r}")
+    # With the default, a choice that stands beside the tools in their envelope counts.
+    chosen, choice = chosen_tools(tools or [], None if tool_choice == "auto" else tool_choice)
+    key = (
+        tuple(tool if callable(tool) else as_text(tool) for tool in chosen),
+        None if output is None else as_constraint(output),
+        choice.mode == "required",
+        parallel_tool_calls and not choice.is_one_call,
+        # Only a Python type can depend on the time.
+        cache_period() * any(map(callable, chosen)),
+    )
+    try:
+        hash(key)
+    except TypeError:  # A callable object can be unhashable.
+        return _reply_format.__wrapped__(*key)
+    return _reply_format(*key)
+
+
+@lru_cache(maxsize=32)
+def _reply_format(
+    options: tuple[Any, ...],
+    output: Constraint[Any] | None,
+    must_call: bool,
+    is_parallel: bool,
+    period: float,
+) -> ReplyFormat:
+    """Definitions come as JSON text, which can be a key of the cache."""
+    with bounded_work():
+        sources = [json.loads(it) if isinstance(it, str) else it for it in options]
+        # A keyword that cannot be enforced is still checked on the finished call.
+        tools = compile_tools(sources, strict=False)
+    warn_of([mistake for tool in tools for mistake in tool.mistakes])
+    return ReplyFormat(
+        tools, output, must_call=must_call, is_parallel=is_parallel, special_tokens={}
+    )
+
+
+def chat_task(reply: ReplyFormat, options: Options, room: int) -> Task:
+    settings = settings_of(options)
+    whole = reply.whole._with_source(settings.source)
+    with validating_in(settings.context):
+        examples = chat_example_turns(settings.examples, reply) if settings.examples else []
+    return Task(whole, settings, reply.describe(room) if settings.describe else "", examples, reply)
+
+
+def reply_of(done: Completion[Said]) -> Reply[Any]:
+    said = done.value
+    has_called = said.calls and done.finish_reason == "stop"
+    return Reply(
+        said.content or (None if said.calls else ""),
+        said.value,
+        list(said.calls),
+        done.reasoning,
+        "tool_calls" if has_called else "length" if said.was_cut else done.finish_reason,
+        done.prompt_tokens,
+        done.completion_tokens,
+    )
+
+
+class Deltas:
+    """Turns the partials of a stream into what each adds to the reply, and then the reply."""
+
+    def __init__(self, request: Request) -> None:
+        assert request.reply is not None
+        self._reply = request.reply
+        self._thoughts = self._content = ""
+        # For each call so far, its id and how much of its arguments has been given.
+        self._ids: list[str] = []
+        self._lengths: list[int] = []
+
+    def after(self, partial: Partial[Said]) -> Iterator[Delta | Reply[Any]]:
+        if thoughts := (partial.reasoning or "")[len(self._thoughts) :]:
+            self._thoughts += thoughts
+            yield Delta(reasoning=thoughts)
+        if partial.completion is None:
+            yield from self._up_to(self._reply.progress(partial.text))
+            return
+        reply = reply_of(partial.completion)
+        written = [WrittenCall(call.name, call._json) for call in reply.calls]
+        yield from self._up_to(Progress(reply.content or "", written))
+        calls = [replace(call, id=id) for call, id in zip(reply.calls, self._ids, strict=True)]
+        yield replace(reply, calls=calls)
+
+    def _up_to(self, progress: Progress) -> Iterator[Delta]:
+        if content := progress.content[len(self._content) :]:
+            self._content += content
+            yield Delta(content)
+        for index, (name, arguments) in enumerate(progress.calls):
+            if index == len(self._ids):
+                self._ids.append(new_call_id())
+                self._lengths.append(0)
+                identity = {"index": index, "id": self._ids[index], "type": "function"}
+                yield Delta(call={**identity, "function": {"name": name, "arguments": ""}})
+            if more := arguments[self._lengths[index] :]:
+                self._lengths[index] = len(arguments)
+                yield Delta(call={"index": index, "function": {"arguments": more}})

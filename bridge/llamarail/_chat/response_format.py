@@ -1,0 +1,52 @@
+"""Reads the `response_format` of any common API as a constraint."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from llamarail._constraint import Constraint
+from llamarail._errors import ConstraintError
+from llamarail._frontends.envelopes.fields import as_data
+from llamarail._frontends.envelopes.formats import TEXT, find_schema, is_type
+from llamarail._frontends.outputs import cache_period
+from llamarail._frontends.schema import as_text, json_schema
+from llamarail._frontends.typed import typed
+from llamarail._schema.mistakes import has_keyword
+from llamarail._schema.type_names import json_types
+
+
+def response_constraint(response_format: Any) -> Constraint[Any] | None:
+    """The `output` for `chat`, or None for free text."""
+    shape = _content_shape(response_format)
+    if isinstance(shape, str | type):
+        return _compiled(shape, cache_period())
+    return shape and _compiled.__wrapped__(shape, 0)
+
+
+@lru_cache(maxsize=32)
+def _compiled(shape: Any, period: float) -> Constraint[Any]:
+    # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
+    return (json_schema if isinstance(shape, str) else typed)(shape, strict=False)
+
+
+def _content_shape(response_format: Any) -> Any:
+    """A type, a schema as JSON text, or None for free text."""
+    if response_format is None or is_type(response_format):
+        return response_format
+    # Ollama's `format` is "json" or a bare schema.
+    envelope = {"type": "json_object"} if response_format == "json" else as_data(response_format)
+    try:
+        schema = find_schema(envelope)
+    except ConstraintError as error:
+        raise ValueError(str(error)) from None
+    if schema is TEXT:
+        return None
+    if schema is not None:
+        return schema if is_type(schema) else as_text(schema)
+    is_schema = isinstance(envelope, Mapping) and has_keyword(envelope)
+    if not is_schema or json_types(envelope.get("type", "any")) is None:
+        raise ValueError(
+            'response_format must be a class, a schema, or a dict whose "type" is "text", '
+            f'"json_object" or "json_schema", not {response_format!r:.80}'
+        )
+    return as_text(envelope)

@@ -1,0 +1,292 @@
+"""`template`, `repeat` and `|`: constraints made of other constraints.
+
+The parts' grammars become one, so masks and exports know nothing of parts. Only the finished text
+is split among them, and each part reads its own span.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from string import Formatter
+from typing import Any, TypeVar, overload
+
+from llamarail._constraint import Composition, Constraint, Definition
+from llamarail._errors import ConstraintError, OutputError
+from llamarail._frontends.outputs import as_constraint
+from llamarail._frontends.splitting import first_path, match_ends, with_current_source
+from llamarail._grammar import nodes
+from llamarail._grammar.limits import check_source
+from llamarail._schema.compiler import CompiledSchema
+from llamarail._schema.shapes import Schema
+
+T = TypeVar("T")
+Part = Constraint[Any]
+Describe = Callable[[Part], str]
+Spell = Callable[[Any, Part], str]
+# How many parts or items have been read, and the place in the text where the next one starts.
+_Progress = tuple[int, int]
+
+
+def template(text: str, /, **parts: object) -> Constraint[dict[str, Any]]:
+    """A text in which each `{name}` is written by a constraint or a type. The value is a dict.
+
+    All else is literal, with `{{` and `}}` for braces. A part that literal text follows ends at the
+    first place where it can. One that another part follows takes as much as it can.
+    """
+    _check_literal(text, "the template")
+    literals, names = _fields_of(text)
+    if missing := [name for name in names if name not in parts]:
+        raise ConstraintError(f"the template has {{{missing[0]}}}, but no part of that name")
+    if unused := [name for name in parts if name not in names]:
+        raise ConstraintError(f"the part {unused[0]!r} has no {{{unused[0]}}} in the template")
+    named = {name: _part(parts[name], f"the part {name!r}") for name in names}
+    return filled(literals, named)
+
+
+@overload
+def repeat(
+    item: Constraint[T] | type[T], *, separator: str = ..., min: int = ..., max: int | None = ...
+) -> Constraint[list[T]]: ...
+@overload
+def repeat(
+    item: object, *, separator: str = ..., min: int = ..., max: int | None = ...
+) -> Constraint[list[Any]]: ...
+def repeat(
+    item: object, *, separator: str = "", min: int = 0, max: int | None = None
+) -> Constraint[list[Any]]:
+    """From `min` to `max` matches of a constraint or a type. The value is a list.
+
+    An item ends at the first separator where it can. With none, it takes as much as it can.
+    """
+    _check_literal(separator, "the separator")
+    for name, count in (("min", min), ("max", 0 if max is None else max)):
+        if type(count) is not int or count < 0:
+            raise ValueError(f"{name} must be an integer of at least 0, not {count!r}")
+    if max is not None and max < min:
+        raise ValueError(f"min={min} is above max={max}")
+    part = _part(item, "the item")
+    rebuild = partial(repeat, part, separator=separator, min=min, max=max)
+    return _constraint(_Repetition(part, separator, min, max), rebuild)
+
+
+def either(*sides: object) -> Constraint[Any]:
+    """The texts of all the sides. The value is that of the first side which takes the text."""
+    parts: list[Part] = []
+    for side in (_part(side, "a side of |") for side in sides):
+        inner = side._definition.composition
+        # A side with a source of its own is more than its parts.
+        is_flat = isinstance(inner, _Either) and inner.grammar is side._definition.grammar
+        parts += inner.parts if inner and is_flat else [side]
+    return _constraint(_Either(parts), partial(either, *parts), _union_schema(parts))
+
+
+def filled(literals: Sequence[str], parts: Mapping[str, Part]) -> Constraint[dict[str, Any]]:
+    """A template from its parts, and the literal texts before, between and after them."""
+    return _constraint(_Template(literals, parts), partial(filled, literals, parts))
+
+
+def mapped(part: Part, function: Callable[[Any], T]) -> Constraint[T]:
+    """The same texts, with a function applied to each value."""
+    convert, rebuild = part._definition.convert, partial(mapped, part, function)
+    definition = replace(part._definition, rebuild=rebuild, composition=None)
+    return Constraint(replace(definition, convert=lambda text: function(convert(text))))
+
+
+class _Template(Composition):
+    def __init__(self, literals: Sequence[str], parts: Mapping[str, Part]) -> None:
+        self._literals = literals
+        self._names = list(parts)
+        self.parts = list(parts.values())
+        pieces = [nodes.text(literals[0])]
+        for (name, part), literal in zip(parts.items(), literals[1:], strict=True):
+            pieces += [_as_rule(name, part), nodes.text(literal)]
+        self.grammar = nodes.seq(*pieces)
+
+    def convert(self, text: str) -> dict[str, Any]:
+        data, literals = text.encode(), [literal.encode() for literal in self._literals]
+
+        def moves(progress: _Progress) -> Iterator[tuple[str, _Progress]]:
+            index, start = progress
+            if index < len(self.parts):
+                after = literals[index + 1]
+                ends = match_ends(self.parts[index], data, start, partial(data.startswith, after))
+                for end in ends if after else reversed(list(ends)):
+                    yield data[start:end].decode(), (index + 1, end + len(after))
+
+        if len(self.parts) == 1:
+            spans = [text.removeprefix(self._literals[0]).removesuffix(self._literals[1])]
+        else:
+            spans = first_path((0, len(literals[0])), moves, (len(self.parts), len(data)).__eq__)
+        return {
+            name: _read(part, span, f"in {name}", text)
+            for name, part, span in zip(self._names, self.parts, spans, strict=True)
+        }
+
+    def describe(self, describe: Describe) -> str:
+        form = self._joined(f"{{{name}}}" for name in self._names)
+        notes = (
+            f"For {{{name}}}: {note}"
+            for name, part in zip(self._names, self.parts, strict=True)
+            if (note := describe(part))
+        )
+        return "\n\n".join([f"Answer in exactly this form:\n{form}", *notes])
+
+    def spell(self, value: Any, spell: Spell) -> str:
+        if not isinstance(value, Mapping) or value.keys() != set(self._names):
+            raise TypeError(f"expected a dict with the keys {self._names}, not {value!r:.80}")
+        return self._joined(map(spell, map(value.get, self._names), self.parts))
+
+    def _joined(self, spans: Iterable[str]) -> str:
+        return "".join(map(str.__add__, self._literals, [*spans, ""]))
+
+
+class _Repetition(Composition):
+    def __init__(self, item: Part, separator: str, low: int, high: int | None) -> None:
+        self._separator, self._low, self._high = separator, low, high
+        self.parts = [item]
+        body = _as_rule("item", item)
+        later = nodes.seq(nodes.text(separator), body)
+        some = nodes.seq(body, nodes.repeat(later, max(low - 1, 0), high and high - 1))
+        self.grammar = nodes.EMPTY if high == 0 else some if low else nodes.optional(some)
+
+    def convert(self, text: str) -> list[Any]:
+        data, separator, (item,) = text.encode(), self._separator.encode(), self.parts
+
+        def may_end(place: int) -> bool:
+            return place == len(data) or data.startswith(separator, place)
+
+        def moves(progress: _Progress) -> Iterator[tuple[str, _Progress]]:
+            count, place = progress
+            start = place + len(separator) * (count > 0)
+            if count == self._high:
+                return
+            # Without a maximum, all counts past the minimum are alike.
+            after = count + 1 if self._high else min(count + 1, max(self._low, 1))
+            ends = match_ends(item, data, start, may_end)
+            for end in ends if separator else reversed(list(ends)):
+                if separator or end > start or count < self._low:
+                    yield data[start:end].decode(), (after, end)
+
+        spans = first_path((0, 0), moves, lambda at: at[0] >= self._low and at[1] == len(data))
+        return [_read(item, span, f"in item {n}", text) for n, span in enumerate(spans)]
+
+    def describe(self, describe: Describe) -> str:
+        low, high = self._low, self._high
+        count = f"at least {low}" if high is None else low if low == high else f"{low} to {high}"
+        between = f", with {self._separator!r} between them" * bool(self._separator)
+        lines = [f"Answer with {count if low or high is not None else 'the'} items{between}."]
+        if note := describe(self.parts[0]):
+            lines.append(f"For each item: {note}")
+        return "\n\n".join(lines)
+
+    def spell(self, value: Any, spell: Spell) -> str:
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"expected a list, not {value!r:.80}")
+        return self._separator.join(spell(item, self.parts[0]) for item in value)
+
+
+class _Either(Composition):
+    def __init__(self, sides: Sequence[Part]) -> None:
+        self.parts = sides
+        self.grammar = nodes.alt(*(side._definition.grammar for side in sides))
+
+    def convert(self, text: str) -> Any:
+        # Many templates can be told apart with no recognizer.
+        sides = [it for it in self.parts if text.startswith(_opening(it._definition.grammar))]
+        if len(sides) == 1:
+            return sides[0]._definition.convert(text)
+        refusals = []
+        for side in sides:
+            if (bound := with_current_source(side)) and not bound._mismatch(text):
+                try:
+                    return bound._definition.convert(text)
+                except OutputError as refusal:
+                    refusals.append(refusal)
+        raise refusals[0]
+
+    def describe(self, describe: Describe) -> str:
+        ways = (f"{number}. {describe(side)}" for number, side in enumerate(self.parts, 1))
+        return "\n\n".join(["Answer in one of these ways:", *ways])
+
+    def spell(self, value: Any, spell: Spell) -> str:
+        faults = []
+        for side in self.parts:
+            try:
+                return spell(value, side)
+            except (TypeError, OutputError) as fault:
+                faults.append(str(fault))
+        raise OutputError(f"no side takes {value!r:.80}: {'; '.join(faults)}")
+
+
+def _constraint(
+    composition: Composition, rebuild: Callable[[], Part], schema: CompiledSchema | None = None
+) -> Constraint[Any]:
+    describe = partial(composition.describe, lambda part: part._definition.describe())
+    definition = Definition(composition.grammar, composition.convert, describe, rebuild, schema)
+    return Constraint(replace(definition, composition=composition))
+
+
+def _union_schema(sides: Sequence[Part]) -> CompiledSchema | None:
+    """Sides that all write JSON alike are still JSON, which Ollama takes as a schema."""
+    schemas = [schema for side in sides if (schema := side._definition.schema)]
+    if len(schemas) < len(sides) or len({(it.whitespace, it.extra_keys) for it in schemas}) > 1:
+        return None
+    return replace(
+        schemas[0],
+        grammar=nodes.alt(*(schema.grammar for schema in schemas)),
+        root=Schema(lambda: tuple(shape for schema in schemas for shape in schema.root.shapes)),
+        relaxed=tuple(gap for schema in schemas for gap in schema.relaxed),
+    )
+
+
+def _fields_of(text: str) -> tuple[list[str], list[str]]:
+    """The literal texts of a template, and the names that stand between them."""
+    literals, names = [""], list[str]()
+    hint = "write {name} for a part, and {{ or }} for a brace"
+    try:
+        fields = list(Formatter().parse(text))
+    except ValueError as error:
+        raise ConstraintError(f"the template cannot be read ({error}): {hint}") from None
+    for literal, name, specification, conversion in fields:
+        literals[-1] += literal
+        if name is None:
+            continue
+        if specification or conversion or not name.isidentifier():
+            raise ConstraintError(f"the field {name!r} of the template is no plain name: {hint}")
+        if name in names:
+            raise ConstraintError(f"the template has {{{name}}} twice: give each its own name")
+        names.append(name)
+        literals.append("")
+    return literals, names
+
+
+def _check_literal(text: object, what: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be a str, not {type(text).__name__}")
+    check_source(text)
+    if not nodes.is_encodable(text):
+        raise ConstraintError(f"{what} holds a lone surrogate, which has no UTF-8 form")
+
+
+def _part(given: object, place: str) -> Part:
+    try:
+        return as_constraint(given)
+    except (TypeError, ConstraintError) as error:
+        raise type(error)(f"{place}: {error}") from error
+
+
+def _as_rule(name: str, part: Part) -> nodes.Expr:
+    grammar = part._definition.grammar
+    return grammar if type(grammar) is nodes.Rule else nodes.rule(name, grammar)
+
+
+def _opening(grammar: nodes.Expr) -> str:
+    first = grammar.parts[0] if type(grammar) is nodes.Seq else grammar
+    return first.text if type(first) is nodes.Text else ""
+
+
+def _read(part: Part, span: str, place: str, whole: str) -> Any:
+    try:
+        return part._definition.convert(span)
+    except OutputError as error:
+        raise OutputError(f"{place}: {error}", whole) from error

@@ -1,0 +1,60 @@
+"""Finds which part of a composed constraint wrote which span of a finished text."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from llamarail._constraint import Constraint
+from llamarail._engine.vocabulary import byte_vocabulary
+from llamarail._errors import ConstraintError
+from llamarail._quote import current_source
+
+State = TypeVar("State", bound=Hashable)
+Label = TypeVar("Label")
+
+
+def match_ends(
+    part: Constraint[Any], data: bytes, start: int, may_end: Callable[[int], bool]
+) -> Iterator[int]:
+    """In rising order, each place that `may_end` allows where a match from `start` ends."""
+    if (bound := with_current_source(part)) is None:
+        return
+    matcher = bound._text_matcher(byte_vocabulary())
+    for place in range(start, len(data) + 1):
+        if may_end(place) and matcher.is_accepting:
+            yield place
+        if place == len(data) or not matcher.accept_token(data[place]):
+            return
+
+
+def first_path(
+    start: State,
+    moves: Callable[[State], Iterable[tuple[Label, State]]],
+    is_goal: Callable[[State], bool],
+) -> list[Label]:
+    """The labels on the way to a goal, by depth-first search. There must be a way."""
+    labels: list[Label] = []
+    stack, seen, state = [iter(moves(start))], {start}, start
+    while not is_goal(state):
+        if move := next((it for it in stack[-1] if it[1] not in seen), None):
+            label, state = move
+            labels.append(label)
+            seen.add(state)
+            stack.append(iter(moves(state)))
+        else:
+            del stack[-1], labels[-1]
+    return labels
+
+
+def with_current_source(part: Constraint[Any]) -> Constraint[Any] | None:
+    """A part with its quotes bound as those of the whole are, or None if no span fits them."""
+    source = current_source.get()
+    return _bound(part, source.text) if source and part._needs_source else part
+
+
+@lru_cache(maxsize=32)
+def _bound(part: Constraint[Any], source: str) -> Constraint[Any] | None:
+    try:
+        return part._bind(source)
+    except ConstraintError:
+        return None

@@ -1,0 +1,151 @@
+"""Compiles each tool's arguments, from a function, a class or a definition."""
+
+import dataclasses
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from llamarail._constraint import Constraint, Definition
+from llamarail._errors import ConstraintError
+from llamarail._frontends.envelopes.definitions import Json, Tool
+from llamarail._frontends.functions import Signature, name_of
+from llamarail._frontends.schema import as_text, read_value
+from llamarail._frontends.tool_call import ToolCall
+from llamarail._frontends.typed import typed
+from llamarail._grammar import nodes
+from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._pydantic.v1 import is_v1_model
+from llamarail._schema import shapes
+from llamarail._schema.compiler import CompiledSchema, compile_schema
+from llamarail._schema.dialects import standardize
+
+_NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledTool:
+    name: str
+    description: str
+    source: Tool
+    schema: CompiledSchema
+    # Turns the JSON text of the arguments into their value.
+    convert: Callable[[str], Any]
+    # The JSON Schema that the model is shown.
+    parameters: Callable[[], Json]
+    mistakes: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return f"the arguments of tool {self.name!r}"
+
+    @cached_property
+    def arguments(self) -> Constraint[ToolCall]:
+        """The JSON texts of the arguments, each of which stands for a call."""
+        return Constraint(Definition(self.schema.grammar, self.call, str, lambda: self.arguments))
+
+    def definition(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters()}
+
+    def call(self, arguments: str) -> ToolCall:
+        value = self.convert(arguments)
+        call = ToolCall(self.name, value, _json=arguments)
+        if isinstance(self.source, Mapping):
+            return call
+        if not _is_model(self.source):
+            return replace(call, _run=partial(_call, self.source, value))
+        if isinstance(value, BaseModel):
+            fields = dict(value)
+        else:
+            fields = {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
+        return replace(call, arguments=fields, _run=partial(_same, value))
+
+
+def compile_tools(sources: Iterable[Tool], strict: bool) -> list[CompiledTool]:
+    by_name: dict[str, CompiledTool] = {}
+    for place, source in enumerate(sources):
+        tool = _compile_tool(source, place, strict)
+        if by_name.setdefault(tool.name, tool) is not tool:
+            raise ConstraintError(f"two tools are named {tool.name!r}")
+    return list(by_name.values())
+
+
+def tool_name(tool: Tool) -> Any:
+    return name_of(tool) if callable(tool) else tool["name"]
+
+
+def _compile_tool(source: Tool, place: int, strict: bool) -> CompiledTool:
+    name = tool_name(source)
+    if not isinstance(name, str) or name in ("", "<lambda>") or not nodes.is_encodable(name):
+        raise ConstraintError(f"tool {place} needs a name")
+    try:
+        if callable(source):
+            tool = _compile_callable(name, source, strict)
+        else:
+            tool = _compile_definition(name, source, strict)
+    except ConstraintError as error:
+        raise ConstraintError(f"in the arguments of tool {name!r}: {error}") from error
+    if not all(isinstance(shape, shapes.Object) for shape in tool.schema.root.shapes):
+        raise ConstraintError(f"the arguments of tool {name!r} must be a JSON object")
+    return tool
+
+
+def _compile_definition(name: str, source: Json, strict: bool) -> CompiledTool:
+    document = json.loads(as_text(source["parameters"]))
+    mistakes = standardize(document)
+    document = {"type": "object", **document}
+    if document["type"] == ["object", "null"]:  # A call's arguments are never null.
+        document["type"] = "object"
+    # An empty list of properties means a tool without arguments, not one that takes anything.
+    if not source["parameters"] or document == {"type": "object", "properties": {}}:
+        document = _NO_ARGUMENTS
+    schema = compile_schema(document, whitespace="spaced", extra_keys=False, strict=strict)
+    description = inspect.cleandoc(str(source["description"] or ""))
+    convert = partial(read_value, document, schema)
+    placed = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
+    return CompiledTool(name, description, source, schema, convert, lambda: document, placed)
+
+
+def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> CompiledTool:
+    if isinstance(source, type) and is_v1_model(source):
+        typed(source)  # This refuses it, and says what to use instead.
+    signature = None if _is_model(source) else Signature(source)
+    arguments: Any = signature.arguments if signature else source
+    definition = typed(arguments, strict=strict)._definition
+    assert definition.schema is not None
+
+    @cache
+    def parameters() -> Json:
+        schema = emitted_schema(TypeAdapter(arguments).core_schema)
+        return signature.annotate(schema) if signature else schema
+
+    # Unlike `inspect.getdoc`, this does not give a model the docstring of `BaseModel`.
+    description = signature.description if signature else inspect.cleandoc(source.__doc__ or "")
+    return CompiledTool(
+        name, description, source, definition.schema, definition.convert, parameters
+    )
+
+
+def _is_model(source: object) -> bool:
+    return isinstance(source, type) and (
+        issubclass(source, BaseModel) or dataclasses.is_dataclass(source)
+    )
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    keywords = dict(arguments)
+    positional = [
+        keywords.pop(key, parameter.default)
+        for key, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is parameter.POSITIONAL_ONLY
+    ]
+    return function(*positional, **keywords)
+
+
+def _same(value: Any) -> Any:
+    """A named function, so that a call can be pickled."""
+    return value

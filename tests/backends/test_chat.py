@@ -1,0 +1,129 @@
+"""`chat` on all three back ends, with the real model."""
+
+import asyncio
+import json
+from typing import Annotated, Literal
+
+import pytest
+from openai.types.chat import ChatCompletionMessage
+from pydantic import AfterValidator, BaseModel, Field
+
+import llamarail as lr
+from llamarail._backends.turn import Turn
+
+QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]
+ran = []
+
+
+def get_weather(city: Literal["Oslo", "Rome"]):
+    """Look up the weather in a city."""
+    ran.append(city)
+    return {"city": city, "sky": "sleet"}
+
+
+def set_timer(minutes: Annotated[int, Field(ge=1, le=9)]):
+    """Start a timer."""
+
+
+TOOLS = [get_weather, set_timer]
+NAMED = {"type": "function", "function": {"name": "get_weather"}}
+
+
+class Verdict(BaseModel):
+    is_cold: bool
+
+
+@pytest.fixture(params=["in process", "llama-server", "ollama"])
+def model(request):
+    if request.param == "ollama":
+        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
+    elif request.param == "llama-server":
+        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
+    else:
+        backend = lr.LlamaCpp(request.getfixturevalue("llm"))
+    with backend:
+        yield backend
+
+
+def streamed(model, turn, **options):
+    async def events():
+        return [event async for event in model._achat_stream(turn, **options)]
+
+    *deltas, reply = asyncio.run(events())
+    return deltas, reply
+
+
+def test_a_call_its_result_and_an_answer(model):
+    ran.clear()
+    reply = model.chat(QUESTION, tools=TOOLS, tool_choice=NAMED)
+    (call,) = reply.calls
+    assert (reply.content, reply.finish_reason, ran) == (None, "tool_calls", [])
+    (sent,) = ChatCompletionMessage.model_validate(reply.message).tool_calls
+    assert (sent.id, json.loads(sent.function.arguments)) == (call.id, call.arguments)
+    chat = [*QUESTION, reply.message, call.result_message(call.run())]
+    answer = asyncio.run(model.achat(chat, tools=TOOLS, tool_choice="none", output=Verdict))
+    assert answer.value == Verdict.model_validate_json(answer.content)
+    assert (answer.calls, answer.finish_reason) == ([], "stop")
+
+
+def test_free_text_may_run_out(model):
+    reply = model.chat("Tell a long story.", max_tokens=5)
+    assert reply.content and (reply.finish_reason, reply.completion_tokens) == ("length", 5)
+    with pytest.raises(lr.TruncatedError):
+        model.chat(QUESTION, tools=TOOLS, tool_choice="required", max_tokens=3)
+
+
+def test_the_model_may_talk_or_call(model):
+    # Without the description the model knows of no tools, and with examples it copies them.
+    talk = model.chat("Say hello.", tools=TOOLS, describe=False, max_tokens=4)
+    assert talk.content and not talk.calls
+    both = [lr.ToolCall("get_weather", {"city": city}) for city in ("Oslo", "Rome")]
+    examples = [("Oslo and Rome?", both)] * 3
+    deltas, reply = streamed(model, Turn("Oslo and Rome?", TOOLS), examples=examples, max_tokens=60)
+    assert reply.calls == both
+    for index, call in enumerate(reply.calls):
+        first, *rest = (delta.call for delta in deltas if delta.call["index"] == index)
+        assert (first["id"], first["function"]["name"]) == (call.id, call.name)
+        assert json.loads("".join(it["function"]["arguments"] for it in rest)) == call.arguments
+
+
+def test_an_output_holds_the_answer_when_no_tool_is_called(model):
+    turn = Turn("Is ice cold?", TOOLS, output=lr.choice(["Yes", "No"]))
+    deltas, reply = streamed(model, turn, describe=False)
+    assert reply.value == reply.content == "".join(delta.content for delta in deltas)
+    assert reply.value in ("Yes", "No")
+
+
+@pytest.mark.filterwarnings("ignore:Ollama will not enforce x-quote")
+def test_source_context_and_retries_take_effect(model):
+    seen = []
+
+    def second_time(word, info):
+        seen.append(info.context)
+        assert len(seen) > 1, "try again"
+        return word
+
+    def note(word: Annotated[lr.Quote, AfterValidator(second_time)]): ...
+
+    options = {"source": "red", "context": "mine", "retries": 1, "parallel_tool_calls": False}
+    if isinstance(model, lr.Ollama):  # It enforces no quote, so the prompt must do.
+        options["examples"] = [("red", lr.ToolCall("note", {"word": "red"}))] * 2
+        seen.append("skip")
+    (call,) = model.chat("red", tools=[note], tool_choice="required", **options).calls
+    assert (call.arguments["word"], call.arguments["word"].end, seen[-1]) == ("red", 3, "mine")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"tool_choice": "required"}, ValueError, "at least one tool"),
+        ({"tools": get_weather}, TypeError, "list of tools"),
+        ({"parallel_tool_calls": "no"}, TypeError, "parallel_tool_calls"),
+        ({"output": {"type": "object"}}, TypeError, "json_schema"),
+        ({"stop": "x"}, TypeError, "unknown option 'stop'"),
+        ({"examples": [("Hi", lr.ToolCall("wave", {}))]}, ValueError, r"examples\[0\].*'wave'"),
+    ],
+)
+def test_wrong_arguments_are_named(llm, options, error, words):
+    with pytest.raises(error, match=words):
+        lr.LlamaCpp(llm).chat(QUESTION, **options)
