@@ -57,13 +57,14 @@ def test_servers_need_no_compiled_engine(server, request):
         (COMPILED, "lr.LlamaCpp", "llama-cpp-python numba"),
         (COMPILED, "lr.regex('a').logits_processor(None)", "llama-cpp-python numba"),
         (EXPORT_ONLY, "lr.regex('a').matches('a')", "numpy jinja2"),
-        (EXPORT_ONLY, "lr.Ollama", "numpy jinja2"),
+        (EXPORT_ONLY, "lr.LlamaServer", "numpy jinja2"),
         (EXPORT_ONLY, "main(['check', 'a', '--regex', 'a'])", "numpy jinja2"),
         (
             ["tqdm"],
             "main('batch - --regex a --model m'.split())",
             "httpx interegular pydantic tqdm",
         ),
+        (["starlette"], "main(['serve', '--model', 'm'])", "starlette uvicorn"),
         (["pydantic"], "lr.typed", "httpx interegular pydantic tqdm"),
     ],
 )

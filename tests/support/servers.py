@@ -1,4 +1,4 @@
-"""Real llama-server and Ollama processes on loopback, for tests."""
+"""Real llama-server, Ollama and `llamarail serve` processes on loopback, for tests."""
 
 import ctypes
 import os
@@ -44,7 +44,7 @@ class Server:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("OLLAMA_", "LLAMA_"))
+            if not name.startswith(("OLLAMA_", "LLAMA_", "LLAMARAIL_API_KEY"))
         }
         self.environment = {**inherited, "HOME": str(folder), **variables}
 
@@ -105,6 +105,13 @@ def new_llama_server(model_path, folder, *options):
     command += ["--host", "127.0.0.1", "--port", port, "--threads", 1, "--cache-ram", 0]
     command += ["--parallel", 2, "--ctx-size", 4096, *options]
     return Server(command, port, folder, "/health")
+
+
+def new_llamarail_server(folder, *flags, **variables):
+    """A `llamarail serve` that is not started yet."""
+    port = free_port()
+    command = [sys.executable, "-m", "llamarail", "serve", "--port", port, *flags]
+    return Server(command, port, folder, "/health", **variables)
 
 
 class OllamaServer(Server):

@@ -21,8 +21,12 @@ from llamarail._chat.rewrites import tools_as_text
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.settings import Options, Settings
-from llamarail._errors import OutputError
+from llamarail._errors import BackendError, OutputError
 from llamarail._frontends.outputs import as_constraint
+
+
+class LongPromptError(BackendError):
+    """The prompt leaves no room in the context."""
 
 
 @dataclass(frozen=True)

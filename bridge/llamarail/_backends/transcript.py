@@ -64,13 +64,13 @@ class Transcript:
         text = self._text if ending.text is None else ending.text
         thoughts, count = self._thoughts and self._thoughts.rstrip(), ending.completion_tokens
         if ending.cycle is not None:
-            raise TruncatedError(loop_message(ending.cycle), text)
+            raise _truncated(loop_message(ending.cycle), text, ending)
         if ending.reason != "length":
             with validating_in(self._request.settings.context):
                 value = self._request.constraint._parse_output(text)
         elif not (value := self._request.reply and self._request.reply.cut_short(text)):
             message = _truncation_message(self._request, count, bool(thoughts) and not text)
-            raise TruncatedError(message, text)
+            raise _truncated(message, text, ending)
         if ending.reason == "closed":
             warn_closed(stacklevel + 1)
         reason = "stop" if ending.reason == "length" else ending.reason
@@ -90,6 +90,12 @@ def completion_of(
     completion = transcript.finish(stacklevel + 1).completion
     assert completion is not None
     return completion
+
+
+def _truncated(message: str, text: str, ending: Ending) -> TruncatedError:
+    error = TruncatedError(message, text)
+    error._token_counts = ending.prompt_tokens, ending.completion_tokens
+    return error
 
 
 def _truncation_message(request: Request, count: int, still_thinking: bool) -> str:

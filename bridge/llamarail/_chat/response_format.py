@@ -19,7 +19,7 @@ def response_constraint(response_format: Any) -> Constraint[Any] | None:
     """The `output` for `chat`, or None for free text."""
     shape = _content_shape(response_format)
     if isinstance(shape, str | type):
-        return _compiled(shape, cache_period())
+        return _compiled(shape, cache_period() if isinstance(shape, type) else 0)
     return shape and _compiled.__wrapped__(shape, 0)
 
 

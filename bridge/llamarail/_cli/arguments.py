@@ -37,7 +37,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = build_parser()
     arguments, unknown = parser.parse_known_args(joined)
     if unknown:
-        hint = "; give each option a --choice of its own" if arguments.choice else ""
+        hint = "; give each option a --choice of its own" if vars(arguments).get("choice") else ""
         raise UsageError(
             f"unrecognized arguments: {' '.join(unknown)}{hint} "
             f"(see llamarail {arguments.command} --help)"
@@ -59,7 +59,8 @@ def build_parser() -> argparse.ArgumentParser:
         child = commands.add_parser(
             name, help=summary, description=summary, usage=usage, allow_abbrev=False
         )
-        _add_constraint(child)
+        if "CONSTRAINT" in usage:
+            _add_constraint(child)
         return child
 
     add = command("export", "Write a constraint as GBNF or as Ollama's format.").add_argument
@@ -80,8 +81,14 @@ def build_parser() -> argparse.ArgumentParser:
     batch = command("batch", "Run a file of prompts or a table, and write JSON Lines.")
     _add_batch(batch)
     for child in (generate, explain, batch):
-        _add_model(child)
+        _add_model(child, key_help="for --server; default: LLAMA_API_KEY")
         _add_generation(child)
+        child.add_argument("--system", type=_text, metavar="TEXT", help="a system message")
+
+    serve = command("serve", "Serve OpenAI's chat completions, with every constraint enforced.")
+    _add_serve(serve)
+    _add_model(serve, key_help="what clients must send; default: LLAMARAIL_API_KEY")
+    _add_generation(serve)
     return parser
 
 
@@ -91,6 +98,7 @@ _USAGE = {
     "generate": "PROMPT CONSTRAINT MODEL",
     "explain": "PROMPT CONSTRAINT MODEL",
     "batch": "INPUT CONSTRAINT MODEL",
+    "serve": "MODEL",
 }
 
 
@@ -125,7 +133,7 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
     group = parser.add_argument_group("model (one of)")
     add = group.add_mutually_exclusive_group(required=True).add_argument
     add("--model", metavar="FILE", help="a GGUF file, run in this process")
@@ -137,13 +145,12 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=_at_least(1), metavar="N", help="CPU threads")
     add("--gpu-layers", type=_at_least(-1), metavar="N", help="layers on the GPU; -1 is all")
     add("--engine", choices=("masks", "gbnf"), help="how --model is constrained; default: masks")
-    add("--api-key", metavar="KEY", help="for --server; default: LLAMA_API_KEY")
+    add("--api-key", metavar="KEY", help=key_help)
     add("--timeout", type=float, metavar="SECONDS", help="a server's longest silence; default: 600")
 
 
 def _add_generation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("generation options").add_argument
-    add("--system", type=_text, metavar="TEXT", help="a system message")
     add("--max-tokens", type=int, metavar="N", help="default: the room left in the context")
     add("--on-limit", choices=("raise", "close"), help="close steers to an ending; needs --model")
     add("--temperature", type=float, metavar="T", help="default: 0")
@@ -194,6 +201,23 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
 
 
+def _add_serve(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen on; default: 127.0.0.1")
+    add("--port", type=_at_least(0, 65535), default=8000, metavar="N", help="default: 8000")
+    add("--name", type=_text, metavar="NAME", help="the model's id; default: its own name")
+    add(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a name that clients reach this machine by; repeat it for each",
+    )
+    add("--parallel", type=_at_least(1), metavar="N", help="requests in one step; default: 8")
+    add("--max-queue", type=_at_least(1), default=128, metavar="N", help="default: 128 requests")
+    add("--max-body", type=_at_least(1), default=2**21, metavar="BYTES", help="default: 2 MiB")
+
+
 def _text(word: str) -> str:
     """An argument as text. Python keeps bytes that the locale cannot decode as surrogates."""
     try:
@@ -214,10 +238,10 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _at_least(minimum: int) -> Callable[[str], int]:
+def _at_least(minimum: int, maximum: int = 2**31 - 1) -> Callable[[str], int]:
     def integer(word: str) -> int:
-        if not minimum <= int(word) < 2**31:
-            raise argparse.ArgumentTypeError(f"must be from {minimum} to {2**31 - 1}, not {word}")
+        if not minimum <= int(word) <= maximum:
+            raise argparse.ArgumentTypeError(f"must be from {minimum} to {maximum}, not {word}")
         return int(word)
 
     return integer

@@ -104,6 +104,12 @@ def batch(arguments: Namespace) -> Exit:
     return run_batch(arguments)
 
 
+def serve(arguments: Namespace) -> Exit:
+    from llamarail._cli.serve import run_server
+
+    return run_server(arguments)
+
+
 def _prompt(arguments: Namespace) -> str:
     prompt: str = arguments.prompt
     if prompt != STANDARD_INPUT:

@@ -1,11 +1,13 @@
 """Notices a model that writes the same text over and over."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from llamarail._engine.closing import Closer
-from llamarail._engine.matcher import Matcher
 from llamarail._engine.vocabulary import Vocabulary, byte_vocabulary
 from llamarail._errors import ConstraintError
+
+if TYPE_CHECKING:
+    from llamarail._engine.matcher import Matcher
 
 # A loop is a text of at most `_LONGEST_PERIOD` bytes that has come so often, and filled so much.
 _REPEATS, _BYTES = 10, 400
@@ -16,7 +18,7 @@ _BYTES_BETWEEN_CHECKS = 32
 class LoopDetector:
     """A cycle is no loop if the prompt holds it too, or while the constraint demands more text."""
 
-    def __init__(self, new_matcher: Callable[[Vocabulary], Matcher], prompt: str) -> None:
+    def __init__(self, new_matcher: Callable[[Vocabulary], "Matcher"], prompt: str) -> None:
         # The text that repeats, once a loop has been found.
         self.cycle: str | None = None
         self._new_matcher = new_matcher
@@ -40,6 +42,8 @@ class LoopDetector:
 
     def _is_demanded(self, text: bytes | bytearray, period: int) -> bool:
         """Whether the last rounds brought the end nearer, as under `minItems`."""
+        from llamarail._engine.closing import Closer  # Loading Numba would delay every start.
+
         matcher, needed = self._new_matcher(byte_vocabulary()), []
         start = len(text) - _span(period) // period * period
         for part in (text[:start], text[start:]):

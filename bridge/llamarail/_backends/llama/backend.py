@@ -26,7 +26,7 @@ from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
 from llamarail._backends.ollama.store import find_model
-from llamarail._backends.request import Request
+from llamarail._backends.request import LongPromptError, Request
 from llamarail._backends.results import Completion
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript
 from llamarail._chat.messages import Prompt
@@ -221,7 +221,7 @@ class LlamaCpp(Backend):
 
     def _room_after(self, prompt: list[int], needed: int = 1) -> int:
         if (room := self._context_size - len(prompt)) < needed:
-            raise BackendError(
+            raise LongPromptError(
                 f"the prompt has {len(prompt):,} tokens and the context holds "
                 f"{self._context_size:,}: shorten it, or open the model with a larger n_ctx"
             )

@@ -9,8 +9,8 @@ from llama_cpp import Llama
 
 from llamarail._backends.llama.completions import free_reply
 from llamarail._backends.llama.handler_model import HandlerModel, Steering
-from llamarail._backends.llama.openai_shapes import Event, Shapes
 from llamarail._backends.llama.samplers import Tuning
+from llamarail._backends.openai_shapes import Event, Shapes
 from llamarail._backends.remote import SAMPLING
 from llamarail._backends.turn import Turn, reply_format
 from llamarail._chat.response_format import response_constraint

@@ -12,13 +12,13 @@ from llama_cpp import Llama
 from llamarail._backends.llama.backend import LlamaCpp
 from llamarail._backends.llama.callback import Processor, check_some_token, run_processors
 from llamarail._backends.llama.job import WritingJob
-from llamarail._backends.llama.openai_shapes import Event, Finish
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.samplers import TokenSampler, Tuning
+from llamarail._backends.openai_shapes import Event, Finish, finish_reason, usage
 from llamarail._backends.request import Request
 from llamarail._backends.results import Reply
-from llamarail._backends.turn import Delta, Turn
-from llamarail._chat.markers import overlap_start
+from llamarail._backends.stops import Stops
+from llamarail._backends.turn import Turn
 from llamarail._decode.masks import tokens_in
 from llamarail._decode.sequence import Logits, Sampler
 from llamarail._decode.settings import Options
@@ -57,26 +57,21 @@ class HandlerModel(LlamaCpp):
         return self._events(request)
 
     def _events(self, request: _SteeredRequest) -> Generator[Event, None, None]:
-        stops, reason = _Stops(request.steering.stops), "stop"
+        stops, reason = Stops(request.steering.stops), "stop"
         with closing(self._deltas(request)) as events:
             try:
                 for event in events:
                     if isinstance(event, Reply):
-                        reason = "tool_calls" if event.calls else event.finish_reason
-                    elif not event.content:
-                        yield from stops.flush()
-                        yield event
+                        reason = finish_reason(event)
                     else:
-                        yield from stops.add(event.content)
+                        yield from stops.add(event)
                         if stops.has_stopped:
                             break
             except TruncatedError:
                 reason = "length"
         yield from stops.flush()
         (job,) = request.jobs
-        counts = {"prompt_tokens": len(job.prompt), "completion_tokens": job.sequence.spent}
-        usage = counts | {"total_tokens": sum(counts.values())}
-        yield Finish("stop" if reason == "closed" else reason, usage)
+        yield Finish(reason, usage(len(job.prompt), job.sequence.spent))
 
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
         assert isinstance(request, _SteeredRequest)
@@ -90,26 +85,6 @@ class HandlerModel(LlamaCpp):
         sampler = TokenSampler(self.llm, request.settings, steering.tuning)
         is_plain = not (steering.processors or steering.bias)
         return sampler if is_plain else _ProcessingSampler(sampler, steering, prompt)
-
-
-class _Stops:
-    """Cuts content at the first stop string, and holds back what may be the start of one."""
-
-    def __init__(self, stops: Sequence[str]) -> None:
-        self.has_stopped = False
-        self._stops = list(filter(None, stops))
-        self._held = ""
-
-    def add(self, more: str) -> list[Delta]:
-        text = self._held + more
-        found = [text.index(stop) for stop in self._stops if stop in text]
-        end = min(found or [len(text), *(overlap_start(text, stop) for stop in self._stops)])
-        self.has_stopped, self._held = bool(found), "" if found else text[end:]
-        return [Delta(text[:end])] if end else []
-
-    def flush(self) -> list[Delta]:
-        held, self._held = self._held, ""
-        return [Delta(held)] if held else []
 
 
 class _ProcessingSampler:

@@ -1,0 +1,68 @@
+"""`llamarail serve`, from its arguments to a running server."""
+
+import os
+import socket
+import warnings
+from argparse import Namespace
+from ipaddress import ip_address
+from pathlib import PurePath
+
+from llamarail._backends.base import Backend
+from llamarail._cli.console import Exit, UsageError, say
+from llamarail._cli.models import generation_options, open_model
+from llamarail._errors import LlamarailWarning
+from llamarail._frontends.text import choice
+from llamarail._serve.app import Service
+from llamarail._serve.guards import Guard, Queue
+from llamarail._serve.server import listen, run, url_of
+
+
+def run_server(arguments: Namespace) -> Exit:
+    options, guard = generation_options(arguments), _guard(arguments)
+    if arguments.parallel is not None and arguments.model is None:
+        raise UsageError("--parallel needs --model: another server has slots of its own")
+    # --api-key is for clients here, so llama-server's own key comes only from LLAMA_API_KEY.
+    model_arguments = Namespace(**vars(arguments) | {"api_key": None})
+    with _listen(arguments) as listener, open_model(model_arguments) as model:
+        _warm_up(model, is_remote=arguments.model is None)
+        if guard.api_key is None and not ip_address(listener.getsockname()[0]).is_loopback:
+            say(f"warning: anyone who can reach {arguments.host} can use the model; set --api-key")
+        # Python would otherwise remember each warning, and clients can cause endless new ones.
+        warnings.simplefilter("always", LlamarailWarning)
+        name = _name(arguments)
+        service = Service(model, name, options, guard, Queue(arguments.max_queue), log=say)
+        say(f"serving {name} at {url_of(listener)}")
+        run(service.app, listener)
+    return Exit.OK
+
+
+def _guard(arguments: Namespace) -> Guard:
+    key = arguments.api_key
+    key = os.environ.get("LLAMARAIL_API_KEY") if key is None else key
+    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise UsageError("the API key must be printable ASCII, not empty, and without outer spaces")
+    names = (name.lower() for name in (arguments.host, *arguments.allow_host))
+    return Guard(frozenset(filter(None, names)), key, arguments.max_body)
+
+
+def _listen(arguments: Namespace) -> socket.socket:
+    """It comes before the model, so that a port that is taken does not wait for a load."""
+    try:
+        return listen(arguments.host, arguments.port)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot listen on {arguments.host}:{arguments.port}: {cause}") from error
+
+
+def _warm_up(model: Backend, *, is_remote: bool) -> None:
+    """Find a wrong address or name now, and spare the first client the compiling of kernels."""
+    question = choice(["yes", "no"])
+    if is_remote:
+        model.render("Ready?", question)
+    else:
+        model.generate("Ready?", question, describe=False)
+
+
+def _name(arguments: Namespace) -> str:
+    name: str | None = arguments.name or arguments.ollama
+    return name or (PurePath(arguments.model).stem if arguments.model else "llama-server")

@@ -1,0 +1,1 @@
+"""`llamarail serve`: OpenAI's chat completions over HTTP, as a thin layer over `achat`."""

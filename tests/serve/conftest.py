@@ -1,0 +1,36 @@
+import httpx
+import openai
+import pytest
+
+from tests.support.servers import new_llamarail_server
+from tests.support.tiny_models import tiny_model
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
+
+
+@pytest.fixture(scope="session")
+def served(model_path, tmp_path_factory):
+    """`llamarail serve` with the test model."""
+    flags = ["--model", model_path, "--threads", 1, "--context", 2048, "--max-tokens", 120]
+    with new_llamarail_server(tmp_path_factory.mktemp("serve"), *flags) as server:
+        yield server
+
+
+@pytest.fixture
+def client(served):
+    with openai.OpenAI(base_url=f"{served.url}/v1", api_key="none", max_retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def http(served):
+    with httpx.Client(base_url=served.url, trust_env=False, timeout=120) as http:
+        yield http
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("tiny") / "tiny.gguf", template=CHATML)

@@ -1,0 +1,115 @@
+"""Starting, queueing, leaving and stopping."""
+
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from llamarail._cli import main
+from tests.support.fake_server import fake_llama_server, llama_messages
+from tests.support.servers import new_llamarail_server
+
+ROUTE = "/v1/chat/completions"
+
+
+def ask(server, text="Hello", *, timeout=60, headers=None, **fields):
+    body = {"messages": [{"role": "user", "content": text}], **fields}
+    url = server.url + ROUTE
+    return httpx.post(url, json=body, headers=headers, timeout=timeout, trust_env=False)
+
+
+def wait_for_queue(server, length):
+    deadline = time.monotonic() + 30
+    while httpx.get(f"{server.url}/health", trust_env=False).json()["queue"] != length:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_client_that_goes_away_frees_its_slot(served, is_streamed):
+    """Each of these choices would hold one of the 8 slots for minutes."""
+    long = {"structured_outputs": {"regex": "[a-z ]{9000}"}, "max_tokens": 1900, "n": 8}
+    body = {"messages": [{"role": "user", "content": "Talk."}], "stream": is_streamed, **long}
+    timeout = 60 if is_streamed else 2
+    with (
+        suppress(httpx.ReadTimeout),
+        httpx.stream("POST", served.url + ROUTE, json=body, timeout=timeout, trust_env=False) as it,
+    ):
+        next(it.iter_lines())
+    wait_for_queue(served, 0)
+    assert ask(served, max_tokens=1, timeout=30).status_code == 200
+
+
+def test_the_queue_has_a_limit_and_sigterm_lets_it_finish(tmp_path):
+    may_answer = threading.Event()
+
+    def script(exchange):
+        assert may_answer.wait(60)
+        exchange.stream(llama_messages("done"))
+
+    with (
+        fake_llama_server(script) as url,
+        new_llamarail_server(tmp_path, "--server", url, "--max-queue", 3) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        replies = [pool.submit(ask, server, n=2), pool.submit(ask, server, stream=True)]
+        wait_for_queue(server, 3)
+        refused = ask(server)
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+
+        server.process.send_signal(signal.SIGTERM)
+        with pytest.raises(httpx.TransportError):
+            wait_for_queue(server, -1)
+        may_answer.set()
+        assert [reply.result().text.count('"done"') for reply in replies] == [2, 1]
+        assert server.process.wait(30) == 0
+
+
+def test_a_key_and_faults_of_the_server_behind(tmp_path):
+    def script(exchange):
+        prompt = exchange.body["prompt"]
+        if prompt.isdigit():
+            exchange.reply({"error": {"message": "no"}}, int(prompt))
+        else:
+            exchange.stream(llama_messages("a", "b")[:2], cut=True)
+
+    flags = ["--api-key", "secret", "--allow-host", "Box"]
+    right = {"Authorization": "Bearer secret", "Host": "box:80"}
+    with (
+        fake_llama_server(script) as url,
+        new_llamarail_server(tmp_path, "--server", url, *flags) as server,
+    ):
+        for wrong in ({}, {"Authorization": "Bearer secre"}, {"Authorization": b"Bearer \xe9"}):
+            assert ask(server, headers=wrong).json()["error"]["code"] == "invalid_api_key"
+        assert httpx.get(f"{server.url}/v1/models", trust_env=False).status_code == 401
+        statuses = [ask(server, text, headers=right).status_code for text in ("400", "401", "503")]
+        assert statuses == [400, 502, 503]
+        last_event = ask(server, headers=right, stream=True).text.split("\n\n")[-2]
+        assert last_event.startswith('data: {"error": ') and "broke off" in last_event
+    assert "secret" not in server.log.read_text()
+
+
+def test_it_warns_if_it_is_open_to_others_with_no_key(monkeypatch, capsys):
+    class Listener(socket.socket):
+        def getsockname(self):
+            return "0.0.0.0", 8000
+
+    monkeypatch.setattr("llamarail._cli.serve.listen", lambda *_: Listener())
+    monkeypatch.setattr("llamarail._cli.serve.run", lambda *_: None)
+    monkeypatch.delenv("LLAMARAIL_API_KEY", raising=False)
+    with fake_llama_server(None) as url:
+        for key, is_warned in ([], True), (["--api-key", "k"], False):
+            assert main(["serve", "--server", url, "--host", "0.0.0.0", *key]) == 0
+            assert ("set --api-key" in capsys.readouterr().err) == is_warned
+
+
+def test_a_port_that_is_taken_is_named_before_the_model_loads(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["serve", "--model", "absent.gguf", "--port", str(port)]) == 2
+    assert f"cannot listen on 127.0.0.1:{port}" in capsys.readouterr().err
