@@ -16,7 +16,7 @@ import pytest
 from tests.support.servers import new_llamarail_server
 
 REQUESTS = int(os.environ.get("LLAMARAIL_SOAK", "120"))
-CLIENTS, ROUNDS = 32, 4
+CLIENTS, ROUNDS = 32, 12
 ROUTE = "/v1/chat/completions"
 JSON = {"Content-Type": "application/json"}
 KINDS = ["regex", "choice", "grammar", "schema", "tool"]

@@ -168,7 +168,7 @@ def _messages(given: list[dict[str, Any]]) -> list[Message]:
         for number, message in enumerate(messages):
             if message["role"] not in _ROLES:
                 raise ValueError(f"messages[{number}] has the unknown role {message['role']!r}")
-            if message.get("images"):  # The Ollama back end would take them for files to read.
+            if message.get("images"):
                 raise ValueError(f"messages[{number}] has images, and only text is supported")
     return messages
 
