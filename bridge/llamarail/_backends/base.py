@@ -11,6 +11,7 @@ from llamarail._backends.request import Request, Task
 from llamarail._backends.results import Completion, Partial, Reply
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript, completion_of
 from llamarail._backends.turn import Delta, Deltas, Tools, Turn, chat_task, reply_format, reply_of
+from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.description import DEFAULT_ROOM
 from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint
@@ -281,6 +282,10 @@ class Backend(ABC):
     ) -> Generator[Completion[Any] | Exception | T, None, None]:
         """The completion or the error of each request, in order. Other items pass as they are."""
 
+    def _tool_support(self) -> ToolSupport | None:
+        """The model's own syntax for calls, if this back end can enforce it."""
+        return None
+
     def _task(self, constraint: object, options: Options) -> Task:
         return self._checked_task(Task.of(constraint, options, self._description_room))
 
@@ -295,7 +300,7 @@ class Backend(ABC):
         return self._task(constraint, options).request(prompt)
 
     def _chat_request(self, turn: Turn, options: Options) -> Request:
-        task = chat_task(reply_format(turn), options, self._description_room)
+        task = chat_task(reply_format(turn, self._tool_support), options, self._description_room)
         return self._checked_task(task).request(turn.messages)
 
     def _chat_stream(

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from llamarail._chat.calls.syntax import GENERIC
 from llamarail._chat.description import describe
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import (
@@ -18,6 +17,7 @@ from llamarail._chat.messages import (
 )
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.rewrites import tools_as_text
+from llamarail._chat.template import NO_TOOLS, Offer
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.settings import Options, Settings
@@ -40,6 +40,16 @@ class Request:
     @property
     def has_json(self) -> bool:
         return bool(self.constraint._definition.schema or (self.reply and self.reply.tools))
+
+    @property
+    def offer(self) -> Offer:
+        return self.reply.offer if self.reply else NO_TOOLS
+
+    def may_write(self, marker: str) -> bool:
+        """Whether the output may hold one of the template's markers as a token."""
+        toolset = self.reply and self.reply.toolset
+        named = (token.name for token in self.constraint._tokens)
+        return bool(toolset and toolset.syntax.spells(marker)) or marker in named
 
     def retry(self, error: object) -> Self | None:
         """The request that tells the model why its answer was refused, if another try is left."""
@@ -96,7 +106,7 @@ class Task:
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
         messages[start:start] = examples
-        if self.reply and self.reply.tools and self.reply.syntax is GENERIC:
+        if self.reply and self.reply.toolset and self.reply.toolset.is_generic:
             messages = tools_as_text(
                 messages
             )  # Earlier calls then show the form that is asked for.

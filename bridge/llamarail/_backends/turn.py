@@ -1,7 +1,7 @@
 """One turn of a chat: the request for it, and its reply as that grows."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from llamarail._backends.request import Request, Task, settings_of
 from llamarail._backends.results import Completion, Partial, Reply
 from llamarail._chat.calls.reading import WrittenCall
+from llamarail._chat.calls.support import ToolSupport
+from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.examples import chat_example_turns
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import Progress, ReplyFormat, Said
@@ -56,7 +58,10 @@ class Delta:
         return {key: value for key, value in fields.items() if value}
 
 
-def reply_format(turn: Turn) -> ReplyFormat:
+def reply_format(
+    turn: Turn, find_support: Callable[[], ToolSupport | None] = lambda: None
+) -> ReplyFormat:
+    """`find_support` tells the model's own syntax, and is called only if there are tools."""
     _, tools, tool_choice, parallel_tool_calls, output = turn
     if not isinstance(parallel_tool_calls, bool):
         raise TypeError(f"parallel_tool_calls must be a bool, not {parallel_tool_calls!r}")
@@ -67,6 +72,7 @@ def reply_format(turn: Turn) -> ReplyFormat:
         None if output is None else as_constraint(output),
         choice.mode == "required",
         parallel_tool_calls and not choice.is_one_call,
+        find_support() if chosen else None,
         # Only a Python type can depend on the time.
         cache_period() * any(map(callable, chosen)),
     )
@@ -83,6 +89,7 @@ def _reply_format(
     output: Constraint[Any] | None,
     must_call: bool,
     is_parallel: bool,
+    support: ToolSupport | None,
     period: float,
 ) -> ReplyFormat:
     """Definitions come as JSON text, which can be a key of the cache."""
@@ -91,9 +98,8 @@ def _reply_format(
         # A keyword that cannot be enforced is still checked on the finished call.
         tools = compile_tools(sources, strict=False)
     warn_of([mistake for tool in tools for mistake in tool.mistakes])
-    return ReplyFormat(
-        tools, output, must_call=must_call, is_parallel=is_parallel, special_tokens={}
-    )
+    toolset = Toolset.of(tools, support, is_parallel=is_parallel) if tools else None
+    return ReplyFormat(toolset, output, must_call=must_call)
 
 
 def chat_task(reply: ReplyFormat, options: Options, room: int) -> Task:

@@ -7,7 +7,7 @@ replies go on with `<|channel|>final<|message|>`, so that is the prefix of an an
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from llamarail._chat.messages import REASONING_KEYS, Message, call_id
 from llamarail._decode.thinking import Thinking
@@ -65,6 +65,14 @@ class Family:
         """The family's own, unless the caller names another end."""
         own = self.thinking or _THINK_TAGS
         return own if thinking_end in (None, own.end) else Thinking.ending_with(thinking_end)
+
+    def up_to_choice(self, answer_opening: str) -> Self:
+        """For a model that writes the end of an answer's header itself, or else a call."""
+        thinking = self.thinking and replace(
+            self.thinking, closing=self.thinking.closing.removesuffix(answer_opening)
+        )
+        prefix = self.answer_prefix.removesuffix(answer_opening)
+        return replace(self, answer_prefix=prefix, thinking=thinking)
 
     def before_answer(self, prompt: str, markers: Thinking) -> str:
         """A rendered chat, taken on to where the answer starts."""

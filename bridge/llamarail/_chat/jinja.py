@@ -1,6 +1,7 @@
 """Runs a chat template in the dialect of Jinja that Transformers defines."""
 
 import json
+from collections.abc import Sequence
 from copy import deepcopy
 from datetime import datetime
 from functools import lru_cache, partial
@@ -39,25 +40,34 @@ class JinjaTemplate(ChatTemplate):
         rendered = {name: self._rendered(probe) for name, probe in PROBES.items()}
         self.family = learn_family(rendered, source)
 
-    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+    def with_tools(self, messages: list[Message], tools: Sequence[Any]) -> str:
+        """A made-up chat as it stands, or "" if the template refuses it."""
+        return self._rendered(Probe(messages, thinks=False), tools)
+
+    def _apply(
+        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
+    ) -> Flow[str]:
         yield from ()
-        return self._render(messages, thinks, prompts=True)
+        return self._render(messages, thinks, True, tools)
 
     def _learn(self) -> Flow[Family]:
         yield from ()
         return self.family
 
-    def _rendered(self, probe: Probe) -> str:
+    def _rendered(self, probe: Probe, tools: Sequence[Any] = ()) -> str:
         try:
-            return self._render(*probe)
+            return self._render(*probe, tools)
         except TemplateError:
             return ""
 
-    def _render(self, messages: list[Message], thinks: bool | None, prompts: bool) -> str:
+    def _render(
+        self, messages: list[Message], thinks: bool | None, prompts: bool, tools: Sequence[Any]
+    ) -> str:
         switch = {} if thinks is None else {"enable_thinking": thinks}
+        variables = self._variables | ({"tools": tools} if tools else {})
         try:
             # Some templates keep lists of their own, and so any may change what it is given.
-            given = deepcopy({"messages": messages, **switch, **self._variables})
+            given = deepcopy({"messages": messages, **switch, **variables})
             template = _compile(self._source)
             today = {"datetime": _now("%b %d %Y"), "date_string": _now("%d %b %Y")}
             return template.render(given | today, add_generation_prompt=prompts)

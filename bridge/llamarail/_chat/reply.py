@@ -1,29 +1,29 @@
 """What the model may write in one turn of a chat, and how that text splits into a reply."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from llamarail._chat.calls.grammar import Literals, calls_grammar
-from llamarail._chat.calls.reading import CallReader, WrittenCall, read_json
-from llamarail._chat.calls.syntax import GENERIC, Syntax
+from llamarail._chat.calls.reading import WrittenCall
+from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.description import describe
+from llamarail._chat.markers import overlap_start
+from llamarail._chat.template import Offer
 from llamarail._constraint import Constraint, Definition
 from llamarail._errors import OutputError
 from llamarail._frontends.splitting import with_current_source
 from llamarail._frontends.text import regex
-from llamarail._frontends.tool_arguments import CompiledTool
 from llamarail._frontends.tool_call import ToolCall
-from llamarail._frontends.tools import INSTRUCTION, describe_tools, one_call
-from llamarail._grammar import nodes
-from llamarail._schema import shapes
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.markers import before_marker
 from llamarail._schema.compiler import CompiledSchema
 
 # Where no marker sets calls apart, talk must not start as one does: as JSON, or with a tag that the
 # model may have been trained on.
 TALK = r"(?s)(?:[^{<\[\s]|\[[^{\s]).*"
 FREE_TEXT = regex("(?s).*")
+# Templates differ from their own models in the white space round calls.
+_GAP = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)
 
 
 class Said(NamedTuple):
@@ -43,99 +43,119 @@ class Progress(NamedTuple):
 
 
 class ReplyFormat:
-    """A reply is calls to some of `tools`, or else content, which `output` may constrain."""
+    """A reply is calls, perhaps after some talk, or else an answer, which `output` may hold."""
 
     def __init__(
-        self,
-        tools: Sequence[CompiledTool],
-        output: Constraint[Any] | None,
-        *,
-        must_call: bool,
-        is_parallel: bool,
-        syntax: Syntax = GENERIC,
-        special_tokens: Mapping[str, int],
+        self, toolset: Toolset | None, output: Constraint[Any] | None, *, must_call: bool
     ) -> None:
-        self.tools = {tool.name: tool for tool in tools}
-        self.output = output
+        self.toolset = toolset
+        self.tools = toolset.tools if toolset else {}
+        self.output = None if must_call else output
         self.must_call = must_call
-        self.syntax = syntax
-        single = syntax.layouts[:1] if syntax is GENERIC else syntax.layouts
-        self._layouts = (
-            syntax.layouts if is_parallel else tuple(it._replace(later=None) for it in single)
-        )
-        self._literals = Literals(special_tokens)
-        self._reader = CallReader(self._layouts, self.tools)
+        self._trigger = toolset.syntax.trigger if toolset else ""
+        self._opening = toolset.syntax.answer_opening if toolset else ""
+        self.offer = Offer(toolset.definitions if toolset else [], self._opening)
 
     @cached_property
     def whole(self) -> Constraint[Said]:
         """Everything that the model may write."""
-        if not self.tools:
-            content: Definition[Any] = (self.output or FREE_TEXT)._definition
-            return Constraint(replace(content, convert=self._content, composition=None))
+        if not self.toolset:
+            content: Definition[Any] = self.answer._definition
+            return Constraint(replace(content, convert=self._answered, composition=None))
         if self.must_call:
             return self.calls
-        options = (it._definition.grammar for it in (self.calls, self.answer))
-        return self._constraint(nodes.alt(*options))
+        answer = nodes.seq(
+            self.toolset.literals.text(self._opening), self.answer._definition.grammar
+        )
+        if self._trigger and not self.output:
+            calls = nodes.seq(self.toolset.grammar, _GAP)
+            return self._constraint(nodes.seq(answer, nodes.optional(calls)))
+        return self._constraint(nodes.alt(self.calls._definition.grammar, answer))
 
     @cached_property
     def answer(self) -> Constraint[Any]:
-        """The content of a reply that has no calls."""
-        return self.output or regex(TALK)
+        """The content of a reply."""
+        if self.output or not self.toolset or self._opening:
+            return self.output or FREE_TEXT
+        if not self._trigger:
+            return regex(TALK)
+        return self._constraint(nodes.rule("talk", before_marker(self._trigger).to_expr()))
 
     @cached_property
     def calls(self) -> Constraint[Said]:
         """The replies that are nothing but calls."""
-        arguments = {name: tool.schema.grammar for name, tool in self.tools.items()}
-        grammar = calls_grammar(self._layouts, arguments, self._literals)
-        return self._constraint(grammar, self._schema(grammar) if self.syntax is GENERIC else None)
+        assert self.toolset
+        before = _GAP if self._trigger else nodes.EMPTY
+        after = nodes.EMPTY if self.toolset.is_generic else _GAP
+        grammar = nodes.seq(before, self.toolset.grammar, after)
+        return self._constraint(grammar, self.toolset.schema())
 
     def describe(self, room: int) -> str:
         """What the prompt must say, beside whatever the template does."""
-        answer = describe(self.output, room) if self.output and not self.must_call else ""
-        if not self.tools:
+        answer = describe(self.output, room) if self.output else ""
+        if not self.toolset:
             return answer
-        lines = [describe_tools(list(self.tools.values())), "", INSTRUCTION]
-        if any(layout.later for layout in self._layouts):
-            lines.append("If it takes several calls, answer with a JSON list of them.")
-        if not self.must_call:
+        lines = [self.toolset.describe()]
+        if answer or (lines[0] and not self.must_call):
             other = answer or "answer in plain text."
             lines.append(f"If no tool is needed, or once you have the results: {other}")
-        return "\n".join(lines)
+        return "\n".join(filter(None, lines))
 
     def progress(self, text: str) -> Progress:
-        if not self._reader.may_start(text):
+        if not self.toolset:
             return Progress(text, [])
+        content, calls = self._split(text)
+        if calls is None:
+            is_open = self._trigger and not self.output
+            return Progress(
+                content[: overlap_start(content, self._trigger)].rstrip() if is_open else content,
+                [],
+            )
         # An output may start just as a call does.
-        may_be_output = self.output and not self.must_call
-        return Progress("", [] if may_be_output else list(self._reader.calls(text, read_json)))
+        return Progress(
+            content, [] if self.output else self.toolset.calls_in(calls, is_whole=False)
+        )
 
     def cut_short(self, text: str) -> Said | None:
         """The reply that a text is even without its end, if it is mere talk."""
-        is_talk = text and not self.output and not self._reader.may_start(text)
-        return Said(text, was_cut=True) if is_talk else None
+        content, calls = self._split(text)
+        return (
+            Said(content, was_cut=True) if content and calls is None and not self.output else None
+        )
+
+    def _split(self, text: str) -> tuple[str, str | None]:
+        """The content so far, and the text of the calls if they seem to have begun."""
+        if not self.toolset:
+            return text, None
+        if self._trigger and not self.output:
+            content, trigger, rest = text.partition(self._trigger)
+            return (content.rstrip(), trigger + rest) if trigger else (content, None)
+        calls = text.lstrip() if self._trigger else text
+        if self.toolset.may_start(calls):
+            return "", calls
+        return text[len(self._opening) :] if text.startswith(self._opening) else "", None
 
     def _constraint(
         self, grammar: nodes.Expr, schema: CompiledSchema | None = None
     ) -> Constraint[Said]:
         return Constraint(Definition(grammar, self._read, str, lambda: self.whole, schema))
 
-    def _schema(self, grammar: nodes.Expr) -> CompiledSchema:
-        call = one_call(list(self.tools.values()))._definition.schema
-        assert call is not None
-        lists = [shapes.Array(rest=call.root, min=1)] * (len(self._layouts) > 1)
-        root = shapes.Schema(lambda: (*call.root.shapes, *lists), "calls")
-        return replace(call, grammar=grammar, root=root)
-
     def _read(self, text: str) -> Said:
-        calls = with_current_source(self.calls)
-        if not self._reader.may_start(text) or (
-            self.output and (not calls or calls._mismatch(text))
-        ):
-            return self._content(text)
-        written = self._reader.calls(text, read_json)
-        return Said("", calls=tuple(self._validated(call, text) for call in written))
+        assert self.toolset
+        content, calls = self._split(text)
+        if calls is None or not self._is_calls(text):
+            return self._answered(text.removeprefix(self._opening))
+        written = self.toolset.calls_in(calls, is_whole=True)
+        return Said(content, calls=tuple(self._validated(call, text) for call in written))
 
-    def _content(self, text: str) -> Said:
+    def _is_calls(self, text: str) -> bool:
+        """Whether a text that starts as calls do is not an answer after all."""
+        if not self.output:
+            return not self._opening or not text.startswith(self._opening)
+        calls = with_current_source(self.calls)
+        return calls is not None and not calls._mismatch(text)
+
+    def _answered(self, text: str) -> Said:
         return Said(text, self.output and self.output._definition.convert(text))
 
     def _validated(self, call: WrittenCall, text: str) -> ToolCall:

@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
@@ -20,6 +20,18 @@ _MAX_REMEMBERED_SHAPES = 256
 
 class TemplateError(BackendError):
     """The template refuses a chat, or would leave part of it out."""
+
+
+class Offer(NamedTuple):
+    """The tools of one turn, as far as the prompt goes."""
+
+    # For the template to show, in OpenAI's shape.
+    definitions: Sequence[dict[str, Any]] = ()
+    # The end of an answer's header. The prompt leaves it out, as a call has its own.
+    answer_opening: str = ""
+
+
+NO_TOOLS = Offer()
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,9 @@ class ChatTemplate(ABC):
         self._rewrites_by_shape: dict[str, list[Rewrite]] = {}
 
     @abstractmethod
-    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+    def _apply(
+        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
+    ) -> Flow[str]:
         """The template's own text for a chat, or `TemplateError`."""
 
     @abstractmethod
@@ -62,17 +76,19 @@ class ChatTemplate(ABC):
         *,
         thinks: bool | None,
         thinking_end: str | None = None,
+        offer: Offer = NO_TOOLS,
     ) -> Flow[RenderedChat]:
         """With `thinks=None` the template's text is left as it is, for a reply in free text."""
         for number, message in enumerate(messages):
             if message.get("images"):
                 self._pass_images(f"messages[{number}]")
-        last = messages[-1]
-        for rewrite in (yield from self._rewrites_for(LabelledChat(messages), thinks)):
+        last, tools = messages[-1], offer.definitions
+        for rewrite in (yield from self._rewrites_for(LabelledChat(messages), thinks, tools)):
             messages = rewrite(messages)
-        family = self._family = self._family or (yield from self._learn())
+        self._family = self._family or (yield from self._learn())
+        family = self._family.up_to_choice(offer.answer_opening)
         markers = family.markers(thinking_end)
-        prompt = yield from self._apply(shield(messages), thinks)
+        prompt = yield from self._apply(shield(messages), thinks, shield(tools))
         if thinks:
             prompt = family.before_thoughts(prompt)
         elif thinks is not None and not _continues(prompt, last):
@@ -81,22 +97,26 @@ class ChatTemplate(ABC):
             raise TemplateError("the chat template gave an empty prompt")
         return RenderedChat(prompt.split(CUT), markers if thinks else None)
 
-    def _rewrites_for(self, chat: LabelledChat, thinks: bool | None) -> Flow[list[Rewrite]]:
-        key = f"{thinks}{chat.key}"
+    def _rewrites_for(
+        self, chat: LabelledChat, thinks: bool | None, tools: Sequence[Any]
+    ) -> Flow[list[Rewrite]]:
+        key = f"{thinks}{bool(tools)}{chat.key}"
         if (rewrites := self._rewrites_by_shape.get(key)) is None:
-            rewrites = yield from self._search(chat, thinks)
+            rewrites = yield from self._search(chat, thinks, tools[:1])
             if len(self._rewrites_by_shape) >= _MAX_REMEMBERED_SHAPES:
                 self._rewrites_by_shape.clear()
             self._rewrites_by_shape[key] = rewrites
         return rewrites
 
-    def _search(self, chat: LabelledChat, thinks: bool | None) -> Flow[list[Rewrite]]:
+    def _search(
+        self, chat: LabelledChat, thinks: bool | None, tools: Sequence[Any]
+    ) -> Flow[list[Rewrite]]:
         """The mildest rewrites after which the template shows every part."""
         refusals: list[TemplateError] = []
         prompts: list[str] = []
         for rewrites, form in forms(chat.messages, self._rewrites):
             try:
-                prompts.append((yield from self._apply(form, thinks)))
+                prompts.append((yield from self._apply(form, thinks, tools)))
             except TemplateError as refusal:
                 refusals.append(refusal)
                 continue

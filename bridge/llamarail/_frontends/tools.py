@@ -50,18 +50,22 @@ def tools(
 def one_call(options: Sequence[CompiledTool]) -> Constraint[ToolCall]:
     """Each tool is compiled alone, so its references and its type's own rules stay as they are."""
     calls = either(*map(_call_to, options))._definition
-    root = shapes.Schema(lambda: tuple(map(_call_shape, options)), "call")
-    relaxed = tuple(f"{gap} of {tool.name}" for tool in options for gap in tool.schema.relaxed)
     grammar = nodes.rule("call", calls.grammar)
     return Constraint(
         replace(
             calls,
             grammar=grammar,
             describe=lambda: f"{describe_tools(options)}\n\n{INSTRUCTION}",
-            schema=CompiledSchema(grammar, root, relaxed, "spaced", False),
+            schema=call_schema(options, grammar),
             composition=None,
         )
     )
+
+
+def call_schema(options: Sequence[CompiledTool], grammar: nodes.Expr) -> CompiledSchema:
+    root = shapes.Schema(lambda: tuple(map(_call_shape, options)), "call")
+    relaxed = tuple(f"{gap} of {tool.name}" for tool in options for gap in tool.schema.relaxed)
+    return CompiledSchema(grammar, root, relaxed, "spaced", False)
 
 
 def call_opening(name: str) -> str:

@@ -29,6 +29,7 @@ from llamarail._backends.ollama.store import find_model
 from llamarail._backends.request import Request
 from llamarail._backends.results import Completion
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript
+from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
@@ -39,6 +40,7 @@ from llamarail._decode.reasoning import Reasoning
 from llamarail._decode.scoring import OptionTrie, ranked
 from llamarail._decode.sequence import Sampler, Sequence, Step
 from llamarail._decode.settings import Options
+from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
 
@@ -185,7 +187,13 @@ class LlamaCpp(Backend):
 
     def _chat(self, request: Request) -> RenderedChat:
         thinks, end = request.settings.thinks, request.settings.thinking_end
-        return self._prompter.render(request.messages, thinks=thinks, thinking_end=end)
+        return self._prompter.render(
+            request.messages, thinks=thinks, thinking_end=end, offer=request.offer
+        )
+
+    def _tool_support(self) -> ToolSupport | None:
+        with self._access.using():
+            return self._prompter.tool_support
 
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
         with self._access.using():
@@ -249,7 +257,10 @@ class LlamaCpp(Backend):
             raise BackendError(
                 'engine="gbnf" cannot steer to an ending: on_limit="close" needs the masks'
             )
-        return GrammarGuide(self.llm, request.constraint.to_gbnf(), tokenizer)
+        named = {
+            it for token in request.constraint._tokens for it in ids_of(token, tokenizer.vocab)
+        }
+        return GrammarGuide(self.llm, request.constraint.to_gbnf(), tokenizer, named)
 
 
 def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:

@@ -12,10 +12,11 @@ from llamarail._backends.llama.handler_model import HandlerModel, Steering
 from llamarail._backends.llama.openai_shapes import Event, Shapes
 from llamarail._backends.llama.samplers import Tuning
 from llamarail._backends.remote import SAMPLING
-from llamarail._backends.turn import Turn, reply_format
+from llamarail._backends.turn import Turn
 from llamarail._chat.response_format import response_constraint
 from llamarail._decode.settings import MAX_SEED, Options, Settings
 from llamarail._errors import BackendError
+from llamarail._frontends.tools import chosen_tools
 
 Json = dict[str, Any]
 
@@ -66,7 +67,11 @@ def _handle(
         is_parallel and not is_legacy,
         response_constraint(request.get("response_format")),
     )
-    if turn.output or reply_format(turn).tools or Settings(**options).thinks:
+    if (
+        turn.output
+        or chosen_tools(turn.tools or [], turn.tool_choice)[0]
+        or Settings(**options).thinks
+    ):
         events = _constrained_reply(HandlerModel.of(llama, chat_template), turn, options, request)
     else:
         events = free_reply(llama, chat_template, request)

@@ -1,33 +1,54 @@
 """A chat as the tokens of one model. Only the template's own text can become a marker."""
 
 from array import array
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from llama_cpp import Llama
 
 from llamarail._backends.llama.cache import shared_length
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
+from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
 from llamarail._chat.markers import Shield
 from llamarail._chat.messages import Message
-from llamarail._chat.template import RenderedChat
+from llamarail._chat.template import NO_TOOLS, Offer, RenderedChat
 
 
 class Prompter:
     """A model's tokenizer and its chat template. The model must stay open."""
 
-    def __init__(self, llm: Llama, source: str) -> None:
-        self.tokenizer = tokenizer = LlamaTokenizer(llm, chat_template=source)
+    def __init__(self, llm: Llama, source: str, tool_source: str) -> None:
+        self.tokenizer = tokenizer = LlamaTokenizer(llm, chat_template=source + tool_source)
         bos, eos = (tokenizer.spelling(t).decode() for t in (llm.token_bos(), llm.token_eos()))
         self._template = JinjaTemplate(source, bos=bos, eos=eos)
+        self._tool_template = (
+            JinjaTemplate(tool_source, bos=bos, eos=eos) if tool_source else self._template
+        )
         self._shield = Shield([*tokenizer.controls, *self._template.family.thinking_markers])
 
+    @cached_property
+    def tool_support(self) -> ToolSupport | None:
+        template, tokenizer = self._tool_template, self.tokenizer
+        ends = [
+            tokenizer.spelling(token).decode(errors="replace") for token in tokenizer.end_tokens
+        ]
+        return tool_support(template.with_tools, template.family, tokenizer.controls, ends)
+
     def render(
-        self, messages: list[Message], *, thinks: bool | None, thinking_end: str | None = None
+        self,
+        messages: list[Message],
+        *,
+        thinks: bool | None,
+        thinking_end: str | None = None,
+        offer: Offer = NO_TOOLS,
     ) -> RenderedChat:
+        template = self._tool_template if offer.definitions else self._template
         return result_of(
-            self._template.render(messages, self._shield, thinks=thinks, thinking_end=thinking_end)
+            template.render(
+                messages, self._shield, thinks=thinks, thinking_end=thinking_end, offer=offer
+            )
         )
 
     def tokenize(self, chat: RenderedChat) -> list[int]:
@@ -58,5 +79,9 @@ def prompter_for(llm: Llama, chat_template: str | None = None) -> Prompter:
     source = chat_template or llm.metadata.get("tokenizer.chat_template") or CHATML
     known = _prompters.setdefault(llm, {})
     if source not in known:
-        known[source] = Prompter(llm, source)
+        # Some models, such as Hermes, have a second template for chats with tools.
+        for_tools = (
+            "" if chat_template else llm.metadata.get("tokenizer.chat_template.tool_use", "")
+        )
+        known[source] = Prompter(llm, source, for_tools)
     return known[source]

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import llama_cpp
@@ -108,7 +109,9 @@ class TokenSampler(_NativeSampler):
 class GrammarGuide(_NativeSampler, Guide):
     """llama.cpp's GBNF engine. It aborts the process if it accepts a token outside its mask."""
 
-    def __init__(self, llm: llama_cpp.Llama, gbnf: str, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, llm: llama_cpp.Llama, gbnf: str, tokenizer: Tokenizer, named: Collection[int] = ()
+    ) -> None:
         vocab = llama_cpp.llama_model_get_vocab(llm.model)
         assert vocab is not None
         handle = llama_cpp.llama_sampler_init_grammar(vocab, gbnf.encode(), b"root")
@@ -116,7 +119,8 @@ class GrammarGuide(_NativeSampler, Guide):
             raise BackendError("llama.cpp could not load the constraint's GBNF grammar")
         super().__init__(handle)
         # llama.cpp would let a control token match as its spelling, though it prints nothing.
-        self._printable = tokenizer.printable
+        self._printable = tokenizer.printable.copy()
+        self._printable[list(named)] = True
         self._mask: Mask | None = None
 
     def mask(self) -> Mask:

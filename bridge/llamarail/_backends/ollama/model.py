@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -88,7 +89,9 @@ class OllamaModel(ChatTemplate):
         if "vision" not in (self._told("capabilities") or ["vision"]):
             raise BackendError(f"{place} has an image, and {self.name!r} cannot see images")
 
-    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+    def _apply(
+        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
+    ) -> Flow[str]:
         body = {"model": self.name, "messages": ollama_messages(messages), "stream": False}
         body |= {"_debug_render_only": True, "options": {**self._options, "num_predict": 1}}
         # Left unset, `think` is on where the model has it. Set, it is an error where it has not.
@@ -103,7 +106,7 @@ class OllamaModel(ChatTemplate):
         rendered = dict.fromkeys(PROBES, "")
         for name, probe in PROBES.items():
             with suppress(TemplateError):
-                rendered[name] = yield from self._apply(probe.messages, probe.thinks)
+                rendered[name] = yield from self._apply(probe.messages, probe.thinks, ())
         return learn_family(rendered, self._source)
 
     def _read_tokens(self) -> Flow[Shield]:

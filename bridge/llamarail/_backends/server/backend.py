@@ -11,6 +11,7 @@ from llamarail._backends.remote import Relay, RemoteBackend, check_for_loop, sam
 from llamarail._backends.request import Request
 from llamarail._backends.server.template import ServerTemplate
 from llamarail._backends.transcript import Ending, Piece
+from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.flow import Flow
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
@@ -21,6 +22,7 @@ from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
+from llamarail._grammar.tokens import Token
 
 _FIRST_CHECK = 64
 # An empty list would leave the server's own stop strings in force. No grammar matches NUL.
@@ -59,10 +61,16 @@ class LlamaServer(RemoteBackend):
         return max(slots, 1)
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
-        shield = yield from self._template.shield(request.messages)
+        messages, offer = request.messages, request.offer
+        shield = yield from self._template.shield([*messages, *offer.definitions])
         thinks, end = request.settings.thinks, request.settings.thinking_end
-        render = self._template.render(request.messages, shield, thinks=thinks, thinking_end=end)
+        render = self._template.render(
+            messages, shield, thinks=thinks, thinking_end=end, offer=offer
+        )
         return (yield from render)
+
+    def _tool_support(self) -> ToolSupport | None:
+        return self._result_of(self._template.tool_support())
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.
@@ -72,9 +80,21 @@ class LlamaServer(RemoteBackend):
     def _grammar(self, request: Request) -> Flow[str]:
         if self._unwritable is None:
             self._unwritable = yield from self._find_unwritable()
+        for token in request.constraint._tokens:
+            yield from self._check_token(token)
         grammar = request.constraint._definition.grammar
         text: str = yield Compute(partial(_export_once, grammar, self._unwritable))
         return text
+
+    def _check_token(self, token: Token) -> Flow[None]:
+        """A server that cannot load a grammar writes freely, and only text can be checked after."""
+        if token.ids:
+            raise ConstraintError(f"llama-server takes token rules only by name, not as {token}")
+        reply = yield from self._connection.fetch("/tokenize", {"content": token.name})
+        if len(self._connection.field(reply, "tokens", list)) != 1:
+            raise ConstraintError(f"{token.name} is not a single token of this vocabulary")
+        if not token.is_negated and token.name == (yield from self._template.end_marker()):
+            raise ConstraintError(f"{token} ends a generation, so no grammar can hold it")
 
     def _find_unwritable(self) -> Flow[Ranges]:
         """The characters that the model has no tokens for. Requiring one would kill the server."""
@@ -105,8 +125,9 @@ class LlamaServer(RemoteBackend):
             # The server counts the end token, and max_tokens does not.
             "n_predict": token_limit(limit and limit + 1),
         }
-        if markers := (yield from self._template.user_defined_markers()):
-            fields["logit_bias"] = [[token, False] for token in markers]
+        markers = yield from self._template.user_defined_markers()
+        if barred := [token for token in markers if not request.may_write(markers[token])]:
+            fields["logit_bias"] = [[token, False] for token in barred]
         text, next_check, loops = "", _FIRST_CHECK, request.loop_detector()
 
         def relay(more: str) -> Piece:

@@ -1,9 +1,11 @@
 """The chat template and the tokenizer of a llama-server."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llamarail._backends.http import Connection, Json
 from llamarail._backends.remote import template_refusals
+from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
 from llamarail._chat.jinja import JinjaTemplate
@@ -19,7 +21,8 @@ class ServerTemplate(ChatTemplate):
         super().__init__()
         self._connection = connection
         self._properties: Json | None = None
-        self._user_defined: list[int] | None = None
+        self._user_defined: dict[int, str] | None = None
+        self._tool_support: list[ToolSupport | None] = []
 
     def shield(self, messages: list[Message]) -> Flow[Shield]:
         """The server does not list its markers, but its tokenizer shows those in a text."""
@@ -35,17 +38,30 @@ class ServerTemplate(ChatTemplate):
             if (token not in plain and not {*"<[]"}.isdisjoint(piece)) or is_marker(piece, source)
         )
 
-    def user_defined_markers(self) -> Flow[list[int]]:
+    def end_marker(self) -> Flow[str]:
+        yield from self._source()
+        return str((self._properties or {}).get("eos_token", ""))
+
+    def tool_support(self) -> Flow[ToolSupport | None]:
+        """The server's grammar takes a special token for its spelling, so it needs no ids."""
+        if not self._tool_support:
+            source, end = (yield from self._source()), (yield from self.end_marker())
+            source = (self._properties or {}).get("chat_template_tool_use") or source
+            local = JinjaTemplate(source, eos=end)
+            self._tool_support = [tool_support(local.with_tools, local.family, {}, {end} - {""})]
+        return self._tool_support[0]
+
+    def user_defined_markers(self) -> Flow[dict[int, str]]:
         """The template's markers that the server's grammar would take for text."""
         if self._user_defined is None:
             source = yield from self._source()
             pieces = yield from self._pieces(source, parse_special=False)
-            end = (self._properties or {}).get("eos_token")
-            self._user_defined = [
-                token
+            end = yield from self.end_marker()
+            self._user_defined = {
+                token: piece
                 for token, piece in pieces.items()
                 if piece != end and is_marker(piece, source)
-            ]
+            }
         return self._user_defined
 
     def prompt(self, chat: RenderedChat) -> Flow[str | list[Any]]:
@@ -60,9 +76,13 @@ class ServerTemplate(ChatTemplate):
             prompt += (yield from self._tokenize(f"\n{piece}"))[skipped:]
         return prompt
 
-    def _apply(self, messages: list[Message], thinks: bool | None) -> Flow[str]:
+    def _apply(
+        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
+    ) -> Flow[str]:
         variables = {"enable_thinking": bool(thinks)}
-        body = {"messages": arguments_as_text(messages), "chat_template_kwargs": variables}
+        body: Json = {"messages": arguments_as_text(messages), "chat_template_kwargs": variables}
+        if tools:  # With this choice the server shows them, and makes no grammar of its own.
+            body |= {"tools": tools, "tool_choice": "none"}
         with template_refusals():
             reply = yield from self._connection.fetch("/apply-template", body)
         return str(self._connection.field(reply, "prompt", str))

@@ -9,8 +9,11 @@ Qwen's calls are these three texts, with each call's arguments between them:
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
+from llamarail._chat.markers import texts_in
+from llamarail._schema.shapes import Array, Boolean, Null, Number, Object, String
 from llamarail._schema.spelling import Whitespace
 
 
@@ -32,16 +35,46 @@ class Layout(NamedTuple):
     end: Form
 
 
+# A key that is written with no escapes holds none of the punctuation that may follow it.
+KEY = r"""[^ \t\r\n<>"':,=\[\]{}][^\n<>"':,=\[\]{}]*"""
+KINDS = (String, Number, Boolean, Null, Array, Object)
+
+
+class Tags(NamedTuple):
+    """Arguments such as GLM's `<arg_key>city</arg_key><arg_value>Oslo</arg_value>`."""
+
+    before_key: str
+    separator: str
+    # What stands in place of no arguments.
+    empty: str
+    # For each of the `KINDS`: the text between the key and the value, and that after the value.
+    around: tuple[tuple[str, str], ...]
+    # The template's own words for constants, each with JSON's.
+    constants: tuple[tuple[str, str], ...]
+    # Arrays and objects are JSON, unless there is a marker that stands round each string in them.
+    quote: str
+    sorts_keys: bool
+
+
 @dataclass(frozen=True)
 class Syntax:
     layouts: tuple[Layout, ...]
+    # The arguments are JSON with this white space, unless they stand in tags.
     whitespace: Whitespace = "spaced"
+    tags: Tags | None = None
     # The marker up to which the model may write text before its calls, if there is one.
     trigger: str = ""
     # The last part of an answer's header, in whose place a call has its own.
     answer_opening: str = ""
     # Whether the template tells the model of its tools.
     shows_tools: bool = False
+
+    def spells(self, marker: str) -> bool:
+        return any(marker in text for text in self._texts)
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return texts_in([self.layouts, self.tags, self.answer_opening])
 
 
 _CALL: Form = ('{"name": "', Slot.NAME, '", "arguments": ')
