@@ -52,6 +52,7 @@ class ReplyFormat:
         self.tools = toolset.tools if toolset else {}
         self.output = None if must_call else output
         self.must_call = must_call
+        self.is_generic = bool(toolset and toolset.is_generic)
         self._trigger = toolset.syntax.trigger if toolset else ""
         self._opening = toolset.syntax.answer_opening if toolset else ""
         self.offer = Offer(toolset.definitions if toolset else [], self._opening)

@@ -1,6 +1,7 @@
 """`LlamaServer`: a model behind llama.cpp's HTTP server, held to a GBNF grammar."""
 
 from functools import lru_cache, partial
+from itertools import pairwise
 from threading import Lock
 from typing import Any
 
@@ -64,10 +65,13 @@ class LlamaServer(RemoteBackend):
         messages, offer = request.messages, request.offer
         shield = yield from self._template.shield([*messages, *offer.definitions])
         thinks, end = request.settings.thinks, request.settings.thinking_end
-        render = self._template.render(
+        chat = yield from self._template.render(
             messages, shield, thinks=thinks, thinking_end=end, offer=offer
         )
-        return (yield from render)
+        # The model would end an option with a quote, which the grammar refuses, and so go on.
+        options = sorted(request.constraint._definition.options)
+        can_go_on = any(longer.startswith(option) for option, longer in pairwise(options))
+        return chat if can_go_on else chat.followed_by(request.prefill)
 
     def _tool_support(self) -> ToolSupport | None:
         return self._result_of(self._template.tool_support())
