@@ -1,12 +1,11 @@
 """A caller's arguments, checked and put in the one form that back ends read."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from llamarail._chat.calls.syntax import GENERIC
-from llamarail._chat.description import describe
+from llamarail._chat.description import CHOICE_PREFILL, describe
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import (
     Message,
@@ -18,6 +17,7 @@ from llamarail._chat.messages import (
 )
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.rewrites import tools_as_text
+from llamarail._chat.template import NO_TOOLS, Offer
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.settings import Options, Settings
@@ -38,12 +38,26 @@ class Request:
     settings: Settings
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
+    # The examples and the description, with no text to answer. Empty if nothing is described.
+    blank: list[Message] = field(default_factory=list)
+    # Written for the model at the start of its reply, by the back ends that can.
+    prefill: str = ""
     # Set for a turn of `chat`. The constraint is then its `whole`.
     reply: ReplyFormat | None = None
 
     @property
     def has_json(self) -> bool:
         return bool(self.constraint._definition.schema or (self.reply and self.reply.tools))
+
+    @property
+    def offer(self) -> Offer:
+        return self.reply.offer if self.reply else NO_TOOLS
+
+    def may_write(self, marker: str) -> bool:
+        """Whether the output may hold one of the template's markers as a token."""
+        toolset = self.reply and self.reply.toolset
+        named = (token.name for token in self.constraint._tokens)
+        return bool(toolset and toolset.syntax.spells(marker)) or marker in named
 
     def retry(self, error: object) -> Self | None:
         """The request that tells the model why its answer was refused, if another try is left."""
@@ -80,33 +94,42 @@ class Task:
     @classmethod
     def of(cls, output: object, options: Options, room: int) -> Self:
         """`room` is the most characters for the description."""
-        settings, constraint = settings_of(options), as_constraint(output)
-        if settings.source is not None:
-            constraint = constraint._with_source(settings.source)
+        settings, unbound = settings_of(options), as_constraint(output)
+        constraint = unbound._with_source(settings.source)
         description = describe(constraint, room) if settings.describe else ""
         with validating_in(settings.context):
-            examples = (
-                example_turns(settings.examples, as_constraint(output)) if settings.examples else []
-            )
+            examples = example_turns(settings.examples or (), unbound)
         return cls(constraint, settings, description, examples)
 
     def request(self, prompt: Prompt, source: str | None = None) -> Request:
         """Quotes come from the task's source, or else this one, or else the user's last message."""
         messages = read_messages(prompt)
         user_text = last_user_text(messages)
+        # After thoughts, examples or the caller's own start of a reply, it would be out of place.
+        starts_afresh = not (self.settings.thinks or self.examples)
+        starts_afresh &= messages[-1]["role"] != "assistant"
+        is_choice = bool(self.constraint._definition.options and self.description)
+        return Request(
+            self._instructed(messages),
+            self.constraint._bind(user_text if source is None else source),
+            self.settings,
+            user_text,
+            blank=self._instructed(read_messages("")) if self.description else [],
+            prefill=CHOICE_PREFILL if is_choice and starts_afresh else "",
+            reply=self.reply,
+        )
+
+    def _instructed(self, messages: list[Message]) -> list[Message]:
+        """A chat with the examples after its system text, and with the description."""
         start = first_turn(messages)
         examples = [dict(turn) for turn in self.examples]
         add_instruction(examples[: first_turn(examples) + 1], self.description)
         # Straight after the examples, the description need not be given again.
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
-        messages[start:start] = examples
-        if self.reply and self.reply.tools and self.reply.syntax is GENERIC:
-            messages = tools_as_text(
-                messages
-            )  # Earlier calls then show the form that is asked for.
-        constraint = self.constraint._bind(user_text if source is None else source)
-        return Request(messages, constraint, self.settings, user_text, self.reply)
+        messages = [*messages[:start], *examples, *messages[start:]]
+        # Earlier calls then show the form that is asked for.
+        return tools_as_text(messages) if self.reply and self.reply.is_generic else messages
 
 
 def settings_of(options: Options) -> Settings:
