@@ -22,6 +22,7 @@ from benchmarks import (
     maskbench,
     regexes,
     report,
+    serving,
 )
 from benchmarks.key_order import matches_in_some_order
 from examples.demo_model import model_path
@@ -110,6 +111,9 @@ class Parts:
     def single_calls(self) -> Any:
         streams = decoding.two_streams(model_path(), rounds=3)
         return {"speed": decoding.single_calls(model_path(), rounds=3), "two streams": streams}
+
+    def serving(self) -> Any:
+        return serving.measure(model_path())
 
     def gbnf_speed(self) -> Any:
         judge = NativeJudge(self._llama3)

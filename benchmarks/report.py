@@ -229,6 +229,7 @@ _SECTIONS = {
     "memory": _memory,
     "generation": _generation,
     "rows": _rows,
+    "serving": _rows,
     "accuracy": _accuracy,
     "single_calls": _single_calls,
     "gbnf_speed": _gbnf_speed,

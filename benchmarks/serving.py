@@ -1,11 +1,8 @@
 """Rows a second through `llamarail serve`, against `batch` on the same rows and model."""
 
-import argparse
-import json
 import random
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from os import cpu_count
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -13,7 +10,7 @@ from time import perf_counter
 import httpx
 
 import llamarail as lr
-from examples.demo_model import model_path
+from benchmarks.decoding import THREADS
 from tests.support.servers import new_llamarail_server
 
 CLIENTS = 16
@@ -46,7 +43,7 @@ def tickets(rng: random.Random, count: int) -> list[str]:
     ]
 
 
-def measure(model: Path, threads: int, rows: int, rounds: int) -> dict[str, dict[str, float]]:
+def measure(model: Path, threads: int = THREADS, rows: int = 48, rounds: int = 5) -> dict[str, dict[str, float]]:
     """The two take turns, on new rows each round. The first round only warms their caches."""
     figures, rng = {}, random.Random(0)
     with (
@@ -77,13 +74,5 @@ def measure(model: Path, threads: int, rows: int, rounds: int) -> dict[str, dict
                     seconds[route] = perf_counter() - start
                 ratios.append(seconds[by_batch] / seconds[by_server])
             warm = ratios[1:]
-            figures[name] = {"median": median(warm), "least": min(warm), "most": max(warm)}
+            figures[name] = {"median ratio": median(warm), "least": min(warm), "most": max(warm)}
     return figures
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=cpu_count())
-    parser.add_argument("--rows", type=int, default=48)
-    parser.add_argument("--rounds", type=int, default=5)
-    print(json.dumps(measure(model_path(), **vars(parser.parse_args())), indent=1))

@@ -49,7 +49,8 @@ class Table:
         with replacing(path) as stream:
             # Without the mark, Excel would read the file in the system's legacy encoding.
             text = codecs.getwriter("utf-8-sig")(stream, "backslashreplace")
-            writer = csv.writer(text, delimiter=separator)
+            # LibreOffice splits at every separator, so an unquoted a;=1+1 would hold a formula.
+            writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
             for line in self._lines(rows):
                 cells = [_spell(cell, "," if is_continental else ".") for cell in line]
                 too_long += sum(len(cell) > _LONGEST_EXCEL_CELL for cell in cells)
