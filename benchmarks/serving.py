@@ -43,7 +43,9 @@ def tickets(rng: random.Random, count: int) -> list[str]:
     ]
 
 
-def measure(model: Path, threads: int = THREADS, rows: int = 48, rounds: int = 5) -> dict[str, dict[str, float]]:
+def measure(
+    model: Path, threads: int = THREADS, rows: int = 48, rounds: int = 5
+) -> dict[str, dict[str, float]]:
     """The two take turns, on new rows each round. The first round only warms their caches."""
     figures, rng = {}, random.Random(0)
     with (

@@ -18,6 +18,10 @@ from llamarail._errors import LlamarailError
 
 STANDARD_INPUT = "-"
 
+_SAMPLE_BYTES = 65536
+# `json.detect_encoding` must be shown a byte order mark or an ASCII character. In UTF-16 text of
+# another script, a line break may be the only one.
+_WIDE_LINE_BREAK = re.compile(rb"(?s)(?:..)*?([\n\r]\0(?:\0\0)?|(?:\0\0)?\0[\n\r])")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]|NaN|-?Infinity')
 
 
@@ -37,7 +41,11 @@ class TextFile:
         """Numbered lines with their endings, which become "\\n" unless `exact`."""
         with reporting(self.name):
             self._stream.seek(0)
-            encoding = self._encoding or json.detect_encoding(self._stream.read(4))
+            sample = self._stream.read(_SAMPLE_BYTES)
+            line_break = _WIDE_LINE_BREAK.match(sample)
+            encoding = self._encoding or json.detect_encoding(
+                line_break[1] if line_break else sample
+            )
             self._stream.seek(0)
             reader = io.TextIOWrapper(self._stream, encoding, newline="" if exact else None)
             number = 0

@@ -81,6 +81,11 @@ def test_a_title_that_spells_the_column_is_not_the_header(batch):
     assert batch.asked == ["a"]
 
 
+def test_json_lines_under_a_tables_name_are_still_json_lines(batch):
+    batch("--prompt-field", "value", source=save('{"id": 1, "value": "a"}'))
+    assert batch.asked == ["a"]
+
+
 def test_one_column_keeps_its_commas(batch):
     batch(source=save('prompt\na, b\n"c; ""d"""\ne;f'))
     assert batch.asked == ["a, b", 'c; "d"', "e;f"]
@@ -155,7 +160,7 @@ def test_each_field_has_a_column(batch):
     )
     Path("in").write_text('{"id": 1, "prompt": "a", "n": NaN}\n{"prompt": "b", "k": [1]}\n"c"')
     batch("--table", "table.csv", "--extra-keys", constraint=constraint, script=script)
-    assert Path("table.csv").read_bytes().startswith(b"\xef\xbb\xbfid,prompt,")
+    assert Path("table.csv").read_bytes().startswith(b'\xef\xbb\xbf"id","prompt",')
     error = records()[2]["error"]["message"]
     assert table() == [
         ["id", "prompt", "n", "k", "value", "id (result)", "place.zip", "tags", "never", "error"],
@@ -189,6 +194,11 @@ def test_no_cell_can_act_as_a_formula(batch, text):
         ["b", "-12.5", "-3", ""],
     ]
     assert values()[0] == text
+
+
+def test_a_reader_that_also_splits_at_semicolons_finds_no_formula(batch):
+    batch("--table", "table.csv", source=save("prompt,b\na;=1+1,c"))
+    assert '"a;=1+1"' in Path("table.csv").read_text("utf-8-sig")
 
 
 def test_a_batch_cut_anywhere_resumes_to_the_same_table(batch):

@@ -9,6 +9,7 @@ from threading import Event
 from typing import Any, TypeVar
 
 from llamarail._backends.base import Backend
+from llamarail._backends.drivers import Compute
 from llamarail._backends.http import Connection, Json, StatusError
 from llamarail._backends.request import Request
 from llamarail._backends.results import Completion
@@ -101,6 +102,8 @@ class RemoteBackend(Backend):
 
     def _think_then_answer(self, request: Request) -> Flow[Ending]:
         """A server's grammar applies from the first token, so thoughts cannot share its request."""
+        # The reply is checked as it comes, perhaps on an event loop, so compile for that now.
+        yield Compute(lambda: request.constraint._mismatch(""))
         chat = yield from self._prompt(request)
         budget, max_tokens = request.settings.thinking_budget, request.settings.max_tokens
         if not chat.thinking:

@@ -13,7 +13,8 @@ from llamarail._cli.batch.sheet import Sheet
 from llamarail._cli.console import progress, say
 from llamarail._files import FileError, TextFile, parse_json
 
-_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv"}
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TABLE_SUFFIXES = (".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
@@ -91,10 +92,12 @@ class Rows:
         suffix = PurePath(self.name).suffix.lower()
         if suffix in _WORKBOOKS:
             raise FileError(f"{self.name}: a workbook is not read; save the sheet as CSV")
-        if suffix in _FORMATS:
-            return _FORMATS[suffix]
+        if suffix in _JSON_SUFFIXES:
+            return "jsonl"
         top = list(islice(self._lines(), 3))
         json_lines = [line for line, text in top if _JSON_START.match(text)]
+        if suffix in _TABLE_SUFFIXES:  # A batch's own output may have been given such a name.
+            return "jsonl" if top and _JSON_START.match(top[0][1]) else "csv"
         if self._fields.names:
             has_strings = top and all(_JSON_STRING.fullmatch(text) for _, text in top)
             is_json = json_lines or (has_strings and self._fields.template is None)
