@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import llamarail as lr
+from llamarail._cli.batch.columns import Column
 from tests.support.batches import records, table, values
 from tests.support.fake_server import fake_server, llama_messages
 
@@ -265,10 +267,39 @@ def test_examples_become_earlier_turns(cli, name, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("prompt,value\na,A\nb,lower", "e.csv, line 3: the text does not match"),
+        ("prompt,value\na,A\nb,lower", "but found 'l', in lower"),
         ("prompt,label\na,A", 'e.csv, line 2: an example needs its answer in "value"'),
         ("prompt,value\na,A\n,B", "e.csv, line 3: the prompt is empty"),
     ],
 )
 def test_a_bad_example_names_its_line(batch, text, cause):
     batch("--examples", save(text, "e.csv")).assert_refused(cause)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "decimal_point", "value"),
+    [
+        ("integer", "1200.0", ".", 1200),
+        ("integer", "1,2E+03", ",", 1200),
+        ("number", "2,5", ",", 2.5),
+        ("number", "1,250", ",", 1.25),
+        ("number", "0.125", ",", 0.125),
+        ("string", "1.000", ".", "1.000"),
+    ],
+)
+def test_an_examples_numbers_are_read_as_a_spreadsheet_saves_them(kind, cell, decimal_point, value):
+    column = Column.root_of(lr.json_schema({"type": kind}))
+    assert repr(column.read(cell, decimal_point)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("integer", "prompt,n\na,1.000"),
+        ("number", "prompt;n\na;1.250"),
+        ("number", 'prompt,n\na,"1,250"'),
+    ],
+)
+def test_a_number_that_could_be_thousands_is_refused(batch, kind, text):
+    result = batch("--examples", save(text, "e.csv"), constraint=schema(n={"type": kind}))
+    result.assert_refused("e.csv, line 2: n holds 1", "thousands or a fraction")

@@ -101,6 +101,7 @@ def test_it_warns_if_it_is_open_to_others_with_no_key(monkeypatch, capsys):
 
     monkeypatch.setattr("llamarail._cli.serve.listen", lambda *_: Listener())
     monkeypatch.setattr("llamarail._cli.serve.run", lambda *_: None)
+    monkeypatch.setattr("llamarail._cli.serve._collect_garbage_sooner", lambda: None)
     monkeypatch.delenv("LLAMARAIL_API_KEY", raising=False)
     with fake_llama_server(None) as url:
         for key, is_warned in ([], True), (["--api-key", "k"], False):

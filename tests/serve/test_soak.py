@@ -15,8 +15,8 @@ import pytest
 
 from tests.support.servers import new_llamarail_server
 
-REQUESTS = int(os.environ.get("LLAMARAIL_SOAK", "120"))
-CLIENTS, ROUNDS = 32, 12
+REQUESTS = int(os.environ.get("LLAMARAIL_SOAK", "1000"))
+CLIENTS, ROUNDS = 32, 10
 ROUTE = "/v1/chat/completions"
 JSON = {"Content-Type": "application/json"}
 KINDS = ["regex", "choice", "grammar", "schema", "tool"]

@@ -1,5 +1,6 @@
 """`llamarail serve`, from its arguments to a running server."""
 
+import gc
 import os
 import socket
 import warnings
@@ -25,6 +26,7 @@ def run_server(arguments: Namespace) -> Exit:
     model_arguments = Namespace(**vars(arguments) | {"api_key": None})
     with _listen(arguments) as listener, open_model(model_arguments) as model:
         _warm_up(model, is_remote=arguments.model is None)
+        _collect_garbage_sooner()
         if guard.api_key is None and not ip_address(listener.getsockname()[0]).is_loopback:
             say(f"warning: anyone who can reach {arguments.host} can use the model; set --api-key")
         # Python would otherwise remember each warning, and clients can cause endless new ones.
@@ -61,6 +63,17 @@ def _warm_up(model: Backend, *, is_remote: bool) -> None:
         model.render("Ready?", question)
     else:
         model.generate("Ready?", question, describe=False)
+
+
+def _collect_garbage_sooner() -> None:
+    """A constraint that leaves the cache is a few objects in a cycle, which hold large arrays.
+
+    The collector counts objects and not bytes, so thousands would wait for a full collection.
+    With all that is loaded by now left out of them, full collections can be quick and frequent.
+    """
+    gc.freeze()
+    gc.set_threshold(700, 2, 2)
+    gc.collect()  # The next full one is due when the objects that outlive this grow by a quarter.
 
 
 def _name(arguments: Namespace) -> str:

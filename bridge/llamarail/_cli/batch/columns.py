@@ -1,6 +1,7 @@
 """How a value lies in the columns of a table: one for each declared key, at any depth."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from typing import Any, Self
 
 from llamarail._constraint import Constraint
 from llamarail._schema.algebra import value_at
-from llamarail._schema.shapes import Form, Null, Object, String
+from llamarail._schema.shapes import Form, Null, Number, Object, String
 
 # The column of a value that has no keys.
 VALUE = "value"
+
+_FRACTION = re.compile(r"-?[0-9]+[.,][0-9]+(?:[eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 @dataclass(eq=False)
@@ -62,12 +66,25 @@ class Column:
         if value is not None or not self.children:
             yield self, value
 
-    def read(self, cell: str) -> Any:
+    def read(self, cell: str, decimal_point: str) -> Any:
         """The data that a person means by a cell in this column."""
         kinds = {type(shape) for shape in self.shapes}
         if not cell and Null in kinds:
             return None
+        if Number in kinds and _FRACTION.fullmatch(cell):
+            return self._fraction(cell, decimal_point)
         if not kinds <= {String, Null}:
             with suppress(ValueError, RecursionError):  # Then it is text, or the schema refuses it.
                 return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
         return cell
+
+    def _fraction(self, cell: str, decimal_point: str) -> int | float:
+        is_whole = all(shape.integer for shape in self.shapes if isinstance(shape, Number))
+        if _THOUSANDS.fullmatch(cell) and (is_whole or decimal_point not in cell):
+            raise ValueError(
+                f"{self.name} holds {cell}, which could be thousands or a fraction; write digits "
+                f"alone, or {decimal_point!r} before a fraction"
+            )
+        number = float(cell.replace(",", "."))
+        # pandas saves 12 as 12.0 in a column that has an empty cell.
+        return int(number) if is_whole and number.is_integer() and abs(number) < 2**53 else number

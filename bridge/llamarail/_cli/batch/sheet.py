@@ -48,6 +48,8 @@ class Sheet:
         self._file = file
         self._header = self._find_header(required)
         self.separator = self._header.separator if len(self._header.cells) > 1 else ","
+        # A spreadsheet separates with semicolons where the comma is taken for numbers.
+        self.decimal_point = "," if self.separator == ";" else "."
         self.headings = [cell.strip() for cell in self._header.cells]
         self._positions = {
             name: position

@@ -42,9 +42,8 @@ class Table:
         self._records.close()
 
     def write(self, path: str, rows: Rows) -> None:
-        # Whoever saved the input with semicolons has a spreadsheet with a decimal comma.
-        is_continental = rows.sheet is not None and rows.sheet.separator == ";"
-        separator = "\t" if path.lower().endswith(".tsv") else ";" if is_continental else ","
+        decimal_point = rows.sheet.decimal_point if rows.sheet else "."
+        separator = "\t" if path.lower().endswith(".tsv") else ";" if decimal_point == "," else ","
         too_long = 0
         with replacing(path) as stream:
             # Without the mark, Excel would read the file in the system's legacy encoding.
@@ -52,7 +51,7 @@ class Table:
             # LibreOffice splits at every separator, so an unquoted a;=1+1 would hold a formula.
             writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
             for line in self._lines(rows):
-                cells = [_spell(cell, "," if is_continental else ".") for cell in line]
+                cells = [_spell(cell, decimal_point) for cell in line]
                 too_long += sum(len(cell) > _LONGEST_EXCEL_CELL for cell in cells)
                 writer.writerow(cells)
         if too_long:
