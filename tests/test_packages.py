@@ -64,7 +64,7 @@ def test_servers_need_no_compiled_engine(server, request):
             "main('batch - --regex a --model m'.split())",
             "httpx interegular pydantic tqdm",
         ),
-        (["starlette"], "main(['serve', '--model', 'm'])", "starlette uvicorn"),
+        (["starlette"], "main(['serve', '--model', 'm'])", "starlette uvicorn jsonschema"),
         (["pydantic"], "lr.typed", "httpx interegular pydantic tqdm"),
     ],
 )

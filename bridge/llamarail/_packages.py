@@ -12,7 +12,7 @@ _PACKAGES = {
         ("numpy jinja2", "numpy jinja2"),
         ("jsonschema referencing", "jsonschema"),
         ("llama_cpp", "llama-cpp-python numba"),
-        ("starlette uvicorn anyio", "starlette uvicorn"),
+        ("starlette uvicorn anyio", "starlette uvicorn jsonschema"),
     )
     for module in modules.split()
 }

@@ -176,3 +176,9 @@ def test_in_front_of_another_server(behind, request, tmp_path):
         done = chat.create(model="smollm2", messages=WEATHER, tools=[TOOL], tool_choice="required")
         call = done.choices[0].message.tool_calls[0]
         assert Weather(**json.loads(call.function.arguments)).city == "Paris"
+
+        if behind == "ollama_host":
+            extra = {"structured_outputs": {"grammar": 'root ::= "(" root ")" | "x"'}}
+            with pytest.raises(openai.BadRequestError, match="recursive") as refusal:
+                chat.create(model="smollm2", messages=CHAT, extra_body=extra)
+            assert refusal.value.param == "structured_outputs"

@@ -21,6 +21,7 @@ from llamarail._frontends.tools import chosen_tools
 from llamarail._serve.errors import ApiError, bad_field, blaming
 
 _ROLES = ("system", "user", "assistant", "tool")
+_CONSTRAINING = ("structured_outputs", "response_format", "tools", "functions")
 # Fields that cannot be honoured, each with the values that ask for nothing.
 _DEFAULTS_ONLY: dict[str, list[Any]] = {
     "frequency_penalty": [0],
@@ -99,6 +100,8 @@ class Chat:
 
     model: str | None
     turn: Turn
+    # The fields that constrain the reply, to blame if the back end cannot enforce them.
+    constraining: list[str]
     options: Options
     stops: list[str]
     n: int
@@ -121,6 +124,7 @@ def read_chat(data: bytes, defaults: Options) -> Chat:
     return Chat(
         body.model,
         turn,
+        [name for name in _CONSTRAINING if getattr(body, name)],
         _options(body, defaults),
         _stops(body.stop, is_constrained=turn.output is not None),
         body.n,

@@ -10,8 +10,9 @@ from llamarail._backends.openai_shapes import Event, Finish, finish_reason, usag
 from llamarail._backends.results import Reply
 from llamarail._backends.stops import Stops
 from llamarail._backends.turn import Delta
-from llamarail._errors import TruncatedError
+from llamarail._errors import ConstraintError, TruncatedError
 from llamarail._serve.body import Chat
+from llamarail._serve.errors import bad_field
 
 
 async def run_choices(model: Backend, chat: Chat) -> AsyncGenerator[tuple[int, Event], None]:
@@ -26,6 +27,10 @@ async def run_choices(model: Backend, chat: Chat) -> AsyncGenerator[tuple[int, E
             async with aclosing(write(model, chat.choice(index))) as written:
                 async for event in written:
                     await events.put((index, event))
+        except ConstraintError as error:
+            await events.put(
+                (index, bad_field(" or ".join(chat.constraining) or "messages", str(error)))
+            )
         except Exception as error:
             await events.put((index, error))
 

@@ -62,7 +62,7 @@ def as_api_error(error: Exception) -> ApiError:
             return ApiError(HTTPStatus.BAD_REQUEST, str(error), param="messages", code=code)
         case TemplateError():
             return bad_field("messages", str(error))
-        case ConstraintError() | StatusError(status=HTTPStatus.BAD_REQUEST):
+        case StatusError(status=HTTPStatus.BAD_REQUEST):
             return ApiError(HTTPStatus.BAD_REQUEST, str(error))
         case OutputError():
             return ApiError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), code="invalid_output")
