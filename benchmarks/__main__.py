@@ -25,7 +25,7 @@ from benchmarks import (
     serving,
 )
 from benchmarks.key_order import matches_in_some_order
-from examples.demo_model import model_path
+from examples.demo_model import TEST_MODEL, converted, model_path
 from tests.support.corpus import read_cases
 from tests.support.native import NativeJudge
 
@@ -113,7 +113,7 @@ class Parts:
         return {"speed": decoding.single_calls(model_path(), rounds=3), "two streams": streams}
 
     def serving(self) -> Any:
-        return serving.measure(model_path())
+        return serving.measure(converted(TEST_MODEL))
 
     def gbnf_speed(self) -> Any:
         judge = NativeJudge(self._llama3)

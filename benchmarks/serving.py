@@ -10,7 +10,6 @@ from time import perf_counter
 import httpx
 
 import llamarail as lr
-from benchmarks.decoding import THREADS
 from tests.support.servers import new_llamarail_server
 
 CLIENTS = 16
@@ -44,7 +43,7 @@ def tickets(rng: random.Random, count: int) -> list[str]:
 
 
 def measure(
-    model: Path, threads: int = THREADS, rows: int = 48, rounds: int = 5
+    model: Path, threads: int = 1, rows: int = 48, rounds: int = 5
 ) -> dict[str, dict[str, float]]:
     """The two take turns, on new rows each round. The first round only warms their caches."""
     figures, rng = {}, random.Random(0)
