@@ -22,6 +22,8 @@ from benchmarks import (
     maskbench,
     regexes,
     report,
+    tool_calls,
+    tool_costs,
 )
 from benchmarks.key_order import matches_in_some_order
 from examples.demo_model import model_path
@@ -31,8 +33,8 @@ from tests.support.native import NativeJudge
 SOURCES = """\
 --corpus is MaskBench as gzipped JSON Lines, one {"name", "schema", "tests": [{"valid", "data"}]} a
 line. Its schemas are in maskbench/data of github.com/guidance-ai/jsonschemabench.
---vocabs is a folder with ggml-vocab-llama-bpe.gguf and ggml-vocab-gemma-4.gguf, from the models/
-folder of github.com/ggml-org/llama.cpp.
+--vocabs is a folder with ggml-vocab-llama-bpe.gguf, ggml-vocab-qwen2.gguf and
+ggml-vocab-gemma-4.gguf, from the models/ folder of github.com/ggml-org/llama.cpp.
 --tasks is gzipped JSON Lines of labelled rows, as docs/performance.md describes.
 --server is a llama-server built for this CPU, from the llama.cpp in llama-cpp-python's source.
 With make: make bench CORPUS=maskbench.jsonl.gz VOCABS=llama.cpp/models
@@ -107,6 +109,14 @@ class Parts:
             return None
         return accuracy.measure(model_path(), self._server, read_cases(self._tasks))
 
+    def tool_calls(self) -> Any:
+        if not (self._tasks and self._server):
+            return None
+        return tool_calls.measure(model_path(), self._server, read_cases(self._tasks), self._limit)
+
+    def tool_costs(self) -> Any:
+        return self._tasks and tool_costs.measure(self._vocabs, read_cases(self._tasks))
+
     def single_calls(self) -> Any:
         streams = decoding.two_streams(model_path(), rounds=3)
         return {"speed": decoding.single_calls(model_path(), rounds=3), "two streams": streams}
@@ -140,7 +150,7 @@ def main() -> None:
     parser.add_argument("--vocabs", type=Path)
     parser.add_argument("--tasks", type=Path)
     parser.add_argument("--server", type=Path)
-    parser.add_argument("--limit", type=int, help="use only the first so many schemas")
+    parser.add_argument("--limit", type=int, help="use only the first so many schemas or calls")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the parts to run")
     parser.add_argument("--page", type=Path, default=report.PAGE, help="the page to fill in")
     options = parser.parse_args()

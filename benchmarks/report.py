@@ -161,6 +161,17 @@ def _accuracy(figures: Any) -> list[str]:
     return [table("score"), table("invented strings"), table("AUROC")]
 
 
+def _tool_calls(figures: Any) -> list[str]:
+    routes = next(iter(figures.values()))
+    rows = ([route, *(f"{task[route]:.2f}" for task in figures.values())] for route in routes)
+    return [_table(["Share right", *figures], rows)]
+
+
+def _tool_costs(figures: Any) -> list[str]:
+    rows = ([name, *row.values()] for name, row in figures.items())
+    return [_table(["Syntax", *next(iter(figures.values()))], rows)]
+
+
 def _single_calls(figures: Any) -> list[str]:
     rows = [[f"Speed on {name}", ratio] for name, ratio in figures["speed"].items()]
     rows.append(
@@ -230,6 +241,8 @@ _SECTIONS = {
     "generation": _generation,
     "rows": _rows,
     "accuracy": _accuracy,
+    "tool_calls": _tool_calls,
+    "tool_costs": _tool_costs,
     "single_calls": _single_calls,
     "gbnf_speed": _gbnf_speed,
     "gbnf_agreement": _gbnf_agreement,

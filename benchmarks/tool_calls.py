@@ -1,7 +1,9 @@
-"""Tool calls: how often they are right, and what many tools and free text cost."""
+"""How often tool calls are right: one model on labelled rows, by several routes."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,74 +12,71 @@ import httpx
 import llamarail as lr
 from benchmarks.accuracy import Row, serving
 from benchmarks.call_scores import Call, are_expected
-from benchmarks.decoding import open_model
+from benchmarks.decoding import THREADS, open_model
+from tests.support.templates import FOLDER
 
 TASKS = ("calls", "parallel-calls")
 MAX_TOKENS = 320
+# llama-server shows no tools unless the template does. This one has SmolLM2's markers.
+TOOL_TEMPLATE = FOLDER / "Qwen-Qwen2.5-7B-Instruct.jinja"
 
 Route = Callable[[Row], list[Call]]
 
 
-def accuracy(model_path: Path, server_program: Path, cases: list[Row]) -> dict[str, Any]:
-    with open_model(model_path) as model, serving(model_path, server_program) as client:
-        routes = {
-            "`generate` with `tools()`": by_generate(model),
-            '`chat`, `tool_choice="required"`': by_chat(model, "required"),
-            '`chat`, `tool_choice="auto"`': by_chat(model, "auto"),
-            "llama-server's own tool calling": by_server(client),
-        }
-        return {
-            name: {task: share_right(route, cases, task) for task in TASKS}
-            for name, route in routes.items()
-        }
+def measure(
+    model_path: Path, server_program: Path, cases: list[Row], limit: int | None
+) -> dict[str, Any]:
+    flags = ("--chat-template-file", TOOL_TEMPLATE)
+    with (
+        open_model(model_path) as model,
+        serving(model_path, server_program, THREADS, *flags) as client,
+    ):
+        routes = own_routes(model) | {"llama-server's own tool calling": partial(by_server, client)}
+        rows = {task: [it for it in cases if it["task"] == task][:limit] for task in TASKS}
+        return {f"{task}, {len(it)} rows": shares_right(routes, it) for task, it in rows.items()}
 
 
-def share_right(route: Route, cases: list[Row], task: str) -> float:
-    rows = [case for case in cases if case["task"] == task]
-    return sum(are_expected(route(row), row["expected"]) for row in rows) / len(rows)
-
-
-def by_generate(model: lr.Backend) -> Route:
-    def ask(row: Row) -> list[lr.ToolCall]:
+def own_routes(model: lr.Backend) -> dict[str, Route]:
+    def generate(row: Row) -> list[lr.ToolCall]:
         tools = lr.tools(row["tools"], strict=False)
         return [model.generate(row["text"], tools, max_tokens=MAX_TOKENS)]
 
-    return _route(ask)
+    def chat(choice: str, row: Row) -> list[lr.ToolCall]:
+        options = {"tools": row["tools"], "tool_choice": choice, "max_tokens": MAX_TOKENS}
+        return model.chat(row["text"], **options).calls
+
+    return {
+        "`generate` with `tools`": partial(_calls, generate),
+        '`chat`, `tool_choice="required"`': partial(_calls, partial(chat, "required")),
+        '`chat`, `tool_choice="auto"`': partial(_calls, partial(chat, "auto")),
+    }
 
 
-def by_chat(model: lr.Backend, choice: str) -> Route:
-    def ask(row: Row) -> list[lr.ToolCall]:
-        reply = model.chat(
-            row["text"], tools=row["tools"], tool_choice=choice, max_tokens=MAX_TOKENS
-        )
-        return reply.calls
-
-    return _route(ask)
-
-
-def by_server(client: httpx.Client) -> Route:
-    def route(row: Row) -> list[Call]:
-        body = {"messages": [{"role": "user", "content": row["text"]}], "tools": row["tools"]}
-        body |= {"tool_choice": "required", "parallel_tool_calls": True}
-        reply = client.post(
-            "/v1/chat/completions", json=body | {"temperature": 0, "max_tokens": MAX_TOKENS}
-        )
-        try:
-            calls = reply.raise_for_status().json()["choices"][0]["message"].get("tool_calls", [])
-            return [
-                {it["function"]["name"]: json.loads(it["function"]["arguments"])} for it in calls
-            ]
-        except (httpx.HTTPStatusError, ValueError):  # It could not read its model's reply.
-            return []
-
-    return route
+def shares_right(routes: dict[str, Route], rows: list[Row]) -> dict[str, float]:
+    """A row takes every route before the next row starts, so its tools are read only once."""
+    right = Counter(
+        name
+        for row in rows
+        for name, route in routes.items()
+        if are_expected(route(row), row["expected"])
+    )
+    return {name: right[name] / len(rows) for name in routes}
 
 
-def _route(ask: Callable[[Row], list[lr.ToolCall]]) -> Route:
-    def route(row: Row) -> list[Call]:
-        try:
-            return [{call.name: call.arguments} for call in ask(row)]
-        except (lr.TruncatedError, lr.OutputError):
-            return []
+def by_server(client: httpx.Client, row: Row) -> list[Call]:
+    body = {"messages": [{"role": "user", "content": row["text"]}], "tools": row["tools"]}
+    body |= {"tool_choice": "required", "parallel_tool_calls": True}
+    body |= {"temperature": 0, "max_tokens": MAX_TOKENS}
+    try:
+        reply = client.post("/v1/chat/completions", json=body).raise_for_status().json()
+        functions = [it["function"] for it in reply["choices"][0]["message"].get("tool_calls", [])]
+        return [{it["name"]: json.loads(it["arguments"])} for it in functions]
+    except (httpx.HTTPStatusError, ValueError):  # It could not read its model's reply.
+        return []
 
-    return route
+
+def _calls(ask: Callable[[Row], list[lr.ToolCall]], row: Row) -> list[Call]:
+    try:
+        return [{call.name: call.arguments} for call in ask(row)]
+    except (lr.TruncatedError, lr.OutputError):
+        return []

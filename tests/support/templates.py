@@ -1,4 +1,4 @@
-"""llama.cpp's chat templates. Run this file to fetch them from llama-cpp-python's source."""
+"""llama.cpp's chat templates and grammar tests. Run this to fetch them from its source."""
 
 import os
 import subprocess
@@ -11,16 +11,26 @@ from pathlib import Path, PurePath
 import pytest
 
 FOLDER = Path(__file__).parents[2] / ".cache" / "templates"
+GRAMMAR_TESTS = FOLDER.with_name("test-grammar-integration.cpp")
 NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
 
 
 def source_of(name):
     """The one template whose file's name ends so. Without it a test skips, or fails in CI."""
-    if not NAMES:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("fetch the chat templates with: make templates")
+    _require(FOLDER)
     (path,) = FOLDER.glob(f"*{name}.jinja") if name not in NAMES else [FOLDER / f"{name}.jinja"]
     return path.read_text("utf-8")
+
+
+def grammar_tests():
+    _require(GRAMMAR_TESTS)
+    return GRAMMAR_TESTS.read_text("utf-8")
+
+
+def _require(path):
+    if not path.exists():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"fetch {path.name} with: make templates")
 
 
 def fetch():
@@ -45,6 +55,8 @@ def fetch():
                 is_for_speech = path.stem.endswith(("-tts", "-ASR"))
                 if path.match("models/templates/*.jinja") and not is_for_speech:
                     (FOLDER / path.name).write_bytes(archive.extractfile(member).read())
+                elif path.name == GRAMMAR_TESTS.name:
+                    GRAMMAR_TESTS.write_bytes(archive.extractfile(member).read())
 
 
 if __name__ == "__main__":
