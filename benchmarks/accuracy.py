@@ -105,7 +105,9 @@ def prompt_of(row: Row) -> str:
 
 
 @contextmanager
-def serving(model: Path, program: Path, threads: int = THREADS, *flags: object) -> Iterator[httpx.Client]:
+def serving(
+    model: Path, program: Path, threads: int = THREADS, *flags: object
+) -> Iterator[httpx.Client]:
     port = free_port()
     command = [program, "--model", model, "--host", "127.0.0.1", "--port", port, "--offline"]
     command += ["--parallel", 4, "--ctx-size", 4 * 2048, "--threads", threads, *flags]

@@ -99,7 +99,9 @@ def test_items_end_at_the_first_separator_or_else_as_late_as_they_can(options, t
 
 def test_values_are_typed_at_every_depth():
     row = lr.template("{day}: {who}", day=date, who=Party | lr.choice(["nobody"]))
-    form = lr.template("Why: {why}\n{rows}", why=lr.regex(".+"), rows=lr.repeat(row, separator="\n"))
+    form = lr.template(
+        "Why: {why}\n{rows}", why=lr.regex(".+"), rows=lr.repeat(row, separator="\n")
+    )
     text = 'Why: so\n"2024-02-29": {"name": "A: \\n", "role": "buyer"}\n"2025-01-01": nobody'
     rows = [
         {"day": date(2024, 2, 29), "who": Party(name="A: \n", role="buyer")},
@@ -145,7 +147,10 @@ def test_a_model_writes_a_line_of_reasoning_and_then_json(llm):
         name: lr.Quote
 
     form = lr.template("Why: {why}\nAnswer: {answer}", why=lr.regex(".{1,30}"), answer=Payer)
-    model, shown = lr.LlamaCpp(llm), [("Bo pays.", {"why": "It says so.", "answer": {"name": "Bo"}})]
+    model, shown = (
+        lr.LlamaCpp(llm),
+        [("Bo pays.", {"why": "It says so.", "answer": {"name": "Bo"}})],
+    )
     prompt = model.render("Ada pays.", form, examples=shown)
     assert "Why: {why}\nAnswer: {answer}" in prompt
     assert 'Why: It says so.\nAnswer: {"name": "Bo"}' in prompt

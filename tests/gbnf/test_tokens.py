@@ -28,7 +28,7 @@ def test_masks_and_the_export_agree_with_llama_cpp(judge, grammar):
         for token, piece in enumerate(vocab.pieces)
         if piece and piece.isascii() and b"\0" not in piece
     ]
-    compared = [*texts, judge.eos, 4]if "4]" in grammar else [*texts, judge.eos]
+    compared = [*texts, judge.eos, 4] if "4]" in grammar else [*texts, judge.eos]
     for source in (grammar, constraint.to_gbnf()):
         matcher = constraint.matcher(vocab)
         with judge.load(source) as native:

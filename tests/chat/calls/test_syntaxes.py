@@ -85,7 +85,7 @@ class Model:
         return reply_format(Turn("", **{"tools": TOOLS} | turn), lambda: self.support)
 
     def written(self, reply, message):
-        """What the template adds to our prompt for a message, with cuts in the message's markers."""
+        """What the template adds to our prompt for a message, with cuts in that one's markers."""
         offer = reply.offer
         prompt = result_of(self.template.render([QUESTION], self.shield, thinks=False, offer=offer))
         chats = forms([QUESTION, self.shield(message)], LAYOUTS)
