@@ -9,10 +9,10 @@ import pytest
 
 import llamarail as lr
 
-# Tokens 3 and 4 of the test model are the control tokens <repo_name> and <reponame>.
+# Tokens 3 and 5 of the test model are control tokens, and the first is <repo_name>.
 GRAMMARS = [
-    'root ::= <repo_name> [a-z ]* <[4]> "!"',
-    "root ::= <[3]> (!<[4]>)* <[4]>",
+    'root ::= <repo_name> [a-z ]* <[5]> "!"',
+    "root ::= <[3]> (!<[5]>)* <[5]>",
     'root ::= "a" (!<[3-9,260]> | "bx") <[3,5-7]>{1,2}',
     "root ::= [^x]* <[260]> [0-9]",
 ]
@@ -28,7 +28,7 @@ def test_masks_and_the_export_agree_with_llama_cpp(judge, grammar):
         for token, piece in enumerate(vocab.pieces)
         if piece and piece.isascii() and b"\0" not in piece
     ]
-    compared = [*texts, judge.eos, 4] if "4]" in grammar else [*texts, judge.eos]
+    compared = [*texts, judge.eos, *[5] * ("<[5" in grammar)]
     for source in (grammar, constraint.to_gbnf()):
         matcher = constraint.matcher(vocab)
         with judge.load(source) as native:

@@ -70,7 +70,7 @@ class Model:
         source = source_of(name)
         self.template = JinjaTemplate(source, bos="<s>", eos="</s>")
         self.markers = sorted({it[0] for it in SPECIAL.finditer(source)})
-        ends = {"</s>", *(it[0] for it in END.finditer(source))}
+        ends = {"</s>", *(it[0] for it in END.finditer(source + self._sample()))}
         self.spellings = [*(bytes([it]) for it in range(256))]
         self.spellings += map(str.encode, sorted({*self.markers, *ends}))
         self.special = {it.decode(): n for n, it in enumerate(self.spellings) if n > 255}
@@ -80,6 +80,10 @@ class Model:
             self.template.with_tools, self.template.family, self.special, ends
         )
         self.shield = Shield(self.special)
+
+    def _sample(self):
+        """Some templates put their markers together from parts."""
+        return self.template.with_tools([QUESTION, message_of([], "So."), QUESTION], [])
 
     def reply(self, **turn):
         return reply_format(Turn("", **{"tools": TOOLS} | turn), lambda: self.support)
@@ -187,6 +191,8 @@ def test_what_the_template_writes_is_accepted_and_read_back(name):
     markers = [*model.markers, *re.findall("</[^<>]+>", repr(syntax)), syntax.trigger]
     # With no escapes, no string can hold the very text that closes it.
     strings = ['a "b"', "\\n", "{é: 😀,}", "x\ny", *(it for it in markers if it != closing)]
+    if name == "muse-spark":  # It changes a string that holds `<|`.
+        strings = [it for it in strings if "<|" not in it]
     for _ in range(6):
         count = rng.randint(1, 3) if syntax.layouts[0].later else 1
         calls = [random_call(rng, strings) for _ in range(count)]

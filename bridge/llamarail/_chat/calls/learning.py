@@ -24,7 +24,8 @@ _QUESTION, _ANSWER, _PURPOSE = "question0label", "answer0label", "purpose0label"
 _NAMES = ("toolAlabel", "toolBlabel", "toolClabel")
 _KEY, _LATER_KEY, _VALUE, _LATER_VALUE = "keyAlabel", "keyBlabel", "valueAlabel", "valueBlabel"
 _STRINGS = {_KEY: _VALUE, _LATER_KEY: _LATER_VALUE}
-_NESTED = {_KEY: 'a "b"', _LATER_KEY: [True, None, {"z": 1.5, "a": "é"}]}
+# Its keys are out of order, since JSON with sorted keys is not what our grammars write.
+_NESTED = {_LATER_KEY: [True, None, {"z": 1.5, "a": "s"}], _KEY: 'a "b"'}
 # A value of each of the `KINDS` but the first, and then the one constant that they leave out.
 _OTHER_VALUES = (4217, True, None, ["s", 4217, True], {"a": 4217, "b": "s"}, False)
 _SEPARATORS: dict[Whitespace, tuple[str, str]] = {"spaced": (", ", ": "), "compact": (",", ":")}
@@ -65,6 +66,9 @@ def learn_syntax(render: Render, family: Family) -> Syntax | None:
     closing = _shared_tags(pieces[1], tail) if len(pieces) > 2 else ""
     end = _form(max(_without_end_of_turn(tail, after_answer), closing, key=len))
     is_told_from_talk = answer_opening or trigger or head.startswith(("{", "[{"))
+    # A model that closed its answer with the trigger would then have to call.
+    if trigger and after_answer.lstrip().startswith(trigger):
+        return None
     if Slot.NAME not in first or Slot.NAME in end or not is_told_from_talk:
         return None
     layouts = [Layout(first, _later_form(pieces), end)]
@@ -171,7 +175,9 @@ def _fork(before_call: str, before_answer: str, family: Family) -> tuple[str, st
     if (thinking := family.thinking) and head.lstrip().startswith(thinking.opening.strip() or "\0"):
         before_end, has_end, after_end = head.partition(thinking.end)
         head = after_end if has_end and _NAMES[0] not in before_end else head
-    return head, opening if opening.strip() and family.answer_prefix.endswith(opening) else ""
+    after_thoughts = thinking.closing.partition(thinking.end)[2] if thinking else ""
+    is_in_prompt = family.answer_prefix.endswith(opening) or after_thoughts.endswith(opening)
+    return head, opening if opening.strip() and is_in_prompt else ""
 
 
 def _trigger(head: str) -> str:

@@ -1,11 +1,11 @@
 """What one model can do with tools, and what its template is handed."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from llamarail._chat.calls.learning import Json, Render, learn_syntax
-from llamarail._chat.calls.syntax import Form, Layout, Syntax
+from llamarail._chat.calls.syntax import Form, Layout, NoSpelling, Syntax
 from llamarail._chat.family import Family
 from llamarail._frontends.tool_arguments import CompiledTool
 
@@ -20,10 +20,16 @@ class ToolSupport:
     special_tokens: Mapping[str, int]
     render: Render
 
-    def can_show(self, definitions: list[Json]) -> bool:
-        """A template is a program, which an unusual schema can break."""
-        prompt = self.render([{"role": "user", "content": "Hello"}], definitions)
-        return all(definition["function"]["name"] in prompt for definition in definitions)
+    def definitions(self, tools: Sequence[CompiledTool]) -> list[Json]:
+        """What to hand the template. It is a program, which an unusual schema can break."""
+        if not self.syntax.shows_tools:
+            return []
+        for respell in (dict, _without_null_types):
+            definitions = [_definition(tool, respell) for tool in tools]
+            prompt = self.render([{"role": "user", "content": "Hello"}], definitions)
+            if all(tool.name in prompt for tool in tools):
+                return definitions
+        raise NoSpelling("the template cannot show these tools")
 
 
 def tool_support(
@@ -53,11 +59,26 @@ def tool_support(
     return ToolSupport(syntax, used, render)
 
 
-def for_template(tool: CompiledTool) -> Json:
+def _definition(tool: CompiledTool, respell: Callable[[Json], Json]) -> Json:
     """A definition with all that templates take for granted."""
     parameters = _without_references(tool.parameters())
-    parameters |= {"type": "object", "properties": parameters.get("properties", {})}
+    properties = {
+        key: respell(schema) if isinstance(schema, dict) else schema
+        for key, schema in parameters.get("properties", {}).items()
+    }
+    parameters |= {"type": "object", "properties": properties}
     return {"type": "function", "function": tool.definition() | {"parameters": parameters}}
+
+
+def _without_null_types(schema: Json) -> Json:
+    """The same schema for Hermes's template, which never returns from a `type` that has null."""
+    schema, types = dict(schema), schema.get("type", [])
+    if isinstance(values := schema.get("additionalProperties"), dict):
+        schema["additionalProperties"] = _without_null_types(values)
+    if "null" in types:
+        del schema["type"]
+        schema["allOf"] = [{"type": types}, *schema.get("allOf", [])]
+    return schema
 
 
 def _without_references(schema: Json) -> Json:

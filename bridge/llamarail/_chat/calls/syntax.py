@@ -13,8 +13,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llamarail._chat.markers import texts_in
+from llamarail._errors import ConstraintError
 from llamarail._schema.shapes import Array, Boolean, Null, Number, Object, String
 from llamarail._schema.spelling import Whitespace
+
+
+class NoSpelling(ConstraintError):
+    """A syntax has no way to write some tool or its arguments."""
 
 
 class Slot(Enum):

@@ -10,8 +10,7 @@ from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 from llamarail._chat.calls.grammar import Literals
-from llamarail._chat.calls.syntax import KEY, KINDS, Tags
-from llamarail._errors import ConstraintError
+from llamarail._chat.calls.syntax import KEY, KINDS, NoSpelling, Tags
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
@@ -34,10 +33,6 @@ from llamarail._schema.shapes import (
 )
 from llamarail._schema.strings import sure_values
 from llamarail._schema.writer import Writer
-
-
-class NoSpelling(ConstraintError):
-    """A syntax has no way to write some arguments."""
 
 
 class Value(NamedTuple):

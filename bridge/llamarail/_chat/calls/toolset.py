@@ -1,17 +1,16 @@
 """Some tools in one syntax: the grammar of their calls, and the calls in a text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
 from llamarail._chat.calls.grammar import Literals, calls_grammar
-from llamarail._chat.calls.learning import Json
 from llamarail._chat.calls.reading import CallReader, ReadArguments, WrittenCall, read_json
-from llamarail._chat.calls.support import ToolSupport, for_template
-from llamarail._chat.calls.syntax import GENERIC, Slot, Syntax
-from llamarail._chat.calls.tagged import NoSpelling, tagged_objects
+from llamarail._chat.calls.support import ToolSupport
+from llamarail._chat.calls.syntax import GENERIC, NoSpelling, Slot
+from llamarail._chat.calls.tagged import tagged_objects
 from llamarail._chat.calls.tagged_reading import TaggedReader
 from llamarail._frontends.tool_arguments import CompiledTool
 from llamarail._frontends.tools import INSTRUCTION, call_schema, describe_tools
@@ -24,18 +23,12 @@ from llamarail._schema.writer import Writer
 
 class Toolset:
     def __init__(
-        self,
-        tools: Sequence[CompiledTool],
-        syntax: Syntax,
-        special_tokens: Mapping[str, int],
-        *,
-        is_parallel: bool,
+        self, tools: Sequence[CompiledTool], support: ToolSupport | None, *, is_parallel: bool
     ) -> None:
         self.tools = {tool.name: tool for tool in tools}
-        self.syntax = syntax
-        self.literals = Literals(special_tokens)
-        # What the template is handed.
-        self.definitions: list[Json] = list(map(for_template, tools)) if syntax.shows_tools else []
+        self.syntax = syntax = support.syntax if support else GENERIC
+        self.literals = Literals(support.special_tokens if support else {})
+        self.definitions = support.definitions(tools) if support else []
         single = syntax.layouts[:1] if syntax is GENERIC else syntax.layouts
         self._layouts = (
             syntax.layouts if is_parallel else tuple(it._replace(later=None) for it in single)
@@ -57,10 +50,8 @@ class Toolset:
         """In the model's own syntax if that can say all of them, and else in the generic form."""
         if support and all(re.fullmatch(Slot.NAME.value, tool.name) for tool in tools):
             with suppress(NoSpelling, LimitError), bounded_work():
-                own = cls(tools, support.syntax, support.special_tokens, is_parallel=is_parallel)
-                if support.can_show(own.definitions):
-                    return own
-        return cls(tools, GENERIC, {}, is_parallel=is_parallel)
+                return cls(tools, support, is_parallel=is_parallel)
+        return cls(tools, None, is_parallel=is_parallel)
 
     @property
     def is_generic(self) -> bool:
