@@ -123,8 +123,11 @@ class Task:
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
         messages = [*messages[:start], *examples, *messages[start:]]
-        # Earlier calls then show the form that is asked for.
-        return tools_as_text(messages) if self.reply and self.reply.is_generic else messages
+        if not (self.reply and self.reply.is_generic):
+            return messages
+        if self.description and messages[-1]["role"] == "tool":
+            messages[-1]["content"] += self.reply.after_results
+        return tools_as_text(messages)  # Earlier calls then show the form that is asked for.
 
 
 def settings_of(options: Options) -> Settings:

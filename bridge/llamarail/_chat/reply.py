@@ -96,11 +96,20 @@ class ReplyFormat:
         answer = describe(self.output, room) if self.output else ""
         if not self.toolset:
             return answer
-        lines = [self.toolset.describe()]
-        if answer or (lines[0] and not self.must_call):
-            other = answer or "answer in plain text."
-            lines.append(f"If no tool is needed, or once you have the results: {other}")
+        lines = [self.toolset.describe(must_call=self.must_call)]
+        if answer:
+            lines.append(f"If no tool is needed, or once you have the results: {answer}")
+        elif lines[0] and not self.must_call:
+            lines.append("If none fits, answer the request yourself, in plain text.")
         return "\n".join(filter(None, lines))
+
+    @property
+    def after_results(self) -> str:
+        """Without these words, a small model that is not trained on tools repeats its call."""
+        if self.must_call:
+            return ""
+        manner = "in the form given above" if self.output else "in plain words"
+        return f"\n\nUse this to answer {manner}, unless the request needs another call."
 
     def progress(self, text: str) -> Progress:
         if not self.toolset:

@@ -23,10 +23,8 @@ from llamarail._schema.compiler import CompiledSchema
 
 ToolSource = Callable[..., Any] | Mapping[str, Any] | BaseModel
 
-INSTRUCTION = (
-    "Choose the tool that fits the request below, and answer with only JSON: "
-    '{"name": ..., "arguments": {...}}'
-)
+CALL_FORM = '{"name": ..., "arguments": {...}}'
+INSTRUCTION = f"Choose the tool that fits the request below, and answer with only JSON: {CALL_FORM}"
 
 
 def tools(

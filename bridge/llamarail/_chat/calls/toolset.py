@@ -13,12 +13,17 @@ from llamarail._chat.calls.syntax import GENERIC, NoSpelling, Slot
 from llamarail._chat.calls.tagged import tagged_objects
 from llamarail._chat.calls.tagged_reading import TaggedReader
 from llamarail._frontends.tool_arguments import CompiledTool
-from llamarail._frontends.tools import INSTRUCTION, call_schema, describe_tools
+from llamarail._frontends.tools import CALL_FORM, INSTRUCTION, call_schema, describe_tools
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import LimitError, bounded_work
 from llamarail._schema import shapes
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.writer import Writer
+
+_MUST_CALL = "Call the tool that fits the request below."
+_MAY_CALL = "If one of them fits the request, call it."
+_MAY_WRITE_JSON = f"If one of them fits the request, answer with only JSON: {CALL_FORM}"
+_SEVERAL = "If it takes several calls, answer with a JSON list of them."
 
 
 class Toolset:
@@ -65,15 +70,17 @@ class Toolset:
         lists = [shapes.Array(rest=call.root, min=1)] * (len(self._layouts) > 1)
         return replace(call, root=shapes.Schema(lambda: (*call.root.shapes, *lists), "calls"))
 
-    def describe(self) -> str:
+    def describe(self, *, must_call: bool) -> str:
         """What the model must be told, if the template does not tell it."""
         if self.syntax.shows_tools:
             return ""
         lines = [describe_tools(list(self.tools.values())), ""]
         if not self.is_generic:
-            return "\n".join([*lines, "Call the tool that fits the request below."])
-        several = ["If it takes several calls, answer with a JSON list of them."]
-        return "\n".join([*lines, INSTRUCTION, *several * (len(self._layouts) > 1)])
+            lines.append(_MUST_CALL if must_call else _MAY_CALL)
+        else:
+            lines.append(INSTRUCTION if must_call else _MAY_WRITE_JSON)
+            lines += [_SEVERAL] * (len(self._layouts) > 1)
+        return "\n".join(lines)
 
     def may_start(self, text: str) -> bool:
         """Whether a text starts as calls do, as far as it goes."""
