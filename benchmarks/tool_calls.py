@@ -16,7 +16,7 @@ from benchmarks.decoding import THREADS, open_model
 from tests.support.templates import FOLDER
 
 TASKS = ("calls", "parallel-calls")
-MAX_TOKENS = 320
+MAX_TOKENS = 200
 # llama-server shows no tools unless the template does. This one has SmolLM2's markers.
 TOOL_TEMPLATE = FOLDER / "Qwen-Qwen2.5-7B-Instruct.jinja"
 

@@ -66,6 +66,19 @@ def test_a_call_its_result_and_an_answer(model):
     assert (answer.calls, answer.finish_reason) == ([], "stop")
 
 
+def test_after_a_result_the_prompt_asks_for_the_answer(model):
+    call = lr.ToolCall("get_weather", {"city": "Oslo"})
+    asked = {"role": "assistant", "tool_calls": [call._in_message]}
+    chat = [*QUESTION, asked, call.result_message("Sleet")]
+
+    def after_result(choice, **options):
+        request = model._chat_request(Turn(chat, TOOLS, choice), options)
+        return model._render(request).partition("Result of get_weather: Sleet")[2]
+
+    assert "Use this to answer" in after_result("auto")
+    assert after_result("required") == after_result("auto", describe=False) != after_result("auto")
+
+
 def test_free_text_may_run_out(model):
     reply = model.chat("Tell a long story.", max_tokens=5)
     assert reply.content and (reply.finish_reason, reply.completion_tokens) == ("length", 5)

@@ -1,12 +1,15 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
+from functools import partialmethod
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from llama_cpp import Llama
 
 from tests.support.servers import program
 
@@ -43,6 +46,22 @@ def test_llama_cpp_program(run_example):
 def test_ollama_server(run_example, ollama_host):
     output = run_example("ollama_server.py", "smollm2", OLLAMA_HOST=ollama_host).stdout
     assert re.fullmatch(r"City\(name=.*\)\n\d{4}-\d\d-\d\d\n", output)
+
+
+@pytest.mark.parametrize("fixture", ["model_path", "llama_server", "ollama_host"])
+def test_agent(fixture, request, monkeypatch, capsys):
+    where = str(request.getfixturevalue(fixture))
+    if fixture == "ollama_host":
+        monkeypatch.setenv("OLLAMA_HOST", where)
+        where = "smollm2"
+    monkeypatch.setattr(sys, "argv", ["agent.py", where])
+    one_thread = partialmethod(Llama.__init__, n_threads=1, n_threads_batch=1)
+    monkeypatch.setattr(Llama, "__init__", one_thread)
+    names = runpy.run_path(EXAMPLES / "agent.py")
+    names["model"].close()
+    results = [it["content"] for it in names["chat"] if it["role"] == "tool"]
+    assert (results[0], results[-1]) == ("It is snowing in Oslo.", "It is snowing in Rome.")
+    assert capsys.readouterr().out.endswith(f"{names['chat'][-1]['content']}\n")
 
 
 def test_batch_job(run_example, model_path):

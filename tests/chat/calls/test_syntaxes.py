@@ -183,6 +183,11 @@ def test_the_main_families_get_their_own_syntax(name):
     assert not model_of(name).reply().toolset.is_generic
 
 
+def test_most_templates_that_know_tools_get_their_own_syntax():
+    source_of(FAMILIES[0])
+    assert sum(not model_of(name).reply().is_generic for name in NAMES) >= 54
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_what_the_template_writes_is_accepted_and_read_back(name):
     model, rng = own_syntax(name), random.Random(name)
