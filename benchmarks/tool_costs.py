@@ -1,5 +1,6 @@
 """What many tools cost to compile, and what free text before a call costs for each token."""
 
+import gc
 from pathlib import Path
 from statistics import median
 from time import process_time
@@ -12,11 +13,11 @@ import llamarail as lr
 from benchmarks.accuracy import Row
 from benchmarks.documents import NOTICES
 from llamarail._backends.llama.prompter import Prompter, prompter_for
-from llamarail._backends.turn import Turn, reply_format
+from llamarail._backends.turn import Turn, _reply_format, reply_format
 from llamarail._chat.jinja import CHATML
 from tests.support.templates import source_of
 
-TOOLS, ROUNDS = 200, 5
+TOOLS, ROUNDS = 200, 50
 # A template for each kind of syntax, with the nearest vocabulary at hand.
 SYNTAXES = {
     "Generic": (None, "llama-bpe"),
@@ -34,13 +35,13 @@ def measure(vocabs: Path, cases: list[Row]) -> dict[str, Any]:
         llm = Llama(str(vocabs / f"ggml-vocab-{vocab}.gguf"), vocab_only=True, verbose=False)
         prompter = prompter_for(llm, source_of(template) if template else CHATML)
         _seconds_to_first_mask(prompter, tools[:1])  # What is done once for each model.
-        # Another order makes another key for the cache.
-        times = [_seconds_to_first_mask(prompter, tools[n:] + tools[:n]) for n in range(1, ROUNDS)]
         figures[name] = {
-            f"First mask of {len(tools)} tools (s)": median(times),
+            f"First mask of {len(tools)} tools (s)": _seconds_to_first_mask(prompter, tools),
             **_free_text(prompter, _reply(prompter, tools)),
         }
         llm.close()
+        _reply_format.cache_clear()  # The next syntax must not find these tools compiled.
+        gc.collect()
     return figures
 
 
@@ -70,7 +71,7 @@ def _free_text(prompter: Prompter, reply: lr.Constraint[Any]) -> dict[str, float
 
     rounds = [
         (microseconds(reply, prose), microseconds(string, tokenize(b'"') + prose))
-        for _ in range(10 * ROUNDS)
+        for _ in range(ROUNDS)
     ]
     return {
         "Free text (µs a token)": median(talk for talk, _ in rounds),

@@ -18,9 +18,9 @@ from llamarail._grammar import charset, nodes
 from llamarail._grammar.markers import before_marker
 from llamarail._schema.compiler import CompiledSchema
 
-# Where no marker sets calls apart, talk must not start as one does: as JSON, or with a tag that the
-# model may have been trained on.
-TALK = r"(?s)(?:[^{<\[\s]|\[[^{\s]).*"
+# Where no marker sets calls apart, talk must not start as one does: as JSON, in a code fence, or
+# with a tag that the model may have been trained on.
+TALK = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
 FREE_TEXT = regex("(?s).*")
 # Templates differ from their own models in the white space round calls.
 _GAP = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)

@@ -97,6 +97,39 @@ def test_auto_lets_the_model_call_or_talk(llm, ask):
     assert content.startswith("It") and not calls
 
 
+def writing(llm, text):
+    """A processor that favours a text, wherever the model is asked. It lists those places."""
+    asked = []
+
+    def processor(input_ids, scores):
+        written = llm.detokenize(input_ids.tolist()).decode().rpartition("assistant\n")[2]
+        asked.append(written)
+        rest = llm.tokenize(text.removeprefix(written).encode())
+        scores[rest[0] if rest else llm.token_eos()] += 100
+        return scores
+
+    return [processor], asked
+
+
+def test_several_calls_with_their_forced_text_skipped(llm, monkeypatch):
+    calls = [("timer", '{"minutes": 5}'), ("weather", '{"city": "Oslo"}')]
+    text = json.dumps([{"name": name, "arguments": json.loads(it)} for name, it in calls])
+    processors, asked = writing(llm, text)
+    assert whole(llm, tools=TOOLS, logits_processor=processors) == ("", calls, "tool_calls")
+    assert len(asked) < len(llm.tokenize(text.encode())) * 0.75
+    monkeypatch.setattr(llm, "chat_handler", lr.chat_handler(parallel_tool_calls=False))
+    options = {"tool_choice": "required", "logit_bias": favour(llm, "[")}
+    assert len(whole(llm, tools=TOOLS[1:], **options)[1]) == 1
+
+
+def test_thoughts_come_before_a_call(llm, monkeypatch):
+    monkeypatch.setattr(llm, "chat_handler", lr.chat_handler(thinking_budget=4))
+    choice = {"type": "function", "function": {"name": "timer"}}
+    reply = llm.create_chat_completion(CHAT, tools=TOOLS, tool_choice=choice, temperature=0)
+    message = reply["choices"][0]["message"]
+    assert message["reasoning_content"] and message["tool_calls"][0]["function"]["name"] == "timer"
+
+
 def test_auto_beside_a_response_format_gives_one_or_the_other(llm):
     options = {"tools": TOOLS, "response_format": CITY_FORMAT}
     assert whole(llm, logit_bias=favour(llm, "name"), **options)[2] == "tool_calls"

@@ -277,6 +277,12 @@ def test_what_a_syntax_cannot_say_takes_the_generic_form(name, tool):
     assert model_of(name).reply(tools=[tool]).toolset.is_generic
 
 
+def test_without_a_marker_text_cannot_start_as_a_call_does():
+    reply = reply_format(Turn("", TOOLS)).whole
+    assert all(map(reply.matches, ["Hello {", "[1] says", "Try `ls`."]))
+    assert not any(map(reply.matches, ['{"a": 1}', '[{"a": 1}]', "<tool_call>", "```json", " {"]))
+
+
 def test_harmony_takes_the_recipient_after_the_channel():
     model = model_of("gpt-oss-120b")
     text = "<|channel|>commentary to=functions.plan <|constrain|>json<|message|>{}"
