@@ -99,3 +99,16 @@ def test_real_weights_call_in_a_syntax_that_is_plain_text(llm, name):
     turn = Turn("Oslo?", [weather], **OPTIONS)
     text = model._finish(model._chat_request(turn, {"examples": shown})).text
     assert re.fullmatch(r"(?s)\s*<tool_call>\n.*weather.*Oslo.*\n</tool_call>\s*", text)
+
+
+def test_tools_that_only_the_servers_jinja_fails_on_take_the_generic_form(tmp_path):
+    # llama.cpp's Jinja lacks this filter.
+    check = "{% if tools and tools[0].function.parameters.minProperties is defined %}"
+    check += "{{ 'a' | wordcount }}{% endif %}"
+    path = tiny_model(tmp_path / "model.gguf", template=check + source_of("Qwen2.5-7B-Instruct"))
+    odd = {"name": "odd", "parameters": {"type": "object", "minProperties": 0}}
+    with open_model(path) as local, new_llama_server(path, tmp_path) as server:
+        assert not local._chat_request(Turn("Hi", [odd]), {}).reply.is_generic
+        with lr.LlamaServer(server.url) as model:
+            assert model._chat_request(Turn("Hi", [odd]), {}).reply.is_generic
+            assert not model._chat_request(Turn("Hi", [weather]), {}).reply.is_generic

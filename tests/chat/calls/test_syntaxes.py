@@ -4,6 +4,7 @@ import json
 import random
 import re
 from functools import cache
+from typing import Literal
 
 import jsonschema
 import pytest
@@ -275,6 +276,33 @@ def test_an_answer_is_content_and_streams_as_it_reads(name):
 )
 def test_what_a_syntax_cannot_say_takes_the_generic_form(name, tool):
     assert model_of(name).reply(tools=[tool]).toolset.is_generic
+
+
+def search(
+    limit: int | None = None,
+    level: Literal[1, 2] = 1,
+    filters: dict[str, float | None] | None = None,
+    anything=None,
+): ...
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_templates_can_show_an_ordinary_function(name):
+    assert not model_of(name).reply(tools=[search]).is_generic
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("gpt-oss-120b", "limit?: number"),
+        ("Hermes-3-Llama-3.1-8B-tool_use", "limit: int"),
+        ("Qwen3-0.6B", '"type": "integer", "title": "Limit", "default": null, "nullable": true'),
+    ],
+)
+def test_an_optional_argument_keeps_its_type_in_the_prompt(name, shown):
+    model = model_of(name)
+    definitions = model.reply(tools=[search]).offer.definitions
+    assert shown in model.template.with_tools([QUESTION], definitions)
 
 
 def test_without_a_marker_text_cannot_start_as_a_call_does():

@@ -14,6 +14,7 @@ from llamarail._backends.server.template import ServerTemplate
 from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.flow import Flow
+from llamarail._chat.messages import Message
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
 from llamarail._errors import BackendError, ConstraintError
@@ -74,7 +75,10 @@ class LlamaServer(RemoteBackend):
         return chat if can_go_on else chat.followed_by(request.prefill)
 
     def _tool_support(self) -> ToolSupport | None:
-        return self._result_of(self._template.tool_support())
+        def render(messages: list[Message], tools: list[Json]) -> str:
+            return self._result_of(self._template.with_tools(messages, tools))
+
+        return self._result_of(self._template.tool_support(render))
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.

@@ -1,10 +1,12 @@
 """The chat template and the tokenizer of a llama-server."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from llamarail._backends.http import Connection, Json
 from llamarail._backends.remote import template_refusals
+from llamarail._chat.calls.learning import Render
 from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
@@ -12,7 +14,7 @@ from llamarail._chat.jinja import JinjaTemplate
 from llamarail._chat.markers import Shield, texts_in
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import arguments_as_text
-from llamarail._chat.template import ChatTemplate, RenderedChat
+from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
 from llamarail._engine.vocabulary import is_marker
 
 
@@ -42,14 +44,25 @@ class ServerTemplate(ChatTemplate):
         yield from self._source()
         return str((self._properties or {}).get("eos_token", ""))
 
-    def tool_support(self) -> Flow[ToolSupport | None]:
-        """The server's grammar takes a special token for its spelling, so it needs no ids."""
+    def tool_support(self, render: Render) -> Flow[ToolSupport | None]:
+        """The server's grammar takes a special token for its spelling, so it needs no ids.
+
+        `render` runs `with_tools`, since the server's Jinja fails on some tools that ours shows.
+        """
         if not self._tool_support:
             source, end = (yield from self._source()), (yield from self.end_marker())
             source = (self._properties or {}).get("chat_template_tool_use") or source
             local = JinjaTemplate(source, eos=end)
-            self._tool_support = [tool_support(local.with_tools, local.family, {}, {end} - {""})]
+            support = tool_support(local.with_tools, local.family, {}, {end} - {""})
+            self._tool_support = [support and replace(support, render=render)]
         return self._tool_support[0]
+
+    def with_tools(self, messages: list[Message], tools: list[Json]) -> Flow[str]:
+        """The prompt for a made-up chat, or "" if the template refuses it."""
+        try:
+            return (yield from self._apply(messages, False, tools))
+        except TemplateError:
+            return ""
 
     def user_defined_markers(self) -> Flow[dict[int, str]]:
         """The template's markers that the server's grammar would take for text."""
