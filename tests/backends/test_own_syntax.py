@@ -101,6 +101,14 @@ def test_real_weights_call_in_a_syntax_that_is_plain_text(llm, name):
     assert re.fullmatch(r"(?s)\s*<tool_call>\n.*weather.*Oslo.*\n</tool_call>\s*", text)
 
 
+def test_llama_server_can_show_a_tuple_to_gpt_oss(tmp_path):
+    def go(to: tuple[int, int]): ...
+
+    path = tiny_model(tmp_path / "model.gguf", template=source_of("gpt-oss-120b"))
+    with new_llama_server(path, tmp_path) as server, lr.LlamaServer(server.url) as model:
+        assert "to: any[]" in model._render(model._chat_request(Turn("Hi", [go]), {}))
+
+
 def test_tools_that_only_the_servers_jinja_fails_on_take_the_generic_form(tmp_path):
     # llama.cpp's Jinja lacks this filter.
     check = "{% if tools and tools[0].function.parameters.minProperties is defined %}"

@@ -33,6 +33,8 @@ def _plain(given: Json | bool) -> Json:
         case {"type": [_, _, *_] as types} if "null" in types:
             rest = [it for it in types if it != "null"]
             schema |= {"type": rest if len(rest) > 1 else rest[0], "nullable": True}
+    if schema.get("type") == "array":  # Without the key, a template finds the dict's own method.
+        schema.setdefault("items", {})
     for keyword in ("items", "additionalProperties"):
         if isinstance(schema.get(keyword), dict):
             schema[keyword] = _plain(schema[keyword])
