@@ -18,9 +18,9 @@ from llamarail._grammar import charset, nodes
 from llamarail._grammar.markers import before_marker
 from llamarail._schema.compiler import CompiledSchema
 
-# Where no marker sets calls apart, talk must not start as one does: as JSON, or with a tag that the
-# model may have been trained on.
-TALK = r"(?s)(?:[^{<\[\s]|\[[^{\s]).*"
+# Where no marker sets calls apart, talk must not start as one does: as JSON, in a code fence, or
+# with a tag that the model may have been trained on.
+TALK = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
 FREE_TEXT = regex("(?s).*")
 # Templates differ from their own models in the white space round calls.
 _GAP = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)
@@ -96,11 +96,20 @@ class ReplyFormat:
         answer = describe(self.output, room) if self.output else ""
         if not self.toolset:
             return answer
-        lines = [self.toolset.describe()]
-        if answer or (lines[0] and not self.must_call):
-            other = answer or "answer in plain text."
-            lines.append(f"If no tool is needed, or once you have the results: {other}")
+        lines = [self.toolset.describe(must_call=self.must_call)]
+        if answer:
+            lines.append(f"If no tool is needed, or once you have the results: {answer}")
+        elif lines[0] and not self.must_call:
+            lines.append("If none fits, answer the request yourself, in plain text.")
         return "\n".join(filter(None, lines))
+
+    @property
+    def after_results(self) -> str:
+        """Without these words, a small model that is not trained on tools repeats its call."""
+        if self.must_call:
+            return ""
+        manner = "in the form given above" if self.output else "in plain words"
+        return f"\n\nUse this to answer {manner}, unless the request needs another call."
 
     def progress(self, text: str) -> Progress:
         if not self.toolset:

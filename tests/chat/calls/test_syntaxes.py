@@ -4,6 +4,7 @@ import json
 import random
 import re
 from functools import cache
+from typing import Literal
 
 import jsonschema
 import pytest
@@ -70,7 +71,7 @@ class Model:
         source = source_of(name)
         self.template = JinjaTemplate(source, bos="<s>", eos="</s>")
         self.markers = sorted({it[0] for it in SPECIAL.finditer(source)})
-        ends = {"</s>", *(it[0] for it in END.finditer(source))}
+        ends = {"</s>", *(it[0] for it in END.finditer(source + self._sample()))}
         self.spellings = [*(bytes([it]) for it in range(256))]
         self.spellings += map(str.encode, sorted({*self.markers, *ends}))
         self.special = {it.decode(): n for n, it in enumerate(self.spellings) if n > 255}
@@ -81,11 +82,15 @@ class Model:
         )
         self.shield = Shield(self.special)
 
+    def _sample(self):
+        """Some templates put their markers together from parts."""
+        return self.template.with_tools([QUESTION, message_of([], "So."), QUESTION], [])
+
     def reply(self, **turn):
         return reply_format(Turn("", **{"tools": TOOLS} | turn), lambda: self.support)
 
     def written(self, reply, message):
-        """What the template adds to our prompt for a message, with cuts in the message's markers."""
+        """What the template adds to our prompt for a message, with cuts in that one's markers."""
         offer = reply.offer
         prompt = result_of(self.template.render([QUESTION], self.shield, thinks=False, offer=offer))
         chats = forms([QUESTION, self.shield(message)], LAYOUTS)
@@ -179,6 +184,11 @@ def test_the_main_families_get_their_own_syntax(name):
     assert not model_of(name).reply().toolset.is_generic
 
 
+def test_most_templates_that_know_tools_get_their_own_syntax():
+    source_of(FAMILIES[0])
+    assert sum(not model_of(name).reply().is_generic for name in NAMES) >= 54
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_what_the_template_writes_is_accepted_and_read_back(name):
     model, rng = own_syntax(name), random.Random(name)
@@ -187,6 +197,8 @@ def test_what_the_template_writes_is_accepted_and_read_back(name):
     markers = [*model.markers, *re.findall("</[^<>]+>", repr(syntax)), syntax.trigger]
     # With no escapes, no string can hold the very text that closes it.
     strings = ['a "b"', "\\n", "{é: 😀,}", "x\ny", *(it for it in markers if it != closing)]
+    if name == "muse-spark":  # It changes a string that holds `<|`.
+        strings = [it for it in strings if "<|" not in it]
     for _ in range(6):
         count = rng.randint(1, 3) if syntax.layouts[0].later else 1
         calls = [random_call(rng, strings) for _ in range(count)]
@@ -264,6 +276,39 @@ def test_an_answer_is_content_and_streams_as_it_reads(name):
 )
 def test_what_a_syntax_cannot_say_takes_the_generic_form(name, tool):
     assert model_of(name).reply(tools=[tool]).toolset.is_generic
+
+
+def search(
+    limit: int | None = None,
+    level: Literal[1, 2] = 1,
+    filters: dict[str, float | None] | None = None,
+    anything=None,
+): ...
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_templates_can_show_an_ordinary_function(name):
+    assert not model_of(name).reply(tools=[search]).is_generic
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("gpt-oss-120b", "limit?: number"),
+        ("Hermes-3-Llama-3.1-8B-tool_use", "limit: int"),
+        ("Qwen3-0.6B", '"type": "integer", "title": "Limit", "default": null, "nullable": true'),
+    ],
+)
+def test_an_optional_argument_keeps_its_type_in_the_prompt(name, shown):
+    model = model_of(name)
+    definitions = model.reply(tools=[search]).offer.definitions
+    assert shown in model.template.with_tools([QUESTION], definitions)
+
+
+def test_without_a_marker_text_cannot_start_as_a_call_does():
+    reply = reply_format(Turn("", TOOLS)).whole
+    assert all(map(reply.matches, ["Hello {", "[1] says", "Try `ls`."]))
+    assert not any(map(reply.matches, ['{"a": 1}', '[{"a": 1}]', "<tool_call>", "```json", " {"]))
 
 
 def test_harmony_takes_the_recipient_after_the_channel():
