@@ -8,12 +8,15 @@ import instructor
 import openai
 import pytest
 from langchain_openai import ChatOpenAI
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, NativeOutput
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from llamarail._backends.openai_shapes import Finish, Shapes
+from llamarail._backends.turn import Delta
 from tests.support.servers import new_llamarail_server
 
 FACT = "Ada is 36 years old."
@@ -51,6 +54,15 @@ def test_openai_stream(client):
         done = stream.get_final_completion()
     assert [choice.message.parsed for choice in done.choices] == [Person(name="Ada", age=36)] * 2
     assert len(deltas) > 4 and done.usage.completion_tokens >= len(deltas)
+
+
+def test_openai_reads_a_stream_whose_last_choice_writes_first():
+    shapes, state = Shapes("m", is_legacy=False), ChatCompletionStreamState()
+    for index in (2, 0, 1):
+        for event in Delta(str(index)), Finish("stop"):
+            for chunk in shapes.chunks_for(event, index):
+                state.handle_chunk(ChatCompletionChunk(**chunk))
+    assert [it.message.content for it in state.get_final_completion().choices] == ["0", "1", "2"]
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])

@@ -41,7 +41,7 @@ class Shapes:
     def __init__(self, model: str, is_legacy: bool) -> None:
         self._head = {"id": f"chatcmpl-{uuid.uuid4()}", "created": int(time.time()), "model": model}
         self._is_legacy = is_legacy
-        self._opened: set[int] = set()
+        self._opened = 0
         self._usages: list[Json | None] = []
 
     def completion(self, *choices: Iterable[Event]) -> Json:
@@ -65,9 +65,10 @@ class Shapes:
 
     def chunks_for(self, event: Event, index: int = 0) -> Iterator[Json]:
         """The chunk for an event of one choice, after the one that opens that choice."""
-        if index not in self._opened:
-            self._opened.add(index)
-            yield self._chunk(self._choice(index, None, "delta", {"role": "assistant"}))
+        # The openai client needs the choices to open in order, whichever is the first to write.
+        while self._opened <= index:
+            yield self._chunk(self._choice(self._opened, None, "delta", {"role": "assistant"}))
+            self._opened += 1
         if isinstance(event, Finish):
             self._usages.append(event.usage)
             yield self._chunk(self._choice(index, event.reason, "delta", {}))
