@@ -1,107 +1,176 @@
-"""What a chat request lets the model write, and how that text splits into a reply."""
+"""What the model may write in one turn of a chat, and how that text splits into a reply."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from llamarail._chat.calls.reading import WrittenCall
+from llamarail._chat.calls.toolset import Toolset
+from llamarail._chat.description import describe
+from llamarail._chat.markers import overlap_start
+from llamarail._chat.template import Offer
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import ConstraintError
-from llamarail._frontends.envelopes.fields import as_data
-from llamarail._frontends.envelopes.formats import TEXT, find_schema, is_type
-from llamarail._frontends.schema import as_text, json_schema
+from llamarail._errors import OutputError
+from llamarail._frontends.splitting import with_current_source
 from llamarail._frontends.text import regex
-from llamarail._frontends.tools import call_opening, chosen_tools, tool_name, tools
-from llamarail._frontends.typed import typed
-from llamarail._grammar.nodes import alt
-from llamarail._schema.mistakes import has_keyword
-from llamarail._schema.type_names import json_types
+from llamarail._frontends.tool_call import ToolCall
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.markers import before_marker
+from llamarail._schema.compiler import CompiledSchema
 
-# Where the model may either talk or call a tool, talk must not start as a call does: in our
-# spelling, or in the tagged one that the model may have been trained on.
-_TALK = r"(?s)[^{<\s].*"
+# Where no marker sets calls apart, talk must not start as one does: as JSON, in a code fence, or
+# with a tag that the model may have been trained on.
+TALK = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
+FREE_TEXT = regex("(?s).*")
+# Templates differ from their own models in the white space round calls.
+_GAP = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)
 
 
-@dataclass(frozen=True)
+class Said(NamedTuple):
+    """A finished turn."""
+
+    content: str
+    value: Any = None
+    calls: tuple[ToolCall, ...] = ()
+    was_cut: bool = False
+
+
+class Progress(NamedTuple):
+    """What is sure of an unfinished turn. Later progress only adds to it."""
+
+    content: str
+    calls: list[WrittenCall]
+
+
 class ReplyFormat:
-    """A reply is a call to one of `tool_names`, or else content, which `content` may constrain."""
+    """A reply is calls, perhaps after some talk, or else an answer, which `output` may hold."""
 
-    # Everything that the model may write, or None if it is free.
-    whole: Constraint[Any] | None
-    calls: Constraint[Any] | None
-    content: Constraint[Any] | None
-    tool_names: tuple[str, ...]
+    def __init__(
+        self, toolset: Toolset | None, output: Constraint[Any] | None, *, must_call: bool
+    ) -> None:
+        self.toolset = toolset
+        self.tools = toolset.tools if toolset else {}
+        self.output = None if must_call else output
+        self.must_call = must_call
+        self.is_generic = bool(toolset and toolset.is_generic)
+        self._trigger = toolset.syntax.trigger if toolset else ""
+        self._opening = toolset.syntax.answer_opening if toolset else ""
+        self.offer = Offer(toolset.definitions if toolset else [], self._opening)
 
-    def split(self, text: str, finish_reason: str | None = None) -> tuple[str | None, str]:
-        """The tool's name and its arguments so far, or None and the content so far."""
-        for name in self.tool_names:
-            if text.startswith(opening := call_opening(name)):
-                # Unless the text was cut, its last character may be the brace that ends the call.
-                return name, text[len(opening) : None if finish_reason == "length" else -1]
-        return None, text
-
-    def is_undecided(self, text: str) -> bool:
-        """Whether a text may yet turn out to be a call."""
-        return any(call_opening(name).startswith(text) for name in self.tool_names)
-
-    def judge_of(self, tool_name: str | None) -> Constraint[Any] | None:
-        return self.content if tool_name is None else self.calls
-
-
-def reply_format(response_format: Any, definitions: Any, tool_choice: Any) -> ReplyFormat:
-    """Each argument may be in the envelope of any common API."""
-    chosen, must_call = chosen_tools(definitions or [], tool_choice)
-    options = tuple(tool if callable(tool) else as_text(tool) for tool in chosen)
-    shape = _content_shape(response_format)
-    try:
-        hash((shape, options))
-    except TypeError:  # A callable object or an annotation can be unhashable.
-        return _reply_format.__wrapped__(shape, options, must_call)
-    return _reply_format(shape, options, must_call)
-
-
-@lru_cache(maxsize=32)
-def _reply_format(shape: Any, options: tuple[Any, ...], must_call: bool) -> ReplyFormat:
-    """Schemas and definitions come as JSON text, which can be a key of the cache."""
-    # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
-    compile_shape = json_schema if isinstance(shape, str) else typed
-    content = None if shape is None else compile_shape(shape, strict=False)
-    if not options:
-        return ReplyFormat(content, None, content, ())
-    chosen = [json.loads(option) if isinstance(option, str) else option for option in options]
-    calls = tools(chosen, strict=False)
-    whole = calls if must_call else _call_or(calls, content)
-    return ReplyFormat(whole, calls, content, tuple(map(tool_name, chosen)))
-
-
-def _content_shape(response_format: Any) -> Any:
-    """A type, a schema as JSON text, or None for free text."""
-    if response_format is None or is_type(response_format):
-        return response_format
-    # Ollama's `format` is "json" or a bare schema.
-    envelope = {"type": "json_object"} if response_format == "json" else as_data(response_format)
-    try:
-        schema = find_schema(envelope)
-    except ConstraintError as error:
-        raise ValueError(str(error)) from None
-    if schema is TEXT:
-        return None
-    if schema is not None:
-        return schema if is_type(schema) else as_text(schema)
-    is_schema = isinstance(envelope, Mapping) and has_keyword(envelope)
-    if not is_schema or json_types(envelope.get("type", "any")) is None:
-        raise ValueError(
-            'response_format must be a class, a schema, or a dict whose "type" is "text", '
-            f'"json_object" or "json_schema", not {response_format!r:.80}'
+    @cached_property
+    def whole(self) -> Constraint[Said]:
+        """Everything that the model may write."""
+        if not self.toolset:
+            content: Definition[Any] = self.answer._definition
+            return Constraint(replace(content, convert=self._answered, composition=None))
+        if self.must_call:
+            return self.calls
+        answer = nodes.seq(
+            self.toolset.literals.text(self._opening), self.answer._definition.grammar
         )
-    return as_text(envelope)
+        if self._trigger and not self.output:
+            calls = nodes.seq(self.toolset.grammar, _GAP)
+            return self._constraint(nodes.seq(answer, nodes.optional(calls)))
+        return self._constraint(nodes.alt(self.calls._definition.grammar, answer))
 
+    @cached_property
+    def answer(self) -> Constraint[Any]:
+        """The content of a reply."""
+        if self.output or not self.toolset or self._opening:
+            return self.output or FREE_TEXT
+        if not self._trigger:
+            return regex(TALK)
+        return self._constraint(nodes.rule("talk", before_marker(self._trigger).to_expr()))
 
-def _call_or(calls: Constraint[Any], content: Constraint[Any] | None) -> Constraint[str]:
-    other = "answer in plain text." if content is None else content._definition.describe()
-    description = f"{calls._definition.describe()}\n\nIf no tool is needed: {other}"
-    grammar = alt(calls._definition.grammar, (content or regex(_TALK))._definition.grammar)
-    return Constraint(
-        Definition(grammar, str, lambda: description, lambda: _call_or(calls, content))
-    )
+    @cached_property
+    def calls(self) -> Constraint[Said]:
+        """The replies that are nothing but calls."""
+        assert self.toolset
+        before = _GAP if self._trigger else nodes.EMPTY
+        after = nodes.EMPTY if self.toolset.is_generic else _GAP
+        grammar = nodes.seq(before, self.toolset.grammar, after)
+        return self._constraint(grammar, self.toolset.schema())
+
+    def describe(self, room: int) -> str:
+        """What the prompt must say, beside whatever the template does."""
+        answer = describe(self.output, room) if self.output else ""
+        if not self.toolset:
+            return answer
+        lines = [self.toolset.describe(must_call=self.must_call)]
+        if answer:
+            lines.append(f"If no tool is needed, or once you have the results: {answer}")
+        elif lines[0] and not self.must_call:
+            lines.append("If none fits, answer the request yourself, in plain text.")
+        return "\n".join(filter(None, lines))
+
+    @property
+    def after_results(self) -> str:
+        """Without these words, a small model that is not trained on tools repeats its call."""
+        if self.must_call:
+            return ""
+        manner = "in the form given above" if self.output else "in plain words"
+        return f"\n\nUse this to answer {manner}, unless the request needs another call."
+
+    def progress(self, text: str) -> Progress:
+        if not self.toolset:
+            return Progress(text, [])
+        content, calls = self._split(text)
+        if calls is None:
+            is_open = self._trigger and not self.output
+            return Progress(
+                content[: overlap_start(content, self._trigger)].rstrip() if is_open else content,
+                [],
+            )
+        # An output may start just as a call does.
+        return Progress(
+            content, [] if self.output else self.toolset.calls_in(calls, is_whole=False)
+        )
+
+    def cut_short(self, text: str) -> Said | None:
+        """The reply that a text is even without its end, if it is mere talk."""
+        content, calls = self._split(text)
+        return (
+            Said(content, was_cut=True) if content and calls is None and not self.output else None
+        )
+
+    def _split(self, text: str) -> tuple[str, str | None]:
+        """The content so far, and the text of the calls if they seem to have begun."""
+        if not self.toolset:
+            return text, None
+        if self._trigger and not self.output:
+            content, trigger, rest = text.partition(self._trigger)
+            return (content.rstrip(), trigger + rest) if trigger else (content, None)
+        calls = text.lstrip() if self._trigger else text
+        if self.toolset.may_start(calls):
+            return "", calls
+        return text[len(self._opening) :] if text.startswith(self._opening) else "", None
+
+    def _constraint(
+        self, grammar: nodes.Expr, schema: CompiledSchema | None = None
+    ) -> Constraint[Said]:
+        return Constraint(Definition(grammar, self._read, str, lambda: self.whole, schema))
+
+    def _read(self, text: str) -> Said:
+        assert self.toolset
+        content, calls = self._split(text)
+        if calls is None or not self._is_calls(text):
+            return self._answered(text.removeprefix(self._opening))
+        written = self.toolset.calls_in(calls, is_whole=True)
+        return Said(content, calls=tuple(self._validated(call, text) for call in written))
+
+    def _is_calls(self, text: str) -> bool:
+        """Whether a text that starts as calls do is not an answer after all."""
+        if not self.output:
+            return not self._opening or not text.startswith(self._opening)
+        calls = with_current_source(self.calls)
+        return calls is not None and not calls._mismatch(text)
+
+    def _answered(self, text: str) -> Said:
+        return Said(text, self.output and self.output._definition.convert(text))
+
+    def _validated(self, call: WrittenCall, text: str) -> ToolCall:
+        tool = self.tools[call.name]
+        try:
+            return tool.call(call.arguments)
+        except OutputError as error:
+            raise OutputError(f"in {tool.place}: {error}", text) from error

@@ -26,6 +26,7 @@ from llamarail._backends.ollama.store import find_model
 from llamarail._backends.request import Request
 from llamarail._backends.results import Completion
 from llamarail._backends.transcript import Ending, Events, Piece, Transcript
+from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
@@ -34,8 +35,9 @@ from llamarail._decode.endings import Endings
 from llamarail._decode.guide import Guide, MaskGuide
 from llamarail._decode.layout import Layout
 from llamarail._decode.reasoning import Reasoning
-from llamarail._decode.sequence import Correction, Sequence, Step
+from llamarail._decode.sequence import Correction, Sampler, Sequence, Step
 from llamarail._decode.settings import Options
+from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
 
@@ -169,6 +171,10 @@ class LlamaCpp(Backend):
         finally:
             reader.job.cancel()
 
+    def _tool_support(self) -> ToolSupport | None:
+        with self._access.using():
+            return self._prompter.tool_support
+
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
         corrections = self._corrections(request)
         with self._access.using():
@@ -177,16 +183,15 @@ class LlamaCpp(Backend):
             job = WritingJob(
                 prompt,
                 self._sequence(request, chat, prompt, corrections),
-                TokenSampler(self.llm, request.settings),
+                self._sampler(request, prompt),
                 prefix_length=self._prompter.count_before(request.user_text, chat, prompt),
                 is_streamed=is_streamed,
             )
         return Reader(request, job, chat.thinking)
 
     def _corrections(self, request: Request) -> list[Correction]:
-        is_json = request.constraint._definition.schema is not None
-        endings = Endings(self._prompter.tokenizer, is_json=is_json)
-        layout = Layout(self._prompter.tokenizer) if is_json else None
+        endings = Endings(self._prompter.tokenizer, is_json=request.has_json)
+        layout = Layout(self._prompter.tokenizer) if request.has_json else None
         calibration = self._scorer.calibration_for(request)
         return [it for it in (endings, layout, calibration) if it]
 
@@ -208,11 +213,13 @@ class LlamaCpp(Backend):
             loops=request.loop_detector(),
         )
 
+    def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
+        return TokenSampler(self.llm, request.settings)
+
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
         definition = request.constraint._definition
         acceptance = self._runner.scheduler.acceptance_for(definition.grammar)
-        is_json = definition.schema is not None
-        return Drafter(prompt, self._prompter.tokenizer, acceptance, is_json=is_json)
+        return Drafter(prompt, self._prompter.tokenizer, acceptance, is_json=request.has_json)
 
     def _guide(self, request: Request) -> Guide:
         tokenizer = self._prompter.tokenizer
@@ -223,7 +230,10 @@ class LlamaCpp(Backend):
             raise BackendError(
                 'engine="gbnf" cannot steer to an ending: on_limit="close" needs the masks'
             )
-        return GrammarGuide(self.llm, request.constraint.to_gbnf(), tokenizer)
+        named = {
+            it for token in request.constraint._tokens for it in ids_of(token, tokenizer.vocab)
+        }
+        return GrammarGuide(self.llm, request.constraint.to_gbnf(), tokenizer, named)
 
 
 def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:
