@@ -9,13 +9,15 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.serialize import dumps
 
+from llamarail_jit.instructions import INSTRUCTIONS
+
 
 class CheckedCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _CheckedFiles(
-            self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
-        )
+        # Numba freezes the table of instructions into the kernels, and watches only their own file.
+        stamp = self._impl.locator.get_source_stamp(), repr(INSTRUCTIONS)
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

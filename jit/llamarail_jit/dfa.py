@@ -14,29 +14,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail_jit.compiler import helper, hot, kernel, part
+from llamarail_jit.instructions import (
+    ACCEPT,
+    CALL,
+    ENTER,
+    FORK,
+    GUARD,
+    INSTRUCTIONS,
+    IS_LABEL,
+    JUMP,
+    PLAIN_RUN,
+    RANGES,
+    RETURN,
+    SIZES,
+    TICK,
+    VETO,
+)
 
 Ints = NDArray[np.int32]
 Mask = NDArray[np.uint32]
-
-# Instructions, with their operands. A word below 256 reads that byte. An offset is relative to
-# the instruction that holds it.
-RANGES = 256  # n, then n times (low byte, high byte, offset): read a byte and jump
-FORK = 257  # n, then n offsets: take them all
-JUMP = 258  # offset
-CALL = 259  # address of an ENTER; the rule must read something before it returns
-ENTER = 260
-RETURN = 261
-GUARD = 262  # low, high: go on if the count is within them
-TICK = 263  # ceiling: add one to the count, up to the ceiling
-WIDE = 264  # limit: any plain text may follow, until the count would pass the limit
-VETO = 265  # offset of a RETURN: the thread of this frame that has just arrived there dies
-ACCEPT = 266
 
 UNBOUNDED = 2**31 - 1
 DEAD = 0  # The empty set. It is also the outermost frame.
 UNKNOWN = -1
 MAX_STEPS = 50_000_000
 _ANY_LETTER = ord("a")
+_RANGE_SIZE = len(INSTRUCTIONS[RANGES].branch)
 
 # Columns of `items` and `seeds`. `work` and `edges` start with the same three.
 PC, COUNT, FRAME = range(ITEM_COLUMNS := 3)
@@ -47,16 +50,16 @@ LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
 FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP = range(
     SET_COLUMNS := 11
 )
-# Columns of `counters`. No token can tell apart the counts up to EARLY, nor those from CALM_LOW to
-# CALM_HIGH, in the code from START to END.
-START, END, EARLY, CALM_LOW, CALM_HIGH = range(COUNTER_COLUMNS := 5)
+# Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
+# and so do those from MIDDLE_LOW to MIDDLE_HIGH. `_engine/views.py` works through an example.
+START, END, EARLY, MIDDLE_LOW, MIDDLE_HIGH = range(COUNTER_COLUMNS := 5)
 # Columns of `path`, which holds the row of the state at each depth of a walk.
 PATH_ROW, PATH_BASE, PATH_WIDTH = range(PATH_COLUMNS := 3)
 # Entries of `used`.
 SETS, ITEMS, CELLS, WORK, SEEDS, STEPS = range(USED_ENTRIES := 6)
 
 
-class Dfa(NamedTuple):
+class Tables(NamedTuple):
     code: Ints
     counters: Ints
     used: Ints
@@ -86,7 +89,7 @@ class Lexicon(NamedTuple):
     everything: Trie
     not_plain: Trie
     plain_masks: Mask  # row n: the plain tokens of at most n characters
-    twins: Ints  # tokens that the tries leave out, as they have the same bytes as...
+    duplicates: Ints  # tokens that the tries leave out, as they have the same bytes as...
     originals: Ints  # ...these
     end_tokens: Ints
 
@@ -100,7 +103,7 @@ class TooManySteps(Exception):
 
 
 @kernel
-def advance(dfa: Dfa, state: int, data: bytes) -> tuple[int, int]:
+def advance(dfa: Tables, state: int, data: bytes) -> tuple[int, int]:
     """Read as much of `data` as fits. Returns the state reached, expanded, and the bytes read."""
     dfa.used[STEPS] = 0
     for position in range(len(data) + 1):
@@ -113,7 +116,7 @@ def advance(dfa: Dfa, state: int, data: bytes) -> tuple[int, int]:
 
 
 @kernel
-def intern(dfa: Dfa, items: Ints) -> int:
+def intern(dfa: Tables, items: Ints) -> int:
     """The set of these items."""
     dfa.used[STEPS] = dfa.used[SEEDS] = 0
     for i in range(len(items)):
@@ -122,7 +125,7 @@ def intern(dfa: Dfa, items: Ints) -> int:
 
 
 @kernel
-def view(dfa: Dfa, state: int, stack: Ints) -> int:
+def view(dfa: Tables, state: int, stack: Ints) -> int:
     """A state with the same mask, in which counts that are far from every bound are all alike."""
     sets, items = dfa.sets, dfa.items
     dfa.used[STEPS] = 0
@@ -147,7 +150,7 @@ def view(dfa: Dfa, state: int, stack: Ints) -> int:
 
 @kernel
 def fill_mask(
-    dfa: Dfa, lexicon: Lexicon, state: int, path: Ints, mask: Mask, targets: Ints
+    dfa: Tables, lexicon: Lexicon, state: int, path: Ints, mask: Mask, targets: Ints
 ) -> bool:
     """Write the bitmask of the tokens allowed in `state`, and say whether there are any.
 
@@ -162,12 +165,12 @@ def fill_mask(
         mask[word] = base[word]
     trie = lexicon.not_plain if room else lexicon.everything
     _walk(dfa, trie, state, path, mask, targets)
-    for i in range(len(lexicon.twins)):
-        twin, original = lexicon.twins[i], lexicon.originals[i]
+    for i in range(len(lexicon.duplicates)):
+        duplicate, original = lexicon.duplicates[i], lexicon.originals[i]
         if int(mask[original >> 5]) >> int(original & 31) & 1:
-            _allow(mask, twin)
+            _allow(mask, duplicate)
             if len(targets):
-                targets[twin] = targets[original]
+                targets[duplicate] = targets[original]
     if dfa.sets[state, ACCEPTS]:
         for token in lexicon.end_tokens:
             _allow(mask, token)
@@ -178,7 +181,7 @@ def fill_mask(
 
 
 @part
-def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
+def _walk(dfa: Tables, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
     sets, cells = dfa.sets, dfa.cells
     _enter(path, 0, sets, state)
     for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
@@ -221,7 +224,7 @@ def _index(value: int) -> int:
 
 
 @part
-def _exact_room(dfa: Dfa, state: int, longest: int) -> int:
+def _exact_room(dfa: Tables, state: int, longest: int) -> int:
     """n if the allowed plain tokens are just those of at most n characters, or else 0."""
     room, loop = dfa.sets[state, ROOM], dfa.sets[state, LOOP]
     if room >= longest:
@@ -247,7 +250,7 @@ def _starts_plain_text(low: int, high: int) -> bool:
 
 
 @helper
-def _target(dfa: Dfa, state: int, byte: int) -> int:
+def _target(dfa: Tables, state: int, byte: int) -> int:
     column = int(byte) - dfa.sets[state, BASE]
     if 0 <= column < dfa.sets[state, WIDTH]:
         return int(dfa.cells[dfa.sets[state, ROW] + column])
@@ -260,13 +263,13 @@ def _clamp(counters: Ints, pc: int, count: int) -> int:
         if counters[i, START] <= pc < counters[i, END]:
             if count <= counters[i, EARLY]:
                 return 0
-            if counters[i, CALM_LOW] <= count <= counters[i, CALM_HIGH]:
-                return int(counters[i, CALM_LOW])
+            if counters[i, MIDDLE_LOW] <= count <= counters[i, MIDDLE_HIGH]:
+                return int(counters[i, MIDDLE_LOW])
     return count
 
 
 @helper
-def _expand(dfa: Dfa, state: int) -> None:
+def _expand(dfa: Tables, state: int) -> None:
     """Fill in a state's row and flags."""
     _close(dfa, state)
     _build_frames(dfa)
@@ -276,7 +279,7 @@ def _expand(dfa: Dfa, state: int) -> None:
 
 
 @part
-def _close(dfa: Dfa, state: int) -> None:
+def _close(dfa: Tables, state: int) -> None:
     """List in `work` every item that the state's own reach without reading a byte.
 
     A rule that is entered here has no frame yet. Its items hold ~n, for its ENTER at `work[n]`.
@@ -289,30 +292,31 @@ def _close(dfa: Dfa, state: int) -> None:
     while done < dfa.used[WORK]:
         pc, count, frame = work[done, PC], work[done, COUNT], work[done, FRAME]
         op = code[pc]
+        after = pc + SIZES[op]
         if op == FORK:
             for branch in range(code[pc + 1]):
-                _visit(dfa, pc + code[pc + 2 + branch], count, frame)
+                _visit(dfa, pc + code[after + branch], count, frame)
         elif op == CALL:
             entry = _visit(dfa, code[pc + 1], 0, DEAD)
             work[done, EARLIER_CALLER], work[entry, LAST_CALLER] = work[entry, LAST_CALLER], done
         elif op == ENTER:
-            _visit(dfa, pc + 1, 0, ~done)
+            _visit(dfa, after, 0, ~done)
         elif op == RETURN and frame > 0:
             _spend(dfa, sets[frame, SIZE])
             for i in range(sets[frame, FIRST], sets[frame, FIRST] + sets[frame, SIZE]):
                 _visit(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
         elif op == GUARD and code[pc + 1] <= count <= code[pc + 2]:
-            _visit(dfa, pc + 3, count, frame)
+            _visit(dfa, after, count, frame)
         elif op == TICK:
-            _visit(dfa, pc + 2, min(count + 1, code[pc + 1]), frame)
-        elif op == WIDE:
-            _visit(dfa, pc + 2, count, frame)
+            _visit(dfa, after, min(count + 1, code[pc + 1]), frame)
+        elif IS_LABEL[op]:
+            _visit(dfa, after, count, frame)
         done += 1
     _spend(dfa, 4 * done)
 
 
 @helper
-def _visit(dfa: Dfa, pc: int, count: int, frame: int) -> int:
+def _visit(dfa: Tables, pc: int, count: int, frame: int) -> int:
     """The index of an item in `work`, which is added if it is new."""
     work, size = dfa.work, dfa.used[WORK]
     pc = _past_jumps(dfa.code, pc)
@@ -336,7 +340,7 @@ def _visit(dfa: Dfa, pc: int, count: int, frame: int) -> int:
 
 
 @part
-def _build_frames(dfa: Dfa) -> None:
+def _build_frames(dfa: Tables) -> None:
     """Intern the callers of each rule entered in `work`, once their own frames are known."""
     work = dfa.work
     waiting = True
@@ -349,7 +353,8 @@ def _build_frames(dfa: Dfa) -> None:
                 continue
             dfa.used[SEEDS] = 0
             while caller != UNKNOWN and _frame_of(work, caller) != UNKNOWN:
-                _add_seed(dfa, work[caller, PC] + 2, work[caller, COUNT], _frame_of(work, caller))
+                resume = work[caller, PC] + SIZES[CALL]
+                _add_seed(dfa, resume, work[caller, COUNT], _frame_of(work, caller))
                 caller = work[caller, EARLIER_CALLER]
             if caller == UNKNOWN:
                 work[entry, NEW_FRAME] = _intern_seeds(dfa)
@@ -364,7 +369,7 @@ def _frame_of(work: Ints, item: int) -> int:
 
 
 @part
-def _collect_edges(dfa: Dfa, state: int) -> int:
+def _collect_edges(dfa: Tables, state: int) -> int:
     """List in `edges` the bytes that `work` can read, and set the state's flags."""
     code, work, edges = dfa.code, dfa.work, dfa.edges
     size = accepts = room = plain_readers = 0
@@ -374,14 +379,14 @@ def _collect_edges(dfa: Dfa, state: int) -> int:
         op = code[pc]
         if op == ACCEPT:
             accepts = 1
-        elif op == WIDE and code[pc + 1] - count > room:
+        elif op == PLAIN_RUN and code[pc + 1] - count > room:
             room, loop = code[pc + 1] - count, item
         elif op <= RANGES:
             reads_plain = False
             for branch in range(code[pc + 1] if op == RANGES else 1):
                 low, high, offset = op, op, 1
                 if op == RANGES:
-                    at = pc + 2 + 3 * branch
+                    at = pc + SIZES[RANGES] + _RANGE_SIZE * branch
                     low, high, offset = code[at], code[at + 1], code[at + 2]
                 if size == len(edges):
                     raise TableFull("edges")
@@ -400,7 +405,7 @@ def _collect_edges(dfa: Dfa, state: int) -> int:
 
 
 @part
-def _apply_vetoes(dfa: Dfa, edge_count: int) -> None:
+def _apply_vetoes(dfa: Tables, edge_count: int) -> None:
     """Empty each edge that leads to a veto, and the edge that it vetoes."""
     code, edges = dfa.code, dfa.edges
     for veto in range(edge_count):
@@ -415,7 +420,7 @@ def _apply_vetoes(dfa: Dfa, edge_count: int) -> None:
 
 
 @part
-def _fill_row(dfa: Dfa, state: int, edge_count: int) -> None:
+def _fill_row(dfa: Tables, state: int, edge_count: int) -> None:
     """Find the target of each run of bytes that the same edges read."""
     edges, cells, row = dfa.edges, dfa.cells, dfa.used[CELLS]
     base, end = 256, 0
@@ -444,7 +449,7 @@ def _fill_row(dfa: Dfa, state: int, edge_count: int) -> None:
 
 
 @hot
-def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
+def _add_seed(dfa: Tables, pc: int, count: int, frame: int) -> None:
     """Add an item to the set being built.
 
     One that only returns is replaced by its frame's, so tail calls do not deepen the stack.
@@ -464,7 +469,7 @@ def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
 
 
 @hot
-def _intern_seeds(dfa: Dfa) -> int:
+def _intern_seeds(dfa: Tables) -> int:
     sets, items, seeds, used = dfa.sets, dfa.items, dfa.seeds, dfa.used
     if used[SEEDS] == 0:
         return DEAD
@@ -549,7 +554,7 @@ def _past_jumps(code: Ints, pc: int) -> int:
 
 
 @helper
-def _spend(dfa: Dfa, steps: int) -> None:
+def _spend(dfa: Tables, steps: int) -> None:
     dfa.used[STEPS] += steps
     if dfa.used[STEPS] > MAX_STEPS:
         raise TooManySteps

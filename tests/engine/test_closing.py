@@ -206,7 +206,7 @@ def follow(name, size, cache_bytes=2**27):
 def planned_bytes(write):
     """Python's own count of the memory that a text's plans hold."""
     matcher = write()
-    planner = matcher._generation._planner
+    planner = matcher._epoch._planner
     return held_bytes(
         [planner._completions._by_set, planner._completions._by_item, planner._speller._spelled]
     )
@@ -222,14 +222,14 @@ def test_work_and_memory_are_linear_in_the_text(name):
 
 def test_plans_count_against_the_cap():
     cap = 2**21
-    assert held_bytes(follow("minItems", 300)._generation._planner) > 2 * cap
-    assert held_bytes(follow("minItems", 300, cap)._generation) < 1.2 * cap
+    assert held_bytes(follow("minItems", 300)._epoch._planner) > 2 * cap
+    assert held_bytes(follow("minItems", 300, cap)._epoch) < 1.2 * cap
 
 
 @pytest.mark.parametrize("name", LONG)
 def test_the_cache_knows_what_plans_take(name):
     matcher = follow(name, 50)
-    assert planned_bytes(lambda: matcher) < matcher._generation._planner._reported_bytes
+    assert planned_bytes(lambda: matcher) < matcher._epoch._planner._reported_bytes
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -164,7 +164,7 @@ def test_eight_threads_get_the_masks_of_one(cache_bytes):
 
     constraint, roomy = CASES[0][0](), made_up_vocabulary()
     capped = made_up_vocabulary(cache_bytes=cache_bytes)
-    first = constraint.matcher(capped)._generation
+    first = constraint.matcher(capped)._epoch
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda seed: masks(constraint, capped, seed), range(8)))
     assert found == [masks(constraint, roomy, seed) for seed in range(8)]

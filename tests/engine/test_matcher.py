@@ -24,15 +24,15 @@ def matcher_after(constraint, text, vocab=None):
 
 def test_rollback_fork_and_reset():
     matcher = matcher_after(lr.regex("ab(c|d)e?"), b"abc")
-    twin = matcher.fork()
+    fork = matcher.fork()
     assert not matcher.accept_token(ord("x"))
     assert matcher.accept_token(END) and matcher.is_finished
     assert matcher.allowed_tokens() == [END]
     matcher.rollback(2)
     assert matcher.allowed_tokens() == list(b"cd") and not matcher.accept_token(END)
-    assert twin.allowed_tokens() == [ord("e"), END]
-    twin.reset()
-    assert twin.allowed_tokens() == [ord("a")]
+    assert fork.allowed_tokens() == [ord("e"), END]
+    fork.reset()
+    assert fork.allowed_tokens() == [ord("a")]
     with pytest.raises(ValueError, match="roll back 3 of 2"):
         matcher.rollback(3)
 
@@ -46,7 +46,7 @@ def test_precompute_fills_every_mask_or_raises():
     constraint = lr.regex("[a-c]{1,20}x")
     constraint.precompute(byte_vocabulary())
     matcher = matcher_after(constraint, b"abcabx")
-    assert all(state in matcher._generation.masks for state in [*matcher._history, matcher._state])
+    assert all(state in matcher._epoch.masks for state in [*matcher._history, matcher._state])
     small = lr.Vocabulary(byte_vocabulary().pieces, [END], cache_bytes=2**20)
     with pytest.raises(lr.ConstraintError, match="bytes of cached masks"):
         lr.json_schema({"type": "array"}).precompute(small)
@@ -137,10 +137,10 @@ def test_a_dropped_constraint_frees_its_index():
     for build in (lambda: lr.regex("(xy){2,9}z"), lambda: lr.json_schema(recursive)):
         matcher = matcher_after(build(), b"")
         matcher.allowed_tokens()
-        generation = weakref.ref(matcher._generation)
+        epoch = weakref.ref(matcher._epoch)
         del matcher
         gc.collect()
-        assert generation() is None
+        assert epoch() is None
 
 
 def test_parse_says_where_a_text_fails():

@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from llamarail._engine.lowering import Program
+from llamarail._engine.program import Program
+from llamarail._engine.views import shared_counts
 from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as kernels
 from llamarail_jit.compiler import direct
-from llamarail_jit.dfa import DEAD, Dfa, Ints, Lexicon, Mask
+from llamarail_jit.dfa import DEAD, Ints, Lexicon, Mask, Tables
 
 Result = TypeVar("Result")
 
@@ -29,18 +30,8 @@ class Automaton:
     """
 
     def __init__(self, program: Program, lookahead: int = 0) -> None:
-        counters = [
-            (
-                start,
-                end,
-                min(first_low - 1, first_high) - lookahead,
-                last_low,
-                first_high - lookahead,
-            )
-            for start, end, first_low, last_low, first_high in program.counters
-            if first_high - last_low > lookahead or first_low > lookahead
-        ]
-        self._tables = Dfa(
+        counters = shared_counts(program, lookahead)
+        self._tables = Tables(
             code=program.code,
             counters=np.array(counters, np.int32).reshape(-1, kernels.COUNTER_COLUMNS),
             used=np.zeros(kernels.USED_ENTRIES, np.int32),

@@ -19,7 +19,7 @@ class Closer:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._lock = matcher._index.lock
-        self._shelf = matcher._index.shelf
+        self._cache = matcher._index.cache
         self._position = -1
         self._best: Plan | None = None
 
@@ -30,10 +30,10 @@ class Closer:
     def fits(self, token: int, budget: int) -> bool:
         """Whether a token is allowed, and leaves enough of the budget to end the text."""
         plan = self._plan()
-        if not 0 <= token < len(self._shelf.pieces):
+        if not 0 <= token < len(self._cache.pieces):
             return False
-        if token in self._shelf.end_tokens or self._matcher.is_finished:
-            return token in self._shelf.end_tokens and not plan
+        if token in self._cache.end_tokens or self._matcher.is_finished:
+            return token in self._cache.end_tokens and not plan
         if 0 < len(plan) <= budget and token == plan.first:
             return True
         with self._lock:
@@ -88,14 +88,14 @@ class Closer:
     def _follow_matcher(self) -> None:
         """Take the matcher's place, and keep its planner until the next token even if the cache
         drops it. A new planner may break ties otherwise, and lose the plan by which a token fit."""
-        self._generation = self._matcher._current()
-        self._planner = self._generation.planner(self._matcher._index.endings())
+        self._epoch = self._matcher._current()
+        self._planner = self._epoch.planner(self._matcher._index.endings())
         self._state = self._matcher._state
         self._position = len(self._matcher._tokens)
 
     def _target(self, token: int) -> int:
-        known = self._generation.moves.get((self._state, token))
-        return self._generation.find_move(self._state, token) if known is None else known
+        known = self._epoch.moves.get((self._state, token))
+        return self._epoch.find_move(self._state, token) if known is None else known
 
     def _charge(self) -> None:
-        self._generation.charge(self._planner.growth())
+        self._epoch.charge(self._planner.growth())

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from llamarail._engine.automaton import Automaton
-from llamarail._engine.lowering import Program
+from llamarail._engine.program import Program
 from llamarail._engine.rope import CHUNK_BYTES, Rope, prepend
-from llamarail_jit import dfa as op
-from llamarail_jit.dfa import DEAD
+from llamarail_jit import instructions as op
+from llamarail_jit.dfa import DEAD, UNBOUNDED
 
 # An ending past either limit counts as out of reach, so only a text that needs it is refused.
 MAX_ENDING_BYTES = 250_000
@@ -73,7 +73,7 @@ class Endings:
         goal = (-1, needed)
         queue: list[tuple[int, int, int, int, Item, Item, Rope]] = [(0, 0, 0, 0, start, start, b"")]
         came_from: dict[Item, tuple[Item, Rope]] = {}
-        pushed, last_round = 0, op.UNBOUNDED
+        pushed, last_round = 0, UNBOUNDED
         while queue and pushed < _MAX_SEARCH_STEPS:
             *_, length, item, previous, text = heapq.heappop(queue)
             if item in came_from:
@@ -107,35 +107,32 @@ class Endings:
         return ending
 
     def _steps(self, item: Item, goal: Item, known: Known) -> Iterator[tuple[Rope, Item]]:
-        code, (pc, count) = self._code, item
-        word = code[pc]
+        pc, count = item
         if item in known:
             if (ending := known[item]) is not None:
                 yield ending, goal
-        elif word < op.RANGES:
+            return
+        word, operands, branches, after = op.decode(self._code, pc)
+        if word < op.RANGES:
             # Stopping at fixed addresses lets the searches from within a long text join up.
             end = self._end_of_text(pc, pc - pc % CHUNK_BYTES + CHUNK_BYTES)
-            yield bytes(code[pc:end].tolist()), (end, count)
+            yield bytes(self._code[pc:end].tolist()), (end, count)
         elif word == op.RANGES:
-            branches = [code[at : at + 3] for at in range(pc + 2, pc + 2 + 3 * code[pc + 1], 3)]
-            for _, byte, offset in sorted(
-                (*_filler(low, high), offset) for low, high, offset in branches
-            ):
+            fillers = [(*_filler(low, high), offset) for low, high, offset in branches]
+            for _, byte, offset in sorted(fillers):
                 yield bytes([byte]), (pc + offset, count)
         elif word == op.FORK:
-            yield from (
-                (b"", (pc + offset, count)) for offset in code[pc + 2 : pc + 2 + code[pc + 1]]
-            )
+            yield from ((b"", (pc + offset, count)) for (offset,) in branches)
         elif word == op.JUMP:
-            yield b"", (pc + code[pc + 1], count)
-        elif word == op.CALL and code[pc + 1] in self._calls:
-            yield self._calls[code[pc + 1]], (pc + 2, count)
-        elif word in (op.ENTER, op.WIDE):
-            yield b"", (pc + 1 + (word == op.WIDE), count)
-        elif word == op.GUARD and code[pc + 1] <= count <= code[pc + 2]:
-            yield b"", (pc + 3, count)
+            yield b"", (pc + operands[0], count)
+        elif word == op.CALL and operands[0] in self._calls:
+            yield self._calls[operands[0]], (after, count)
+        elif op.INSTRUCTIONS[word].is_label or (
+            word == op.GUARD and operands[0] <= count <= operands[1]
+        ):
+            yield b"", (after, count)
         elif word == op.TICK:
-            yield b"", (pc + 2, min(count + 1, code[pc + 1]))
+            yield b"", (after, min(count + 1, operands[0]))
         elif word in (op.RETURN, op.ACCEPT):
             yield b"", goal
 
@@ -164,7 +161,7 @@ def _shortest_free_keys(program: Program) -> Iterator[tuple[int, bytes]]:
     automaton = Automaton(program)
     accept = automaton.intern([(program.accept, 0, DEAD)])
     for entry in program.free_keys:
-        start = automaton.intern([(entry + 1, 0, accept)])
+        start = automaton.intern([(entry + op.size_of(op.ENTER), 0, accept)])
         texts, queue = {start: b""}, [start]
         for state in queue:
             if automaton.accepts(state):

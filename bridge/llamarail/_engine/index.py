@@ -26,7 +26,7 @@ class EmptyMaskError(ConstraintError):
     """The text can go on, but not with any token of the vocabulary."""
 
 
-class Shelf:
+class MaskCache:
     """What the indexes of one vocabulary share: its lexicon, and the cap on their memory."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -41,54 +41,54 @@ class Shelf:
         self.indexes: WeakKeyDictionary[Expr, Index] = WeakKeyDictionary()
         # The bytes in use, or more: it does not notice when a constraint is dropped.
         self.estimate = 0
-        self._generations: WeakKeyDictionary[Generation, None] = WeakKeyDictionary()  # By age.
+        self._epochs: WeakKeyDictionary[Epoch, None] = WeakKeyDictionary()  # By age.
         self._lock = Lock()
 
-    def add(self, generation: "Generation") -> None:
-        """Count a new generation against the cap."""
+    def add(self, epoch: "Epoch") -> None:
+        """Count a new epoch against the cap."""
         with self._lock:
-            self._generations[generation] = None
+            self._epochs[epoch] = None
 
     def make_room(self) -> None:
-        """Retire the oldest generations until a quarter of the cap is free."""
+        """Retire the oldest epochs until a quarter of the cap is free."""
         with self._lock:
-            living = list(self._generations)
-            self.estimate = sum(generation.size for generation in living)
-            for generation in living:
+            living = list(self._epochs)
+            self.estimate = sum(epoch.size for epoch in living)
+            for epoch in living:
                 if self.estimate <= self.capacity * 3 // 4:
                     break
-                self.estimate -= generation.size
-                del self._generations[generation]
-                generation.retire()
+                self.estimate -= epoch.size
+                del self._epochs[epoch]
+                epoch.retire()
 
 
-class Generation:
-    """One automaton, with the masks, moves and plans found in it so far.
+class Epoch:
+    """One automaton, with the masks, moves and plans found in it since the cache last dropped it.
 
     Readers look in `masks` and `moves` without a lock. Retiring empties both, so a matcher soon
-    misses, and then carries its state over to the index's next generation.
+    misses, and then carries its state over to the index's next epoch.
     """
 
     def __init__(self, index: "Index") -> None:
-        self.automaton = Automaton(index.program, index.shelf.lookahead)
+        self.automaton = Automaton(index.program, index.cache.lookahead)
         self.masks: dict[int, Mask] = {}
         self.moves: dict[tuple[int, int], int] = {}
         self.is_retired = False
         self.size = 0
         self._table_bytes = 0
         self._planner: Planner | None = None
-        self._shelf = index.shelf
+        self._cache = index.cache
         self._index = ref(index)
-        index.shelf.add(self)
+        index.cache.add(self)
 
     def find_mask(self, state: int) -> Mask:
-        automaton, shelf = self.automaton, self._shelf
+        automaton, cache = self.automaton, self._cache
         view = automaton.view(state) if automaton.clamps_counts else state
         mask = self.masks.get(view)
         added = _ENTRY_BYTES
         if mask is None:
-            mask = np.empty(len(shelf.end_mask), np.uint32)
-            if not automaton.fill_mask(shelf.lexicon, view, mask):
+            mask = np.empty(len(cache.end_mask), np.uint32)
+            if not automaton.fill_mask(cache.lexicon, view, mask):
                 raise EmptyMaskError("no token of this vocabulary can continue the text")
             added += mask.nbytes
         self.masks[state] = self.masks[view] = mask
@@ -96,7 +96,7 @@ class Generation:
         return mask
 
     def find_move(self, state: int, token: int) -> int:
-        piece = self._shelf.pieces[token]
+        piece = self._cache.pieces[token]
         target, read = self.automaton.advance(state, piece)
         self.moves[state, token] = target = target if piece and read == len(piece) else DEAD
         self.charge(_ENTRY_BYTES)
@@ -104,25 +104,25 @@ class Generation:
 
     def planner(self, endings: Endings) -> Planner:
         """The planner that all closers share. They `charge` for what it grows by."""
-        planner, shelf = self._planner, self._shelf
+        planner, cache = self._planner, self._cache
         if planner is None:
             planner = self._planner = Planner(
-                self.automaton, endings, shelf.pieces, shelf.lexicon, shelf.spells_every_byte
+                self.automaton, endings, cache.pieces, cache.lexicon, cache.spells_every_byte
             )
         return planner
 
     def charge(self, added: int) -> None:
         """Account for `added` bytes, and for whatever the automaton has grown by."""
-        shelf, table_bytes = self._shelf, self.automaton.size
+        cache, table_bytes = self._cache, self.automaton.size
         if table_bytes != self._table_bytes:
             added += table_bytes - self._table_bytes
             self._table_bytes = table_bytes
             if table_bytes > MAX_TABLE_BYTES // 2:
                 self.retire()
         self.size += added
-        shelf.estimate += added
-        if shelf.estimate > shelf.capacity:
-            shelf.make_room()
+        cache.estimate += added
+        if cache.estimate > cache.capacity:
+            cache.make_room()
 
     def retire(self) -> None:
         self.is_retired = True
@@ -134,18 +134,18 @@ class Generation:
 
 
 class Index:
-    """One grammar over one vocabulary. Hold `lock` to use a generation's automaton."""
+    """One grammar over one vocabulary. Hold `lock` to use an epoch's automaton."""
 
-    def __init__(self, grammar: Expr, shelf: Shelf) -> None:
+    def __init__(self, grammar: Expr, cache: MaskCache) -> None:
         with bounded_work():
-            if shelf.writable != charset.ANY:
-                grammar = restrict(grammar, shelf.writable)
+            if cache.writable != charset.ANY:
+                grammar = restrict(grammar, cache.writable)
             if grammar is NOTHING:
                 raise ConstraintError("every text that matches needs a byte that no token holds")
             self.program = lower(grammar)
-        self.shelf = shelf
+        self.cache = cache
         self.lock = Lock()
-        self.current: Generation | None = None
+        self.current: Epoch | None = None
         self._endings: Endings | None = None
 
     def endings(self) -> Endings:
@@ -154,35 +154,35 @@ class Index:
             self._endings = Endings(self.program)
         return self._endings
 
-    def generation(self) -> Generation:
-        """The generation in use, which starts afresh after the last one was retired."""
-        generation = self.current
-        if generation is None or generation.is_retired:
-            generation = self.current = Generation(self)
-        return generation
+    def epoch(self) -> Epoch:
+        """The epoch in use, which starts afresh after the last one was retired."""
+        epoch = self.current
+        if epoch is None or epoch.is_retired:
+            epoch = self.current = Epoch(self)
+        return epoch
 
     def precompute(self) -> None:
         with self.lock:
-            generation = self.generation()
+            epoch = self.epoch()
             states = [START]
             seen = {START}
             for state in states:
                 with suppress(EmptyMaskError):  # Tokens may only ever pass through this state.
-                    generation.find_mask(state)
-                if generation.is_retired:
-                    raise LimitError.past(self.shelf.capacity, "bytes of cached masks")
-                fresh = set(generation.automaton.moves(state).values()) - seen
+                    epoch.find_mask(state)
+                if epoch.is_retired:
+                    raise LimitError.past(self.cache.capacity, "bytes of cached masks")
+                fresh = set(epoch.automaton.moves(state).values()) - seen
                 seen |= fresh
                 states += fresh
 
 
-_shelves: WeakKeyDictionary[Vocabulary, Shelf] = WeakKeyDictionary()
-_shelves_lock = Lock()
+_caches: WeakKeyDictionary[Vocabulary, MaskCache] = WeakKeyDictionary()
+_caches_lock = Lock()
 
 
 def index_for(grammar: Expr, vocabulary: Vocabulary) -> Index:
     if not isinstance(vocabulary, Vocabulary):
         raise TypeError(f"expected a Vocabulary, not {type(vocabulary).__name__}")
-    with _shelves_lock:
-        shelf = _shelves.get(vocabulary) or _shelves.setdefault(vocabulary, Shelf(vocabulary))
-    return shelf.indexes.get(grammar) or shelf.indexes.setdefault(grammar, Index(grammar, shelf))
+    with _caches_lock:
+        cache = _caches.get(vocabulary) or _caches.setdefault(vocabulary, MaskCache(vocabulary))
+    return cache.indexes.get(grammar) or cache.indexes.setdefault(grammar, Index(grammar, cache))

@@ -20,14 +20,14 @@ def build_lexicon(pieces: Sequence[bytes], end_tokens: Sequence[int]) -> Lexicon
     order = np.array(sorted(np.flatnonzero(sizes).tolist(), key=pieces.__getitem__), np.int32)
     plain_lengths = np.empty(len(pieces), np.int32)
     tokens.measure_plain(data, offsets, plain_lengths)
-    is_twin = _overlaps(data, offsets, order) == sizes[order]
-    distinct = order[~is_twin]
+    is_duplicate = _overlaps(data, offsets, order) == sizes[order]
+    distinct = order[~is_duplicate]
     return Lexicon(
         everything=_build_trie(data, offsets, distinct),
         not_plain=_build_trie(data, offsets, distinct[plain_lengths[distinct] == 0]),
         plain_masks=_plain_masks(plain_lengths),
-        twins=order[is_twin],
-        originals=distinct[np.cumsum(~is_twin)[is_twin] - 1],
+        duplicates=order[is_duplicate],
+        originals=distinct[np.cumsum(~is_duplicate)[is_duplicate] - 1],
         end_tokens=np.array(end_tokens, np.int32),
     )
 

@@ -1,14 +1,14 @@
 """Lowers a grammar to the flat byte-level program that the kernels run."""
 
 from array import array
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
+from llamarail._engine.program import Counter, Program
 from llamarail._engine.utf8 import read_character
 from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError
@@ -28,45 +28,28 @@ from llamarail._grammar.nodes import (
     children,
     single_characters,
 )
-from llamarail_jit.dfa import (
+from llamarail_jit.dfa import UNBOUNDED
+from llamarail_jit.instructions import (
     ACCEPT,
     CALL,
     ENTER,
     FORK,
     GUARD,
     JUMP,
+    PLAIN_RUN,
     RETURN,
     TICK,
-    UNBOUNDED,
     VETO,
-    WIDE,
-    Ints,
+    size_of,
 )
 from llamarail_jit.tokens import PLAIN
 
 MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
+_FORK_HEAD = size_of(FORK)
+# Each ends with the callee's address, which `lower` fills in.
 _CALL = array("i", (CALL, 0))
-_OPTIONAL_CALL = array("i", (FORK, 2, 4, 6)) + _CALL
-
-
-class Counter(NamedTuple):
-    """A counted loop's code, and the counts at which its guards change their answer."""
-
-    start: int
-    end: int
-    first_low: int
-    last_low: int
-    first_high: int
-
-
-@dataclass(frozen=True)
-class Program:
-    code: Ints
-    counters: list[Counter]
-    entries: list[int]
-    free_keys: list[int]  # The entries of the routines that hold vetoes.
-    accept: int  # The address of the one ACCEPT.
+_OPTIONAL_CALL = array("i", (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + len(_CALL))) + _CALL
 
 
 def lower(root: Expr) -> Program:
@@ -74,7 +57,7 @@ def lower(root: Expr) -> Program:
     code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT,))
     addresses: dict[Expr, int] = {}
     counters, free_keys, accept = [], [], len(code) - 1
-    placed = [(0, [(len(code) - 2, ref(root))])]
+    placed = [(0, [(accept - 1, ref(root))])]
     for base, calls in placed:
         for position, reference in calls:
             callee: Any = reference()
@@ -130,8 +113,8 @@ class _Routine:
             if type(part) is Text:
                 code.fromlist([*part.text.encode()])
             elif type(part) is Rule or not self._emit_inline(part):
-                self.calls.append((len(code) + 4 * part.nullable + 1, ref(part)))
                 code += _OPTIONAL_CALL if part.nullable else _CALL
+                self.calls.append((len(code) - 1, ref(part)))
 
     def _emit_inline(self, node: Expr) -> bool:
         """Emit a node unless it must be called, and say which it was."""
@@ -153,7 +136,7 @@ class _Routine:
         return start
 
     def _branch_here(self, fork: int, branch: int) -> None:
-        self.code[fork + 2 + branch] = len(self.code) - fork
+        self.code[fork + _FORK_HEAD + branch] = len(self.code) - fork
 
     def _jump(self, target: int = 0) -> int:
         start = len(self.code)
@@ -175,20 +158,23 @@ class _Routine:
 
         The lazy DFA merges the branches into a trie, and only as far as it is walked.
         """
-        starts = list(accumulate([len(word) + 2 for word in words], initial=2 + len(words)))
+        tail = size_of(ending)
+        sizes = [len(word) + tail for word in words]
+        starts = list(accumulate(sizes, initial=size_of(FORK, len(words))))
         fork, size = len(self.code), starts.pop()
         self.code.fromlist([FORK, len(words), *starts])
-        self.code.fromlist([*b"\0\0".join([*words, b""])])
+        self.code.fromlist([*bytes(tail).join([*words, b""])])
         code = self.code
         for end in [*starts[1:], size]:
-            code[fork + end - 2], code[fork + end - 1] = ending, size - end + 2
+            at = end - tail
+            code[fork + at], code[fork + at + 1] = ending, size - at
 
     def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
         """`x?`, `x*` or `x+`."""
         skip = self._jump() if low else None
         head = len(self.code)
         if high is None and _reads_any_plain(body):
-            self.code.fromlist([WIDE, UNBOUNDED])
+            self.code.fromlist([PLAIN_RUN, UNBOUNDED])
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
@@ -203,13 +189,13 @@ class _Routine:
         high = UNBOUNDED if node.max is None else node.max
         head = len(self.code)
         if _reads_any_plain(node.body):
-            self.code.fromlist([WIDE, high])
+            self.code.fromlist([PLAIN_RUN, high])
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
         if node.body.nullable:  # A bare call never matches empty, so no round counts in vain.
-            self.calls.append((len(self.code) + 1, ref(node.body)))
             self.code += _CALL
+            self.calls.append((len(self.code) - 1, ref(node.body)))
         else:
             self._emit(node.body)
         self._jump(head)
@@ -226,12 +212,12 @@ class _Routine:
         for state, edges in enumerate(node.edges):
             addresses.append(len(code))
             if state in wide:
-                code.fromlist([WIDE, wide[state]])
+                code.fromlist([PLAIN_RUN, wide[state]])
             ways = len(edges) + (state in node.finals)
             fork = self._fork(ways) if ways > 1 else 0
             for branch, (label, target) in enumerate(edges):
                 if fork:
-                    code[fork + 2 + branch] = len(code) - fork
+                    code[fork + _FORK_HEAD + branch] = len(code) - fork
                 if guards:
                     low, high = guards[target]
                     code.fromlist([GUARD, low - 1, high - 1, TICK, node.max or node.min])

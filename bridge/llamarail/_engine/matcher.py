@@ -13,7 +13,7 @@ from llamarail._engine.automaton import START
 from llamarail_jit.dfa import DEAD, Mask
 
 if TYPE_CHECKING:
-    from llamarail._engine.index import Generation, Index
+    from llamarail._engine.index import Epoch, Index
 
 _INT32 = np.dtype(np.int32)
 _FINISHED = -1
@@ -28,16 +28,16 @@ class Matcher:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._row_shape = index.shelf.end_mask.shape
+        self._row_shape = index.cache.end_mask.shape
         self.reset()
 
     def reset(self) -> None:
         """Go back to the start of the text."""
         with self._index.lock:
-            self._generation = self._index.generation()
+            self._epoch = self._index.epoch()
         self._state = START
         self._tokens: list[int] = []
-        # The state before each of the latest tokens, as far back as this generation reaches.
+        # The state before each of the latest tokens, as far back as this epoch reaches.
         self._history: list[int] = []
 
     @property
@@ -74,7 +74,7 @@ class Matcher:
     def accept_token(self, token_id: int) -> bool:
         """Move past a token if it is allowed, and say whether it was."""
         token_id = operator.index(token_id)
-        target = self._generation.moves.get((self._state, token_id))
+        target = self._epoch.moves.get((self._state, token_id))
         if target is None:
             target = self._find_move(token_id)
         if target == DEAD:
@@ -114,36 +114,36 @@ class Matcher:
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
-        twin = copy.copy(self)
-        twin._tokens, twin._history = self._tokens.copy(), self._history.copy()
-        return twin
+        forked = copy.copy(self)
+        forked._tokens, forked._history = self._tokens.copy(), self._history.copy()
+        return forked
 
     def _mask(self) -> Mask:
-        mask = self._generation.masks.get(self._state)
+        mask = self._epoch.masks.get(self._state)
         if mask is not None:
             return mask
         if self._state == _FINISHED:
-            return self._index.shelf.end_mask
+            return self._index.cache.end_mask
         with self._index.lock:
             return self._current().find_mask(self._state)
 
     def _find_move(self, token: int) -> int:
-        shelf = self._index.shelf
-        if not 0 <= token < len(shelf.pieces):
-            raise ValueError(f"token {token} is outside the vocabulary of {len(shelf.pieces)}")
-        if token in shelf.end_tokens:
+        cache = self._index.cache
+        if not 0 <= token < len(cache.pieces):
+            raise ValueError(f"token {token} is outside the vocabulary of {len(cache.pieces)}")
+        if token in cache.end_tokens:
             return _FINISHED if self.is_accepting else DEAD
         if self._state == _FINISHED:
             return DEAD
         with self._index.lock:
             return self._current().find_move(self._state, token)
 
-    def _current(self) -> Generation:
-        """The generation in use, after carrying the state over to it. It needs the index's lock."""
-        old = self._generation
+    def _current(self) -> Epoch:
+        """The epoch in use, after carrying the state over to it. It needs the index's lock."""
+        old = self._epoch
         if old.is_retired:
-            new = self._index.generation()
+            new = self._index.epoch()
             self._state = new.automaton.adopt(old.automaton, self._state)
-            self._generation = new
+            self._epoch = new
             self._history.clear()
-        return self._generation
+        return self._epoch

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
-from llamarail_jit.dfa import RANGES
+from llamarail_jit.instructions import RANGES, size_of
 
 # For each length above one: its lead byte's marker, and the code points that have that length.
 _FORMS = ((2, 0xC0, (0x80, 0x7FF)), (3, 0xE0, (0x800, 0xFFFF)), (4, 0xF0, (0x10000, 0x10FFFF)))
@@ -70,7 +70,7 @@ def _by_leading_digit(values: Ranges, shift: int) -> Iterator[tuple[int, Ranges]
 
 
 def _prepend(branches: list[_Branch], code: "array[int]") -> "array[int]":
-    size = 2 + 3 * len(branches) + len(code)
+    size = size_of(RANGES, len(branches)) + len(code)
     head = array("i", (RANGES, len(branches)))
     for low, high, before_end in branches:
         head.extend((low, high, size - before_end))

@@ -1,0 +1,34 @@
+import textwrap
+
+import llamarail as lr
+from llamarail._engine import program
+from llamarail._engine.lowering import lower
+from llamarail_jit.instructions import INSTRUCTIONS
+
+
+def test_a_program_prints_as_its_module_says():
+    listing = textwrap.indent(str(lower(lr.regex("a{2,5}")._grammar)), "    ")
+    assert listing in program.__doc__
+
+
+def test_every_offset_and_address_leads_to_an_instruction():
+    schema = {"properties": {"é": {"maxLength": 9}, "b": {"enum": ["x", "yz"]}}}
+    lowered = lower(lr.json_schema(schema, extra_keys=True)._grammar)
+    instructions = dict(lowered.instructions())
+    targets = set()
+    for pc, (op, operands, branches, _) in instructions.items():
+        named = [*zip(INSTRUCTIONS[op].operands, operands, strict=True)]
+        for branch in branches:
+            named += zip(INSTRUCTIONS[op].branch, branch, strict=True)
+        targets |= {pc + value for name, value in named if name == "offset"}
+        targets |= {value for name, value in named if name == "address"}
+    assert set(lowered.entries) < targets <= instructions.keys()
+
+
+def test_counts_share_masks_as_in_the_worked_example():
+    matcher = lr.regex("a{100,5000}").matcher(lr.Vocabulary([b"a", b"a" * 9, b""], [2]))
+    masks = [matcher._mask()]
+    while matcher.accept_token(0):
+        masks.append(matcher._mask())
+    assert (len(masks), len(set(map(id, masks[1:])))) == (5001, 23)
+    assert masks[57] is masks[1] and masks[2000] is masks[100]
