@@ -16,12 +16,14 @@ from itertools import count
 from pathlib import Path
 
 import llamarail as lr
+from llamarail._decode.masks import tokens_in
 from llamarail._engine.closing import Closer
 from tests.engine.test_masks import naive_allowed
 from tests.regex.test_against_re import check_random_pattern
 from tests.schema.test_against_jsonschema import check_random_schema, random_extension
-from tests.support.generators import random_pattern, random_schema, random_text, random_value
-from tests.support.walks import byte_vocabulary, random_walk
+from tests.support.generators import random_schema_with_memory, random_pattern, random_schema, random_text, random_value
+from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
+from tests.support.judge import first_error, repeated_keys
 
 GRAMMARS = [
     path.read_text() for path in sorted(Path(__file__).parents[1].glob("examples/grammars/*.gbnf"))
@@ -117,6 +119,22 @@ def fuzz_gbnf(rng):
     check_usable(lambda: lr.gbnf(source), rng)
 
 
+def fuzz_memory(rng):
+    schema = random_schema_with_memory(rng, rng.randint(1, 3))
+    options = {"whitespace": ["spaced", "compact", "flexible"], "key_order": ["declared", "any"]}
+    try:
+        constraint = lr.json_schema(schema, **{k: rng.choice(v) for k, v in options.items()})
+    except lr.ConstraintError:
+        return
+    for _ in range(3):
+        text = repetitive_walk(constraint, rng)
+        assert first_error(schema, text) is None, (schema, text)
+        assert constraint.matches(text), (schema, text)
+        assert "oneOf" in str(schema) or not repeated_keys(text), (schema, text)
+    # A vocabulary cut from texts that repeat themselves has tokens that hold whole repeats.
+    check_matcher(constraint, (text + text[1:] + text.replace("a", "\\u0061")).encode(), rng, 25)
+
+
 def fuzz_matcher(rng):
     build = rng.choice(
         [
@@ -130,6 +148,10 @@ def fuzz_matcher(rng):
     except lr.ConstraintError:
         return
     sample = "".join(random_walk(constraint, byte_vocabulary(), rng, 30) for _ in range(3)).encode()
+    check_matcher(constraint, sample, rng, 12)
+
+
+def check_matcher(constraint, sample, rng, steps):
     pieces = [
         sample[at : at + rng.randint(0, 8)] for at in rng.choices(range(len(sample) + 1), k=40)
     ]
@@ -138,12 +160,17 @@ def fuzz_matcher(rng):
         [*byte_vocabulary().pieces, *pieces], [256], cache_bytes=rng.choice([1, 2**27])
     )
     matcher, tokens = constraint.matcher(vocab), []
-    for _ in range(12):
+    for _ in range(steps):
         text = b"".join(vocab.pieces[token] for token in tokens)
         allowed = matcher.allowed_tokens()
         assert allowed == naive_allowed(constraint, vocab, text), text
         closer = Closer(matcher)
-        assert closer.mask(max(1, closer.tokens_needed())).any()
+        budget = max(1, closer.tokens_needed()) + rng.choice([0, 0, 1, 3, 20, 60])
+        fitting = tokens_in(closer.mask(budget)).tolist()
+        assert fitting and set(fitting) <= set(allowed), text
+        for token in fitting[-20:] + rng.choices(fitting, k=5):
+            ahead = Closer(matcher.fork())
+            assert ahead.accept_token(token) and ahead.tokens_needed() < budget, (text, token)
         assert all(map(matcher.fork().accept_token, matcher.forced_bytes()))
         token = rng.choice([rng.randrange(len(vocab)), allowed[-1], rng.choice(allowed)])
         assert matcher.accept_token(token) == (token in allowed)
@@ -154,7 +181,7 @@ def fuzz_matcher(rng):
             del tokens[len(tokens) - undone :]
 
 
-TARGETS = {"regex": fuzz_regex, "schema": fuzz_schema, "gbnf": fuzz_gbnf, "matcher": fuzz_matcher}
+TARGETS = {"regex": fuzz_regex, "schema": fuzz_schema, "gbnf": fuzz_gbnf, "matcher": fuzz_matcher, "memory": fuzz_memory}
 
 
 def main(name, seconds, first_seed="0"):

@@ -78,10 +78,13 @@ class Constraint(Generic[T_co]):
 
     def matches(self, text: str) -> bool:
         """Whether the masks would let a model write exactly this text."""
-        return self._mismatch(text) is None
+        return self._recognizer.mismatch(text) is None
 
     def parse(self, text: str) -> T_co:
-        """The value that a text stands for. Raises `OutputError` if the text is refused."""
+        """The value that a text stands for. Raises `OutputError` if the text is refused.
+
+        Unlike `matches`, it takes a repeated key or item where that is valid, as in a set.
+        """
         if mismatch := self._mismatch(text):
             raise OutputError(f"the text does not match: {mismatch}", text)
         return self._definition.convert(text)
@@ -178,13 +181,22 @@ class Constraint(Generic[T_co]):
         return self._definition.grammar
 
     def _mismatch(self, text: str) -> Mismatch | None:
-        return self._recognizer.mismatch(text)
+        """A server cannot keep a set's items or a map's keys distinct, and need not."""
+        mismatch = self._recognizer.mismatch(text)
+        return self._lenient.mismatch(text) if mismatch and mismatch.is_repeat else mismatch
 
     @cached_property
     def _recognizer(self) -> Recognizer:
         from llamarail._engine.recognizer import Recognizer
 
         return Recognizer(self._grammar)
+
+    @cached_property
+    def _lenient(self) -> Recognizer:
+        from llamarail._engine.recognizer import Recognizer
+        from llamarail._grammar.memoryless import with_harmless_repeats
+
+        return Recognizer(with_harmless_repeats(self._grammar))
 
     @cached_property
     def _gbnf(self) -> str:

@@ -5,6 +5,8 @@ loop that it is in, and `frame` says where to go when its rule returns. Both sta
 interned *sets* of items. A frame holds every caller of one rule at one position, so ambiguous
 recursion shares its stacks instead of doubling them.
 
+A set of keys is interned likewise, with the item (0, k, DEAD) for key k. A count of -n means set n.
+
 The walk and all that it calls share this file, because Numba's cache misses edits to other files.
 """
 
@@ -22,11 +24,18 @@ from llamarail_jit.instructions import (
     GUARD,
     INSTRUCTIONS,
     IS_LABEL,
+    ITEM_END,
+    ITEM_START,
     JUMP,
+    KEY_END,
+    PICK,
     PLAIN_RUN,
     RANGES,
+    REPEATED,
     RETURN,
     SIZES,
+    TAKE,
+    TALLY,
     TICK,
     VETO,
 )
@@ -47,9 +56,11 @@ SLOT, SAME_SLOT, LAST_CALLER, EARLIER_CALLER, NEW_FRAME = range(3, WORK_COLUMNS 
 LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
 # Columns of `sets`. A state's row covers WIDTH bytes from BASE. ROOM is how many plain characters
 # surely fit next, and LOOP is the item of the one loop that reads them, if there is just one.
-FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP = range(
-    SET_COLUMNS := 11
+FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, EVENTS = range(
+    SET_COLUMNS := 12
 )
+# Bits of EVENTS, for the instructions that the state's threads have reached.
+AT_ITEM_START, AT_ITEM_END, AT_KEY_END = 1, 2, 4
 # Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
 # and so do those from MIDDLE_LOW to MIDDLE_HIGH. `_engine/views.py` works through an example.
 START, END, EARLY, MIDDLE_LOW, MIDDLE_HIGH = range(COUNTER_COLUMNS := 5)
@@ -103,16 +114,20 @@ class TooManySteps(Exception):
 
 
 @kernel
-def advance(dfa: Tables, state: int, data: bytes) -> tuple[int, int]:
-    """Read as much of `data` as fits. Returns the state reached, expanded, and the bytes read."""
+def advance(dfa: Tables, state: int, data: bytes, pauses: bool) -> tuple[int, int, int]:
+    """Read as much of `data` as fits. Returns the state reached, the bytes read, and any events.
+
+    With `pauses`, it goes no further than a byte that leads to a state with events.
+    """
     dfa.used[STEPS] = 0
     for position in range(len(data) + 1):
         if dfa.sets[state, ROW] == UNKNOWN:
             _expand(dfa, state)
-        if position == len(data) or _target(dfa, state, data[position]) == DEAD:
+        events = dfa.sets[state, EVENTS] if pauses and position else 0
+        if events or position == len(data) or _target(dfa, state, data[position]) == DEAD:
             break
         state = _target(dfa, state, data[position])
-    return state, position
+    return state, position, events
 
 
 @kernel
@@ -259,7 +274,7 @@ def _target(dfa: Tables, state: int, byte: int) -> int:
 
 @part
 def _clamp(counters: Ints, pc: int, count: int) -> int:
-    for i in range(len(counters) if count else 0):
+    for i in range(len(counters) if count > 0 else 0):
         if counters[i, START] <= pc < counters[i, END]:
             if count <= counters[i, EARLY]:
                 return 0
@@ -288,7 +303,7 @@ def _close(dfa: Tables, state: int) -> None:
     dfa.used[WORK] = 0
     for i in range(sets[state, FIRST], sets[state, FIRST] + sets[state, SIZE]):
         _visit(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
-    done = 0
+    done, is_repeat = 0, False
     while done < dfa.used[WORK]:
         pc, count, frame = work[done, PC], work[done, COUNT], work[done, FRAME]
         op = code[pc]
@@ -309,10 +324,52 @@ def _close(dfa: Tables, state: int) -> None:
             _visit(dfa, after, count, frame)
         elif op == TICK:
             _visit(dfa, after, min(count + 1, code[pc + 1]), frame)
-        elif IS_LABEL[op]:
+        elif IS_LABEL[op] or (op in (ITEM_END, KEY_END) and not is_repeat):
+            _visit(dfa, after, count, frame)
+        elif op == REPEATED:  # It has a lower address than any routine, so it is met in time.
+            is_repeat = True
+        elif op == PICK:
+            required, room, branch_count = code[pc + 1], code[pc + 2], code[pc + 3]
+            has_room = _tally(dfa, -count, required, UNBOUNDED) < room
+            for key in range(branch_count if has_room else required):
+                if not _tally(dfa, -count, key, key + 1):
+                    _visit(dfa, pc + code[after + key], count, frame)
+        elif op == TAKE:
+            _visit(dfa, after, -_with_key(dfa, -count, code[pc + 1], code[pc + 2]), frame)
+        elif op == TALLY and (
+            code[pc + 3] <= _tally(dfa, -count, code[pc + 1], code[pc + 2]) <= code[pc + 4]
+        ):
             _visit(dfa, after, count, frame)
         done += 1
     _spend(dfa, 4 * done)
+
+
+@helper
+def _tally(dfa: Tables, keys: int, start: int, stop: int) -> int:
+    """How many keys of a set are from `start` up to `stop`."""
+    first, end = dfa.sets[keys, FIRST], dfa.sets[keys, FIRST] + dfa.sets[keys, SIZE]
+    return _bisect(dfa.items, first, end, stop) - _bisect(dfa.items, first, end, start)
+
+
+@helper
+def _bisect(items: Ints, low: int, high: int, key: int) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if items[middle, COUNT] < key else (low, middle)
+    return int(low)
+
+
+@part
+def _with_key(dfa: Tables, keys: int, start: int, stop: int) -> int:
+    """The set after TAKE. Within one range, keys are taken in ascending order."""
+    key = start + _tally(dfa, keys, start, stop)
+    if key == stop:
+        return keys
+    dfa.used[SEEDS] = 0
+    for i in range(dfa.sets[keys, SIZE] + 1):
+        taken = dfa.items[dfa.sets[keys, FIRST] + i, COUNT] if i < dfa.sets[keys, SIZE] else key
+        _add_seed(dfa, 0, taken, DEAD)
+    return _intern_seeds(dfa)
 
 
 @helper
@@ -372,15 +429,19 @@ def _frame_of(work: Ints, item: int) -> int:
 def _collect_edges(dfa: Tables, state: int) -> int:
     """List in `edges` the bytes that `work` can read, and set the state's flags."""
     code, work, edges = dfa.code, dfa.work, dfa.edges
-    size = accepts = room = plain_readers = 0
+    size = accepts = room = events = plain_readers = 0
     loop = UNKNOWN
     for item in range(dfa.used[WORK]):
         pc, count = work[item, PC], work[item, COUNT]
         op = code[pc]
         if op == ACCEPT:
             accepts = 1
-        elif op == PLAIN_RUN and code[pc + 1] - count > room:
-            room, loop = code[pc + 1] - count, item
+        elif op == ITEM_START:
+            events |= AT_ITEM_START
+        elif op in (ITEM_END, KEY_END):
+            events |= AT_ITEM_END if op == ITEM_END else AT_KEY_END
+        elif op == PLAIN_RUN and code[pc + 1] - max(count, 0) > room:
+            room, loop = code[pc + 1] - max(count, 0), item
         elif op <= RANGES:
             reads_plain = False
             for branch in range(code[pc + 1] if op == RANGES else 1):
@@ -397,6 +458,7 @@ def _collect_edges(dfa: Tables, state: int) -> int:
                 reads_plain |= _starts_plain_text(low, high)
             plain_readers += reads_plain
     dfa.sets[state, ACCEPTS], dfa.sets[state, ROOM], dfa.sets[state, LOOP] = accepts, room, UNKNOWN
+    dfa.sets[state, EVENTS] = events
     if loop != UNKNOWN and plain_readers == 1:
         dfa.used[SEEDS] = 0
         _add_seed(dfa, work[loop, PC], work[loop, COUNT], _frame_of(work, loop))

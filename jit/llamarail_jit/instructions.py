@@ -49,6 +49,24 @@ PLAIN_RUN = _define("PLAIN_RUN", "limit", is_label=True)
 # End this thread, and the one of the same frame that has just arrived at the offset.
 VETO = _define("VETO", "offset")
 
+# In a routine for keys in any order, the count is no number but the set of keys taken so far.
+# Take branch k for each key k that is not in the set. Keys from `required` on are optional, and are
+# left out once the set holds `room` of those.
+PICK = _define("PICK", "required room n", "offset")
+# Add to the set the least key from `start` up to `stop` that it lacks, if there is one.
+TAKE = _define("TAKE", "start stop")
+# Go on if the set holds from `low` to `high` of the keys from `start` up to `stop`.
+TALLY = _define("TALLY", "start stop low high")
+
+# The matcher remembers JSON values, so that no state holds their text. These tell it when to.
+# An item starts here, which must differ from those before it.
+ITEM_START = _define("ITEM_START", is_label=True)
+# Such an item ends here, or such a key. Go on unless the state has a thread at REPEATED.
+ITEM_END = _define("ITEM_END")
+KEY_END = _define("KEY_END")
+# The matcher adds a thread here when the value just read is a repeat. Nothing else leads here.
+REPEATED = _define("REPEATED")
+
 # For the kernels, by first word: the words ahead of any branches, and `is_label`.
 SIZES = np.array([1 + len(each.operands) for each in INSTRUCTIONS], np.int32)
 IS_LABEL = np.array([each.is_label for each in INSTRUCTIONS])

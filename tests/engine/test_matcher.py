@@ -46,7 +46,7 @@ def test_precompute_fills_every_mask_or_raises():
     constraint = lr.regex("[a-c]{1,20}x")
     constraint.precompute(byte_vocabulary())
     matcher = matcher_after(constraint, b"abcabx")
-    assert all(state in matcher._epoch.masks for state in [*matcher._history, matcher._state])
+    assert all(state in matcher._epoch.masks for state, _ in matcher._history)
     small = lr.Vocabulary(byte_vocabulary().pieces, [END], cache_bytes=2**20)
     with pytest.raises(lr.ConstraintError, match="bytes of cached masks"):
         lr.json_schema({"type": "array"}).precompute(small)

@@ -47,6 +47,49 @@ def random_value(rng, depth=2):
     return {key: random_value(rng, depth - 1) for key in rng.sample(_KEYS, rng.randrange(4))}
 
 
+def random_schema_with_memory(rng, depth=2):
+    """Unique items and counted keys, over so few values that a walk soon tries a repeat."""
+    if not depth or rng.random() < 0.2:
+        return rng.choice(_SMALL_SCALARS)
+
+    def inner():
+        return random_schema_with_memory(rng, depth - 1)
+
+    def counts(unit):
+        low = rng.choice([0, 0, 1, 2, 3])
+        return {f"min{unit}": low} | rng.choice([{}, {}, {f"max{unit}": low + rng.randint(0, 2)}])
+
+    kind = rng.random()
+    if kind < 0.1:
+        return {rng.choice(["anyOf", "oneOf"]): [random_schema_with_memory(rng, depth), inner()]}
+    if kind < 0.55:
+        prefix = {"prefixItems": [inner()]} if rng.random() < 0.2 else {}
+        unique = {"uniqueItems": rng.random() < 0.85}
+        return {"type": "array", "items": inner(), **prefix, **unique, **counts("Items")}
+    names = rng.sample("abc", rng.randint(0, 3))
+    keys = rng.choice([True, True, {"pattern": "^[a-d]$"}, {"pattern": "^[a-c]+$"}, {"maxLength": 1}])
+    return {
+        "type": "object",
+        "properties": {name: inner() for name in names},
+        "required": [name for name in names if rng.random() < 0.4],
+        "additionalProperties": rng.choice([False, inner(), inner()]),
+        "propertyNames": keys,
+        **counts("Properties"),
+    }
+
+
+_SMALL_SCALARS = [
+    {"type": "string"},
+    {"type": "string", "maxLength": 1},
+    {"type": "string", "pattern": "^[ab]{1,2}$"},
+    {"type": "string", "pattern": "^[a\"/]$"},
+    {"type": "integer", "minimum": 0, "maximum": 13},
+    {"type": "number", "minimum": 0, "maximum": 1},
+    {"type": ["boolean", "null", "number"]},
+    {"const": "a"},
+]
+
+
 def random_schema(rng, depth=3):
     if rng.random() < 0.07:
         return rng.random() < 0.7

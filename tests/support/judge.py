@@ -1,6 +1,7 @@
 """An independent verdict on JSON texts: `jsonschema`, with exact numbers and ECMA-262 patterns."""
 
 import json
+from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
@@ -76,6 +77,17 @@ class _Exact(float):
 def _without_dialects(schema):
     """A `$schema` keyword would switch back to the stock validator, without `_multiple_of`."""
     return {key: value for key, value in schema.items() if key != "$schema"}
+
+
+def repeated_keys(text):
+    """The keys that some object of a JSON text has twice."""
+    found = []
+    json.loads(text, object_pairs_hook=lambda pairs: found.extend(_twice(pairs)))
+    return found
+
+
+def _twice(pairs):
+    return [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
 
 
 def first_error(schema, text):

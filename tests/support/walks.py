@@ -12,7 +12,7 @@ def byte_vocabulary():
     return lr.Vocabulary([bytes([byte]) for byte in range(256)] + [b""], [256])
 
 
-def random_walk(constraint, vocab, rng, max_tokens=120):
+def random_walk(constraint, vocab, rng, max_tokens=120, pick=None):
     """A finished text: up to `max_tokens` random tokens, then the shortest way to the end."""
     matcher = constraint.matcher(vocab)
     text = b""
@@ -21,7 +21,7 @@ def random_walk(constraint, vocab, rng, max_tokens=120):
         assert allowed, f"dead end after {text!r}"
         if matcher.is_accepting and rng.random() < 0.15:
             break
-        token = _pick(allowed, vocab, rng)
+        token = (pick or _pick)(allowed, vocab, rng)
         assert matcher.accept_token(token), f"the mask allows {token} after {text!r} in vain"
         text += vocab.pieces[token]
         if matcher.is_finished:
@@ -31,6 +31,20 @@ def random_walk(constraint, vocab, rng, max_tokens=120):
         text += vocab.pieces[token]
     assert matcher.accept_token(vocab.eos_ids[0]), f"{text!r} cannot end"
     return text.decode()
+
+
+def repetitive_walk(constraint, rng):
+    """A walk byte by byte that copies from its own text wherever the masks let it."""
+    text = bytearray()
+
+    def pick(allowed, vocab, rng):
+        echoes = [text[at + 1] for at in range(len(text) - 1) if text[at] == text[-1]]
+        liked = [byte for byte in [*echoes * 4, *b'ab01",,:[{'] if byte in allowed]
+        token = rng.choice(liked if liked and rng.random() < 0.93 else allowed)
+        text.extend(vocab.pieces[token])
+        return token
+
+    return random_walk(constraint, byte_vocabulary(), rng, rng.choice([10, 40, 120]), pick)
 
 
 def _pick(allowed, vocab, rng):

@@ -115,6 +115,7 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("JSON options, for --schema and --type").add_argument
     add("--whitespace", choices=("spaced", "compact", "flexible"), help="default: spaced")
+    add("--key-order", choices=("declared", "any"), help="default: declared")
     add("--extra-keys", action="store_const", const=True, help="allow keys that are not declared")
     add(
         "--no-strict",

@@ -34,13 +34,17 @@ class Source:
 
 def load_constraint(arguments: Namespace) -> Source:
     given = {name: value for name in _JSON_DEFAULTS if (value := vars(arguments)[name]) is not None}
+    if arguments.key_order == "any":  # Stamps that predate this option must stay valid.
+        given["key_order"] = "any"
     with checking_arguments():
         if arguments.schema is not None:
             return _schema(arguments.schema, _JSON_DEFAULTS | given)
         if arguments.type is not None:
             return _type(arguments.type, _JSON_DEFAULTS | given)
-        if given:
-            raise UsageError("--whitespace, --extra-keys and --no-strict need --schema or --type")
+        if given or arguments.key_order:
+            raise UsageError(
+                "--whitespace, --key-order, --extra-keys and --no-strict need --schema or --type"
+            )
         if arguments.gbnf is not None:
             return _grammar(arguments.gbnf)
         return _regex(arguments.regex) if arguments.choice is None else _choice(arguments.choice)

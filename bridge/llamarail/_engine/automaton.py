@@ -11,6 +11,7 @@ from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as kernels
 from llamarail_jit.compiler import direct
 from llamarail_jit.dfa import DEAD, Ints, Lexicon, Mask, Tables
+from llamarail_jit.instructions import ACCEPT, size_of
 
 Result = TypeVar("Result")
 
@@ -49,13 +50,34 @@ class Automaton:
         self._tables.sets[DEAD] = 0
         self._tables.used[kernels.SETS] = 1
         self.intern([(0, 0, DEAD)])
+        self._repeated = program.accept + size_of(ACCEPT)
         self.lookahead = lookahead
         self.clamps_counts = bool(counters)
         self.size = sum(table.nbytes for table in self._tables)
 
     def advance(self, state: int, data: bytes) -> tuple[int, int]:
         """Read as much of `data` as fits. Returns the state reached and the bytes read."""
-        return self._run(_advance, state, data)
+        return self._run(_advance, state, data, False)[:2]
+
+    def advance_to_event(self, state: int, data: bytes) -> tuple[int, int, int]:
+        """The same, but it stops at a state that has events, and returns those too."""
+        return self._run(_advance, state, data, True)
+
+    def after_repeat(self, state: int) -> int:
+        """The state without the threads that wanted the last value to be a new one."""
+        return self.intern([*self.items(state), (self._repeated, 0, DEAD)])
+
+    def follows_repeat(self, state: int) -> bool:
+        return [self._repeated, 0, DEAD] in self.items(state)
+
+    def is_stuck(self, state: int) -> bool:
+        """Whether it can neither read nor accept, as only a state after a repeat may be."""
+        info = self._expanded(state)
+        return not (info[kernels.WIDTH] or info[kernels.ACCEPTS])
+
+    def room(self, state: int) -> int:
+        """How many plain characters surely fit next, whichever they are."""
+        return self._expanded(state)[kernels.ROOM]
 
     def accepts(self, state: int) -> bool:
         return bool(self._expanded(state)[kernels.ACCEPTS])
@@ -74,7 +96,11 @@ class Automaton:
         ].tolist()
         return items
 
-    def intern(self, items: Sequence[tuple[int, int, int]]) -> int:
+    def keys(self, count: int) -> int:
+        """The set of keys that a negative count stands for, with bit k for key k."""
+        return sum(1 << key for _, key, _ in self.items(-count))
+
+    def intern(self, items: Sequence[Sequence[int]]) -> int:
         """The state or frame that has these items."""
         return self._run(_intern, np.array(items, np.int32))
 
@@ -93,7 +119,10 @@ class Automaton:
         """Copy a state, with all its frames, from another automaton of the same program."""
         copies = {DEAD: DEAD}
         for old in other.frames_under(state):
-            items = [(pc, count, copies[frame]) for pc, count, frame in other.items(old)]
+            items = [
+                (pc, -self.intern(other.items(-count)) if count < 0 else count, copies[frame])
+                for pc, count, frame in other.items(old)
+            ]
             copies[old] = self.intern(items)
         return copies[state]
 

@@ -1,8 +1,13 @@
 """Steers a matcher to a valid ending within a budget of tokens."""
 
+import numpy as np
+
 from llamarail._engine.endings import MAX_ENDING_BYTES
-from llamarail._engine.lexicon import pack
+from llamarail._engine.lexicon import Flags, pack
 from llamarail._engine.matcher import Matcher
+from llamarail._engine.memory.detours import DetourPlanner
+from llamarail._engine.memory.rechecks import Rechecker
+from llamarail._engine.memory.walker import Cursor
 from llamarail._engine.plans import Plan
 from llamarail._errors import ConstraintError
 from llamarail_jit.dfa import DEAD, Mask
@@ -20,6 +25,7 @@ class Closer:
         self._matcher = matcher
         self._lock = matcher._index.lock
         self._cache = matcher._index.cache
+        self._memory = matcher._index.program.memory
         self._position = -1
         self._best: Plan | None = None
 
@@ -37,8 +43,7 @@ class Closer:
         if 0 < len(plan) <= budget and token == plan.first:
             return True
         with self._lock:
-            target = self._target(token)
-            fits = target != DEAD and self._planner.ends_within(target, budget - 1)
+            fits = self._ends_within(token, budget - 1)
             self._charge()
         return fits
 
@@ -48,7 +53,7 @@ class Closer:
         if self._matcher.is_finished:
             return mask
         with self._lock:
-            refused = self._planner.tokens_past(self._state, budget - 1)
+            refused = self._tokens_past(mask, budget - 1)
             self._charge()
         if refused is None:
             return mask
@@ -58,15 +63,17 @@ class Closer:
 
     def accept_token(self, token: int) -> bool:
         plan = self._plan()
+        plans = [plan.rest] if plan and token == plan.first else []
+        if not self._matcher.is_finished and 0 <= token < len(self._cache.pieces):
+            with self._lock:
+                if (after := self._after(token)) and (own := self._plan_from(after)) is not None:
+                    plans.append(own)
+                self._charge()
         if not self._matcher.accept_token(token):
             return False
         if not self._matcher.is_finished:
             with self._lock:
-                plans = [plan.rest] if plan and token == plan.first else []
-                if (own := self._planner.plan_from(self._target(token))) is not None:
-                    plans.append(own)
                 self._best = min(plans, key=len, default=None)
-                self._charge()
                 self._follow_matcher()
         return True
 
@@ -76,7 +83,7 @@ class Closer:
         if self._position != len(self._matcher._tokens):
             with self._lock:
                 self._follow_matcher()
-                self._best = self._planner.plan_from(self._state)
+                self._best = self._plan_from(self._cursor)
                 self._charge()
         if self._best is None:
             raise ConstraintError(
@@ -90,12 +97,45 @@ class Closer:
         drops it. A new planner may break ties otherwise, and lose the plan by which a token fit."""
         self._epoch = self._matcher._current()
         self._planner = self._epoch.planner(self._matcher._index.endings())
-        self._state = self._matcher._state
+        self._walker = self._matcher._walker(self._epoch)
+        self._detours = self._memory and DetourPlanner(self._planner, self._walker, self._memory)
+        self._cursor = Cursor(self._matcher._state, self._matcher._scanners)
         self._position = len(self._matcher._tokens)
 
-    def _target(self, token: int) -> int:
-        known = self._epoch.moves.get((self._state, token))
-        return self._epoch.find_move(self._state, token) if known is None else known
+    def _after(self, token: int) -> Cursor | None:
+        state, piece = self._cursor.state, self._cache.pieces[token]
+        if self._memory:
+            return self._walker.advance(self._cursor, piece) if piece else None
+        target = self._epoch.moves.get((state, token))
+        target = self._epoch.find_move(state, token) if target is None else target
+        return None if target == DEAD else Cursor(target)
+
+    def _plan_from(self, cursor: Cursor) -> Plan | None:
+        if self._detours:
+            return self._detours.plan_from(cursor)
+        return self._planner.plan_from(cursor.state)
+
+    def _ends_within(self, token: int, budget: int) -> bool:
+        if not (after := self._after(token)):
+            return False
+        if self._detours:
+            return self._detours.ends_within(after, budget)
+        return self._planner.ends_within(after.state, budget)
+
+    def _tokens_past(self, mask: Mask, budget: int) -> Flags | None:
+        """Tokens are judged by the state that they lead to, or one by one if that is not enough."""
+        state = self._cursor.state
+        if not (self._memory and self._detours):
+            return self._planner.tokens_past(state, budget)
+        refused = self._planner.tokens_past(state, budget, self._detours.reserve)
+        rechecker = Rechecker(self._walker, self._cache.suspects, self._memory)
+        for token in rechecker.maybe_at_risk(self._cursor, mask):
+            fits = self._ends_within(token, budget)
+            if refused is None and not fits:
+                refused = np.zeros(len(self._cache.pieces), np.bool_)
+            if refused is not None:
+                refused[token] = not fits
+        return refused
 
     def _charge(self) -> None:
         self._epoch.charge(self._planner.growth())

@@ -1,6 +1,7 @@
 """Finds a shortest text that completes a state."""
 
 import heapq
+from functools import lru_cache
 from itertools import count
 
 from llamarail._engine.automaton import Automaton
@@ -21,6 +22,7 @@ class Completions:
     def __init__(self, automaton: Automaton, endings: Endings) -> None:
         self._automaton = automaton
         self._endings = endings
+        self._keys = lru_cache(maxsize=16)(automaton.keys)
         self._by_item: Known = {}
         self._by_set: dict[int, Rope | None] = {DEAD: b""}
         # The states within a free key that could still spell a declared one.
@@ -67,8 +69,9 @@ class Completions:
 
     def _shortest_of_items(self, state: int) -> Rope | None:
         options = []
-        for pc, rounds, frame in self._automaton.items(state):
-            ending = self._endings.from_item((pc, rounds), self._by_item)
+        for pc, register, frame in self._automaton.items(state):
+            item = pc, -self._keys(register) if register < 0 else register
+            ending = self._endings.from_item(item, self._by_item)
             if ending is None:
                 if state not in self._at_risk and self._endings.leads_to_veto(pc):
                     self._at_risk.add(state)

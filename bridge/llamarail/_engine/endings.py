@@ -3,7 +3,7 @@
 import heapq
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from llamarail._engine.automaton import Automaton
 from llamarail._engine.program import Program
@@ -20,8 +20,9 @@ _EXTRA_ROUNDS = 4
 
 # Where any byte will do, these come first: vocabularies have long tokens that repeat them.
 _FILLERS = b" a0x-A1"
-_BYTES_BY_PREFERENCE = bytes(dict.fromkeys([*_FILLERS, *range(256)]))
+BYTES_BY_PREFERENCE = bytes(dict.fromkeys([*_FILLERS, *range(256)]))
 
+# An address and a count. A set of keys is a negative count here: minus its bits.
 Item = tuple[int, int]
 # The ending of each (pc, count) that has been searched, or None if it is out of reach.
 Known = dict[Item, Rope | None]
@@ -68,27 +69,31 @@ class Endings:
         An item whose ending is known leads straight to the goal.
         """
         needed = self._rounds_needed(start[0])
-        if 5 * (needed - start[1]) > _MAX_SEARCH_STEPS:  # No round takes fewer steps.
+        if 5 * (needed - _rounds(start)) > _MAX_SEARCH_STEPS:  # No round takes fewer steps.
             return None
         goal = (-1, needed)
         queue: list[tuple[int, int, int, int, Item, Item, Rope]] = [(0, 0, 0, 0, start, start, b"")]
         came_from: dict[Item, tuple[Item, Rope]] = {}
+        reached = set()
         pushed, last_round = 0, UNBOUNDED
         while queue and pushed < _MAX_SEARCH_STEPS:
             *_, length, item, previous, text = heapq.heappop(queue)
-            if item in came_from:
+            # Of the sets of one size, only the first is followed: it took the cheapest keys.
+            rounds = _rounds(item)
+            if (item[0], rounds) in reached:
                 continue
+            reached.add((item[0], rounds))
             came_from[item] = (previous, text)
             if item == goal:
                 return self._retrace(came_from, start, goal, known)
-            if item[1] > last_round:
+            if rounds > last_round:
                 continue
             if known.get(item) is not None:
-                last_round = min(last_round, item[1] + _EXTRA_ROUNDS)
+                last_round = min(last_round, rounds + _EXTRA_ROUNDS)
             if self._code[item[0]] == op.CALL:
                 callees.add(self._code[item[0] + 1])
             for text, target in self._steps(item, goal, known):
-                total, to_go = length + len(text), max(needed - target[1], 0)
+                total, to_go = length + len(text), max(needed - _rounds(target), 0)
                 if total <= MAX_ENDING_BYTES:
                     pushed += 1
                     heapq.heappush(queue, (total + to_go, to_go, pushed, total, target, item, text))
@@ -102,7 +107,7 @@ class Endings:
         while item != start:
             item, text = came_from[item]
             ending = prepend(text, ending)
-            if text or self._code[item[0]] == op.TICK:
+            if text or self._code[item[0]] in (op.TICK, op.TAKE):
                 known[item] = ending
         return ending
 
@@ -111,6 +116,9 @@ class Endings:
         if item in known:
             if (ending := known[item]) is not None:
                 yield ending, goal
+            return
+        if self._code[pc] == op.PICK:
+            yield from ((b"", (target, count)) for target in self._picks(pc, -count))
             return
         word, operands, branches, after = op.decode(self._code, pc)
         if word < op.RANGES:
@@ -127,14 +135,25 @@ class Endings:
             yield b"", (pc + operands[0], count)
         elif word == op.CALL and operands[0] in self._calls:
             yield self._calls[operands[0]], (after, count)
-        elif op.INSTRUCTIONS[word].is_label or (
-            word == op.GUARD and operands[0] <= count <= operands[1]
-        ):
+        elif _lets_pass(word, operands, count):
             yield b"", (after, count)
         elif word == op.TICK:
             yield b"", (after, min(count + 1, operands[0]))
+        elif word == op.TAKE:
+            key = operands[0] + _tally(-count, *operands)
+            yield b"", (after, count - (1 << key) if key < operands[1] else count)
         elif word in (op.RETURN, op.ACCEPT):
             yield b"", goal
+
+    def _picks(self, pc: int, keys: int) -> list[int]:
+        """The branches worth trying. All required keys must come, so one order will do."""
+        head = pc + op.size_of(op.PICK)
+        required, room, branch_count = self._code[pc + 1 : head]
+        first_missing = (~keys & (keys + 1)).bit_length() - 1
+        if first_missing < required:
+            return [pc + self._code[head + first_missing]]
+        others = range(required, branch_count) if _tally(keys, required, UNBOUNDED) < room else ()
+        return [pc + self._code[head + key] for key in others if not keys >> key & 1]
 
     def _end_of_text(self, pc: int, limit: int) -> int:
         while pc < limit and self._code[pc] < op.RANGES:
@@ -147,11 +166,29 @@ class Endings:
         return self._counters[place].last_low if is_counted else 0
 
 
+def _rounds(item: Item) -> int:
+    """The count, or the size of the set of keys."""
+    return item[1] if item[1] >= 0 else item[1].bit_count()
+
+
+def _tally(keys: int, start: int, stop: int) -> int:
+    return (keys >> start).bit_count() - (keys >> stop).bit_count()
+
+
+def _lets_pass(word: int, operands: Sequence[int], count: int) -> bool:
+    """Whether a thread simply goes on. An ending knows nothing of repeats."""
+    if word == op.GUARD:
+        return operands[0] <= count <= operands[1]
+    if word == op.TALLY:
+        return operands[2] <= _tally(-count, *operands[:2]) <= operands[3]
+    return op.INSTRUCTIONS[word].is_label or word in (op.ITEM_END, op.KEY_END)
+
+
 def distinct_moves(automaton: Automaton, state: int) -> dict[int, int]:
     """Each state that one byte leads to, with the best such byte, and the best first."""
     moves = automaton.moves(state)
     best: dict[int, int] = {}
-    for byte in filter(moves.__contains__, _BYTES_BY_PREFERENCE):
+    for byte in filter(moves.__contains__, BYTES_BY_PREFERENCE):
         best.setdefault(moves[byte], byte)
     return best
 

@@ -1,6 +1,7 @@
 """The token index: each visited state's bitmask, under one memory cap for each vocabulary."""
 
 from contextlib import suppress
+from functools import cached_property
 from threading import Lock
 from weakref import WeakKeyDictionary, ref
 
@@ -10,6 +11,7 @@ from llamarail._engine.automaton import MAX_TABLE_BYTES, START, Automaton
 from llamarail._engine.endings import Endings
 from llamarail._engine.lexicon import build_lexicon, pack, spells_every_byte, writable_characters
 from llamarail._engine.lowering import lower
+from llamarail._engine.memory.suspects import Suspects, allowed_among
 from llamarail._engine.planner import Planner
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import ConstraintError
@@ -19,6 +21,8 @@ from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
 from llamarail_jit.dfa import DEAD, Mask
 
+# The move of a token that meets an event, and so leads wherever the matcher's memory says.
+EVENTFUL = -2
 _ENTRY_BYTES = 128  # What one remembered move or shared mask costs in a dict.
 
 
@@ -44,6 +48,10 @@ class MaskCache:
         self._epochs: WeakKeyDictionary[Epoch, None] = WeakKeyDictionary()  # By age.
         self._lock = Lock()
 
+    @cached_property
+    def suspects(self) -> Suspects:
+        return Suspects(self.pieces)
+
     def add(self, epoch: "Epoch") -> None:
         """Count a new epoch against the cap."""
         with self._lock:
@@ -67,12 +75,22 @@ class Epoch:
 
     Readers look in `masks` and `moves` without a lock. Retiring empties both, so a matcher soon
     misses, and then carries its state over to the index's next epoch.
+
+    `masks` and `moves` hold only what is final for a matcher that remembers nothing yet.
     """
 
     def __init__(self, index: "Index") -> None:
         self.automaton = Automaton(index.program, index.cache.lookahead)
         self.masks: dict[int, Mask] = {}
         self.moves: dict[tuple[int, int], int] = {}
+        # The tokens that could write a repeat with nothing remembered. Few vocabularies have any
+        # for keys, and then a state's own mask is always final.
+        self._suspects = None
+        if memory := index.program.memory:
+            suspects = index.cache.suspects
+            found = suspects.past_first_value if memory.can_run_out else suspects.into_second_key
+            self._suspects = found if found.size else None
+        self.state_masks = self.masks if self._suspects is None else {}
         self.is_retired = False
         self.size = 0
         self._table_bytes = 0
@@ -82,22 +100,31 @@ class Epoch:
         index.cache.add(self)
 
     def find_mask(self, state: int) -> Mask:
+        """The state's own mask, which ignores repeats."""
         automaton, cache = self.automaton, self._cache
         view = automaton.view(state) if automaton.clamps_counts else state
-        mask = self.masks.get(view)
+        mask = self.state_masks.get(view)
         added = _ENTRY_BYTES
         if mask is None:
             mask = np.empty(len(cache.end_mask), np.uint32)
             if not automaton.fill_mask(cache.lexicon, view, mask):
                 raise EmptyMaskError("no token of this vocabulary can continue the text")
             added += mask.nbytes
-        self.masks[state] = self.masks[view] = mask
+        self.state_masks[state] = self.state_masks[view] = mask
+        if self._suspects is not None and all(
+            self.find_move(state, token) != EVENTFUL
+            for token in allowed_among(mask, self._suspects)
+        ):
+            self.masks[state] = mask
         self.charge(added)
         return mask
 
     def find_move(self, state: int, token: int) -> int:
         piece = self._cache.pieces[token]
-        target, read = self.automaton.advance(state, piece)
+        target, read, events = self.automaton.advance_to_event(state, piece)
+        if events:
+            self.charge(0)
+            return EVENTFUL
         self.moves[state, token] = target = target if piece and read == len(piece) else DEAD
         self.charge(_ENTRY_BYTES)
         return target
@@ -127,6 +154,7 @@ class Epoch:
     def retire(self) -> None:
         self.is_retired = True
         self.masks.clear()
+        self.state_masks.clear()
         self.moves.clear()
         self._planner = None
         if (index := self._index()) and index.current is self:

@@ -8,17 +8,21 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from llamarail._engine.program import Counter, Program
+from llamarail._engine.program import Counter, Memory, Program
 from llamarail._engine.utf8 import read_character
 from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError
 from llamarail._grammar.machines import count_windows, distances_to
 from llamarail._grammar.nodes import (
     EMPTY,
+    NOTHING,
     Alt,
+    AnyOrder,
     Chars,
+    Distinct,
     Except,
     Expr,
+    Fallback,
     Machine,
     Repeat,
     Rule,
@@ -28,6 +32,7 @@ from llamarail._grammar.nodes import (
     children,
     single_characters,
 )
+from llamarail._grammar.samples import is_inexhaustible
 from llamarail_jit.dfa import UNBOUNDED
 from llamarail_jit.instructions import (
     ACCEPT,
@@ -35,9 +40,16 @@ from llamarail_jit.instructions import (
     ENTER,
     FORK,
     GUARD,
+    ITEM_END,
+    ITEM_START,
     JUMP,
+    KEY_END,
+    PICK,
     PLAIN_RUN,
+    REPEATED,
     RETURN,
+    TAKE,
+    TALLY,
     TICK,
     VETO,
     size_of,
@@ -54,9 +66,10 @@ _OPTIONAL_CALL = array("i", (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + len(_
 
 def lower(root: Expr) -> Program:
     """Link the routines that `root` reaches behind a call to it, at address 0."""
-    code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT,))
+    code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT, REPEATED))
     addresses: dict[Expr, int] = {}
-    counters, free_keys, accept = [], [], len(code) - 1
+    counters, free_keys, accept = [], [], code.index(ACCEPT)
+    distinct: set[Memory] = set()
     placed = [(0, [(accept - 1, ref(root))])]
     for base, calls in placed:
         for position, reference in calls:
@@ -71,20 +84,26 @@ def lower(root: Expr) -> Program:
                 placed.append((address, routine.calls))
                 if routine.thresholds:
                     counters.append(Counter(address, len(code), *routine.thresholds))
+                distinct |= routine.distinct
                 if routine.has_vetoes:
                     free_keys.append(address)
                 if len(code) > MAX_PROGRAM_WORDS:
                     raise LimitError.past(MAX_PROGRAM_WORDS, "instructions")
             code[base + position] = address
     return Program(
-        np.frombuffer(code, np.int32), counters, list(addresses.values()), free_keys, accept
+        np.frombuffer(code, np.int32),
+        counters,
+        list(addresses.values()),
+        free_keys,
+        accept,
+        Memory(*map(max, zip(*distinct, strict=True))) if distinct else None,
     )
 
 
 class _Routine:
     """The code of one callable node. It holds only relative jumps, so it can be placed anywhere.
 
-    Rules are callable, and so is whatever needs a frame of its own for a count or a veto.
+    Rules are callable, and so is whatever needs a count, a set of keys or a veto of its own.
     """
 
     def __init__(self, node: Expr) -> None:
@@ -92,6 +111,7 @@ class _Routine:
         # Weak, or a recursive rule would keep itself alive through `_routines`.
         self.calls: list[tuple[int, ref[Expr]]] = []
         self.thresholds: tuple[int, int, int] | None = None
+        self.distinct: set[Memory] = set()
         body = node.body if type(node) is Rule else node
         self.has_vetoes = type(body) is Except
         match body:
@@ -99,6 +119,8 @@ class _Routine:
                 self._counted_loop(body)
             case Machine():
                 self._machine(body)
+            case AnyOrder():
+                self._any_order(body)
             case Except():
                 self._except(body)
             case Chars():
@@ -126,6 +148,10 @@ class _Routine:
             self._words([word.encode() for word in node.words], JUMP)
         elif type(node) is Repeat and not _is_counted(node):
             self._simple_loop(node.body, node.min, node.max)
+        elif type(node) is Fallback:
+            self._emit(node.body)
+        elif type(node) is Distinct:
+            self._distinct(node)
         else:
             return False
         return True
@@ -143,6 +169,11 @@ class _Routine:
         self.code.fromlist([JUMP, target - start])
         return start
 
+    def _jump_here(self, jumps: list[int]) -> None:
+        """Make jumps that have no target yet lead here."""
+        for jump in jumps:
+            self.code[jump + 1] += len(self.code)
+
     def _choice(self, options: tuple[Expr, ...]) -> None:
         fork = self._fork(len(options))
         exits = []
@@ -150,8 +181,7 @@ class _Routine:
             self._branch_here(fork, branch)
             self._emit(option)
             exits.append(self._jump())
-        for jump in exits:
-            self.code[jump + 1] += len(self.code)
+        self._jump_here(exits)
 
     def _words(self, words: list[bytes], ending: int) -> None:
         """One branch a word, which ends in `ending` with the offset of what follows them all.
@@ -178,7 +208,7 @@ class _Routine:
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
-            self.code[skip + 1] += len(self.code)
+            self._jump_here([skip])
             self.code += self.code[head:fork]  # The first round is just as wide.
         self._emit(body)
         if high is None:
@@ -239,6 +269,54 @@ class _Routine:
         self.thresholds = (first_low, node.min, min(high for _, high in guards) - 1)
         return guards
 
+    def _any_order(self, node: AnyOrder) -> None:
+        """Number the members as keys, required ones first.
+
+        The key of the free member's branch is never taken, so PICK always offers it. Free members
+        take the keys after it, for as long as a bound depends on how many there are.
+        """
+        code, required = self.code, len(node.required)
+        members = [*node.required, *node.optional]
+        taken = [(key, key + 1) for key in range(len(members))]
+        room = len(node.optional) if node.free is NOTHING else UNBOUNDED
+        if node.max is not None:
+            room = node.max - required
+        if node.free is not NOTHING:
+            members.append(node.free)
+            counted = node.min - required if node.max is None else room
+            taken.append((len(members), min(len(members) + counted, UNBOUNDED)))
+        pick = len(code)
+        code.fromlist([PICK, required, room, len(members)] + [0] * len(members))
+        exits = []
+        for branch, member in enumerate(members):
+            code[pick + size_of(PICK, branch)] = len(code) - pick
+            self._emit(member)
+            code.fromlist([TAKE, *taken[branch]])
+            exits.append(self._jump())
+        self._jump_here(exits)
+
+        # A separator is offered only if a required key is missing or there is room for another.
+        fork = self._fork(3)
+        self._branch_here(fork, 0)
+        code.fromlist([TALLY, 0, required, 0, required - 1])
+        to_separator = self._jump()
+        self._branch_here(fork, 1)
+        code.fromlist([TALLY, required, UNBOUNDED, 0, room - 1])
+        self._jump_here([to_separator])
+        self._emit(node.separator)
+        self._jump(pick)
+        self._branch_here(fork, 2)
+        code.fromlist([TALLY, 0, required, required, required])
+        code.fromlist([TALLY, 0, UNBOUNDED, node.min, UNBOUNDED])
+
+    def _distinct(self, node: Distinct) -> None:
+        if not node.is_key:
+            self.code.append(ITEM_START)
+        self._emit(node.body)
+        self.code.append(KEY_END if node.is_key else ITEM_END)
+        can_run_out = not (node.is_key and is_inexhaustible(node.body))
+        self.distinct.add(Memory(can_run_out, node.need.spare_bytes))
+
     def _except(self, node: Except) -> None:
         end = node.end.encode()
         fork = self._fork(2)
@@ -248,7 +326,7 @@ class _Routine:
         done = self._jump()
         self._branch_here(fork, 1)
         self._words([word.encode() + end for word in node.words], VETO)
-        self.code[done + 1] += len(self.code)
+        self._jump_here([done])
 
 
 # Shared nodes, such as the JSON string and the formats, are lowered once in a process.

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import copy
 import operator
-from typing import TYPE_CHECKING
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._engine.automaton import START
+from llamarail._engine.index import EVENTFUL, Epoch, Index
+from llamarail._engine.memory.rechecks import Rechecker
+from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, scan
 from llamarail_jit.dfa import DEAD, Mask
-
-if TYPE_CHECKING:
-    from llamarail._engine.index import Epoch, Index
 
 _INT32 = np.dtype(np.int32)
 _FINISHED = -1
 _MAX_FORCED_BYTES = 65_536
+# A longer rollback replays the text. A place may hold much of that, so not all are kept.
+_MAX_HISTORY = 1024
 
 
 class Matcher:
@@ -37,8 +39,9 @@ class Matcher:
             self._epoch = self._index.epoch()
         self._state = START
         self._tokens: list[int] = []
-        # The state before each of the latest tokens, as far back as this epoch reaches.
-        self._history: list[int] = []
+        self._scanners: Scanners = ()
+        # The place before each of the latest tokens, no further back than this epoch reaches.
+        self._history: deque[tuple[int, Scanners]] = deque(maxlen=_MAX_HISTORY)
 
     @property
     def is_accepting(self) -> bool:
@@ -74,14 +77,14 @@ class Matcher:
     def accept_token(self, token_id: int) -> bool:
         """Move past a token if it is allowed, and say whether it was."""
         token_id = operator.index(token_id)
-        target = self._epoch.moves.get((self._state, token_id))
-        if target is None:
-            target = self._find_move(token_id)
+        target, scanners = self._epoch.moves.get((self._state, token_id)), self._scanners
+        if target is None or scanners:
+            target, scanners = self._find_move(token_id, target)
         if target == DEAD:
             return False
-        self._history.append(self._state)
+        self._history.append((self._state, self._scanners))
         self._tokens.append(token_id)
-        self._state = target
+        self._state, self._scanners = target, scanners
         return True
 
     def forced_bytes(self) -> bytes:
@@ -109,8 +112,9 @@ class Matcher:
             for token in kept:
                 self.accept_token(token)
         elif n:
-            self._state = self._history[-n]
-            del self._history[-n:], self._tokens[-n:]
+            for _ in range(n):
+                self._state, self._scanners = self._history.pop()
+            del self._tokens[-n:]
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
@@ -120,23 +124,47 @@ class Matcher:
 
     def _mask(self) -> Mask:
         mask = self._epoch.masks.get(self._state)
-        if mask is not None:
+        if mask is not None and not self._scanners:
             return mask
+        index = self._index
         if self._state == _FINISHED:
-            return self._index.cache.end_mask
-        with self._index.lock:
-            return self._current().find_mask(self._state)
+            return index.cache.end_mask
+        with index.lock:
+            epoch = self._current()
+            mask = epoch.state_masks.get(self._state)
+            if mask is None:
+                mask = epoch.find_mask(self._state)
+            memory = index.program.memory
+            if memory and (self._scanners or self._state not in epoch.masks):
+                rechecker = Rechecker(self._walker(epoch), index.cache.suspects, memory)
+                mask = rechecker.narrow(Cursor(self._state, self._scanners), mask)
+                epoch.charge(0)
+            return mask
 
-    def _find_move(self, token: int) -> int:
-        cache = self._index.cache
+    def _find_move(self, token: int, target: int | None) -> tuple[int, Scanners]:
+        """Where a token leads. `target` is its state's own move, if that is known."""
+        cache, scanners = self._index.cache, self._scanners
         if not 0 <= token < len(cache.pieces):
             raise ValueError(f"token {token} is outside the vocabulary of {len(cache.pieces)}")
         if token in cache.end_tokens:
-            return _FINISHED if self.is_accepting else DEAD
+            return _FINISHED if self.is_accepting else DEAD, ()
         if self._state == _FINISHED:
-            return DEAD
+            return DEAD, ()
+        piece = cache.pieces[token]
         with self._index.lock:
-            return self._current().find_move(self._state, token)
+            if target is None or self._epoch.is_retired:
+                target = self._current().find_move(self._state, token)
+            if target != EVENTFUL:
+                after = scan(scanners, piece) if scanners else ()
+                if not after or target == DEAD or not is_at_risk(after):
+                    return target, after
+            cursor = self._walker(self._epoch).step(Cursor(self._state, scanners), piece)
+            self._epoch.charge(0)
+            return (cursor.state, cursor.scanners) if cursor else (DEAD, ())
+
+    def _walker(self, epoch: Epoch) -> Walker:
+        pieces, tokens = self._index.cache.pieces, self._tokens
+        return Walker(epoch.automaton, lambda: map(pieces.__getitem__, reversed(tokens)))
 
     def _current(self) -> Epoch:
         """The epoch in use, after carrying the state over to it. It needs the index's lock."""

@@ -1,6 +1,6 @@
 """Says how many tokens each state of an automaton needs to end its text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from llamarail._engine.completions import Completions
 from llamarail._engine.endings import Endings
 from llamarail._engine.lexicon import Flags
 from llamarail._engine.plans import Plan, Speller
+from llamarail._engine.rope import Rope
 from llamarail_jit.dfa import DEAD, Ints, Lexicon
 
 _ENTRY_BYTES = 192  # What one remembered array costs in a dict, apart from its data.
@@ -33,26 +34,43 @@ class Planner:
         self._successor_bytes = 0
         self._reported_bytes = 0
 
+    def shortest(self, state: int) -> Rope | None:
+        return self._completions.shortest(state)
+
+    def spell(self, text: Rope) -> Plan | None:
+        return self._speller.spell(text)
+
     def plan_from(self, state: int) -> Plan | None:
-        text = self._completions.shortest(state)
-        return None if text is None else self._speller.spell(text)
+        text = self.shortest(state)
+        return None if text is None else self.spell(text)
+
+    def bytes_fit(self, count: int, budget: int) -> bool:
+        """Whether any text of so many bytes surely fits, with no need to spell it."""
+        return count <= budget and self._spells_every_byte
 
     def ends_within(self, state: int, budget: int) -> bool:
-        text = self._completions.shortest(state)
-        if text is not None and len(text) <= budget and self._spells_every_byte:
+        text = self.shortest(state)
+        if text is not None and self.bytes_fit(len(text), budget):
             return True
         plan = self.plan_from(state)
         return plan is not None and len(plan) <= budget
 
-    def tokens_past(self, state: int, budget: int) -> Flags | None:
-        """The tokens after which the text cannot end within the budget, if there are any."""
+    def tokens_past(
+        self, state: int, budget: int, reserve: Callable[[int], int] = lambda state: 0
+    ) -> Flags | None:
+        """The tokens after which the text cannot end within the budget, if there are any.
+
+        `reserve` gives the tokens to keep in hand, beyond a state's plan.
+        """
         targets = None
         if state not in self._successors:
             targets = self._targets(state)
             self._successors[state] = np.unique(targets[targets != DEAD])
             self._successor_bytes += _ENTRY_BYTES + self._successors[state].nbytes
         too_far = [
-            to for to in self._successors[state].tolist() if not self.ends_within(to, budget)
+            to
+            for to in self._successors[state].tolist()
+            if not self.ends_within(to, budget - reserve(to))
         ]
         if not too_far:
             return None

@@ -2,26 +2,27 @@
 
 For `a{2,5}` it prints:
 
-     0  CALL address=3
+     0  CALL address=4
      2  ACCEPT
+     3  REPEATED
 
-     3  ENTER
-     4  FORK (to 8) (to 16)
-     8  GUARD low=0 high=4
-    11  TICK ceiling=5
-    13  b'a'
-    14  JUMP to 4
-    16  GUARD low=2 high=inf
-    19  RETURN
+     4  ENTER
+     5  FORK (to 9) (to 17)
+     9  GUARD low=0 high=4
+    12  TICK ceiling=5
+    14  b'a'
+    15  JUMP to 5
+    17  GUARD low=2 high=inf
+    20  RETURN
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
 from llamarail_jit.dfa import UNBOUNDED, Ints
-from llamarail_jit.instructions import ENTER, INSTRUCTIONS, RANGES, Decoded, decode
+from llamarail_jit.instructions import ENTER, INSTRUCTIONS, RANGES, TICK, Decoded, decode
 
 
 class Counter(NamedTuple):
@@ -36,13 +37,23 @@ class Counter(NamedTuple):
     first_high: int
 
 
+class Memory(NamedTuple):
+    """What a matcher needs to know of the keys and items that must be distinct."""
+
+    # Whether the values may get used up, so that even a comma can be a dead end.
+    can_run_out: bool
+    # If a minimum demands values: an unused one of at most so many bytes always exists.
+    spare_bytes: int
+
+
 @dataclass(frozen=True)
 class Program:
     code: Ints
     counters: list[Counter]
     entries: list[int]
     free_keys: list[int]  # The entries of the routines that hold vetoes.
-    accept: int  # The address of the one ACCEPT.
+    accept: int  # The address of the one ACCEPT, which the one REPEATED follows.
+    memory: Memory | None
 
     def instructions(self, start: int = 0, end: int | None = None) -> Iterator[tuple[int, Decoded]]:
         """Each instruction from `start` to `end`, with its address."""
@@ -51,6 +62,16 @@ class Program:
             instruction = decode(code, pc)
             yield pc, instruction
             pc = instruction.end
+
+    def for_texts_up_to(self, length: int) -> "Program":
+        """The same on texts of up to so many characters. It counts only as far as matters there."""
+        distant = [loop for loop in self.counters if length <= loop.first_high < UNBOUNDED - 1]
+        code = self.code.copy() if distant else self.code
+        for loop in distant:
+            for pc, instruction in self.instructions(loop.start, loop.end):
+                if instruction.op == TICK:
+                    code[pc + 1] = loop.last_low
+        return replace(self, code=code)
 
     def __str__(self) -> str:
         width = len(str(len(self.code)))

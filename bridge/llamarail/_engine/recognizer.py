@@ -1,15 +1,21 @@
 """Checks a whole text against a grammar, with no vocabulary."""
 
+from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from threading import Lock
 
 from llamarail._engine.automaton import START, Automaton
 from llamarail._engine.lowering import lower
+from llamarail._engine.memory.walker import Cursor, Walker
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import Expr
 
-_CHUNK_LENGTH = 64
+_CHUNK_LENGTH = 256
+# Texts up to this length all use one automaton.
+_SHORT_TEXT = 1024
+_REPEAT = "a repeat"
 _CACHE_BYTES = 8 * 2**20
 _MAX_LISTED = 12
 
@@ -20,6 +26,10 @@ class Mismatch:
     found: str
     expected: str
 
+    @property
+    def is_repeat(self) -> bool:
+        return self.found == _REPEAT
+
     def __str__(self) -> str:
         return f"at character {self.position}, expected {self.expected} but found {self.found}"
 
@@ -27,29 +37,55 @@ class Mismatch:
 class Recognizer:
     def __init__(self, grammar: Expr) -> None:
         with bounded_work():
-            self._program = lower(grammar)
-        self._automaton = Automaton(self._program)
-        self._cap = _CACHE_BYTES
+            self._whole_program = lower(grammar)
+        self._maximums = sorted({loop.first_high for loop in self._whole_program.counters})
+        self._reachable_maximums = -1
         self._lock = Lock()
 
     def mismatch(self, text: str) -> Mismatch | None:
         if not isinstance(text, str):
             raise TypeError(f"the text must be a str, not {type(text).__name__}")
+
+        def chunk_at(start: int) -> bytes:
+            return text[start : start + _CHUNK_LENGTH].encode(errors="surrogatepass")
+
+        def earlier() -> Iterable[bytes]:
+            return map(chunk_at, reversed(range(0, start, _CHUNK_LENGTH)))
+
         with self._lock:
-            state = START
+            self._prepare_for(len(text))
+            cursor = Cursor(START)
             for start in range(0, len(text), _CHUNK_LENGTH):
-                state = self._within_cap(state)
-                data = text[start : start + _CHUNK_LENGTH].encode(errors="surrogatepass")
-                after, read = self._automaton.advance(state, data)
-                if read < len(data):
-                    matched = data[:read].decode(errors="ignore")
-                    state, _ = self._automaton.advance(state, matched.encode())
-                    position = start + len(matched)
-                    return Mismatch(position, repr(text[position]), self._expected(state))
-                state = after
-            if self._automaton.accepts(state):
+                cursor = Cursor(self._within_cap(cursor.state), cursor.scanners)
+                walker = Walker(self._automaton, earlier)
+                if not (after := walker.advance(cursor, chunk_at(start))):
+                    return self._locate(walker, cursor, text, start)
+                cursor = after
+            if self._automaton.accepts(cursor.state):
                 return None
-            return Mismatch(len(text), "the end of the text", self._expected(state))
+            return Mismatch(len(text), "the end of the text", self._expected(cursor.state))
+
+    def _prepare_for(self, length: int) -> None:
+        """Do not count towards a maximum that the text cannot reach, as each count is a state."""
+        reachable = bisect_left(self._maximums, max(length, _SHORT_TEXT))
+        if reachable != self._reachable_maximums:
+            self._reachable_maximums = reachable
+            self._program = self._whole_program.for_texts_up_to(max(length, _SHORT_TEXT))
+            self._automaton = Automaton(self._program)
+            self._cap = _CACHE_BYTES
+
+    def _locate(self, walker: Walker, cursor: Cursor, text: str, position: int) -> Mismatch:
+        """The first character from `position` on that cannot be read."""
+        while True:
+            data = text[position].encode(errors="surrogatepass")
+            if not (after := walker.advance(cursor, data)):
+                break
+            cursor, position = after, position + 1
+        if self._automaton.follows_repeat(cursor.state) or self._automaton.advance(
+            cursor.state, data
+        )[1] == len(data):
+            return Mismatch(position, _REPEAT, "a new key or item")
+        return Mismatch(position, repr(text[position]), self._expected(cursor.state))
 
     def _within_cap(self, state: int) -> int:
         old = self._automaton

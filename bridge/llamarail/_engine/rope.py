@@ -25,6 +25,17 @@ def concat(head: Rope, tail: Rope) -> Rope:
     return Concat(head, tail, len(head) + len(tail)) if head and tail else head or tail
 
 
+def flatten(rope: Rope) -> bytes:
+    parts, pending = [], [rope]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Concat):
+            pending += part.tail, part.head
+        else:
+            parts.append(part)
+    return b"".join(parts)
+
+
 def prepend(head: Rope, tail: Rope) -> Rope:
     """The same text as `concat` gives, with short pieces merged into one chunk."""
     first, rest = (tail.head, tail.tail) if isinstance(tail, Concat) else (tail, b"")

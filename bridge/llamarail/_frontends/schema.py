@@ -16,7 +16,7 @@ from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
 from llamarail._schema.mistakes import has_keyword
 from llamarail._schema.quotes import with_quotes
-from llamarail._schema.spelling import Whitespace
+from llamarail._schema.spelling import KeyOrder, Whitespace
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -31,12 +31,14 @@ def json_schema(
     extra_keys: bool = False,
     strict: bool = True,
     source: str | None = None,
+    key_order: KeyOrder = "declared",
 ) -> Constraint[Any]:
     """The JSON texts that satisfy a schema, given as a dict or as JSON text.
 
     The schema may stand inside the response format or the tool definition of any common API.
     `extra_keys` lets objects have keys that they do not declare. With `strict=False`, a keyword
     that cannot be enforced is checked on the finished value instead of being refused.
+    `key_order="any"` lets keys come in any order, except in the exports.
     `source` is the text that strings with `"x-quote": true` are copied from.
     """
     with bounded_work():
@@ -47,10 +49,17 @@ def json_schema(
             raise ConstraintError("type at # names 'text', a response format that has no schema")
         document = document if inner is None else inner
         mistakes = standardize(document)
-    compiled = compile_schema(document, whitespace=whitespace, extra_keys=extra_keys, strict=strict)
+    compiled = compile_schema(
+        document, whitespace=whitespace, extra_keys=extra_keys, strict=strict, key_order=key_order
+    )
     warn_of([*mistakes, *compiled.unwritable])
     rebuild = partial(
-        json_schema, text, whitespace=whitespace, extra_keys=extra_keys, strict=strict
+        json_schema,
+        text,
+        whitespace=whitespace,
+        extra_keys=extra_keys,
+        strict=strict,
+        key_order=key_order,
     )
     convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
     definition = Definition(

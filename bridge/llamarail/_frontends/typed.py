@@ -13,7 +13,7 @@ from llamarail._frontends.schema import describe_schema
 from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
 from llamarail._pydantic.quotes import restore_quotes
-from llamarail._schema.spelling import Whitespace
+from llamarail._schema.spelling import KeyOrder, Whitespace
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ def typed(
     extra_keys: bool = ...,
     strict: bool = ...,
     source: str | None = ...,
+    key_order: KeyOrder = ...,
 ) -> Constraint[T]: ...
 
 
@@ -37,6 +38,7 @@ def typed(
     extra_keys: bool = ...,
     strict: bool = ...,
     source: str | None = ...,
+    key_order: KeyOrder = ...,
 ) -> Constraint[Any]: ...
 
 
@@ -47,6 +49,7 @@ def typed(
     extra_keys: bool = False,
     strict: bool = True,
     source: str | None = None,
+    key_order: KeyOrder = "declared",
 ) -> Constraint[Any]:
     """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
 
@@ -55,12 +58,18 @@ def typed(
 
     `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
     be enforced is checked on the finished value instead of being refused, as custom validators are.
+    `key_order="any"` lets keys come in any order, except in the exports.
     `source` is the text that each `Quote` is copied from.
     """
     name = annotation.__name__ if isinstance(annotation, type) else "value"
     adapter = _adapter(annotation)
     compiled, unenforced = compile_core_schema(
-        adapter.core_schema, name, whitespace=whitespace, extra_keys=extra_keys, strict=strict
+        adapter.core_schema,
+        name,
+        whitespace=whitespace,
+        extra_keys=extra_keys,
+        strict=strict,
+        key_order=key_order,
     )
     for keyword, reason in unenforced.items():
         message = f"{keyword} is declared but not enforced: {reason}"
@@ -80,7 +89,12 @@ def typed(
         return describe_schema(emitted_schema(adapter.core_schema))
 
     rebuild = partial(
-        typed, annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict
+        typed,
+        annotation,
+        whitespace=whitespace,
+        extra_keys=extra_keys,
+        strict=strict,
+        key_order=key_order,
     )
     document = cache(partial(emitted_schema, adapter.core_schema))
     definition = Definition(compiled.grammar, convert, describe, rebuild, compiled, document)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
 from llamarail._grammar import charset
@@ -94,6 +94,54 @@ class Except(Expr):
     char: Expr
     end: str
     words: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class AnyOrder(Expr):
+    """From `min` to `max` members with `separator` between them, in any order, and at least one.
+
+    Each of `required` comes once, each of `optional` at most once, and `free` any number of times.
+    No member is nullable. Only the masks can say this, so it stands in the body of a `Fallback`.
+    """
+
+    required: tuple[Expr, ...]
+    optional: tuple[Expr, ...]
+    free: Expr
+    separator: Expr
+    min: int
+    max: int | None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fallback(Expr):
+    """`body`, which needs the matcher's memory. An export writes `subset` in its place."""
+
+    body: Expr
+    subset: Expr
+
+
+class Need(NamedTuple):
+    """Why values must differ. By default a repeat would be valid, and is only pointless."""
+
+    # The keyword that a repeat would break, with its place.
+    keyword: str = ""
+    # Whether an export, which cannot stop repeats, is refused for that.
+    is_strict: bool = False
+    # Where a minimum demands more values: an unused one of at most so many bytes always exists.
+    spare_bytes: int = 0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Distinct(Expr):
+    """An item that differs from the earlier ones of its JSON array, or such a key of an object.
+
+    A key's `body` starts after the opening quote. Whoever builds one sees to it that the values
+    cannot run out while the grammar demands another.
+    """
+
+    body: Expr
+    is_key: bool
+    need: Need
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -240,6 +288,33 @@ def excepting(char: Expr, end: str, excluded: Iterable[str]) -> Expr:
     return interned(Except, False, char, end, unique)
 
 
+def any_order(
+    required: Iterable[Expr],
+    optional: Iterable[Expr],
+    free: Expr,
+    separator: Expr,
+    low: int = 1,
+    high: int | None = None,
+) -> Expr:
+    needed, others = tuple(required), tuple([each for each in optional if each is not NOTHING])
+    low, high = checked_counts(max(low, len(needed), 1), 1 if separator is NOTHING else high)
+    most = len(needed) + len(others) if free is NOTHING else MAX_COUNT
+    if NOTHING in needed or low > min(most, MAX_COUNT if high is None else high):
+        return NOTHING
+    high = None if high is None or high >= most else high
+    return interned(AnyOrder, False, needed, others, free, separator, low, high)
+
+
+def fallback(body: Expr, subset: Expr) -> Expr:
+    if body is subset or body is NOTHING:
+        return subset
+    return interned(Fallback, body.nullable, body, subset)
+
+
+def distinct(body: Expr, need: Need, *, is_key: bool = False) -> Expr:
+    return NOTHING if body is NOTHING else interned(Distinct, False, body, is_key, need)
+
+
 def rule(name: str, body: Expr) -> Expr:
     return NOTHING if body is NOTHING else interned(Rule, body.nullable, name, body)
 
@@ -271,12 +346,16 @@ def children(node: Expr) -> Iterable[Expr]:
             return node.parts
         case Alt():
             return node.options
-        case Repeat() | Rule():
+        case Repeat() | Rule() | Distinct():
             return (node.body,)
         case Machine():
             return dict.fromkeys(label for edges in node.edges for label, _ in edges)
         case Except():
             return (node.char,)
+        case AnyOrder():
+            return (*node.required, *node.optional, node.free, node.separator)
+        case Fallback():
+            return node.body, node.subset
     return ()
 
 

@@ -12,9 +12,12 @@ from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
     Alt,
+    AnyOrder,
     Chars,
+    Distinct,
     Except,
     Expr,
+    Fallback,
     Machine,
     Repeat,
     Rule,
@@ -26,13 +29,20 @@ from llamarail._grammar.nodes import (
 Replace = Callable[[Expr], Expr]
 
 
-def substitute(root: Expr, replace: Replace) -> Expr:
-    """Rebuild `root` with `replace` applied to each leaf. A rule counts as a leaf."""
+def _same(node: Expr) -> Expr:
+    return node
+
+
+def substitute(root: Expr, replace: Replace, replace_branch: Replace = _same) -> Expr:
+    """Rebuild `root` with `replace` applied to each leaf. A rule counts as a leaf.
+
+    `replace_branch` sees every node on the way down, before its children.
+    """
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:
         if node not in done:
-            done[node] = rebuild(node)
+            done[node] = rebuild(replace_branch(node))
         return done[node]
 
     def rebuild(node: Expr) -> Expr:
@@ -51,15 +61,22 @@ def substitute(root: Expr, replace: Replace) -> Expr:
                     return NOTHING
                 kept = [word for word in node.words if replace(nodes.text(word)) is not NOTHING]
                 return nodes.excepting(visit(node.char), node.end, kept)
+            case AnyOrder():
+                members = map(visit, node.required), map(visit, node.optional), visit(node.free)
+                return nodes.any_order(*members, visit(node.separator), node.min, node.max)
+            case Fallback():
+                return nodes.fallback(visit(node.body), visit(node.subset))
+            case Distinct():
+                return nodes.distinct(visit(node.body), node.need, is_key=node.is_key)
         return replace(node)
 
     return visit(root)
 
 
-def trim(root: Expr, replace_terminal: Replace = lambda terminal: terminal) -> Expr:
+def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace = _same) -> Expr:
     """Drop the rules that match nothing, and settle which of the others are nullable."""
     rules = [node for node in nodes.descendants(root) if type(node) is Rule]
-    outcomes = _outcomes(rules, replace_terminal)
+    outcomes = _outcomes(rules, replace_terminal, replace_branch)
     fresh = {
         old: nodes.declare(old.name, nullable=outcomes[old] is EMPTY)
         for old in rules
@@ -70,8 +87,8 @@ def trim(root: Expr, replace_terminal: Replace = lambda terminal: terminal) -> E
         return fresh.get(leaf, NOTHING) if type(leaf) is Rule else replace_terminal(leaf)
 
     for old, new in fresh.items():
-        new.define(substitute(old.body, replace))
-    return substitute(root, replace)
+        new.define(substitute(old.body, replace, replace_branch))
+    return substitute(root, replace, replace_branch)
 
 
 def restrict(root: Expr, allowed: Ranges) -> Expr:
@@ -97,7 +114,9 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     return trim(root, narrow)
 
 
-def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
+def _outcomes(
+    rules: list[Rule], replace_terminal: Replace, replace_branch: Replace
+) -> dict[Rule, Expr]:
     """A stand-in for each rule: `NOTHING`, `EMPTY` if it is nullable, or else any character."""
     outcomes = dict.fromkeys(rules, NOTHING)
     callers = defaultdict(list)
@@ -116,7 +135,7 @@ def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
     while pending:
         changed = []
         for current in reversed(pending):  # Callees tend to come last.
-            body = substitute(current.body, stand_in)
+            body = substitute(current.body, stand_in, replace_branch)
             outcome = (
                 EMPTY if body.nullable else NOTHING if body is NOTHING else nodes.ANY_CHARACTER
             )

@@ -10,11 +10,17 @@ from llamarail._pydantic.sites import Core, Site
 from llamarail._pydantic.translator import Translator
 from llamarail._pydantic.v1 import refuse_v1_models
 from llamarail._schema.compiler import CompiledSchema
-from llamarail._schema.spelling import Whitespace
+from llamarail._schema.spelling import KeyOrder, Whitespace
 
 
 def compile_core_schema(
-    schema: Core, name: str, *, whitespace: Whitespace, extra_keys: bool, strict: bool
+    schema: Core,
+    name: str,
+    *,
+    whitespace: Whitespace,
+    extra_keys: bool,
+    strict: bool,
+    key_order: KeyOrder,
 ) -> tuple[CompiledSchema, dict[str, str]]:
     """The result, and why each declared keyword that it leaves out could not be enforced.
 
@@ -29,7 +35,7 @@ def compile_core_schema(
         try:
             with bounded_work():
                 document = translator.value(schema, Site(name, None if strict else relaxed))
-                compiled = translator.compile(document, whitespace, strict)
+                compiled = translator.compile(document, whitespace, strict, key_order)
         finally:
             met.update(translator.narrower.met)
         compiled = replace(compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed])))

@@ -6,7 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llamarail._pydantic.documents import counts
+from llamarail._pydantic.merging import one_spelling
 from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._schema.finite import finite_values
+from llamarail._schema.keywords import IS_SET
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import Array, Boolean, Number, Object, String
 
@@ -23,20 +26,26 @@ def sequence(translator: Translator, schema: Core, site: Site) -> Json:
     items = translator.value(schema.get("items_schema", ANY), site.inside("[]", must_hash=is_set))
     low, high = site.limits.plus(schema).lengths
     document = {"type": "array", "items": items, **counts("Items", low, high)}
-    # Pydantic merges a set's duplicates, which matters only if too few items could be left.
-    if is_set and low > 1:
-        distinct = {**document, "uniqueItems": True}
+    if not is_set:
+        return document
+    # Pydantic merges a set's duplicates, which is an error only if too few items could be left.
+    if low > 1:
+        root = translator.compile(items).root
         # JSON tells true from 1, but a Python set does not, inside a tuple or model either.
-        kinds = {type(shape) for shape in translator.compile(items).root.shapes}
+        kinds = {type(shape) for shape in root.shapes}
         may_merge = kinds >= {Boolean, Number} or kinds & {Array, Object}
-        if not may_merge and not translator.compile(distinct).relaxed:
-            return distinct
-        site.relax(
-            "min_length",
-            "a set's items can be kept distinct only if they are scalars with few possible values",
-            "Use a list",
+        narrowing = one_spelling(
+            schema.get("items_schema", ANY), site.inside("[]"), translator.resolve
         )
-    return document
+        if not may_merge and finite_values([root]) is not None:
+            narrowing = {}
+        if narrowing is not None:
+            distinct = {**document, "items": _narrowed(items, narrowing), "uniqueItems": True}
+            if not translator.compile(distinct).relaxed:
+                return distinct
+        reason = "too few items are sure to differ once Pydantic has read them"
+        site.relax("min_length", reason, "Use a list")
+    return {**document, IS_SET: True}
 
 
 def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
@@ -65,17 +74,30 @@ def mapping(translator: Translator, schema: Core, site: Site) -> Json:
     values = translator.value(schema.get("values_schema", ANY), site.inside("[]"))
     low, high = site.limits.plus(schema).lengths
     if low > 1:
-        # A key that is written twice counts once, unless the keys are few and come in order.
+        # Keys that can be listed need no memory, so the exports can count them too.
         shapes = [shape for shape in translator.compile(keys).root.shapes if type(shape) is String]
         if all(shape.values is not None for shape in shapes):
             properties = {name: values for shape in shapes for name in shape.values or ()}
             closed = {"type": "object", "properties": properties, "additionalProperties": False}
             return closed | counts("Properties", low, high)
-        site.relax("min_length", "free keys could repeat", "Use Literal or Enum keys")
+        key_site = replace(site.inside(" (its keys)"), is_key=True)
+        narrowing = one_spelling(schema.get("keys_schema", ANY), key_site, translator.resolve)
+        if narrowing is not None:
+            return _map(_narrowed(keys, narrowing), values) | counts("Properties", low, high)
+        reason = "keys that differ in JSON could be one key to Pydantic"
+        site.relax("min_length", reason, "Use str, int, Literal or Enum keys")
+    return _map(keys, values) | counts("Properties", min(low, 1), high)
+
+
+def _map(keys: Json, values: Json) -> Json:
     document = {"type": "object", "additionalProperties": values}
     if keys not in ({}, {"type": "string"}):
         document["propertyNames"] = keys
-    return document | counts("Properties", min(low, 1), high)
+    return document
+
+
+def _narrowed(document: Json, keywords: Json) -> Json:
+    return {"allOf": [document, keywords]} if keywords else document
 
 
 def key_names(translator: Translator, schema: Core, site: Site) -> Json:

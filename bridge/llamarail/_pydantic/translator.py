@@ -10,6 +10,7 @@ from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.memoryless import without_memory
 from llamarail._pydantic import (
     addresses,
     binary,
@@ -29,7 +30,7 @@ from llamarail._pydantic.narrowing import Narrower
 from llamarail._pydantic.sites import Core, Json, Site, Unwritable
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.languages import Language
-from llamarail._schema.spelling import Whitespace
+from llamarail._schema.spelling import KeyOrder, Whitespace
 
 _SCALAR: Json = {"type": ["string", "number", "boolean", "null"]}
 _EMBEDDED_DEPTH = 2
@@ -48,18 +49,27 @@ class Translator:
         self.narrower = Narrower(self._definitions, extra_keys, is_wanted)
 
     def compile(
-        self, document: Json, whitespace: Whitespace = "spaced", strict: bool = False
+        self,
+        document: Json,
+        whitespace: Whitespace = "spaced",
+        strict: bool = False,
+        key_order: KeyOrder = "declared",
     ) -> CompiledSchema:
         return compile_schema(
             {**document, "$defs": dict(self._definitions)},
             whitespace=whitespace,
             extra_keys=self.extra_keys,
             strict=strict,
+            key_order=key_order,
         )
 
     def value(self, schema: Core, site: Site) -> Json:
         spend(10)
         return self._named(schema, site) if "ref" in schema else self._builder(schema)(schema, site)
+
+    def resolve(self, schema: Core) -> Core:
+        """What a reference stands for. Any other schema stands for itself."""
+        return self._by_reference[schema["schema_ref"]] if "schema_ref" in schema else schema
 
     def unchecked(self, schema: Core, site: Site) -> Json:
         """A value that the core does not check: go by what the type says of itself, if anything."""
@@ -143,7 +153,7 @@ class Translator:
         return self._inner(schema, site)
 
     def _referred(self, schema: Core, site: Site) -> Json:
-        return self.value(self._by_reference[schema["schema_ref"]], site)
+        return self.value(self.resolve(schema), site)
 
     def _lax_or_strict(self, schema: Core, site: Site) -> Json:
         is_strict = schema.get("strict", site.config.get("strict"))
@@ -187,6 +197,11 @@ class Translator:
         if any(type(part) is nodes.Rule and part in nodes.descendants(part.body) for part in parts):
             site.relax("Json", "a string cannot hold JSON of any depth", "Use the type itself")
             return {"type": "string"}
+        if any(type(part) is nodes.Distinct and part.need.keyword for part in parts):
+            site.relax(
+                "Json", "values cannot be kept distinct inside a string", "Use the type itself"
+            )
+        texts = without_memory(texts)
         if any(type(part) is nodes.Except for part in parts):  # It cannot be escaped as it stands.
             texts = determinize(texts).to_expr()
         return string_in(Language("json-text", without_rules(texts)))

@@ -207,9 +207,8 @@ def _meet_arrays(a: Array, b: Array) -> Array | None:
         return None
     prefix = tuple(both(a.item(i), b.item(i)) for i in range(max(len(a.prefix), len(b.prefix))))
     contains = tuple(dict.fromkeys(a.contains + b.contains))
-    return Array(
-        prefix, both(a.rest, b.rest), low, high, contains, a.unique or b.unique, a.gaps + b.gaps
-    )
+    rest, unique, gaps = both(a.rest, b.rest), a.unique or b.unique, a.gaps + b.gaps
+    return Array(prefix, rest, low, high, contains, unique, gaps, a.is_set or b.is_set)
 
 
 def _negate_array(shape: Array) -> Iterator[Array]:

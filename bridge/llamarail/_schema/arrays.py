@@ -8,9 +8,20 @@ from typing import TYPE_CHECKING
 
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
-from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, optional, repeat, seq, text
+from llamarail._grammar.nodes import (
+    EMPTY,
+    NOTHING,
+    Expr,
+    Need,
+    distinct,
+    optional,
+    repeat,
+    seq,
+    text,
+)
 from llamarail._schema import algebra
 from llamarail._schema.algebra import both, opposite
+from llamarail._schema.distinct import distinct_values, longest
 from llamarail._schema.finite import finite_values
 from llamarail._schema.keywords import constant
 from llamarail._schema.scalars import least
@@ -32,23 +43,56 @@ def write_array(writer: Writer, shape: Array) -> Expr:
     if writer.value(shape.rest) is NOTHING:
         high = least(high, len(shape.prefix))
     shape = shape._replace(max=high)
-    values = None
+    values = need = None
     if shape.unique and (high is None or high > 1):
+        # A few values are tracked in the grammar itself, which an export can then say too.
         values = _unique_values(shape)
         if values is None:
-            reason = "it needs items from a small, finite set of values"
-            writer.report(Gap("uniqueItems", shape.unique, reason))
+            need = _need_for_unique_items(writer, shape, shape.unique)
+    elif shape.is_set and shape.min <= 1 and not shape.contains:
+        need = Need()
     if shape.prefix or shape.contains or values is not None:
-        items = _Items(writer, shape, values).write()
+        items = _Items(writer, shape, values, need).write()
     else:
-        items = _uniform_items(writer, shape)
+        items = _uniform_items(writer, shape, need)
     return seq(_OPEN, writer.marks.gap, items, _CLOSE)
 
 
-def _uniform_items(writer: Writer, shape: Array) -> Expr:
+def _need_for_unique_items(writer: Writer, shape: Array, pointer: str) -> Need | None:
+    """What the matcher's memory is to enforce, unless that could lead to a dead end."""
+    if shape.contains:
+        reason = "beside contains, it needs items from a small, finite set of values"
+    elif (spare_bytes := _spare_bytes(writer, shape)) is None:
+        reason = f"no {shape.min:,} distinct items were found for minItems"
+    else:
+        return writer.need("uniqueItems", pointer, spare_bytes)
+    writer.report(Gap("uniqueItems", pointer, reason))
+    return None
+
+
+def _spare_bytes(writer: Writer, shape: Array) -> int | None:
+    """How long an unused value can be, for the required items. None if there may be none."""
+    spare_bytes = 0
+    last = shape.min - 1
+    for index in {*range(1, min(last, len(shape.prefix))), last} if last > 0 else ():
+        item, earlier = shape.item(index), shape.prefix[:index]
+        count = 1 + index - sum(algebra.is_empty(both(item, other)) for other in earlier)
+        texts = distinct_values(writer.value(item), count, writer.marks.gap)
+        if len(texts) < count:
+            return None
+        spare_bytes = max(spare_bytes, longest(texts))
+    return spare_bytes
+
+
+def _item(writer: Writer, schema: Schema, need: Need | None) -> Expr:
+    value = writer.value(schema)
+    return seq(value if need is None else distinct(value, need), writer.marks.gap)
+
+
+def _uniform_items(writer: Writer, shape: Array, need: Need | None) -> Expr:
     if shape.max == 0:
         return NOTHING if shape.min else EMPTY
-    item = seq(writer.value(shape.rest), writer.marks.gap)
+    item = _item(writer, shape.rest, need)
     more = repeat(seq(writer.marks.comma, item), max(shape.min - 1, 0), shape.max and shape.max - 1)
     return seq(item, more) if shape.min else optional(seq(item, more))
 
@@ -56,10 +100,13 @@ def _uniform_items(writer: Writer, shape: Array) -> Expr:
 class _Items:
     """A machine that takes one edge for each item, so its own bounds count them."""
 
-    def __init__(self, writer: Writer, shape: Array, values: list[Schema] | None) -> None:
+    def __init__(
+        self, writer: Writer, shape: Array, values: list[Schema] | None, need: Need | None
+    ) -> None:
         self._writer = writer
         self._shape = shape
         self._values = values
+        self._need = need
         self._last_index = max([1, len(shape.prefix), *(wanted.start for wanted in shape.contains)])
 
     def write(self) -> Expr:
@@ -83,7 +130,7 @@ class _Items:
         for schema, now_used in self._candidates(index, used):
             for item, now_counts in self._counted(schema, index, counts):
                 spend(5)
-                label = seq(marks.comma if index else EMPTY, self._writer.value(item), marks.gap)
+                label = seq(marks.comma if index else EMPTY, _item(self._writer, item, self._need))
                 if label is not NOTHING:
                     yield label, (min(index + 1, self._last_index), now_counts, now_used)
 

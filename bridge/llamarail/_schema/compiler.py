@@ -10,7 +10,7 @@ from llamarail._schema.mistakes import unwritable_properties
 from llamarail._schema.reader import Reader
 from llamarail._schema.references import Document
 from llamarail._schema.shapes import Schema
-from llamarail._schema.spelling import Whitespace
+from llamarail._schema.spelling import KeyOrder, Whitespace
 from llamarail._schema.writer import Writer
 
 
@@ -26,18 +26,25 @@ class CompiledSchema:
 
 
 def compile_schema(
-    document: Any, *, whitespace: Whitespace, extra_keys: bool, strict: bool
+    document: Any,
+    *,
+    whitespace: Whitespace,
+    extra_keys: bool,
+    strict: bool,
+    key_order: KeyOrder = "declared",
 ) -> CompiledSchema:
     """The caller must not change `document` afterwards, as parts of it are read on demand."""
     if whitespace not in ("spaced", "compact", "flexible"):
         raise ValueError(
             f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
         )
+    if key_order not in ("declared", "any"):
+        raise ValueError(f"key_order must be 'declared' or 'any', not {key_order!r}")
     with bounded_work():
         places = Document(document)
         title = document.get("title") if isinstance(document, dict) else None
         root = Reader(places).schema(places.root, title if isinstance(title, str) else "json")
-        writer = Writer(whitespace, extra_keys, strict)
+        writer = Writer(whitespace, extra_keys, strict, key_order)
         grammar = writer.write(root)
         unwritable = (
             unwritable_properties(places, writer.written) if writer.has_empty_member else []

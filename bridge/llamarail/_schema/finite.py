@@ -33,7 +33,7 @@ def finite_values(schemas: Iterable[Schema], depth: int = _MAX_DEPTH) -> list[An
             if (listed := _listed(shape, depth)) is None:
                 return None
             spend(1 + len(listed))
-            found.update({_identity(value): value for value in listed})
+            found.update({identity(value): value for value in listed})
     return list(found.values())
 
 
@@ -73,10 +73,10 @@ def _rows(members: Iterable[Schema], depth: int) -> list[tuple[Any, ...]] | None
     return list(product(*columns)) if prod(map(len, columns)) <= _MAX_VALUES else None
 
 
-def _identity(value: Any) -> Hashable:
+def identity(value: Any) -> Hashable:
     """Equal just where JSON Schema's values are: 1 is 1.0, but not true."""
     if isinstance(value, dict):
-        return frozenset((name, _identity(member)) for name, member in value.items())
-    if isinstance(value, tuple):
-        return list, *map(_identity, value)
+        return frozenset((name, identity(member)) for name, member in value.items())
+    if isinstance(value, tuple | list):
+        return list, *map(identity, value)
     return isinstance(value, bool), value

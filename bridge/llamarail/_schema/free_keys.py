@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from llamarail._grammar.limits import spend
-from llamarail._grammar.nodes import Expr, alt, rule, seq
+from llamarail._grammar.nodes import NOTHING, Expr, Need, alt, distinct, rule, seq
+from llamarail._grammar.samples import is_inexhaustible
 from llamarail._schema import algebra
 from llamarail._schema.algebra import both, opposite
+from llamarail._schema.distinct import distinct_members
 from llamarail._schema.shapes import (
     ANY_STRING,
     ANYTHING,
@@ -45,8 +47,25 @@ class FreeKeys:
                 regions = [part for region in regions for part in self._split(region, key_rule)]
         self.regions = [region for region in regions if region.is_invited]
 
-    def member(self, breaking: Iterable[Object] = ()) -> Expr:
-        """One member, after the key's opening quote, that breaks a rule of each given object."""
+    def member(self, need: Need | None, breaking: Iterable[Object] = ()) -> Expr:
+        """One member, after the key's opening quote, that breaks a rule of each given object.
+
+        With a `need`, its key differs from the earlier free ones.
+        """
+        return rule("member", alt(*[self._write(each, need) for each in self._breaking(breaking)]))
+
+    def distinct_members(self, count: int, breaking: Iterable[Object] = ()) -> list[str]:
+        """The texts of up to `count` such members, with keys that differ."""
+        members = [self._write(region, None) for region in self._breaking(breaking)]
+        return distinct_members(members, count, self._writer.marks.gap)
+
+    def never_run_out(self, breaking: Iterable[Object]) -> bool:
+        return any(
+            is_inexhaustible(self._keys(region)) and self._write(region, None) is not NOTHING
+            for region in self._breaking(breaking)
+        )
+
+    def _breaking(self, breaking: Iterable[Object]) -> list[_Region]:
         regions = self.regions
         for avoided in breaking:
             regions = [
@@ -55,7 +74,7 @@ class FreeKeys:
                 for region in regions
                 for part in self._inside(region, KeyRule(key_rule.keys, opposite(key_rule.value)))
             ]
-        return rule("member", alt(*map(self._write, regions)))
+        return regions
 
     def _split(self, region: _Region, key_rule: KeyRule) -> list[_Region]:
         outside = self._possible(algebra.intersect(region.keys, opposite(key_rule.keys).shapes))
@@ -73,7 +92,12 @@ class FreeKeys:
         strings = [self._writer.strings.simplified(key) for key in keys if type(key) is String]
         return tuple(dict.fromkeys(key for key in strings if key is not None))
 
-    def _write(self, region: _Region) -> Expr:
+    def _write(self, region: _Region, need: Need | None) -> Expr:
+        keys, marks = self._keys(region), self._writer.marks
+        key = keys if need is None else distinct(keys, need, is_key=True)
+        return seq(key, marks.colon, self._writer.value(region.value), marks.gap)
+
+    def _keys(self, region: _Region) -> Expr:
         writer = self._writer
         options = []
         for key in algebra.intersect(region.keys, self._unknown):
@@ -81,4 +105,4 @@ class FreeKeys:
                 options.append(writer.strings.after_quote(key))
                 for gap in key.gaps:
                     writer.report(gap)
-        return seq(alt(*options), writer.marks.colon, writer.value(region.value), writer.marks.gap)
+        return alt(*options)

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 
 # A key that no JSON document can hold. Its value is a list of `Language`s for a string to be in.
 LANGUAGES: Any = object()
+# Another, for an array that is read into a set.
+IS_SET: Any = object()
 
 _NUMBER = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"}
@@ -204,7 +206,7 @@ def _read_array(reader: Reader, place: Place, unlimited: Array) -> Shape | None:
         raise place.error("uniqueItems", "must be true or false")
     unique = place.pointer if content.get("uniqueItems") else None
     low, high = _count(place, "minItems") or 0, _count(place, "maxItems")
-    shape = Array(prefix, rest, low, high, contains, unique)
+    shape = Array(prefix, rest, low, high, contains, unique, is_set=IS_SET in content)
     if content.get("unevaluatedItems", True) is True:
         return shape
     return algebra.meet(shape, _unevaluated_items(reader, place))

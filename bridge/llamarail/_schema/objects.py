@@ -1,18 +1,36 @@
-"""Writes an `Object` shape as grammar: a machine that takes or skips each known key in turn."""
+"""Writes an `Object` shape as grammar: a machine that takes or skips each known key in turn.
+
+With `key_order="any"` that machine is what the exports get, and the masks get an `AnyOrder`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from llamarail._grammar.machines import explore, machine
-from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, repeat, seq, text
+from llamarail._grammar.nodes import (
+    EMPTY,
+    NOTHING,
+    Expr,
+    Need,
+    alt,
+    any_order,
+    fallback,
+    repeat,
+    seq,
+    text,
+)
 from llamarail._schema import algebra
 from llamarail._schema.algebra import value_at
 from llamarail._schema.avoidance import Avoidance
+from llamarail._schema.distinct import longest
 from llamarail._schema.free_keys import FreeKeys
-from llamarail._schema.shapes import NEVER, Gap, Object
+from llamarail._schema.shapes import NEVER, Gap, Object, Schema
 from llamarail._schema.spelling import QUOTE, escape
+from llamarail._schema.unordered import Case, plain_cases
 
 if TYPE_CHECKING:
     from llamarail._schema.writer import Writer
@@ -30,29 +48,47 @@ def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
         relevant = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
         shape = shape._replace(avoiding=tuple(relevant))
     is_open = writer.extra_keys or shape.declared is None
-    members = _Members(writer, shape, is_open).write()
-    if members is NOTHING and not is_open and (shape.min or shape.avoiding):
+    members = _Members(writer, shape, is_open, pointer)
+    written = members.in_order()
+    if written is NOTHING and not is_open and (shape.min or shape.avoiding):
         # The declared keys are not enough, so the schema asks for others.
-        members = _Members(writer, shape, is_open=True).write()
-    if members is NOTHING and shape.min > 1:
-        members = _Members(writer, shape, is_open=True, trusts_free_keys=True).write()
-        if members is not NOTHING:
-            writer.report(Gap("minProperties", pointer, "keys that are not declared could repeat"))
-    if members is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
+        members = _Members(writer, shape, True, pointer)
+        written = members.in_order()
+    if members.needs_distinct_keys:
+        counted = members.in_order(_FreeKeysCount.EACH)
+        written = counted if written is NOTHING else fallback(counted, written)
+        if (
+            written is NOTHING
+            and (written := members.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
+        ):
+            writer.report(Gap("minProperties", pointer, "too few distinct keys were found"))
+            return seq(_OPEN, writer.marks.gap, written, _CLOSE)
+    if written is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
         writer.doubtful_places.append(pointer)
-    return seq(_OPEN, writer.marks.gap, members, _CLOSE)
+    if writer.key_order == "any" and written is not NOTHING:
+        written = fallback(members.in_any_order(written), written)
+    return seq(_OPEN, writer.marks.gap, written, _CLOSE)
+
+
+class _FreeKeysCount(Enum):
+    """How free keys count towards `minProperties`."""
+
+    # All together as one, which holds even in an export, where they can repeat.
+    AS_ONE = auto()
+    EACH = auto()
+    REPEATS_TOO = auto()
 
 
 class _Members:
-    def __init__(
-        self, writer: Writer, shape: Object, is_open: bool, trusts_free_keys: bool = False
-    ) -> None:
+    def __init__(self, writer: Writer, shape: Object, is_open: bool, pointer: str) -> None:
         self._writer = writer
         self._shape = shape
-        self._trusts_free_keys = trusts_free_keys
+        self._pointer = pointer
+        self._counting = _FreeKeysCount.AS_ONE
         self._names, known = known_names(shape, is_open)
         self._free_keys = FreeKeys(writer, shape, known, is_open)
-        self._free_member = self._free_keys.member()
+        self._free_member = self._free_keys.member(Need())
+        self._members: dict[tuple[str, Schema], Expr] = {}
         self._separator = seq(writer.marks.comma, QUOTE)
         self._min = shape.min if shape.min > len(shape.required) else 0
         self._max = shape.max
@@ -64,8 +100,52 @@ class _Members:
         unwritten = known.keys() - self._names
         has_free_keys = self._free_member is not NOTHING
         self._avoidance = Avoidance(shape.avoiding, self._names, unwritten, has_free_keys)
+        self.needs_distinct_keys = has_free_keys and self._min > len(shape.required) + 1
 
-    def write(self) -> Expr:
+    def in_any_order(self, in_order: Expr) -> Expr:
+        """The members that `in_order` has, in every order, as far as that can be written."""
+        shape = self._shape
+        if len(self._names) + (self._free_member is not NOTHING) < 2:
+            return in_order
+        options = [self._unordered(case) for case in plain_cases(shape, self._names)]
+        return alt(
+            *options, in_order if shape.avoiding else EMPTY if in_order.nullable else NOTHING
+        )
+
+    def _unordered(self, case: Case) -> Expr:
+        required: list[Expr] = []
+        others: list[Expr] = []
+        for name, value in case.values.items():
+            if name in case.required:
+                required.append(self._member(name, value))
+            elif (member := self._member(name, value)) is not NOTHING:
+                others.append(member)
+        free, missing = self._free_member, self._shape.min - len(required)
+        if missing > 1 and free is not NOTHING:
+            free = self._counted_member if len(self._spare) + len(others) >= missing else NOTHING
+        members = any_order(required, others, free, self._separator, self._min, self._shape.max)
+        return seq(QUOTE, members)
+
+    @cached_property
+    def _spare(self) -> list[str]:
+        """As many free members as the minimum could need, if there are so many."""
+        return self._free_keys.distinct_members(self._shape.min)
+
+    @cached_property
+    def _counted_member(self) -> Expr:
+        return self._free_keys.member(self._need(self._spare))
+
+    def _need(self, spare: list[str]) -> Need:
+        return self._writer.need("minProperties", self._pointer, longest(spare) + 1)
+
+    def _member(self, name: str, value: Schema) -> Expr:
+        if (name, value) not in self._members:
+            key, marks = text(escape(name) + '"'), self._writer.marks
+            self._members[name, value] = seq(key, marks.colon, self._writer.value(value), marks.gap)
+        return self._members[name, value]
+
+    def in_order(self, counting: _FreeKeysCount = _FreeKeysCount.AS_ONE) -> Expr:
+        self._counting = counting
         positions, edges = explore((_START, 0, 0, self._avoidance.unbroken_at_start), self._moves)
         finals = [number for number, position in enumerate(positions) if self._may_close(position)]
         return machine(edges, finals)
@@ -92,13 +172,12 @@ class _Members:
     def _take_or_skip(
         self, index: int, count: int, unbroken: int
     ) -> Iterable[tuple[Expr, _Position]]:
-        name, marks = self._names[index], self._writer.marks
-        key = text(escape(name) + '"')
+        name = self._names[index]
         counted = count + 1 if self._max is not None or count < self._min else count
         value = value_at(self._shape, name)
         ways = self._avoidance.values(value, unbroken, index) if unbroken else [(value, 0)]
         for schema, left in ways:
-            member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
+            member = self._member(name, schema)
             if member is NOTHING:
                 self._writer.has_empty_member = True
             else:
@@ -110,16 +189,31 @@ class _Members:
             )
 
     def _free_members(self, count: int, unbroken: int) -> Expr:
-        """Free keys can repeat and the last wins, so only one counts, and a witness goes last."""
+        """One or more free members. If an avoided object is still unbroken, the last breaks it."""
         missing = max(self._min - count, 1)
-        if missing > 1 and not self._trusts_free_keys:
-            return NOTHING
         room = None if self._max is None else self._max - count - 1
-        member = self._free_member
+        if missing == 1:
+            member = self._free_member
+        elif self._counting is _FreeKeysCount.REPEATS_TOO:
+            member = self._free_keys.member(None)
+        elif self._counting is _FreeKeysCount.EACH and len(self._spare) >= missing:
+            member = self._counted_member
+        else:
+            return NOTHING
         if not unbroken:
             return seq(member, repeat(seq(self._separator, member), missing - 1, room))
-        witness = self._free_keys.member(breaking=self._avoidance.objects(unbroken))
+        witness = self._witness(self._avoidance.objects(unbroken), missing)
         return seq(repeat(seq(member, self._separator), missing - 1, room), witness)
+
+    def _witness(self, avoided: list[Object], missing: int) -> Expr:
+        """A member that breaks objects. If its keys are few, it may repeat one: the last wins."""
+        keys = self._free_keys
+        if self._counting is _FreeKeysCount.REPEATS_TOO or not keys.never_run_out(avoided):
+            is_counted = missing > 1 and self._counting is _FreeKeysCount.EACH
+            return NOTHING if is_counted else keys.member(None, avoided)
+        spare = keys.distinct_members(missing, avoided)
+        need = self._need(spare) if missing > 1 else Need(spare_bytes=longest(spare) + 1)
+        return keys.member(need, avoided)
 
 
 def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:

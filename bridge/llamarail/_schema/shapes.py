@@ -129,6 +129,8 @@ class Array(NamedTuple):
     # The pointer of the schema that asks for unique items, if one does.
     unique: str | None = None
     gaps: tuple[Gap, ...] = ()
+    # Whether the reader merges equal items, so that a repeat is valid but pointless.
+    is_set: bool = False
 
     def item(self, index: int) -> Schema:
         return self.prefix[index] if index < len(self.prefix) else self.rest

@@ -26,6 +26,7 @@ from llamarail._grammar.nodes import (
 from llamarail._grammar.rewrite import substitute
 
 Whitespace = Literal["spaced", "compact", "flexible"]
+KeyOrder = Literal["declared", "any"]
 MAX_WHITESPACE = 32
 
 QUOTE = text('"')

@@ -5,7 +5,7 @@ from functools import cache
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import LimitError, spend
-from llamarail._grammar.nodes import NOTHING, Expr, Rule, alt, rule
+from llamarail._grammar.nodes import NOTHING, Expr, Need, Rule, alt, rule
 from llamarail._grammar.rewrite import trim
 from llamarail._schema.arrays import write_array
 from llamarail._schema.numbers import StepError, write_number
@@ -22,7 +22,7 @@ from llamarail._schema.shapes import (
     Shape,
     String,
 )
-from llamarail._schema.spelling import Whitespace, punctuation
+from llamarail._schema.spelling import KeyOrder, Whitespace, punctuation
 from llamarail._schema.strings import StringWriter
 
 # Schemas below this depth wait their turn, so that no nesting can exhaust Python's stack.
@@ -32,9 +32,16 @@ _BOOLEAN = rule("boolean", nodes.words(["true", "false"]))
 
 
 class Writer:
-    def __init__(self, whitespace: Whitespace, extra_keys: bool, strict: bool) -> None:
+    def __init__(
+        self,
+        whitespace: Whitespace,
+        extra_keys: bool,
+        strict: bool,
+        key_order: KeyOrder = "declared",
+    ) -> None:
         self.marks = punctuation(whitespace)
         self.extra_keys = extra_keys
+        self.key_order = key_order
         self.strings = StringWriter()
         self.gaps: dict[Gap, None] = {}
         # The pointers of the schemas found to hold nothing, innermost first.
@@ -85,6 +92,10 @@ class Writer:
                 "Remove it, or pass strict=False to check it on the finished value"
             )
         self.gaps[gap] = None
+
+    def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need:
+        """For a keyword that the masks enforce from memory."""
+        return Need(f"{keyword} at {pointer}", self._strict, spare_bytes)
 
     def _declare(self, schema: Schema) -> Rule:
         if schema not in self._declared:

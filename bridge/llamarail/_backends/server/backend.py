@@ -123,7 +123,7 @@ class LlamaServer(RemoteBackend):
     def _check_grammar_holds(self, constraint: Constraint[Any], text: str) -> None:
         """A server that cannot load a grammar writes freely, perhaps until the context is full."""
         mismatch = constraint._mismatch(text)
-        if mismatch and mismatch.position < len(text):
+        if mismatch and mismatch.position < len(text) and not mismatch.is_repeat:
             raise BackendError(
                 f"{self._connection.name} is not keeping to the grammar ({mismatch}); "
                 "its log may say why"

@@ -1,0 +1,124 @@
+"""Takes from a state's mask the tokens that write a repeat, or can only lead to one."""
+
+import re
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from llamarail._engine.memory.suspects import Suspects, Tokens, allowed_among
+from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, risky_bytes
+from llamarail._engine.program import Memory
+from llamarail_jit.dfa import Mask
+
+_PLAIN_ASCII = re.compile(rb'[ !#-\[\]-~]*"')
+
+
+class Findings(NamedTuple):
+    dead: list[Tokens]
+    # Tokens that are allowed, but whose state alone does not tell how the text can end.
+    at_risk: list[int]
+
+
+class Rechecker:
+    def __init__(self, walker: Walker, suspects: Suspects, memory: Memory) -> None:
+        self._walker = walker
+        self._suspects = suspects
+        self._can_run_out = memory.can_run_out
+
+    def narrow(self, cursor: Cursor, mask: Mask) -> Mask:
+        """The cursor's mask, given its state's, which is returned itself if all of it holds."""
+        scanners, dead = cursor.scanners, []
+        if self._can_run_out or len(scanners) > 1:
+            doubtful = allowed_among(mask, self._with_comma(scanners))
+        else:
+            doubtful = self._reaching_keys(scanners, mask)
+        if is_at_risk(scanners):
+            if (closing := self._closing_rivals(cursor)) is None:
+                dead = self._follow_rivals(cursor).dead
+            else:
+                doubtful += closing
+        step, pieces = self._walker.step, self._suspects.pieces
+        if refused := [
+            token
+            for token in set(doubtful)
+            if mask.item(token >> 5) >> (token & 31) & 1 and not step(cursor, pieces[token])
+        ]:
+            dead.append(np.array(refused))
+        if not dead:
+            return mask
+        mask, tokens = mask.copy(), np.concatenate(dead)
+        np.bitwise_and.at(mask, tokens >> 5, ~(1 << (tokens & 31)).astype(np.uint32))
+        return mask
+
+    def maybe_at_risk(self, cursor: Cursor, mask: Mask) -> list[int]:
+        """Tokens of the cursor's mask, among them all that end at risk or meet a repeat."""
+        found = self._follow_rivals(cursor).at_risk if is_at_risk(cursor.scanners) else []
+        tokens = np.append(self._with_comma(cursor.scanners), np.array(found, np.intp))
+        return allowed_among(mask, np.unique(tokens))
+
+    def _with_comma(self, scanners: Scanners) -> Tokens:
+        if not scanners:
+            return self._suspects.past_first_value
+        if all(scanner.in_string for scanner in scanners):
+            return self._suspects.with_comma_after_string
+        return self._suspects.with_comma
+
+    def _reaching_keys(self, scanners: Scanners, mask: Mask) -> list[int]:
+        """Where a new key can always be found, a token is safe unless it starts on a used one."""
+        suspects = self._suspects
+        found = (
+            allowed_among(mask, suspects.into_second_key) if suspects.into_second_key.size else []
+        )
+        for scanner in scanners:
+            # No token closes more levels than it has bytes.
+            for level in islice(scanner.level.outwards(), self._walker.automaton.lookahead):
+                for keys in level.seen.parts if level.seen else ():
+                    found += suspects.opening_any_of(keys)
+        return found
+
+    def _closing_rivals(self, cursor: Cursor) -> list[int] | None:
+        """A short cut for the usual case, in which only a rival's last quote can be a dead end.
+
+        Returns the tokens that could reach that, or None if the case is another.
+        """
+        scanner, *others = cursor.scanners
+        if others or not scanner.is_between_characters:
+            return None if others or scanner.in_string or self._can_run_out else []
+        endings, suspects = scanner.rival_endings(), self._suspects
+        room = self._walker.automaton.room(cursor.state)
+        for ending in endings:
+            has_room = len(ending) < room - 1 and _PLAIN_ASCII.fullmatch(ending)
+            if not (has_room or self._walker.step(cursor, ending[:-1])):
+                return None
+        found = [token for ending in endings for token in suspects.closing.get(ending, ())]
+        for start, tokens in suspects.respelling.items():
+            if any(ending.startswith(start) for ending in endings):
+                found += tokens
+        return found
+
+    def _follow_rivals(self, start: Cursor) -> Findings:
+        """Walk the tokens byte by byte, for as long as they stay at risk."""
+        walker, suspects = self._walker, self._suspects
+        findings, pending = Findings([], []), [start]
+        # Runs of whitespace lead to the same few cursors.
+        escapes: dict[tuple[int, Scanners], bool] = {}
+        for cursor in pending:
+            risky, moves = risky_bytes(cursor.scanners), walker.automaton.moves(cursor.state)
+            for byte in moves if risky is None else risky & moves.keys():
+                prefix = cursor.text[len(start.text) :] + bytes([byte])
+                if not (tokens := suspects.starting_with(prefix)).size:
+                    continue
+                after = walker.advance(cursor, prefix[-1:])
+                if after and not is_at_risk(after.scanners):
+                    findings.at_risk.extend(tokens.tolist() if after.met_repeat else ())
+                    continue
+                if after and after[:2] not in escapes:
+                    escapes[after[:2]] = walker.escapes(after)
+                if after and escapes[after[:2]]:
+                    pending.append(after)
+                    whole = takewhile(lambda token: suspects.pieces[token] == prefix, tokens)  # noqa: B023
+                    findings.at_risk.extend(whole)
+                else:
+                    findings.dead.append(tokens)
+        return findings

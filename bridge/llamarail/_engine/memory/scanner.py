@@ -1,0 +1,117 @@
+"""`Scanner`: follows JSON text from inside one array or object, to the end of that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from llamarail._engine.memory.levels import Level
+from llamarail._engine.memory.values import (
+    STRING_BODY,
+    Value,
+    bare_value,
+    end_of,
+    may_become,
+    respell,
+)
+
+QUOTE, BACKSLASH, _COMMA = b'"\\,'
+WHITESPACE = b" \t\n\r"
+_BARE = re.compile(rb'[^ \t\n\r"\\,:\[\]{}]*')
+
+
+class Scanner(NamedTuple):
+    """It checks no syntax. The DFA does, and the thread that needed a scanner may be long gone."""
+
+    level: Level
+    in_string: bool = False
+    # The scalar being written, without its quote, as far as it matters.
+    text: bytes = b""
+    after_backslash: bool = False
+    # Whether the last item to end had been seen before.
+    was_repeat: bool = False
+
+    def read(self, data: bytes) -> Scanner | None:
+        """The scanner after more text, or None once its work is over."""
+        level, in_string, text, after_backslash, was_repeat = self
+        at = 0
+        while at < len(data):
+            value: Value | None = None
+            if in_string:
+                end = end_of(STRING_BODY, data, at + after_backslash)
+                after_backslash = end < len(data) and data[end] == BACKSLASH
+                end += after_backslash
+                is_key = level.place is None and level.is_watched
+                if is_key or level.keeps_values:
+                    text += data[at:end]
+                if end < len(data):
+                    string, in_string, text = b"".join(respell(text)) + b'"', False, b""
+                    level, value = (level.at(string), None) if is_key else (level, string)
+                at = end + 1
+            elif (end := end_of(_BARE, data, at)) > at:
+                text += data[at:end] if level.keeps_values else b""
+                at = end
+            elif text:
+                value, text = bare_value(text), b""
+            else:
+                byte, at = data[at], at + 1
+                if byte == QUOTE:
+                    in_string = True
+                elif byte == _COMMA and level.is_watched:
+                    level = level.after_comma()
+                elif byte in b"[{":
+                    level = level.opening(is_object=byte in b"{")
+                elif byte in b"]}":
+                    if level.parent is None:
+                        return None
+                    level, value = level.parent, level.value() if level.is_compared else None
+                elif byte == BACKSLASH:  # What it took for the outside of a string is the inside.
+                    return None
+            if value is not None and level.keeps_values:
+                was_repeat = level.seen is not None and value in level.seen
+                level = level.after_value(value)
+        return Scanner(level, in_string, text, after_backslash, was_repeat)
+
+    @property
+    def ends_in_repeat(self) -> bool:
+        """Whether the item that ends here is a repeat. A number could still go on."""
+        if self.text and self.level.seen:
+            return bare_value(self.text) in self.level.seen
+        return self.was_repeat
+
+    @property
+    def is_at_risk(self) -> bool:
+        level = self.level
+        if not level.is_watched:
+            return False
+        if self.in_string:
+            return bool(level.candidates() and self.rival_endings())
+        if self.text:
+            return any(may_become(self.text, value) for value in level.candidates())
+        return bool(level.candidates() or level.rivals())
+
+    def rival_endings(self) -> list[bytes]:
+        """What would finish the open string as each rival, from its last whole character on."""
+        start = respell(self.text)[0]
+        return [
+            value[len(start) :]
+            for value in self.level.candidates()
+            if type(value) is bytes and value.startswith(start)
+        ]
+
+    @property
+    def is_between_characters(self) -> bool:
+        return self.in_string and not respell(self.text)[1]
+
+    def risky_bytes(self) -> set[int] | None:
+        """The next bytes that can keep it at risk, or None for any."""
+        if self.is_between_characters:
+            return {BACKSLASH, *(ending[0] for ending in self.rival_endings())}
+        return None
+
+    def signature(self) -> Hashable:
+        """Equal for two ways on from one place that differ only in spelling or order of keys."""
+        level = self.level
+        scalar = respell(self.text) if self.in_string else bare_value(self.text)
+        return level.parent, level.value(), level.place, level.is_after_member, scalar

@@ -1,0 +1,90 @@
+"""The few tokens of a vocabulary that could write a repeat, by the way in which they could."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._engine.memory.values import STRING_BODY, Value, end_of, respell
+from llamarail_jit.dfa import Mask
+
+Tokens = NDArray[np.intp]
+
+_SPECIAL = re.compile(rb'[,"\\-]')
+_OPENING_QUOTE = re.compile(rb'(?:^|,)[ \t\n\r]*"')
+_OTHER_SPELLING = re.compile(rb"\\(?:u.|/)")
+# `7` is no start of 0, but `7e-999` rounds to it.
+_UNDERFLOW = rb"(?:^|\d)[eE]-"
+
+
+class Suspects:
+    """A token that is not at risk when it starts must get there, so it holds a comma."""
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self.pieces = pieces
+        special = {token: piece for token, piece in enumerate(pieces) if _SPECIAL.search(piece)}
+
+        def matching(pattern: bytes) -> Tokens:
+            search = re.compile(pattern, re.DOTALL).search
+            return np.array([token for token, piece in special.items() if search(piece)], np.intp)
+
+        self.with_comma = matching(b",|" + _UNDERFLOW)
+        self.with_comma_after_string = matching(rb'".*(?:,|%b)' % _UNDERFLOW)
+        # With nothing remembered yet, a token must also end a first value itself.
+        self.past_first_value = matching(rb'(?:\[|".*:).*,')
+        self.into_second_key = matching(rb'".*:.*,\s*".')
+
+        # By the text, as a `Value` or the start of one, that they write into a string: one that is
+        # open already, or one that they open at their start or after a comma.
+        self.closing: dict[bytes, list[int]] = defaultdict(list)
+        self.respelling: dict[bytes, list[int]] = defaultdict(list)
+        self._opening: dict[bytes, list[int]] = defaultdict(list)
+        for token, piece in special.items():
+            text, is_closed = _string_at(piece, 0)
+            if is_closed:
+                self.closing[text].append(token)
+            elif _OTHER_SPELLING.search(piece):
+                self.respelling[text].append(token)
+            for quote in _OPENING_QUOTE.finditer(piece):
+                text, _ = _string_at(piece, quote.end())
+                if text or _OTHER_SPELLING.match(piece, quote.end()):
+                    self._opening[text].append(token)
+        self._longest_opening = max(map(len, self._opening), default=0)
+        self.opening_any_of = lru_cache(maxsize=256)(self._opening_any_of)
+
+    def starting_with(self, prefix: bytes) -> Tokens:
+        """In the order of their bytes, so any that equal the prefix come first."""
+        tokens, pieces = self._sorted
+        start = bisect_left(pieces, prefix)
+        return tokens[start : bisect_right(pieces, prefix, start, key=lambda it: it[: len(prefix)])]
+
+    def _opening_any_of(self, keys: frozenset[Value]) -> list[int]:
+        """The tokens that open a string, and write one of these keys or the start of one."""
+        starts = {
+            key[:length]
+            for key in keys
+            if type(key) is bytes
+            for length in range(min(len(key), self._longest_opening) + 1)
+        }
+        return [token for start in self._opening.keys() & starts for token in self._opening[start]]
+
+    @cached_property
+    def _sorted(self) -> tuple[Tokens, list[bytes]]:
+        order = sorted(range(len(self.pieces)), key=self.pieces.__getitem__)
+        return np.array(order, np.intp), [self.pieces[token] for token in order]
+
+
+def allowed_among(mask: Mask, tokens: Tokens) -> list[int]:
+    allowed: list[int] = tokens[np.flatnonzero(mask[tokens >> 5] >> (tokens & 31) & 1)].tolist()
+    return allowed
+
+
+def _string_at(piece: bytes, start: int) -> tuple[bytes, bool]:
+    """The whole characters of a string from `start` on, and whether its closing quote is there."""
+    end = end_of(STRING_BODY, piece, start)
+    is_closed = piece[end : end + 1] == b'"'
+    return respell(piece[start:end])[0] + b'"' * is_closed, is_closed

@@ -1,0 +1,103 @@
+"""JSON values in a form that is equal just where they are, however they were spelled.
+
+A string is its bytes as `json.dumps` spells them, with the closing quote and without the opening
+one. A number is an int or a float, and `true`, `false` and `null` are themselves as a str.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+
+class Container(NamedTuple):
+    is_object: bool
+    # Each member is a key or an index, with its value.
+    members: "frozenset[Member]"
+
+
+Value: TypeAlias = bytes | int | float | str | Container
+Member: TypeAlias = tuple[bytes | int | None, Value]
+
+# What a string holds before its closing quote, short of a last backslash that stands alone.
+STRING_BODY = re.compile(rb'(?:[^"\\]+|\\.)*', re.DOTALL)
+_ESCAPE = rb'\\["\\/bfnrt]|\\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4}|\\u(?!d[89ab])[0-9a-f]{4}'
+_ESCAPES = re.compile(_ESCAPE, re.IGNORECASE)
+_WHOLE_CHARACTERS = re.compile(rb"(?:[^\\]+|%b)*" % _ESCAPE, re.IGNORECASE)
+# Decimals that round to one float agree in so many digits, unless a carry runs through them all.
+_SURE_DIGITS = 14
+
+
+def respell(body: bytes) -> tuple[bytes, bytes]:
+    """The start of a string as `json.dumps` spells it, and any escape that is still unfinished."""
+    if b"\\" not in body:
+        return body, b""
+    whole = end_of(_WHOLE_CHARACTERS, body)
+    return _ESCAPES.sub(_respell_escape, body[:whole]), body[whole:]
+
+
+def end_of(pattern: re.Pattern[bytes], data: bytes, start: int = 0) -> int:
+    found = pattern.match(data, start)
+    return found.end() if found else start
+
+
+def _respell_escape(escape: re.Match[bytes]) -> bytes:
+    with suppress(ValueError):  # The text may only look like JSON.
+        return json.dumps(json.loads(b'"%b"' % escape[0]), ensure_ascii=False)[1:-1].encode()
+    return escape[0]
+
+
+def bare_value(text: bytes) -> int | float | str:
+    """The value of a number or a literal."""
+    if text[-1:].isdigit():
+        with suppress(ValueError):
+            return int(text) if text.lstrip(b"-").isdigit() else float(text)
+    return text.decode(errors="replace")
+
+
+def may_become(text: bytes, value: Value) -> bool:
+    """Whether the start of a number or a literal could become this value. It errs towards yes."""
+    if isinstance(value, str):
+        return value.encode().startswith(text)
+    if not isinstance(value, int | float) or text[:1].isalpha():
+        return False
+    if b"e" in text.lower():
+        return True
+    digits = text.replace(b".", b"").lstrip(b"-0")[:_SURE_DIGITS]
+    return any(leading.startswith(digits) for leading in _leading_digits(value))
+
+
+@lru_cache(maxsize=4096)
+def _leading_digits(number: int | float) -> set[bytes]:
+    """How the spellings of a number can start: 0.5 is also 0.49999999999999999."""
+    if not 0 < abs(number) < 1e308:
+        return {b""}
+    nearby = (abs(number) * (1 + error) for error in (-1e-15, 1e-15))
+    return {(b"%.20e" % each).replace(b".", b"")[:_SURE_DIGITS] for each in nearby}
+
+
+class Seen:
+    """An immutable set that shares most of itself with the one that it was made from.
+
+    Its parts merge like the carries of a binary counter, so `plus` copies log n values on average.
+    """
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: tuple[frozenset[Value], ...] = ()) -> None:
+        self.parts = parts
+
+    def __contains__(self, value: Value) -> bool:
+        return any(value in part for part in self.parts)
+
+    def __iter__(self) -> Iterator[Value]:
+        for part in self.parts:
+            yield from part
+
+    def plus(self, value: Value) -> "Seen":
+        parts, last = self.parts, frozenset([value])
+        while parts and len(parts[-1]) <= len(last):
+            parts, last = parts[:-1], parts[-1] | last
+        return Seen((*parts, last))

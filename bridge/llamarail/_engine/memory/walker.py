@@ -1,0 +1,139 @@
+"""`Walker`: reads text with the DFA and the memory together."""
+
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable
+from itertools import chain
+from typing import NamedTuple
+
+from llamarail._engine.automaton import Automaton
+from llamarail._engine.memory.levels import Level
+from llamarail._engine.memory.scanner import WHITESPACE, Scanner
+from llamarail._engine.memory.values import Seen, respell
+from llamarail._grammar.limits import LimitError
+from llamarail_jit.dfa import AT_ITEM_END, AT_ITEM_START, AT_KEY_END
+
+MAX_SEARCH_CURSORS = 100_000
+# Inside a string a quote always follows a backslash, and ahead of a key it never does.
+_LAST_STRING = re.compile(rb'.*[^\\]"(.*)"', re.DOTALL)
+
+# There is none until a value must be remembered. There are two only where threads disagree on what
+# is inside a string, as when free text with quotes in it may or may not have given way to JSON.
+Scanners = tuple[Scanner, ...]
+
+
+class Cursor(NamedTuple):
+    state: int
+    scanners: Scanners = ()
+    # What the walker has read to get here, and whether a repeat in that has ended any thread.
+    text: bytes = b""
+    met_repeat: bool = False
+
+    @property
+    def signature(self) -> Hashable:
+        return self.state, *(scanner.signature() for scanner in self.scanners)
+
+
+def scan(scanners: Scanners, data: bytes) -> Scanners:
+    return tuple([after for scanner in scanners if (after := scanner.read(data))])
+
+
+def is_at_risk(scanners: Scanners) -> bool:
+    return any([scanner.is_at_risk for scanner in scanners])  # noqa: C419 (a list is faster)
+
+
+def risky_bytes(scanners: Scanners) -> set[int] | None:
+    """The next bytes that can keep a cursor at risk, or None for any."""
+    return scanners[0].risky_bytes() if len(scanners) == 1 else None
+
+
+class Walker:
+    """`earlier` gives the text that came before the walk, in pieces, from the last to the first."""
+
+    def __init__(self, automaton: Automaton, earlier: Callable[[], Iterable[bytes]]) -> None:
+        self.automaton = automaton
+        self._earlier = earlier
+
+    def advance(self, cursor: Cursor, data: bytes) -> Cursor | None:
+        """The cursor after more text, or None if no thread is left. It may be a dead end."""
+        automaton = self.automaton
+        state, scanners, text, met_repeat = cursor
+        while data:
+            state, read, events = automaton.advance_to_event(state, data)
+            if not read:
+                return None
+            part, data = data[:read], data[read:]
+            scanners, text = scan(scanners, part), text + part
+            if events:
+                scanners, is_repeat = self._remember(scanners, events, text)
+                if is_repeat:
+                    state, met_repeat = automaton.after_repeat(state), True
+                    if automaton.is_stuck(state):
+                        return None
+        return Cursor(state, scanners, text, met_repeat)
+
+    def step(self, cursor: Cursor, data: bytes) -> Cursor | None:
+        """The same, but None for a dead end too."""
+        after = self.advance(cursor, data)
+        return after if after and (not is_at_risk(after.scanners) or self.escapes(after)) else None
+
+    def escapes(self, start: Cursor) -> bool:
+        """Whether some text leads out of risk. Only a rival's spellings keep the search going."""
+        automaton, pending = self.automaton, [start]
+        visited: set[Hashable] = set()
+        while pending:
+            cursor = pending.pop()
+            risky = risky_bytes(cursor.scanners)
+            if risky and automaton.room(cursor.state) > 1:
+                return True
+            next_bytes = self.next_bytes(cursor)
+            if automaton.accepts(cursor.state) or (risky and not risky.issuperset(next_bytes)):
+                return True
+            for byte in next_bytes:
+                if after := self.advance(cursor, bytes([byte])):
+                    if not is_at_risk(after.scanners):
+                        return True
+                    if is_new(after, visited):
+                        pending.append(after)
+        return False
+
+    def next_bytes(self, cursor: Cursor) -> Collection[int]:
+        """The bytes that the DFA can read, without whitespace that changes no value."""
+        moves = self.automaton.moves(cursor.state)
+        if any(scanner.in_string for scanner in cursor.scanners):
+            return moves
+        return [byte for byte in moves if byte not in WHITESPACE] or moves
+
+    def _remember(self, scanners: Scanners, events: int, text: bytes) -> tuple[Scanners, bool]:
+        """The scanners after a state's events, and whether a repeat has just ended."""
+        others = tuple([scanner for scanner in scanners if scanner.in_string])
+        scanner = next((scanner for scanner in scanners if not scanner.in_string), None)
+        if scanner and events & AT_ITEM_END:
+            return scanners, scanner.ends_in_repeat
+        level = scanner.level if scanner else Level(None, is_object=bool(events & AT_KEY_END))
+        if events & AT_KEY_END:
+            # Most objects never have a free key, so nothing follows their keys until one ends.
+            key = level.place if type(level.place) is bytes else self._last_string(text)
+            seen = level.seen or Seen()
+            if key in seen:
+                return scanners, True
+            return (*others, Scanner(level.with_seen(seen.plus(key), key))), False
+        if events & AT_ITEM_START and level.seen is None:
+            return (*others, Scanner(level.with_seen(Seen(), 0))), False
+        return scanners, False
+
+    def _last_string(self, text: bytes) -> bytes:
+        tail = b""
+        for piece in chain([text], self._earlier()):
+            tail = piece + tail
+            if b'"' in tail[: len(piece) + 1] and (found := _LAST_STRING.fullmatch(tail)):
+                return respell(found[1])[0] + b'"'
+        raise AssertionError("a key has ended that never started")
+
+
+def is_new(cursor: Cursor, visited: set[Hashable]) -> bool:
+    """Add a cursor to those that a search has visited, and say whether it was missing."""
+    before = len(visited)
+    if before == MAX_SEARCH_CURSORS:
+        raise LimitError.past(MAX_SEARCH_CURSORS, "steps to find an unused value")
+    visited.add(cursor.signature)
+    return len(visited) > before

@@ -1,0 +1,119 @@
+"""Shows that a grammar has enough texts, where each may be used only once."""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.limits import spend
+from llamarail._grammar.nodes import (
+    Alt,
+    Chars,
+    Distinct,
+    Except,
+    Expr,
+    Fallback,
+    Machine,
+    Placeholder,
+    Repeat,
+    Rule,
+    Seq,
+    Text,
+    Words,
+)
+
+# So many rounds of a choice of two give more texts than any output can use up.
+_ENOUGH_ROUNDS = 24
+_PRINTABLE = charset.span(" ", "~")
+
+
+def is_inexhaustible(node: Expr) -> bool:
+    """Whether a grammar plainly has more texts than an output could hold. It may miss some."""
+    match node:
+        case Except():
+            return True
+        case Repeat():
+            has_choice = _has_choice(node.body) and (node.max or 0) >= _ENOUGH_ROUNDS
+            return has_choice or node.max is None or is_inexhaustible(node.body)
+        case Machine():
+            return (node.max is None or node.max >= len(node.edges) + _ENOUGH_ROUNDS) and any(
+                target == state and _has_choice(label)
+                for state, edges in enumerate(node.edges)
+                for label, target in edges
+            )
+    return any(map(is_inexhaustible, nodes.children(node)))
+
+
+def _has_choice(node: Expr) -> bool:
+    if isinstance(node, Rule | Alt):
+        return any(map(_has_choice, nodes.children(node)))
+    return isinstance(node, Chars)
+
+
+def samples(root: Expr, limit: int, blank: Expr) -> list[str]:
+    """Up to `limit` texts of a grammar, short ones first, in which `blank` matches nothing.
+
+    It ignores what `Distinct` nodes forbid, and follows no recursion.
+    """
+    found: dict[Expr, list[str]] = {blank: [""]}
+
+    def some(texts: Iterable[str]) -> list[str]:
+        taken = list(dict.fromkeys(islice(texts, limit)))
+        spend(1 + len(taken) + sum(map(len, taken)) // 256)
+        return taken
+
+    def joined(heads: list[str], tails: list[str]) -> list[str]:
+        # The head varies fastest, as the tails of a number often only respell it: `0`, `0.0`.
+        return some(head + tail for tail in tails for head in heads)
+
+    def visit(node: Expr) -> list[str]:
+        if node not in found:
+            found[node] = []
+            found[node] = some(texts_of(node))
+        return found[node]
+
+    def texts_of(node: Expr) -> Iterable[str]:
+        match node:
+            case Text():
+                return [node.text]
+            case Words():
+                return node.words
+            case Chars():
+                ranges = chain(charset.intersection(node.ranges, _PRINTABLE), node.ranges)
+                return (chr(point) for low, high in ranges for point in range(low, high + 1))
+            case Seq():
+                texts = [""]
+                for part in node.parts:
+                    texts = joined(texts, visit(part))
+                return texts
+            case Repeat():
+                return paths([[(node.body, 0)]], {0}, node.min, node.max)
+            case Machine():
+                return paths(node.edges, node.finals, node.min, node.max)
+            case Except():
+                wider = samples(nodes.repeat(node.char), limit + len(node.words), blank)
+                return (text + node.end for text in wider if text not in node.words)
+            case Fallback():
+                return visit(node.subset)
+            case Alt() | Rule() | Distinct():
+                return chain.from_iterable(map(visit, nodes.children(node)))
+        return [""] * isinstance(node, Placeholder)  # A source may have only one span that fits.
+
+    def paths(
+        edges: Sequence[Sequence[tuple[Expr, int]]],
+        finals: Container[int],
+        low: int,
+        high: int | None,
+    ) -> Iterator[str]:
+        layer = {0: [""]}
+        for length in range(1 + (low + len(edges) + limit if high is None else high)):
+            if length >= low:
+                yield from chain.from_iterable(layer[at] for at in layer if at in finals)
+            before, layer = layer, {}
+            for state, heads in before.items():
+                for label, target in edges[state]:
+                    if texts := some(layer.get(target, []) + joined(heads, visit(label))):
+                        layer[target] = texts
+            if not layer:
+                return
+
+    return visit(root)
