@@ -21,9 +21,15 @@ from llamarail._engine.closing import Closer
 from tests.engine.test_masks import naive_allowed
 from tests.regex.test_against_re import check_random_pattern
 from tests.schema.test_against_jsonschema import check_random_schema, random_extension
-from tests.support.generators import random_schema_with_memory, random_pattern, random_schema, random_text, random_value
-from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
+from tests.support.generators import (
+    random_pattern,
+    random_schema,
+    random_schema_with_memory,
+    random_text,
+    random_value,
+)
 from tests.support.judge import first_error, repeated_keys
+from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
 
 GRAMMARS = [
     path.read_text() for path in sorted(Path(__file__).parents[1].glob("examples/grammars/*.gbnf"))
@@ -181,7 +187,13 @@ def check_matcher(constraint, sample, rng, steps):
             del tokens[len(tokens) - undone :]
 
 
-TARGETS = {"regex": fuzz_regex, "schema": fuzz_schema, "gbnf": fuzz_gbnf, "matcher": fuzz_matcher, "memory": fuzz_memory}
+TARGETS = {
+    "regex": fuzz_regex,
+    "schema": fuzz_schema,
+    "gbnf": fuzz_gbnf,
+    "matcher": fuzz_matcher,
+    "memory": fuzz_memory,
+}
 
 
 def main(name, seconds, first_seed="0"):

@@ -67,7 +67,9 @@ def random_schema_with_memory(rng, depth=2):
         unique = {"uniqueItems": rng.random() < 0.85}
         return {"type": "array", "items": inner(), **prefix, **unique, **counts("Items")}
     names = rng.sample("abc", rng.randint(0, 3))
-    keys = rng.choice([True, True, {"pattern": "^[a-d]$"}, {"pattern": "^[a-c]+$"}, {"maxLength": 1}])
+    keys = rng.choice(
+        [True, True, {"pattern": "^[a-d]$"}, {"pattern": "^[a-c]+$"}, {"maxLength": 1}]
+    )
     return {
         "type": "object",
         "properties": {name: inner() for name in names},
@@ -82,7 +84,7 @@ _SMALL_SCALARS = [
     {"type": "string"},
     {"type": "string", "maxLength": 1},
     {"type": "string", "pattern": "^[ab]{1,2}$"},
-    {"type": "string", "pattern": "^[a\"/]$"},
+    {"type": "string", "pattern": '^[a"/]$'},
     {"type": "integer", "minimum": 0, "maximum": 13},
     {"type": "number", "minimum": 0, "maximum": 1},
     {"type": ["boolean", "null", "number"]},

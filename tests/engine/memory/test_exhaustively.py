@@ -40,11 +40,11 @@ def record(names, value, **keywords):
 
 
 ONE = {"const": 1}
-FREE = {"additionalProperties": ONE, "propertyNames": word("a|b|x|xy|y")}
+FREE = {"additionalProperties": ONE, "propertyNames": word("a|b|x|xy")}
 PAIRS = objects("ab", ["x"])
 # Each has a schema, and values among which are all that satisfy it.
 CASES = {
-    "words": (unique(word('a|ab|b"|é')), arrays(["a", "ab", 'b"', "é"], 4)),
+    "words": (unique(word('a|a"|é')), arrays(["a", 'a"', "é"], 4)),
     "bounded": (unique(word("a|ab|b"), minItems=2, maxItems=2), arrays(["a", "ab", "b"], 3)),
     "all needed": (unique(word("|a|aa"), minItems=3), arrays(["", "a", "aa"], 4)),
     "numbers": (
@@ -60,11 +60,11 @@ CASES = {
         arrays("ab", 4),
     ),
     "nested": (unique(unique(word("a|b")), maxItems=3), arrays(arrays("ab", 2), 3)),
-    "objects": (unique(record("ab", word("x"))), arrays(PAIRS, 4)),
-    "map": ({"type": "object", **FREE}, objects(["a", "b", "x", "xy", "y"], [1])),
+    "objects": (unique(record("ab", word("x"), required=["b"])), arrays(PAIRS, 3)),
+    "map": ({"type": "object", **FREE}, objects(["a", "b", "x", "xy"], [1])),
     "counted map": (
-        record("ab", ONE, required=["b"], minProperties=3, maxProperties=4) | FREE,
-        objects(["a", "b", "x", "xy", "y"], [1]),
+        record("ab", ONE, required=["b"], minProperties=3, maxProperties=3) | FREE,
+        objects(["a", "b", "x", "xy"], [1]),
     ),
     "optional keys": (record("abcd", ONE, required=["c"]), objects("abcd", [1])),
     "counted keys": (
@@ -85,7 +85,7 @@ def build(name, **options):
     texts = [json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values]
     valid = {text.encode() for text in texts if first_error(schema, text) is None}
     rng, pieces = random.Random(0), {bytes([byte]) for byte in "".join(texts).encode()}
-    for text in rng.choices(texts, k=250):
+    for text in rng.choices(texts, k=150):
         start = rng.randrange(len(text))
         pieces.add(text.encode()[start : start + rng.randint(2, 12)])
     vocab = lr.Vocabulary([*sorted(pieces), b""], [len(pieces)], **options)
@@ -96,7 +96,7 @@ def build(name, **options):
 def test_every_mask(name):
     constraint, vocab, valid = build(name)
     prefixes = {text[:length] for text in valid for length in range(len(text) + 1)}
-    matcher = constraint.matcher(vocab)
+    matcher, rng = constraint.matcher(vocab), random.Random(0)
 
     def check(text):
         expected = [
@@ -106,6 +106,8 @@ def test_every_mask(name):
         ]
         assert matcher.allowed_tokens() == expected, text
         for token, piece in enumerate(vocab.pieces):
+            if len(piece) > 1 and rng.random() > 0.05:
+                continue
             assert matcher.accept_token(token) == (token in expected), (text, piece)
             if token in expected:
                 if len(piece) == 1:

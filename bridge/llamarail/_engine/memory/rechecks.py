@@ -1,7 +1,7 @@
 """Takes from a state's mask the tokens that write a repeat, or can only lead to one."""
 
 import re
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,9 @@ _PLAIN_ASCII = re.compile(rb'[ !#-\[\]-~]*"')
 
 class Findings(NamedTuple):
     dead: list[Tokens]
-    # Tokens that are allowed, but whose state alone does not tell how the text can end.
+    # Tokens in which a repeat ends some threads but not all.
+    past_repeat: list[int]
+    # Tokens that are allowed, and end at risk.
     at_risk: list[int]
 
 
@@ -25,17 +27,21 @@ class Rechecker:
         self._walker = walker
         self._suspects = suspects
         self._can_run_out = memory.can_run_out
+        # Runs of whitespace lead to the same few places.
+        self._verdicts: dict[tuple[int, Scanners], bool] = {}
 
     def narrow(self, cursor: Cursor, mask: Mask) -> Mask:
         """The cursor's mask, given its state's, which is returned itself if all of it holds."""
-        scanners, dead = cursor.scanners, []
+        scanners = cursor.scanners
+        dead: list[Tokens] = []
         if self._can_run_out or len(scanners) > 1:
             doubtful = allowed_among(mask, self._with_comma(scanners))
         else:
             doubtful = self._reaching_keys(scanners, mask)
         if is_at_risk(scanners):
             if (closing := self._closing_rivals(cursor)) is None:
-                dead = self._follow_rivals(cursor).dead
+                dead, past_repeat, _ = self._follow_rivals(cursor)
+                doubtful += past_repeat
             else:
                 doubtful += closing
         step, pieces = self._walker.step, self._suspects.pieces
@@ -53,7 +59,10 @@ class Rechecker:
 
     def maybe_at_risk(self, cursor: Cursor, mask: Mask) -> list[int]:
         """Tokens of the cursor's mask, among them all that end at risk or meet a repeat."""
-        found = self._follow_rivals(cursor).at_risk if is_at_risk(cursor.scanners) else []
+        found = []
+        if is_at_risk(cursor.scanners):
+            _, past_repeat, at_risk = self._follow_rivals(cursor)
+            found = past_repeat + at_risk
         tokens = np.append(self._with_comma(cursor.scanners), np.array(found, np.intp))
         return allowed_among(mask, np.unique(tokens))
 
@@ -97,28 +106,31 @@ class Rechecker:
                 found += tokens
         return found
 
+    def _escapes(self, cursor: Cursor) -> bool:
+        place = cursor.state, cursor.scanners
+        if place not in self._verdicts:
+            self._verdicts[place] = self._walker.escapes(cursor)
+        return self._verdicts[place]
+
     def _follow_rivals(self, start: Cursor) -> Findings:
         """Walk the tokens byte by byte, for as long as they stay at risk."""
-        walker, suspects = self._walker, self._suspects
-        findings, pending = Findings([], []), [start]
-        # Runs of whitespace lead to the same few cursors.
-        escapes: dict[tuple[int, Scanners], bool] = {}
-        for cursor in pending:
-            risky, moves = risky_bytes(cursor.scanners), walker.automaton.moves(cursor.state)
+        walker, suspects, findings = self._walker, self._suspects, Findings([], [], [])
+        # Each cursor, with the state that its text leads to if repeats are ignored.
+        pending = [(start, start.state)]
+        for cursor, state in pending:
+            risky = risky_bytes(cursor.scanners) if cursor.state == state else None
+            moves = walker.automaton.moves(state)
             for byte in moves if risky is None else risky & moves.keys():
                 prefix = cursor.text[len(start.text) :] + bytes([byte])
                 if not (tokens := suspects.starting_with(prefix)).size:
                     continue
                 after = walker.advance(cursor, prefix[-1:])
                 if after and not is_at_risk(after.scanners):
-                    findings.at_risk.extend(tokens.tolist() if after.met_repeat else ())
-                    continue
-                if after and after[:2] not in escapes:
-                    escapes[after[:2]] = walker.escapes(after)
-                if after and escapes[after[:2]]:
-                    pending.append(after)
-                    whole = takewhile(lambda token: suspects.pieces[token] == prefix, tokens)  # noqa: B023
-                    findings.at_risk.extend(whole)
+                    if after.state != moves[byte]:
+                        findings.past_repeat.extend(tokens.tolist())
+                elif after and self._escapes(after):
+                    pending.append((after, moves[byte]))
+                    findings.at_risk.extend(suspects.equal_to(prefix))
                 else:
                     findings.dead.append(tokens)
         return findings

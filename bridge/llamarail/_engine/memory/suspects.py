@@ -57,10 +57,13 @@ class Suspects:
         self.opening_any_of = lru_cache(maxsize=256)(self._opening_any_of)
 
     def starting_with(self, prefix: bytes) -> Tokens:
-        """In the order of their bytes, so any that equal the prefix come first."""
         tokens, pieces = self._sorted
         start = bisect_left(pieces, prefix)
         return tokens[start : bisect_right(pieces, prefix, start, key=lambda it: it[: len(prefix)])]
+
+    def equal_to(self, piece: bytes) -> list[int]:
+        tokens, pieces = self._sorted
+        return [*map(int, tokens[bisect_left(pieces, piece) : bisect_right(pieces, piece)])]
 
     def _opening_any_of(self, keys: frozenset[Value]) -> list[int]:
         """The tokens that open a string, and write one of these keys or the start of one."""

@@ -24,9 +24,8 @@ Scanners = tuple[Scanner, ...]
 class Cursor(NamedTuple):
     state: int
     scanners: Scanners = ()
-    # What the walker has read to get here, and whether a repeat in that has ended any thread.
+    # What the walker has read to get here.
     text: bytes = b""
-    met_repeat: bool = False
 
     @property
     def signature(self) -> Hashable:
@@ -56,7 +55,7 @@ class Walker:
     def advance(self, cursor: Cursor, data: bytes) -> Cursor | None:
         """The cursor after more text, or None if no thread is left. It may be a dead end."""
         automaton = self.automaton
-        state, scanners, text, met_repeat = cursor
+        state, scanners, text = cursor
         while data:
             state, read, events = automaton.advance_to_event(state, data)
             if not read:
@@ -66,10 +65,10 @@ class Walker:
             if events:
                 scanners, is_repeat = self._remember(scanners, events, text)
                 if is_repeat:
-                    state, met_repeat = automaton.after_repeat(state), True
+                    state = automaton.after_repeat(state)
                     if automaton.is_stuck(state):
                         return None
-        return Cursor(state, scanners, text, met_repeat)
+        return Cursor(state, scanners, text)
 
     def step(self, cursor: Cursor, data: bytes) -> Cursor | None:
         """The same, but None for a dead end too."""
