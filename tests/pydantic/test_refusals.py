@@ -45,7 +45,7 @@ def holding(annotation):
     [
         (limited(set[str], min_length=2), "min_length", '["a", "b"]', '["a", "a"]'),
         (limited(dict[str, int], min_length=2), "min_length", '{"a": 1, "b": 1}', '{"a": 1}'),
-        (text(pattern=re.compile(r"^(a|b)\1$")), "pattern", '"aa"', '"ab"'),
+        (text(pattern=re.compile(r"^([ab]+)\1$")), "pattern", '"aa"', '"ab"'),
         (p.DirectoryPath, "DirectoryPath", '"."', '"no such folder"'),
         (p.ImportString, "ImportString", '"math.pi"', '"math.tau2"'),
         (p.Json[Tree], "Json", r'"{\"label\": \"\"}"', '"{}"'),

@@ -78,7 +78,7 @@ def test_texts(schema, options, accepted, refused):
     [
         ({"type": "array", "uniqueItems": True}, "uniqueItems at #/properties/a~1b .*strict=False"),
         ({"type": "object", "minProperties": 2}, "minProperties at #/properties/a~1b"),
-        ({"pattern": r"(a)\1"}, "pattern at #/properties/a~1b .*position 3"),
+        ({"pattern": r"(a+)\1"}, "pattern at #/properties/a~1b .*position 4"),
         ({"$ref": "https://example.com/s.json"}, r"\$ref at #/properties/a~1b .*never fetched"),
         ({"$ref": "#/$defs/missing"}, "does not exist"),
         ({"type": "text"}, "type at #/properties/a~1b names 'text'"),
@@ -168,9 +168,9 @@ def test_edges(schema, accepted, refused):
 @pytest.mark.parametrize(
     ("schema", "valid", "invalid"),
     [
-        ({"anyOf": [{"format": "ipv4"}, {"pattern": r"^(a)\1$"}]}, '"1.2.3.4"', '"junk"'),
-        ({"pattern": r"^(?<d>\d)\k<d>$"}, '"11"', r'"11\n"'),
-        ({"pattern": r"^(\d)\1$"}, '"11"', '"٣٣"'),
+        ({"anyOf": [{"format": "ipv4"}, {"pattern": r"^(a+)\1$"}]}, '"1.2.3.4"', '"junk"'),
+        ({"pattern": r"^(?<d>\d+)\k<d>$"}, '"11"', r'"11\n"'),
+        ({"pattern": r"^(\d+)\1$"}, '"11"', '"٣٣"'),
         (
             {"dependencies": {"a": {"properties": {"a": {"uniqueItems": True}}}}},
             '{"a": [1]}',

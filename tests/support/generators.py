@@ -29,6 +29,51 @@ def random_pattern(rng, depth=3, look_around=True):
     return f"(?{rng.choice('=!')}{part()}){part()}"
 
 
+_COUNTS = ["*", "+", "?", "{2}", "{0,2}", "{1,3}", "{2,4}", "{2,}", "{3,}"]
+
+
+def random_assertive_pattern(rng, backreferences=True):
+    """Counts, look-around and backreferences over `a` and `b`, in both Python and ECMA-262."""
+    groups = []
+
+    def atom():
+        return rng.choice(["a", "b", "a", "b", ".", ".", "[ab]", "[^a]", "ab"])
+
+    def counted(part):
+        return f"(?:{part}){rng.choice(_COUNTS)}"
+
+    def fixed():
+        extra = rng.choice(["", "", "", "^", r"\b", "$", "(?<!b)", "(?=.a)", "(?<=a.)", "(?:a|b)"])
+        parts = [atom(), atom(), extra]
+        return "".join(rng.sample(parts, 3))
+
+    def part(depth):
+        roll = rng.random() if depth else rng.random() * 0.3
+        if roll < 0.3:
+            if groups and rng.random() < 0.5:
+                return f"(?:\\{rng.randint(1, len(groups))})"
+            return counted(atom()) if roll < 0.15 else atom()
+        if roll < 0.55:
+            return part(depth - 1) + part(depth - 1)
+        if roll < 0.62:
+            return f"(?:{part(depth - 1)}|{part(depth - 1)})"
+        if roll < 0.72:
+            return counted(part(depth - 1))
+        if roll < 0.82:
+            return f"(?{rng.choice('=!')}{part(depth - 1)}{rng.choice(['', '$'])}){part(depth - 1)}"
+        if roll < 0.9 or not backreferences:
+            return f"{part(depth - 1)}(?<{rng.choice('=!')}{fixed()})"
+        groups.append(rng.choice(["[ab]", "a|bb|", "[ab]{1,2}", "a?"]))
+        return f"({groups[-1]}){rng.choice(['', '', '?'])}{part(depth - 1)}"
+
+    def length_rule():
+        start, end = rng.choice(["", "", "^", "a"]), rng.choice(["$", "$", "", "b?$", "a"])
+        return f"(?{rng.choice('==!')}{start}{counted(rng.choice(['.', '[ab]', 'ab']))}{end})"
+
+    rules = "".join(length_rule() for _ in range(rng.choice([0, 0, 1, 1, 2])))
+    return rng.choice(["^", "^", ""]) + rules + part(rng.randrange(4)) + rng.choice(["$", "$", ""])
+
+
 def random_text(rng):
     return "".join(rng.choices(ALPHABET, k=rng.choice([0, 1, 1, 2, 2, 3, 4])))
 

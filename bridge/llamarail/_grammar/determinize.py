@@ -1,54 +1,16 @@
 """Turns a grammar without recursion into a DFA, resolving look-around on the way."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from operator import ge
 from typing import NamedTuple
 
-from llamarail._grammar import charset, nodes
-from llamarail._grammar.charset import Ranges
+from llamarail._grammar import charset
 from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.limits import check_states, spend
-from llamarail._grammar.machines import explore, unrolled
-from llamarail._grammar.nodes import (
-    Alt,
-    Chars,
-    Except,
-    Expr,
-    Machine,
-    Repeat,
-    Rule,
-    Seq,
-    Text,
-    Words,
-)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Ahead(Expr):
-    """Holds where `body` matches what follows (or, if not `positive`, where it does not).
-
-    Like `Behind`, it may appear only in what is passed to `Nfa`, never in a finished grammar.
-    """
-
-    body: Expr
-    positive: bool
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Behind(Expr):
-    """Holds after a code point in `ranges` (or, if not `positive`, everywhere else)."""
-
-    ranges: Ranges
-    positive: bool
-
-
-def ahead(body: Expr, positive: bool = True) -> Expr:
-    return nodes.interned(Ahead, False, body, positive)
-
-
-def behind(ranges: Ranges, positive: bool = True) -> Expr:
-    return nodes.interned(Behind, False, ranges, positive)
+from llamarail._grammar.limits import spend
+from llamarail._grammar.machines import explore
+from llamarail._grammar.nodes import Expr
+from llamarail._grammar.thompson import ANY_CHARACTER, MATCH, Thompson
 
 
 def determinize(root: Expr) -> Dfa:
@@ -65,195 +27,182 @@ class _Pending(NamedTuple):
 # A thread is an NFA state with the lookaheads that it passed on trust.
 _Thread = tuple[int, frozenset[_Pending]]
 _Threads = frozenset[_Thread]
-# The `Behind` sets that hold the last code point.
-_Context = frozenset[Ranges]
+# For each lookbehind, the threads of a search for its body in the text so far.
+_Context = tuple[_Threads, ...]
+_Subset = tuple[_Threads, _Context]
+# A code point, as the numbers of the sets that hold it.
+_Input = frozenset[int]
 
-_MATCH = 0
 _UNCONDITIONAL: frozenset[_Pending] = frozenset()
+_MATCHED_FOR_GOOD: _Threads = frozenset([(MATCH, _UNCONDITIONAL), (ANY_CHARACTER, _UNCONDITIONAL)])
 
 
 class Nfa:
-    """A Thompson automaton, whose subsets are computed on demand."""
+    """The subset construction on a Thompson automaton, computed on demand."""
 
     def __init__(self, root: Expr) -> None:
-        self._skips: list[list[int]] = [[]]
-        self._reads: dict[int, tuple[int, int]] = {}
-        self._lookaheads: dict[int, tuple[bool, int]] = {}
-        self._lookbehinds: dict[int, Behind] = {}
-        self._set_numbers: dict[Ranges, int] = {}
-        self._initial = self._close([(self._build(root, _MATCH), _UNCONDITIONAL)], frozenset())
-        self._moves: dict[tuple[_Threads, int], _Threads] = {}
-        self._behind_sets = list(dict.fromkeys(look.ranges for look in self._lookbehinds.values()))
-        self._sets = list(self._set_numbers)
+        self._nfa = nfa = Thompson(root)
+        self._sets = list(nfa.set_numbers)
+        self._moves: dict[tuple[_Subset, int], _Subset] = {}
+        self._steps: dict[tuple[_Threads, _Input, _Context], _Threads] = {}
+        self._implications: dict[tuple[_Pending, _Pending], bool] = {}
+        context: _Context = ()
+        for start in reversed(nfa.searches):
+            context = (self._close([(start, _UNCONDITIONAL)], context), *context)
+        self._initial: _Subset = (self._close([(nfa.start, _UNCONDITIONAL)], context), context)
 
     def accepts(self, text: str) -> bool:
-        threads = self._initial
+        subset = self._initial
         for point in map(ord, text):
-            if not threads:
+            if not subset[0]:
                 return False
-            if (threads, point) not in self._moves:
+            if (subset, point) not in self._moves:
                 spend(len(self._sets))
-                holding = {
+                holding = frozenset(
                     n for n, ranges in enumerate(self._sets) if charset.contains(ranges, point)
-                }
-                self._moves[threads, point] = self._step(threads, holding, self._context(point))
-            threads = self._moves[threads, point]
-        return _is_final(threads)
+                )
+                self._moves[subset, point] = self._advance(subset, holding)
+            subset = self._moves[subset, point]
+        return _is_final(subset[0])
 
     def to_dfa(self) -> Dfa:
-        classes, members = charset.partition(self._sets + self._behind_sets)
-        holding: list[set[int]] = [set() for _ in classes]
-        for number in range(len(self._sets)):
-            for symbol in members[number]:
-                holding[symbol].add(number)
-        contexts = [self._context(ranges[0][0]) for ranges in classes]
+        classes, members = charset.partition(self._sets)
+        holders: list[list[int]] = [[] for _ in classes]
+        for number, symbols in enumerate(members):
+            for symbol in symbols:
+                holders[symbol].append(number)
+        inputs = list(map(frozenset, holders))
+        reads = self._nfa.reads
+        closures: dict[_Threads, _Subset] = {}
 
-        def plain_moves(threads: _Threads) -> Iterable[tuple[int, _Threads]]:
+        def moves(subset: _Subset) -> Iterable[tuple[int, _Subset]]:
+            threads, context = subset
             targets = defaultdict(list)
-            for state, _ in threads:
-                if state != _MATCH:
-                    number, target = self._reads[state]
+            for state, pending in threads:
+                if state != MATCH:
+                    number, target = reads[state]
                     for symbol in members[number]:
-                        targets[symbol].append((target, _UNCONDITIONAL))
-            closed: dict[_Threads, _Threads] = {}
+                        targets[symbol].append((target, pending))
+            if context or any(pending for _, pending in threads):
+                for symbol in targets:
+                    if (after := self._advance(subset, inputs[symbol]))[0]:
+                        yield symbol, after
+                return
             for symbol, moved in targets.items():
-                seeds = frozenset(moved)
-                if seeds not in closed:
-                    closed[seeds] = self._close(seeds, frozenset())
-                yield symbol, closed[seeds]
+                spend(len(moved) // 8)
+                if (seeds := frozenset(moved)) not in closures:
+                    closures[seeds] = (self._close(seeds, ()), ())
+                yield symbol, closures[seeds]
 
-        def guarded_moves(threads: _Threads) -> Iterable[tuple[int, _Threads]]:
-            for symbol, context in enumerate(contexts):
-                if after := self._step(threads, holding[symbol], context):
-                    yield symbol, after
+        subsets, edges = explore(self._initial, moves)
+        finals = [number for number, (threads, _) in enumerate(subsets) if _is_final(threads)]
+        return Dfa.minimal(classes, edges, finals)
 
-        moves = guarded_moves if self._lookaheads or self._lookbehinds else plain_moves
-        states, edges = explore(self._initial, moves)
-        return Dfa.minimal(
-            classes, edges, [i for i, state in enumerate(states) if _is_final(state)]
-        )
+    def _advance(self, subset: _Subset, holding: _Input) -> _Subset:
+        """Read one code point. Inner lookbehinds go first, as the outer ones consult them."""
+        threads, before = subset
+        context: _Context = ()
+        spend(2 + len(before))
+        for search in reversed(before):
+            context = (self._step(search, holding, context), *context)
+        # A match is of no use to the next step, and would only tell subsets apart.
+        onward = tuple(frozenset(it for it in search if it[0] != MATCH) for search in context)
+        return self._step(threads, holding, context), onward
 
-    def _context(self, point: int) -> _Context:
-        return frozenset(ranges for ranges in self._behind_sets if charset.contains(ranges, point))
-
-    def _step(self, threads: _Threads, holding: set[int], context: _Context) -> _Threads:
-        """Read a code point that lies in just the sets numbered in `holding`."""
+    def _step(self, threads: _Threads, holding: _Input, context: _Context) -> _Threads:
+        if (known := self._steps.get((threads, holding, context))) is not None:
+            return known
         spend(1 + len(threads) // 2)
         moved = []
         for state, pending in threads:
-            if state != _MATCH and self._reads[state][0] in holding:
+            if state != MATCH and (read := self._nfa.reads[state])[0] in holding:
+                spend(len(pending))
                 stepped = [
                     _Pending(look.positive, self._step(look.threads, holding, context))
                     for look in pending
                 ]
                 if (undecided := _undecided(stepped)) is not None:
-                    moved.append((self._reads[state][1], undecided))
-        return self._close(moved, context)
+                    moved.append((read[1], undecided))
+        after = self._steps[threads, holding, context] = self._close(moved, context)
+        return after
 
     def _close(self, seeds: Iterable[_Thread], context: _Context) -> _Threads:
+        nfa = self._nfa
         seen = set(seeds)
         stack = list(seen)
         while stack:
             state, pending = stack.pop()
-            if behind := self._lookbehinds.get(state):
-                if (behind.ranges in context) != behind.positive:
-                    continue
-            elif state in self._lookaheads:
-                positive, start = self._lookaheads[state]
-                look = _Pending(positive, self._close([(start, _UNCONDITIONAL)], context))
-                if (undecided := _undecided([look])) is None:
+            if state in nfa.lookaheads or state in nfa.lookbehinds:
+                if (undecided := _undecided([self._look(state, context)])) is None:
                     continue
                 pending |= undecided
                 spend(2 + len(pending))
-            for target in self._skips[state]:
+            for target in nfa.skips[state]:
                 if (target, pending) not in seen:
                     seen.add((target, pending))
                     stack.append((target, pending))
         spend(2 + len(seen))
-        return frozenset(
-            [thread for thread in seen if thread[0] in self._reads or thread[0] == _MATCH]
+        if (ANY_CHARACTER, _UNCONDITIONAL) in seen:
+            return _MATCHED_FOR_GOOD
+        threads = [thread for thread in seen if thread[0] in nfa.reads or thread[0] == MATCH]
+        return frozenset(self._antichain(threads) if nfa.copies or nfa.lookaheads else threads)
+
+    def _look(self, state: int, context: _Context) -> _Pending:
+        """What the assertion at a state still asks of the text that follows."""
+        if state in self._nfa.lookaheads:
+            positive, start = self._nfa.lookaheads[state]
+            return _Pending(positive, self._close([(start, _UNCONDITIONAL)], context))
+        positive, index = self._nfa.lookbehinds[state]
+        # While the context is being built, it holds only the last searches.
+        search = context[index - len(self._nfa.searches)]
+        conditions = [pending for at, pending in search if at == MATCH]
+        return _Pending(
+            positive, frozenset((at, it) for it in conditions for at in (MATCH, ANY_CHARACTER))
         )
 
-    def _state(self, *skips: int) -> int:
-        self._skips.append(list(skips))
-        check_states(len(self._skips) // 4)
-        spend(1)
-        return len(self._skips) - 1
+    def _antichain(self, threads: Sequence[_Thread]) -> Sequence[_Thread]:
+        """The threads other than those that can match only where another does."""
+        copies = self._nfa.copies
+        originals = [copies[state][0] if state in copies else state for state, _ in threads]
+        if len(set(originals)) == len(threads):
+            return threads
+        kept: dict[int, list[_Thread]] = defaultdict(list)
+        for original, thread in zip(originals, threads, strict=True):
+            rivals = kept[original]
+            if not any(self._subsumes(rival, thread) for rival in rivals):
+                rivals[:] = [thread, *(it for it in rivals if not self._subsumes(thread, it))]
+        return [thread for rivals in kept.values() for thread in rivals]
 
-    def _read(self, ranges: Ranges, then: int) -> int:
-        state = self._state()
-        self._reads[state] = (self._set_numbers.setdefault(ranges, len(self._set_numbers)), then)
-        return state
+    def _subsumes(self, wide: _Thread, narrow: _Thread) -> bool:
+        """Whether `wide` matches every text that `narrow` does. It may miss some cases."""
+        spend(2)
+        if wide[0] != narrow[0]:
+            first, second = self._nfa.copies.get(wide[0]), self._nfa.copies.get(narrow[0])
+            if not (first and second and first[0] == second[0]):
+                return False
+            if not all(map(ge, first[1], second[1])):
+                return False
+        spend(len(wide[1]) * len(narrow[1]) // 4)
+        return all(
+            any(self._implies(given, wanted) for given in narrow[1])
+            for wanted in wide[1] - narrow[1]
+        )
 
-    def _spell(self, word: str, then: int) -> int:
-        for point in map(ord, reversed(word)):
-            then = self._read(((point, point),), then)
-        return then
-
-    def _build(self, node: Expr, then: int) -> int:
-        """Add the states that match `node` and go on to `then`. Returns the first."""
-        match node:
-            case Text():
-                return self._spell(node.text, then)
-            case Chars():
-                return self._read(node.ranges, then)
-            case Words():
-                return self._state(*[self._spell(word, then) for word in node.words])
-            case Seq():
-                for part in reversed(node.parts):
-                    then = self._build(part, then)
-                return then
-            case Alt():
-                return self._state(*[self._build(option, then) for option in node.options])
-            case Repeat():
-                return self._build_repeat(node, then)
-            case Rule():
-                return self._build(node.body, then)
-            case Machine() if node.is_counted:
-                return self._build(unrolled(node), then)
-            case Machine():
-                states = [self._state(*[then] * (i in node.finals)) for i in range(len(node.edges))]
-                for state, row in zip(states, node.edges, strict=True):
-                    self._skips[state] += [self._build(label, states[to]) for label, to in row]
-                return states[0]
-            case Except():
-                keys = determinize(nodes.repeat(node.char)).without(node.words)
-                return self._build(keys.to_expr(), self._spell(node.end, then))
-            case Ahead():
-                state = self._state(then)
-                start = self._build(node.body, self._matched_for_good())
-                self._lookaheads[state] = (node.positive, start)
-                return state
-            case Behind():
-                state = self._state(then)
-                self._lookbehinds[state] = node
-                return state
-        raise TypeError(node)
-
-    def _build_repeat(self, node: Repeat, then: int) -> int:
-        start, required = then, node.min
-        if node.max is None:
-            loop = self._state(then)
-            body = self._build(node.body, loop)
-            self._skips[loop].append(body)
-            start, required = (body, required - 1) if required else (loop, 0)
-        else:
-            for _ in range(node.max - node.min):
-                start = self._state(self._build(node.body, start), then)
-        for _ in range(required):
-            start = self._build(node.body, start)
-        return start
-
-    def _matched_for_good(self) -> int:
-        """The end of a lookahead's body, which stays matched whatever follows."""
-        return self._build(nodes.ANY_TEXT, _MATCH)
+    def _implies(self, given: _Pending, wanted: _Pending) -> bool:
+        if (given, wanted) not in self._implications:
+            narrow, wide = (given, wanted) if given.positive else (wanted, given)
+            self._implications[given, wanted] = given.positive == wanted.positive and all(
+                any(self._subsumes(other, thread) for other in wide.threads)
+                for thread in narrow.threads
+            )
+        return self._implications[given, wanted]
 
 
 def _undecided(looks: Iterable[_Pending]) -> frozenset[_Pending] | None:
     """The lookaheads that are still open, or None if one has failed."""
     remaining = []
     for look in looks:
-        matched = (_MATCH, _UNCONDITIONAL) in look.threads
+        matched = (MATCH, _UNCONDITIONAL) in look.threads
         if look.threads and not matched:
             remaining.append(look)
         elif matched != look.positive:
@@ -263,6 +212,6 @@ def _undecided(looks: Iterable[_Pending]) -> frozenset[_Pending] | None:
 
 def _is_final(threads: _Threads) -> bool:
     return any(
-        state == _MATCH and all(_is_final(look.threads) == look.positive for look in pending)
+        state == MATCH and all(_is_final(look.threads) == look.positive for look in pending)
         for state, pending in threads
     )

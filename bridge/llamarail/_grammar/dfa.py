@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import Graph, distances_to, explore, machine
 from llamarail._grammar.nodes import Expr
+
+_Rows = list[dict[int, int]]
+# interegular finds each pair of states by a linear search, and cannot be stopped half way.
+_MAX_INTEREGULAR_PAIRS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,22 +111,20 @@ class Dfa:
 
 
 def _product(operation: str, left: Dfa, right: Dfa) -> Dfa:
+    classes, tables = _over_shared_classes([left, right])
+    if len(left.rows) * len(right.rows) > _MAX_INTEREGULAR_PAIRS:
+        return _large_product(operation == "intersection", left, right, classes, tables)
     from interegular.fsm import FSM, Alphabet
 
-    classes, tables = _over_shared_classes([left, right])
     alphabet = Alphabet({symbol: symbol for symbol in range(len(classes))})
     operands = [
         FSM(
-            alphabet,
-            range(len(rows)),
-            0,
-            dfa.finals,
-            _MeteredRows(rows, len(classes)),
-            __no_validation__=True,
+            alphabet, range(len(rows)), 0, dfa.finals, dict(enumerate(rows)), __no_validation__=True
         )
         for dfa, rows in zip((left, right), tables, strict=True)
     ]
     result = getattr(FSM, operation)(*operands)
+    spend(4 * len(result.states) * len(classes))
     symbols_of = result.alphabet.by_transition
     edges = [
         [
@@ -136,26 +137,30 @@ def _product(operation: str, left: Dfa, right: Dfa) -> Dfa:
     return Dfa.minimal(classes, edges, result.finals)
 
 
-class _MeteredRows(dict[int, dict[int, int]]):
-    """Charges for interegular's product as it reads the rows, since it has no cap of its own.
+def _large_product(
+    is_intersection: bool, left: Dfa, right: Dfa, classes: Sequence[Ranges], tables: list[_Rows]
+) -> Dfa:
+    """The pairs of states that the two reach together. None stands for `right` having refused."""
 
-    It finds each state by a linear search, so a read costs more as more states are found.
-    """
+    def moves(pair: tuple[int, int | None]) -> Iterable[tuple[int, tuple[int, int | None]]]:
+        theirs = {} if pair[1] is None else tables[1][pair[1]]
+        for symbol, target in tables[0][pair[0]].items():
+            if symbol in theirs or not is_intersection:
+                yield symbol, (target, theirs.get(symbol))
 
-    def __init__(self, rows: Sequence[dict[int, int]], symbol_count: int) -> None:
-        super().__init__(enumerate(rows))
-        self._symbol_count = symbol_count
-        self._reads = 0
-
-    def __contains__(self, state: Any) -> bool:
-        self._reads += 1
-        spend(2 + self._reads // self._symbol_count // 100)
-        return True
+    start: tuple[int, int | None] = (0, 0)
+    pairs, edges = explore(start, moves)
+    finals = [
+        number
+        for number, (mine, theirs) in enumerate(pairs)
+        if mine in left.finals and (theirs in right.finals) == is_intersection
+    ]
+    return Dfa.minimal(classes, edges, finals)
 
 
 def _over_shared_classes(
     dfas: Sequence[Dfa], extra_sets: Sequence[Ranges] = ()
-) -> tuple[list[Ranges], list[list[dict[int, int]]]]:
+) -> tuple[list[Ranges], list[_Rows]]:
     """One partition that refines every DFA's classes, and each DFA's rows in its terms."""
     sets = [*(ranges for dfa in dfas for ranges in dfa.classes), *extra_sets]
     classes, members = charset.partition(sets)
@@ -171,7 +176,7 @@ def _over_shared_classes(
 
 def _with_fewest_classes(
     classes: Sequence[Ranges], edges: Graph[int]
-) -> tuple[list[Ranges], list[dict[int, int]]]:
+) -> tuple[list[Ranges], _Rows]:
     """Merge the symbols that no state tells apart, since a product pays for every symbol."""
     columns: list[list[tuple[int, int]]] = [[] for _ in classes]
     for state, row in enumerate(edges):

@@ -36,6 +36,7 @@ class _Budget:
     def __init__(self, steps: int, is_strict: bool) -> None:
         self.steps = steps
         self.is_strict = is_strict
+        self.failed_attempts = 0
 
     def __enter__(self) -> None:
         self._token = _budget.set(_budget.get() or self)
@@ -71,6 +72,26 @@ def at_most(steps: int) -> Iterator[None]:
     finally:
         _budget.reset(token)
         spend(steps - max(share.steps, 0))
+
+
+@contextmanager
+def attempt() -> Iterator[None]:
+    """Enclose work that can be done without. If it passes a limit, its steps are given back.
+
+    Each such failure halves what later attempts may take, so all of them together stay bounded.
+    """
+    whole = _budget.get() or _Budget(MAX_STEPS, is_strict=False)
+    before = whole.steps
+    withheld = max(before - (MAX_STEPS >> whole.failed_attempts), 0)
+    whole.steps -= withheld
+    try:
+        yield
+    except LimitError:
+        whole.steps = before - withheld
+        whole.failed_attempts += 1
+        raise
+    finally:
+        whole.steps += withheld
 
 
 def steps_left() -> int:

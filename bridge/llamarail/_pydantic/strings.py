@@ -6,6 +6,7 @@ from functools import cache
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset
+from llamarail._grammar.limits import attempt
 from llamarail._grammar.nodes import chars, repeat
 from llamarail._pydantic.documents import counts, language, string_in
 from llamarail._pydantic.sites import Core, Json, Site
@@ -53,9 +54,12 @@ def patterns(schema: Core, site: Site) -> Iterator[Language]:
             flags = "".join(flag for flag in "aimsx" if pattern.flags & re.RegexFlag[flag.upper()])
             dialect, pattern = Dialect.PYTHON, pattern.pattern
         try:
-            yield Language("pattern", compile_regex(pattern, dialect, flags, search=True))
+            with attempt():
+                grammar = compile_regex(pattern, dialect, flags, search=True)
         except ConstraintError as error:
             site.relax("pattern", str(error))
+        else:
+            yield Language("pattern", grammar)
 
 
 @cache

@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 
-from llamarail._grammar import charset
+from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend
+from llamarail._grammar.nodes import Expr
 from llamarail._regex.scanner import Dialect, Scanner
 from llamarail._regex.unicode import fold_case, python_class, rust_class
 
@@ -54,6 +55,21 @@ class ClassReader:
 
     def literal(self, point: int) -> Ranges:
         return self._folded([(point, point)])
+
+    def repetition(self, captured: str) -> Expr:
+        """What a backreference matches, where its group has matched `captured`."""
+        if "i" not in self._flags:
+            return nodes.text(captured)
+        return nodes.seq(*(nodes.chars(self._repeated_cases(letter)) for letter in captured))
+
+    def _repeated_cases(self, letter: str) -> Ranges:
+        cases = self.literal(ord(letter))
+        if self._dialect is not Dialect.PYTHON:
+            return cases
+        # Here `re` pairs fewer cases than in a literal: the long s is then no s.
+        is_pair = re.compile(rf"(?is{'a' * ('a' in self._flags)})(.)\1").fullmatch
+        others = (chr(point) for low, high in cases for point in range(low, high + 1))
+        return charset.of(other for other in others if is_pair(letter + other))
 
     def dot(self) -> Ranges:
         if "s" in self._flags:

@@ -1,9 +1,12 @@
 """Turns a pattern into the grammar of the whole texts that it matches."""
 
 from llamarail._grammar import nodes
-from llamarail._grammar.determinize import Ahead, Behind, determinize
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.lengths import ANY_LENGTH, Lengths, sequence_of
+from llamarail._grammar.lookaround import TEXT_END, TEXT_START, Ahead, Look, ahead
 from llamarail._grammar.nodes import ANY_TEXT, EMPTY, Alt, Expr, Seq
-from llamarail._regex.parser import FINAL_NEWLINE, PYTHON_DOLLAR, TEXT_END, TEXT_START, parse
+from llamarail._regex.length_rules import leading_assertions, with_lengths_apart
+from llamarail._regex.parser import FINAL_NEWLINE, PYTHON_DOLLAR, parse
 from llamarail._regex.scanner import Dialect
 
 
@@ -21,12 +24,35 @@ def compile_regex(
     """
     tree = parse(pattern, dialect, frozenset(flags), narrow)
     padding = ANY_TEXT if search else EMPTY
-    tree = _pad(tree, padding, {TEXT_START: EMPTY}, at_end=False)
+    tree = _pad(_with_start_first(tree), padding, {TEXT_START: EMPTY}, at_end=False)
     ends = {TEXT_END: EMPTY, PYTHON_DOLLAR: FINAL_NEWLINE if search else EMPTY}
     tree = _pad(tree, padding, ends, at_end=True)
-    if any(type(node) in (Ahead, Behind) for node in nodes.descendants(tree)):
-        return determinize(tree).to_expr()
-    return tree
+    if not _looks_around(tree):
+        return tree
+    return nodes.alt(*[_resolved(part, lengths) for part, lengths in with_lengths_apart(tree)])
+
+
+def _looks_around(tree: Expr) -> bool:
+    return any(isinstance(node, Look) for node in nodes.descendants(tree))
+
+
+def _resolved(tree: Expr, lengths: Lengths) -> Expr:
+    if lengths == ANY_LENGTH and not _looks_around(tree):
+        return tree
+    return determinize(tree).to_expr(*lengths)
+
+
+def _with_start_first(tree: Expr) -> Expr:
+    """Assertions at one position commute, so `(?=^a)b` and `(?=a)^b` are both `^(?=a)b`."""
+    looks, rest = leading_assertions(tree)
+    others = [_without_start(look) for look in looks]
+    return tree if others == list(looks) else nodes.seq(TEXT_START, *others, *rest)
+
+
+def _without_start(look: Expr) -> Expr:
+    if type(look) is Ahead and look.positive and (items := sequence_of(look.body))[0] is TEXT_START:
+        return ahead(nodes.seq(*items[1:]))
+    return EMPTY if look is TEXT_START else look
 
 
 def _pad(tree: Expr, padding: Expr, anchors: dict[Expr, Expr], at_end: bool) -> Expr:

@@ -2,15 +2,15 @@
 
 import re
 
-from llamarail._grammar import charset, nodes
-from llamarail._grammar.determinize import ahead, behind
+from llamarail._grammar import nodes
+from llamarail._grammar.lengths import fixed_length
 from llamarail._grammar.limits import MAX_NESTING, check_source, spend
+from llamarail._grammar.lookaround import TEXT_END, TEXT_START, ahead, behind
 from llamarail._grammar.nodes import ANY_CHARACTER, Expr, Text, alt, chars, seq
+from llamarail._regex.backreferences import Backreference, Capture, Groups, without_backreferences
 from llamarail._regex.classes import ClassReader
 from llamarail._regex.scanner import Dialect, Scanner
 
-TEXT_START = behind(charset.ANY, positive=False)
-TEXT_END = ahead(ANY_CHARACTER, positive=False)
 FINAL_NEWLINE = nodes.optional(nodes.text("\n"))
 PYTHON_DOLLAR = ahead(seq(FINAL_NEWLINE, TEXT_END))
 
@@ -27,27 +27,47 @@ _COUNTS = {
     Dialect.RUST: re.compile(r"\{\s*([0-9]+)\s*(,?)\s*([0-9]*)\s*\}"),
 }
 _COMMENT = re.compile(r"\(\?#(?:[^\\)]|\\.)*\)", re.DOTALL)
-_GROUP_NAME = re.compile(r"P?<[^\W\d][^>]*>")
+_GROUP_NAME = re.compile(r"P?<([^\W\d][^>]*)>")
+_BACKREFERENCES = {
+    # Three octal digits are a character.
+    Dialect.PYTHON: re.compile(r"\\(?![0-7]{3})([1-9][0-9]?)|\(\?P=([^)]*)\)"),
+    Dialect.ECMA: re.compile(r"\\(?![0-7]{3})([1-9][0-9]{0,8})|\\k<([^>]*)>"),
+}
+_LOOK_AROUND = re.compile("(<?)([=!])")
 _FLAGS = re.compile(r"([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
 _ANCHOR_ESCAPE = re.compile(r"\\[AbBzZ<>]")
 
 
 def parse(pattern: str, dialect: Dialect, flags: frozenset[str], narrow: bool) -> Expr:
     check_source(pattern)
-    scanner = Scanner(pattern, dialect)
-    tree = _Group(scanner, flags, narrow, negated=False, depth=0).alternatives()
-    if scanner.peek():
-        raise scanner.error("unbalanced parenthesis", scanner.position)
-    return tree
+
+    def read(groups: Groups) -> Expr:
+        scanner = Scanner(pattern, dialect)
+        tree = _Group(scanner, groups, flags, narrow, negated=False, depth=0).alternatives()
+        if scanner.peek():
+            raise scanner.error("unbalanced parenthesis", scanner.position)
+        return without_backreferences(tree, groups, scanner) if groups.wanted else tree
+
+    tree = read(groups := Groups())
+    # Only now is it known which groups to mark.
+    wanted = frozenset(number for number, _ in groups.references)
+    return read(Groups(wanted)) if wanted else tree
 
 
 class _Group:
     """Parses the inside of one pair of parentheses, or the whole pattern."""
 
     def __init__(
-        self, scanner: Scanner, flags: frozenset[str], narrow: bool, negated: bool, depth: int
+        self,
+        scanner: Scanner,
+        groups: Groups,
+        flags: frozenset[str],
+        narrow: bool,
+        negated: bool,
+        depth: int,
     ) -> None:
         self._scanner = scanner
+        self._groups = groups
         self._dialect = scanner.dialect
         self._narrow = narrow
         self._negated = negated
@@ -112,6 +132,8 @@ class _Group:
         start = scanner.position
         if self._counts():
             raise scanner.error("nothing to repeat", start)
+        if (syntax := _BACKREFERENCES.get(self._dialect)) and (found := scanner.match(syntax)):
+            return self._backreference(found)
         match scanner.next():
             case "(":
                 return self._group(start)
@@ -123,6 +145,19 @@ class _Group:
                 return chars(self._classes.escape())
             case character:
                 return chars(self._classes.literal(ord(character)))
+
+    def _backreference(self, found: re.Match[str]) -> Expr:
+        groups = self._groups
+        number = int(found[1]) if found[1] else groups.names.get(found[2], 0)
+        spend(len(groups.closed) // 16)
+        if number not in groups.closed:
+            cause = "backreferences need a group of that number or name that ends before them"
+            raise self._scanner.error(cause, found.start())
+        if number in groups.hidden:
+            cause = "backreferences are not supported from outside their group's look-around"
+            raise self._scanner.error(cause, found.start())
+        groups.references.append((number, found.start()))
+        return Backreference(False, number, self._classes.repetition)
 
     def _quantified(self, atom: Expr) -> Expr:
         scanner = self._scanner
@@ -159,8 +194,8 @@ class _Group:
         if scanner.peek() in "^$":
             is_start = scanner.next() == "^"
             if "m" in self._flags:
-                in_line = ClassReader(scanner, frozenset(), narrow=False).dot()
-                return behind(in_line, False) if is_start else ahead(chars(in_line), False)
+                in_line = chars(ClassReader(scanner, frozenset(), narrow=False).dot())
+                return behind(in_line, False) if is_start else ahead(in_line, False)
             return (
                 TEXT_START if is_start else PYTHON_DOLLAR if dialect is Dialect.PYTHON else TEXT_END
             )
@@ -179,33 +214,27 @@ class _Group:
         return self._word_boundary(letter)
 
     def _word_boundary(self, letter: str) -> Expr:
-        word = self._classes.shorthand("w")
+        word = chars(self._classes.shorthand("w"))
 
         def between(word_before: bool, word_after: bool) -> Expr:
-            return seq(behind(word, word_before), ahead(chars(word), word_after))
+            return seq(behind(word, word_before), ahead(word, word_after))
 
         if letter != "B":
             starts, ends = between(False, True), between(True, False)
             return {"<": starts, ">": ends, "b": alt(starts, ends)}[letter]
         inside = alt(between(True, True), between(False, False))
         if self._dialect is Dialect.PYTHON and not re.fullmatch(r"\B", ""):  # Before Python 3.14.
-            return seq(inside, alt(behind(charset.ANY), ahead(ANY_CHARACTER)))
+            return seq(inside, alt(behind(ANY_CHARACTER), ahead(ANY_CHARACTER)))
         return inside
 
     def _group(self, start: int) -> Expr | None:
         scanner = self._scanner
-        if not scanner.take("?") or scanner.match(_GROUP_NAME):
-            return self._inside(start, self._flags)
-        for opener, positive in (("=", True), ("!", False)):
-            if scanner.take(opener):
-                return ahead(self._inside(start, self._flags, negates=not positive), positive)
-            if scanner.take("<" + opener):
-                before = nodes.single_characters(
-                    self._inside(start, self._flags, negates=not positive)
-                )
-                if not before:
-                    raise scanner.error("a lookbehind can test only one character", start)
-                return behind(before, positive)
+        if not scanner.take("?"):
+            return self._capture(start, None)
+        if name := scanner.match(_GROUP_NAME):
+            return self._capture(start, name[1])
+        if opener := scanner.match(_LOOK_AROUND):
+            return self._look_around(start, is_behind=bool(opener[1]), positive=opener[2] == "=")
         if change := scanner.match(_FLAGS):
             flags = self._changed_flags(change, start)
             if change[3] == ":":
@@ -218,6 +247,28 @@ class _Group:
         if kind := unsupported.get(scanner.peek()):
             raise scanner.error(f"{kind} are not supported", start)
         raise scanner.error("unknown kind of group", start)
+
+    def _capture(self, start: int, name: str | None) -> Expr:
+        groups = self._groups
+        number = groups.count = groups.count + 1
+        if name is not None:  # A name that is given twice stands for neither group.
+            groups.names[name] = 0 if name in groups.names else number
+        body = self._inside(start, self._flags)
+        groups.closed.append(number)
+        return Capture(False, number, body) if number in groups.wanted else body
+
+    def _look_around(self, start: int, is_behind: bool, positive: bool) -> Expr:
+        groups = self._groups
+        closed_before, references_before = len(groups.closed), len(groups.references)
+        body = self._inside(start, self._flags, negates=not positive)
+        groups.hidden.update(groups.closed[closed_before:])
+        if not is_behind:
+            return ahead(body, positive)
+        if len(groups.references) > references_before:
+            raise self._scanner.error("backreferences are not supported in a lookbehind", start)
+        if self._dialect is Dialect.PYTHON and fixed_length(body) is None:
+            raise self._scanner.error("a lookbehind must have a fixed length in Python", start)
+        return behind(body, positive)
 
     def _changed_flags(self, change: re.Match[str], start: int) -> frozenset[str]:
         added, removed = set(change[1]), set(change[2] or "")
@@ -235,7 +286,8 @@ class _Group:
         scanner = self._scanner
         if self._depth == MAX_NESTING:
             raise scanner.error(f"groups pass the limit of {MAX_NESTING} levels of nesting", start)
-        inner = _Group(scanner, flags, self._narrow, self._negated != negates, self._depth + 1)
+        negated = self._negated != negates
+        inner = _Group(scanner, self._groups, flags, self._narrow, negated, self._depth + 1)
         tree = inner.alternatives()
         if not scanner.take(")"):
             raise scanner.error("missing closing parenthesis", start)

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from llamarail._grammar.determinize import Nfa
+from llamarail._grammar.counted_dfas import CountedDfas
+from llamarail._grammar.determinize import Nfa, determinize
 from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.limits import spend
+from llamarail._grammar.lengths import Lengths, length_range, without_counts
+from llamarail._grammar.limits import attempt, spend
 from llamarail._grammar.nodes import Expr
 from llamarail._regex.compiler import compile_regex
 from llamarail._regex.scanner import Dialect
-from llamarail._schema.spelling import length_range, spell
+from llamarail._schema.spelling import spell
 
 
 class Language:
@@ -27,7 +29,7 @@ class Language:
     def contains(self, text: str) -> bool | None:
         """Whether a string is a member, or None if that is not known."""
         spend(5)
-        if self._nfa.accepts(text):
+        if any(span.holds(len(text)) and nfa.accepts(text) for nfa, span in self._parts):
             return True
         return None if self._wide and self.widened.contains(text) else False
 
@@ -37,7 +39,11 @@ class Language:
 
     @cached_property
     def dfa(self) -> Dfa:
-        return self._nfa.to_dfa()
+        return determinize(self.narrow)
+
+    @cached_property
+    def counted_dfas(self) -> CountedDfas:
+        return CountedDfas([(nfa.to_dfa(), lengths) for nfa, lengths in self._parts])
 
     @cached_property
     def lengths(self) -> tuple[int, float]:
@@ -49,10 +55,11 @@ class Language:
         return spell(self.narrow)
 
     @cached_property
-    def _nfa(self) -> Nfa:
-        return Nfa(self.narrow)
+    def _parts(self) -> list[tuple[Nfa, Lengths]]:
+        return [(Nfa(part), lengths) for part, lengths in without_counts(self.narrow)]
 
 
 def pattern_language(source: str) -> Language:
     """What the `pattern` keyword means: an unanchored ECMA-262 search."""
-    return Language("pattern", compile_regex(source, Dialect.ECMA, search=True))
+    with attempt():
+        return Language("pattern", compile_regex(source, Dialect.ECMA, search=True))

@@ -54,7 +54,7 @@ class Reader:
         self.foreign = _FOREIGN[document.draft]
         self.document = document
         self._schemas: dict[object, Schema] = {}
-        self._patterns: dict[str, Language] = {}
+        self._patterns: dict[str, Language | ConstraintError] = {}
 
     def schema(self, place: Place, name: str) -> Schema:
         followed = set()
@@ -102,8 +102,13 @@ class Reader:
         if not isinstance(source, str):
             raise ConstraintError(f"a pattern must be a string, not {source!r:.40}")
         if source not in self._patterns:
-            self._patterns[source] = pattern_language(source)
-        return self._patterns[source]
+            try:
+                self._patterns[source] = pattern_language(source)
+            except ConstraintError as error:  # Finding out that it is too large takes seconds.
+                self._patterns[source] = error
+        if isinstance(language := self._patterns[source], ConstraintError):
+            raise language
+        return language
 
     @cached_property
     def literal(self) -> "Reader":

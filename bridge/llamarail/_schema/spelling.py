@@ -2,18 +2,14 @@
 
 import json
 from functools import cache
-from math import inf
 from typing import Literal, NamedTuple
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.nodes import (
     EMPTY,
-    Alt,
     Chars,
     Expr,
-    Repeat,
-    Seq,
     Text,
     Words,
     alt,
@@ -82,27 +78,6 @@ def spell(decoded: Expr) -> Expr:
         raise TypeError(leaf)
 
     return substitute(decoded, spell_leaf)
-
-
-def length_range(node: Expr) -> tuple[int, float]:
-    """Bounds on the length of what a grammar without rules matches. They may be loose."""
-    match node:
-        case Chars():
-            return 1, 1
-        case Text():
-            return len(node.text), len(node.text)
-        case Words():
-            return min(map(len, node.words)), max(map(len, node.words))
-        case Seq():
-            lows, highs = zip(*map(length_range, node.parts), strict=True)
-            return sum(lows), sum(highs)
-        case Alt() if node.options:
-            lows, highs = zip(*map(length_range, node.options), strict=True)
-            return min(lows), max(highs)
-        case Repeat():
-            low, high = length_range(node.body)
-            return low * node.min, inf if node.max is None else high * node.max
-    return 0, inf
 
 
 def _any_spelling() -> Expr:

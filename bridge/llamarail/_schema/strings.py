@@ -5,8 +5,9 @@ from functools import cache, partial
 from itertools import combinations
 
 from llamarail._grammar import nodes
+from llamarail._grammar.counted_dfas import CountedDfas
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.lengths import ANY_LENGTH, Lengths
 from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
 from llamarail._quote import Source
 from llamarail._schema.languages import Language
@@ -22,7 +23,7 @@ class StringWriter:
     """Remembers the DFAs of one schema, whose key patterns tend to be combined many times."""
 
     def __init__(self) -> None:
-        self._dfas: dict[tuple[tuple[Language, ...], tuple[Language, ...]], Dfa] = {}
+        self._dfas: dict[tuple[tuple[Language, ...], tuple[Language, ...]], CountedDfas] = {}
         self._overlaps: dict[tuple[Language, Language], bool] = {}
         self._written: dict[String, Expr] = {}
 
@@ -46,15 +47,12 @@ class StringWriter:
             for avoided in shape.avoiding
             if all(self._overlap(matched, avoided.widened) for matched in shape.matching)
         )
-        return (
-            shape._replace(avoiding=avoiding)
-            if self._dfa(shape.matching, avoiding).finals
-            else None
-        )
+        is_empty = self._dfa(shape.matching, avoiding).is_empty
+        return None if is_empty else shape._replace(avoiding=avoiding)
 
     def _overlap(self, a: Language, b: Language) -> bool:
         if (a, b) not in self._overlaps:
-            self._overlaps[a, b] = self._overlaps[b, a] = a.dfa.overlaps(b.dfa)
+            self._overlaps[a, b] = self._overlaps[b, a] = a.counted_dfas.may_overlap(b.counted_dfas)
         return self._overlaps[a, b]
 
     def _span(self, shape: String) -> Expr:
@@ -67,10 +65,8 @@ class StringWriter:
         elif not (shape.matching or shape.avoiding or shape.excluded):
             fill = partial(counted_span, low=shape.min, high=shape.max)
         else:
-            dfa = self._dfa(shape.matching, shape.avoiding)
-            if shape.excluded:
-                dfa = dfa.without(list(filter(nodes.is_encodable, shape.excluded)))
-            fill = partial(fitting_span, dfa=dfa, low=shape.min, high=shape.max)
+            dfas = self._dfa(shape.matching, shape.avoiding).without(shape.excluded)
+            fill = partial(_fitting_spans, dfas.within(Lengths(shape.min, shape.max)))
         return nodes.Placeholder(False, fill)
 
     def _after_quote(self, shape: String) -> Expr:
@@ -93,19 +89,18 @@ class StringWriter:
                 return seq(run, QUOTE)
             if len(shape.matching) == 1 and _fits(shape.matching[0], shape):
                 return seq(rule(shape.matching[0].name, shape.matching[0].spelled), QUOTE)
-        dfa = self._dfa(shape.matching, shape.avoiding)
-        if excluded:
-            dfa = dfa.without([word for word in excluded if nodes.is_encodable(word)])
-        return seq(dfa.to_expr(shape.min, shape.max, spell_set), QUOTE)
+        dfas = self._dfa(shape.matching, shape.avoiding).without(excluded)
+        return seq(dfas.to_expr(Lengths(shape.min, shape.max), spell_set), QUOTE)
 
-    def _dfa(self, matching: tuple[Language, ...], avoiding: tuple[Language, ...]) -> Dfa:
+    def _dfa(self, matching: tuple[Language, ...], avoiding: tuple[Language, ...]) -> CountedDfas:
         if not avoiding and len(matching) < 2:
-            return matching[0].dfa if matching else _everything()
+            return matching[0].counted_dfas if matching else _everything()
         if (matching, avoiding) not in self._dfas:
             if avoiding:
-                dfa = self._dfa(matching, avoiding[:-1]).difference(avoiding[-1].widened.dfa)
+                removed = avoiding[-1].widened.counted_dfas
+                dfa = self._dfa(matching, avoiding[:-1]).difference(removed)
             else:
-                dfa = self._dfa(matching[:-1], ()).intersection(matching[-1].dfa)
+                dfa = self._dfa(matching[:-1], ()).intersection(matching[-1].counted_dfas)
             self._dfas[matching, avoiding] = dfa
         return self._dfas[matching, avoiding]
 
@@ -118,8 +113,20 @@ def sure_values(shape: String) -> tuple[str, ...]:
     return tuple(value for value in shape.values or () if holds_string(others, value))
 
 
+def without_patterns(shape: String) -> String:
+    matching, avoiding = (
+        tuple(language for language in languages if language.name != "pattern")
+        for languages in (shape.matching, shape.avoiding)
+    )
+    return shape._replace(matching=matching, avoiding=avoiding)
+
+
 def _listed_span(values: tuple[str, ...], source: Source) -> Expr:
     return nodes.words(escape(value) for value in values if source.find(value))
+
+
+def _fitting_spans(dfas: CountedDfas, source: Source) -> Expr:
+    return nodes.alt(*(fitting_span(source, dfa, *lengths) for dfa, lengths in dfas.parts))
 
 
 def _bounded_run(pattern: Expr, shape: String) -> Expr | None:
@@ -138,5 +145,5 @@ def _fits(language: Language, shape: String) -> bool:
 
 
 @cache
-def _everything() -> Dfa:
-    return determinize(nodes.ANY_TEXT)
+def _everything() -> CountedDfas:
+    return CountedDfas([(determinize(nodes.ANY_TEXT), ANY_LENGTH)])

@@ -4,7 +4,7 @@ from functools import cache
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.limits import LimitError, attempt, spend
 from llamarail._grammar.nodes import NOTHING, Expr, Rule, alt, rule
 from llamarail._grammar.rewrite import trim
 from llamarail._schema.arrays import write_array
@@ -23,7 +23,7 @@ from llamarail._schema.shapes import (
     String,
 )
 from llamarail._schema.spelling import Whitespace, punctuation
-from llamarail._schema.strings import StringWriter
+from llamarail._schema.strings import StringWriter, without_patterns
 
 # Schemas below this depth wait their turn, so that no nesting can exhaust Python's stack.
 _MAX_DEPTH = 20
@@ -104,7 +104,7 @@ class Writer:
     def _shape(self, shape: Shape, pointer: str) -> Expr:
         spend(10)
         if type(shape) is String:
-            written = self.strings.write(shape)
+            written = self._string(shape, pointer)
         elif type(shape) is Object:
             written = write_object(self, shape, pointer)
         elif type(shape) is Array:
@@ -119,6 +119,17 @@ class Writer:
             for gap in shape.gaps:
                 self.report(gap)
         return written
+
+    def _string(self, shape: String, pointer: str) -> Expr:
+        """A pattern that compiles alone may be too large beside lengths or other patterns."""
+        if not (shape.matching or shape.avoiding) or (rest := without_patterns(shape)) == shape:
+            return self.strings.write(shape)
+        try:
+            with attempt():
+                return self.strings.write(shape)
+        except LimitError as error:
+            self.report(Gap("pattern", pointer, str(error)))
+            return self.strings.write(rest)
 
     def _number(self, shape: Number, pointer: str) -> Expr:
         try:

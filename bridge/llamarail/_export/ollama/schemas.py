@@ -172,8 +172,9 @@ class OllamaSchema:
     def _pattern(self, shape: String) -> str | None:
         written = self._writer.strings.after_quote(shape)
         inside = nodes.seq(*written.parts[:-1]) if isinstance(written, Seq) else nodes.EMPTY
+        has_long_count = any(map(_is_long_count, nodes.descendants(inside)))
         try:
-            return None if _is_long_count(inside) else spelled_pattern(inside)
+            return None if has_long_count else spelled_pattern(inside)
         except Unsendable:
             return None
 
