@@ -7,11 +7,13 @@ from itertools import product
 
 import httpx
 import pytest
+from pydantic import HttpUrl, TypeAdapter
 
 import llamarail as lr
 from benchmarks.gbnf import agreement
 from llamarail._export.gbnf import lowering
 from tests.support.corpus import read_cases
+from tests.support.judge import first_error
 from tests.support.samples import FAULTS, fault_constraint, random_schema
 from tests.support.walks import random_walk
 from tests.support.zoo import ZOO
@@ -134,7 +136,7 @@ def test_a_thousand_optional_keys_load(judge):
 @pytest.mark.parametrize(
     ("keywords", "start", "limit"),
     [
-        ({"format": "uri"}, "https://example.org/%20?q=", 2083),
+        ({"format": "uri"}, "https://example.org/%20?q=", 1024),
         ({"pattern": r"^\S+@\S+\.\S+$"}, "a@b.", 255),
         ({"pattern": "ab+c"}, "xabbc", 4096),
         ({"pattern": "^id-[a-z]+$"}, "id-", 70_000),
@@ -182,3 +184,20 @@ def test_exports_load_in_llama_server(llama_server):
         request = {"prompt": "Hello", "grammar": grammar, "n_predict": 2, "temperature": 0}
         reply = httpx.post(f"{llama_server}/completion", json=request, timeout=60, trust_env=False)
         assert reply.json()["content"].startswith("Zq"), grammar[:500]
+
+
+def test_a_uri_with_a_long_limit_is_small_and_keeps_within_it(judge, single_bytes):
+    schema = TypeAdapter(HttpUrl).json_schema() | {"maxLength": 2000}
+    constraint = lr.json_schema(schema)
+    exported = constraint.to_gbnf()
+    assert len(exported) < 100_000
+    longest = f"{'s' * 16}://{'%20' * 40}@{'h' * 253}:65535/{'p' * 1300}#{'%20' * 99}"
+    ordinary = ["https://a.org", "http://u:p@[::1]:80/a%20b?c=d#e", "mailto:a@b.c", "file:///a"]
+    refused = [longest.replace("p#", "pp#"), longest + "f", "a.org", "http://a/%2", "a://b:c"]
+    walks = [random_walk(constraint, single_bytes, random.Random(n), 200) for n in range(10)]
+    with judge.load(exported) as cursor:
+        for text in [*walks, *map(json.dumps, [longest, *ordinary])]:
+            assert first_error(schema, text) is None, text
+            assert constraint.matches(text) and cursor.accepts(text), text
+        for text in map(json.dumps, refused):
+            assert not constraint.matches(text) and not cursor.accepts(text), text

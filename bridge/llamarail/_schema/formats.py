@@ -2,6 +2,8 @@
 
 from functools import cache, partial
 
+from llamarail._grammar.determinize import determinize
+from llamarail._grammar.nodes import alt, optional, seq
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema.languages import Language
 
@@ -64,11 +66,12 @@ _EMAIL = (
 
 _PERCENT = f"%{_HEX}{{2}}"
 _INTERNATIONAL = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef\U00010000-\U0001fffd\U00020000-\U0002fffd"
+_IN_URI = "A-Za-z0-9._~!$&'()*+,;="
 
 
 def _uri(letters: str, relative: bool) -> str:
     def character(extra: str) -> str:
-        return f"(?:[A-Za-z0-9._~!$&'()*+,;={extra}{letters}-]|{_PERCENT})"
+        return f"(?:[{_IN_URI}{extra}{letters}-]|{_PERCENT})"
 
     authority = rf"//(?:{character(':')}*@)?(?:\[{IPV6}\]|{character('')}*)(?::[0-9]*)?"
     rooted, segment = f"/{character(':@/')}*", character(":@")
@@ -132,12 +135,43 @@ _FORMATS: dict[str, tuple[str, str | None]] = {
     "regex": (_regex(depth=2), _ANYTHING),
 }
 
+_LONG_URI = 2000
 INTEGER_FORMATS = {"int32": (-(2**31), 2**31 - 1), "int64": (-(2**63), 2**63 - 1)}
 
 
 def string_format(name: str) -> Language | None:
     """The language of a known format. Any other is only an annotation."""
     return _compiled(name) if name in _FORMATS else None
+
+
+def for_long_limit(language: Language, longest: int | None) -> Language | None:
+    """A subset of a format that keeps within a long `maxLength`, where counting it all is costly.
+
+    GBNF needs a rule for each state at each length. For a whole URI that takes megabytes.
+    """
+    if longest is None or longest < _LONG_URI or language.name != "uri":
+        return None
+    return _uri_counted_by_part()
+
+
+@cache
+def _uri_counted_by_part() -> Language:
+    """Only the path and the query are counted in characters, and they have just one loop."""
+
+    def character(extra: str) -> str:
+        return f"(?:[{_IN_URI}{extra}-]|{_PERCENT})"
+
+    rest = determinize(compile_regex(f"{character(':@/?')}*")).to_expr(0, 1300)
+    server = rf"(?:\[{IPV6}\]|[{_IN_URI}-]{{0,253}})(?::[0-9]{{0,5}})?"
+    authority = compile_regex(f"//{server}|//{character(':')}{{0,40}}@{server}")
+    after_scheme = alt(
+        seq(authority, optional(seq(compile_regex("[/?]"), rest))),
+        seq(compile_regex(f"/?{character(':@?')}"), rest),
+        compile_regex("/?"),
+    )
+    scheme = compile_regex("[A-Za-z][A-Za-z0-9+.-]{0,15}:")
+    fragment = compile_regex(f"(?:#{character(':@/?')}{{0,99}})?")
+    return Language("uri", seq(scheme, after_scheme, fragment))
 
 
 @cache

@@ -10,6 +10,7 @@ from llamarail._grammar.determinize import determinize
 from llamarail._grammar.lengths import ANY_LENGTH, Lengths
 from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
 from llamarail._quote import Source
+from llamarail._schema.formats import for_long_limit
 from llamarail._schema.languages import Language
 from llamarail._schema.quotes import any_span, counted_span, fitting_span
 from llamarail._schema.scalars import holds_string, least
@@ -85,10 +86,8 @@ class StringWriter:
         if not (excluded or shape.avoiding):
             if not shape.matching:
                 return seq(repeat(FREE_CHARACTER, shape.min, shape.max), QUOTE)
-            if len(shape.matching) == 1 and (run := _bounded_run(shape.matching[0].narrow, shape)):
-                return seq(run, QUOTE)
-            if len(shape.matching) == 1 and _fits(shape.matching[0], shape):
-                return seq(rule(shape.matching[0].name, shape.matching[0].spelled), QUOTE)
+            if len(shape.matching) == 1 and (inside := _without_dfa(shape.matching[0], shape)):
+                return seq(inside, QUOTE)
         dfas = self._dfa(shape.matching, shape.avoiding).without(excluded)
         return seq(dfas.to_expr(Lengths(shape.min, shape.max), spell_set), QUOTE)
 
@@ -127,6 +126,14 @@ def _listed_span(values: tuple[str, ...], source: Source) -> Expr:
 
 def _fitting_spans(dfas: CountedDfas, source: Source) -> Expr:
     return nodes.alt(*(fitting_span(source, dfa, *lengths) for dfa, lengths in dfas.parts))
+
+
+def _without_dfa(language: Language, shape: String) -> Expr | None:
+    """One language at the shape's lengths, if it can be written as it stands."""
+    if run := _bounded_run(language.narrow, shape):
+        return run
+    language = for_long_limit(language, shape.max) or language
+    return rule(language.name, language.spelled) if _fits(language, shape) else None
 
 
 def _bounded_run(pattern: Expr, shape: String) -> Expr | None:
