@@ -36,6 +36,16 @@ processor.raise_if_failed()
 print(time.perf_counter() - start)
 """
 
+# All that a new user waits for: the imports, loading the model, the prompt and the answer.
+FIRST_ANSWER = """
+import sys, time
+start = time.perf_counter()
+import llamarail
+from benchmarks.generation import EMAIL, Invoice
+llamarail.LlamaCpp(sys.argv[1]).generate(f"Extract the invoice.\\n\\n{EMAIL}", Invoice)
+print(time.perf_counter() - start)
+"""
+
 
 class Item(BaseModel):
     product: str
@@ -58,6 +68,7 @@ def measure(model_path: Path, vocab_path: Path, rounds: int) -> dict[str, float]
         **callback_step(str(vocab_path), invoices=10 * rounds),
         **tokens_per_second(str(model_path), rounds),
         **first_mask(str(vocab_path)),
+        **first_answer(str(model_path)),
     }
 
 
@@ -155,11 +166,26 @@ def tokens_per_second(model_path: str, rounds: int) -> dict[str, float]:
 
 def first_mask(vocab_path: str) -> dict[str, float]:
     """Seconds from a loaded model to the first mask in a new process: Numba compiling, then not."""
-    command = [sys.executable, "-c", FIRST_MASK, vocab_path]
-    seconds: dict[str, list[float]] = {"cold": [], "warm": []}
+    cold, warm = _cold_and_warm(FIRST_MASK, vocab_path)
+    return {"first_mask_cold_s": median(cold), "first_mask_warm_s": median(warm)}
+
+
+def first_answer(model_path: str) -> dict[str, float]:
+    """How many more seconds the first answer after an install takes than that of the next run."""
+    cold, warm = _cold_and_warm(FIRST_ANSWER, model_path)
+    return {"first_answer_extra_s": float(np.median(np.subtract(cold, warm)))}
+
+
+def _cold_and_warm(program: str, path: str) -> tuple[list[float], list[float]]:
+    """The seconds that a program prints, with an empty cache for Numba and then with that cache."""
+    cold: list[float] = []
+    warm: list[float] = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as cache:
             environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-            for times in seconds.values():
-                times.append(float(subprocess.check_output(command, env=environment)))
-    return {f"first_mask_{state}_s": median(times) for state, times in seconds.items()}
+            for times in (cold, warm):
+                printed = subprocess.check_output(
+                    [sys.executable, "-c", program, path], env=environment
+                )
+                times.append(float(printed))
+    return cold, warm

@@ -130,6 +130,7 @@ def _generation(figures: Any) -> list[str]:
         ("`generate` ÷ unconstrained", "jump_forward_ratio", "≥ 1.15"),
         ("New process to first mask (s)", "first_mask_warm_s", "≤ 1.5"),
         ("The same when Numba compiles (s)", "first_mask_cold_s", "≤ 12"),
+        ("First answer after an install, less a warm start (s)", "first_answer_extra_s", "≤ 5"),
     ]
     return [
         _table(

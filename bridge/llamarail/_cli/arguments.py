@@ -37,7 +37,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = build_parser()
     arguments, unknown = parser.parse_known_args(joined)
     if unknown:
-        hint = "; give each option a --choice of its own" if arguments.choice else ""
+        hint = "; give each option a --choice of its own" if vars(arguments).get("choice") else ""
         raise UsageError(
             f"unrecognized arguments: {' '.join(unknown)}{hint} "
             f"(see llamarail {arguments.command} --help)"
@@ -82,6 +82,9 @@ def build_parser() -> argparse.ArgumentParser:
     for child in (generate, explain, batch):
         _add_model(child)
         _add_generation(child)
+
+    summary = "Compile the Numba kernels now, as in an image build."
+    commands.add_parser("warmup", help=summary, description=summary)
     return parser
 
 

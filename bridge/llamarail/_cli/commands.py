@@ -94,6 +94,13 @@ def batch(arguments: Namespace) -> Exit:
     return run_batch(arguments)
 
 
+def warmup(arguments: Namespace) -> Exit:
+    from llamarail._backends.llama.warmup import compile_all
+
+    print(f"the kernels are ready in {compile_all()}")
+    return Exit.OK
+
+
 def _prompt(arguments: Namespace) -> str:
     prompt: str = arguments.prompt
     if prompt != STANDARD_INPUT:

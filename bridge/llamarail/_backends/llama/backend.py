@@ -15,13 +15,14 @@ from llamarail._backends.base import Backend
 from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.batch import run_batch
 from llamarail._backends.llama.cache import SPARE_PREFIXES
-from llamarail._backends.llama.job import WritingJob
+from llamarail._backends.llama.job import ReadingJob, WritingJob
 from llamarail._backends.llama.loading import UnloadableError, llama_for
 from llamarail._backends.llama.probabilities import Scorer
 from llamarail._backends.llama.prompter import prompter_for, room_after
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
+from llamarail._backends.llama.warmup import start_warmup
 from llamarail._backends.ollama.store import find_model
 from llamarail._backends.request import Request
 from llamarail._backends.results import Completion
@@ -74,6 +75,7 @@ class LlamaCpp(Backend):
         self.jump_forward = jump_forward
         self._drafts = drafts
         self._owns_model = not isinstance(model, Llama)
+        self._warmup = start_warmup() if self.engine == "masks" else None
         self.llm = llama_for(model, llama_options)
         self._prompter = prompter_for(self.llm, chat_template)
         self._access = access_to(self.llm)
@@ -169,6 +171,9 @@ class LlamaCpp(Backend):
             reader.job.cancel()
 
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
+        if self._warmup and self._warmup.is_compiling():
+            self._read_ahead(request)
+            self._warmup.wait()
         corrections = self._corrections(request)
         with self._access.using():
             chat = self._prompter.chat_for(request)
@@ -181,6 +186,20 @@ class LlamaCpp(Backend):
                 is_streamed=is_streamed,
             )
         return Reader(request, job, chat.thinking)
+
+    def _read_ahead(self, request: Request) -> None:
+        """Read the prompt, which needs no kernel. The last token is left for the real job."""
+        with self._access.using():
+            chat = self._prompter.chat_for(request)
+            prompt = self._prompter.tokenize(chat)
+            prefix_length = self._prompter.count_before(request.user_text, chat, prompt)
+        room_after(prompt, self._context_size)
+        job = ReadingJob(prompt[:-1] or prompt, prefix_length)
+        self._runner.scheduler.submit(job)
+        try:
+            self._runner.run_until(lambda: job.is_over)
+        finally:
+            job.cancel()
 
     def _corrections(self, request: Request) -> list[Correction]:
         is_json = request.constraint._definition.schema is not None

@@ -82,6 +82,22 @@ class Job(ABC):
             raise
 
 
+class ReadingJob(Job):
+    """Only puts tokens into the cache, for a later job to start from."""
+
+    _was_read = False
+
+    @property
+    def is_done(self) -> bool:
+        return self._was_read
+
+    def _draft(self, least_chance: float) -> list[int]:
+        return []
+
+    def _advance(self, rows: list[Logits], draft: list[int]) -> None:
+        self._was_read = True
+
+
 class WritingJob(Job):
     def __init__(
         self,
