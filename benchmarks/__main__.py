@@ -4,14 +4,11 @@ import argparse
 import json
 import multiprocessing
 import sys
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
-import llamarail as lr
 from benchmarks import (
     accuracy,
     decoding,
@@ -23,7 +20,6 @@ from benchmarks import (
     regexes,
     report,
 )
-from benchmarks.key_order import matches_in_some_order
 from examples.demo_model import model_path
 from tests.support.corpus import read_cases
 from tests.support.native import NativeJudge
@@ -60,12 +56,13 @@ class Parts:
 
     def maskbench(self) -> Any:
         cases = maskbench.read_corpus(self._corpus, self._tokenizer, self._limit)
-        replays = maskbench.replay_side_by_side(self._rivals, cases)
-        both = [all(r.first_mask for r in pair) for pair in zip(*replays.values(), strict=True)]
-        found = {name: maskbench.summarise(results, both) for name, results in replays.items()}
-        missed = (replay.outcome == "valid refused" for replay in replays["llamarail"])
-        causes = Counter(map(_why_missed, compress(read_cases(self._corpus, self._limit), missed)))
-        return {"engines": found, "both compile": sum(both), "valid refused": causes}
+        ours, peer = self._rivals
+        replays = maskbench.replay_side_by_side(
+            [ours, engines.AnyKeyOrder(self._tokenizer), peer], cases
+        )
+        shared = [all(r.first_mask for r in row) for row in zip(*replays.values(), strict=True)]
+        found = {name: maskbench.summarise(results, shared) for name, results in replays.items()}
+        return {"engines": found, "all compile": sum(shared)}
 
     def peers(self) -> Any:
         cases = list(maskbench.read_corpus(self._corpus, self._tokenizer, PEER_SAMPLE))
@@ -120,15 +117,6 @@ class Parts:
 
     def gbnf_agreement(self) -> Any:
         return gbnf.agreement(read_cases(self._corpus, self._limit), NativeJudge(self._llama3))
-
-
-def _why_missed(case: dict[str, Any]) -> str:
-    constraint = lr.json_schema(case["schema"], whitespace="flexible", extra_keys=True)
-    valid = [test["data"] for test in case["tests"] if test["valid"]]
-    if all(matches_in_some_order(constraint, value) for value in valid):
-        return "key order"
-    print(f"{case['name']} is refused for more than key order", file=sys.stderr)
-    return "another narrowing"
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import llamarail as lr
 from llamarail._engine import utf8
 from llamarail._regex import unicode
+from llamarail._schema.spelling import KeyOrder
 
 
 class Cursor(NamedTuple):
@@ -59,10 +60,15 @@ class Engine:
 
 class Llamarail(Engine):
     name = "llamarail"
+    key_order: KeyOrder = "declared"
 
     def schema(self, schema: Any) -> Callable[[], Cursor]:
         try:
-            return self.starter(lr.json_schema(schema, whitespace="flexible", extra_keys=True))
+            return self.starter(
+                lr.json_schema(
+                    schema, whitespace="flexible", extra_keys=True, key_order=self.key_order
+                )
+            )
         except lr.ConstraintError as error:
             raise RefusedError(error) from None
 
@@ -81,6 +87,11 @@ class Llamarail(Engine):
     def forget(self) -> None:
         unicode.fold_case.cache_clear()
         utf8.read_character.cache_clear()
+
+
+class AnyKeyOrder(Llamarail):
+    name = "llamarail, any order"
+    key_order = "any"
 
 
 class Llguidance(Engine):

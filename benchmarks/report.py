@@ -10,13 +10,14 @@ from benchmarks.growth import LENGTHS
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 _OUTCOMES = ("pass", "refused", "valid refused", "invalid accepted")
+# Each label, with the ratios to aim for in the declared order and in any order.
 _TIMES = {
-    "mask p50": ("Mask, median (µs)", 0.33),
-    "mask mean": ("Mask, mean (µs)", 0.5),
-    "mask p99": ("Mask, 99th percentile (µs)", 1),
-    "first instance mean": ("Mask on the first instance, mean (µs)", 0.75),
-    "first mask p50": ("First mask, median (ms)", 1),
-    "first mask p99": ("First mask, 99th percentile (ms)", 3),
+    "mask p50": ("Mask, median (µs)", 0.2, ""),
+    "mask mean": ("Mask, mean (µs)", 0.25, 0.6),
+    "mask p99": ("Mask, 99th percentile (µs)", 0.17, ""),
+    "first instance mean": ("Mask on the first instance, mean (µs)", 0.75, ""),
+    "first mask p50": ("First mask, median (ms)", 0.6, 1),
+    "first mask p99": ("First mask, 99th percentile (ms)", 1, ""),
 }
 
 
@@ -46,7 +47,7 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _maskbench(figures: Any) -> list[str]:
-    ours, peer = figures["engines"].values()
+    ours, unordered, peer = figures["engines"].values()
     outcomes = [
         [
             name,
@@ -60,19 +61,19 @@ def _maskbench(figures: Any) -> list[str]:
     header = [f"{ours['schemas']:,} schemas", "Pass rate", *map(str.capitalize, _OUTCOMES)]
     return [
         _table([*header, "Passes with no instances", "Slowest (s)"], outcomes),
-        f"Refused by llamarail: {_counts(ours['refusals'])}.\n"
-        f"Valid instances refused: {_counts(figures['valid refused'])}.",
+        f"Refused by llamarail: {_counts(ours['refusals'])}.",
         _table(
             [
-                f"{figures['both compile']:,} schemas that both compile",
-                "llamarail",
-                "llguidance",
-                "Ratio",
-                "Target",
+                f"{figures['all compile']:,} schemas that all compile",
+                *("llguidance", "llamarail", "Ratio", "Target", "Any order", "Ratio", "Target"),
             ],
             (
-                [label, ours[key], peer[key], ours[key] / peer[key], target]
-                for key, (label, target) in _TIMES.items()
+                [
+                    *(label, peer[key]),
+                    *(ours[key], ours[key] / peer[key], target),
+                    *(unordered[key], unordered[key] / peer[key], unordered_target),
+                ]
+                for key, (label, target, unordered_target) in _TIMES.items()
             ),
         ),
     ]
