@@ -58,6 +58,8 @@ class Definition(Generic[T_co]):
     document: Callable[[], Any] | None = None
     # Set for a choice.
     options: tuple[str, ...] = ()
+    # Set where every leaf of the grammar is known to be text, which saves looking at them all.
+    is_all_text: bool = False
 
 
 class Constraint(Generic[T_co]):
@@ -172,7 +174,8 @@ class Constraint(Generic[T_co]):
 
     @cached_property
     def _needs_source(self) -> bool:
-        return any(type(node) is Placeholder for node in descendants(self._definition.grammar))
+        nodes = [] if self._definition.is_all_text else descendants(self._definition.grammar)
+        return any(type(node) is Placeholder for node in nodes)
 
     @property
     def _grammar(self) -> Expr:

@@ -1,8 +1,10 @@
 """Lowers a grammar to the flat byte-level program that the kernels run."""
 
 from array import array
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -17,13 +19,14 @@ from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
     Alt,
-    AnyOrder,
     Chars,
     Distinct,
     Except,
     Expr,
     Fallback,
     Machine,
+    Marks,
+    Members,
     Repeat,
     Rule,
     Seq,
@@ -59,6 +62,7 @@ from llamarail_jit.tokens import PLAIN
 MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
 _FORK_HEAD = size_of(FORK)
+_OPTIONAL = array("i", (FORK, 2, size_of(FORK, 2), 0))
 # Each ends with the callee's address, which `lower` fills in.
 _CALL = array("i", (CALL, 0))
 _OPTIONAL_CALL = array("i", (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + len(_CALL))) + _CALL
@@ -119,7 +123,7 @@ class _Routine:
                 self._counted_loop(body)
             case Machine():
                 self._machine(body)
-            case AnyOrder():
+            case Members() if not body.is_ordered:
                 self._any_order(body)
             case Except():
                 self._except(body)
@@ -130,8 +134,11 @@ class _Routine:
         self.code.append(RETURN)
 
     def _emit(self, node: Expr) -> None:
+        self._emit_each(node.parts if type(node) is Seq else (node,))
+
+    def _emit_each(self, parts: Iterable[Expr]) -> None:
         code = self.code
-        for part in node.parts if type(node) is Seq else (node,):
+        for part in parts:
             if type(part) is Text:
                 code.fromlist([*part.text.encode()])
             elif type(part) is Rule or not self._emit_inline(part):
@@ -144,10 +151,14 @@ class _Routine:
             self.code += read_character(node.ranges)
         elif type(node) is Alt:
             self._choice(node.options)
+        elif type(node) is Seq:
+            self._emit_each(node.parts)
         elif type(node) is Words:
             self._words([word.encode() for word in node.words], JUMP)
         elif type(node) is Repeat and not _is_counted(node):
             self._simple_loop(node.body, node.min, node.max)
+        elif type(node) is Members and node.is_ordered:
+            self._in_order(node)
         elif type(node) is Fallback:
             self._emit(node.body)
         elif type(node) is Distinct:
@@ -160,6 +171,11 @@ class _Routine:
         start = len(self.code)
         self.code.fromlist([FORK, branch_count] + [0] * branch_count)
         return start
+
+    def _optional(self) -> int:
+        """A fork that goes on here, and whose second branch has no target yet."""
+        self.code += _OPTIONAL
+        return len(self.code) - len(_OPTIONAL)
 
     def _branch_here(self, fork: int, branch: int) -> None:
         self.code[fork + _FORK_HEAD + branch] = len(self.code) - fork
@@ -269,30 +285,61 @@ class _Routine:
         self.thresholds = (first_low, node.min, min(high for _, high in guards) - 1)
         return guards
 
-    def _any_order(self, node: AnyOrder) -> None:
+    def _member(self, key: str, value: Expr, marks: Marks) -> None:
+        self.code.fromlist([*key.encode()])
+        self._emit_each((marks.colon, value, marks.after_value))
+
+    def _in_order(self, node: Members) -> None:
+        """Each optional member has a fork that skips it, and each that can be the last a way out."""
+        code, marks, has_free = self.code, node.marks, node.free is not NOTHING
+        required = [index for index, entry in enumerate(node.entries) if entry[2]]
+        last = None if has_free else len(node.entries) - 1
+        exits = [self._optional()] if node.nullable else []
+        self._emit(marks.opening)
+        for index, (key, value, is_required) in enumerate(node.entries):
+            skip = None if is_required or index == last else self._optional()
+            self._member(key, value, marks)
+            if index != last:
+                if not required or index >= required[-1]:
+                    exits.append(self._optional())
+                self._emit(marks.separator)
+            if skip is not None:
+                self._branch_here(skip, 1)
+        if has_free:
+            head = len(code)
+            self._emit(node.free)
+            exits.append(self._optional())
+            self._emit(marks.separator)
+            self._jump(head)
+        for fork in exits:
+            self._branch_here(fork, 1)
+
+    def _any_order(self, node: Members) -> None:
         """Number the members as keys, required ones first.
 
         The key of the free member's branch is never taken, so PICK always offers it. Free members
         take the keys after it, for as long as a bound depends on how many there are.
         """
-        code, required = self.code, len(node.required)
-        members = [*node.required, *node.optional]
-        taken = [(key, key + 1) for key in range(len(members))]
-        room = len(node.optional) if node.free is NOTHING else UNBOUNDED
+        code, has_free = self.code, node.free is not NOTHING
+        entries = sorted(node.entries, key=itemgetter(2), reverse=True)
+        required, branches = sum(map(itemgetter(2), entries)), len(entries) + has_free
+        room = UNBOUNDED if has_free else len(entries) - required
         if node.max is not None:
             room = node.max - required
-        if node.free is not NOTHING:
-            members.append(node.free)
-            counted = node.min - required if node.max is None else room
-            taken.append((len(members), min(len(members) + counted, UNBOUNDED)))
+        self._emit(node.marks.opening)
         pick = len(code)
-        code.fromlist([PICK, required, room, len(members)] + [0] * len(members))
-        exits = []
-        for branch, member in enumerate(members):
-            code[pick + size_of(PICK, branch)] = len(code) - pick
-            self._emit(member)
-            code.fromlist([TAKE, *taken[branch]])
+        code.fromlist([PICK, required, room, branches] + [0] * branches)
+        exits, first_branch = [], pick + size_of(PICK)
+        for number, (key, value, _) in enumerate(entries):
+            code[first_branch + number] = len(code) - pick
+            self._member(key, value, node.marks)
+            code.fromlist([TAKE, number, number + 1])
             exits.append(self._jump())
+        if has_free:
+            code[first_branch + len(entries)] = len(code) - pick
+            self._emit(node.free)
+            counted = max(node.min - required, 0) if node.max is None else room
+            code.fromlist([TAKE, branches, min(branches + counted, UNBOUNDED)])
         self._jump_here(exits)
 
         # A separator is offered only if a required key is missing or there is room for another.
@@ -303,7 +350,7 @@ class _Routine:
         self._branch_here(fork, 1)
         code.fromlist([TALLY, required, UNBOUNDED, 0, room - 1])
         self._jump_here([to_separator])
-        self._emit(node.separator)
+        self._emit(node.marks.separator)
         self._jump(pick)
         self._branch_here(fork, 2)
         code.fromlist([TALLY, 0, required, required, required])

@@ -1,25 +1,47 @@
 """Takes out of a grammar what needs the matcher's memory."""
 
+from collections.abc import Iterable
+from functools import cache
+
 from llamarail._errors import ConstraintError
-from llamarail._grammar.nodes import Distinct, Expr, Fallback, alt, descendants
+from llamarail._grammar.members import in_order
+from llamarail._grammar.nodes import Distinct, Expr, Fallback, Members, alt, children, descendants
 from llamarail._grammar.rewrite import trim
 
 
-def without_memory(root: Expr) -> Expr:
-    """The grammar that an export writes. It is refused if it would hold invalid texts."""
+def unexported_keywords(root: Expr) -> list[str]:
+    """The keywords that an export leaves out. It raises unless `strict=False` allows that."""
 
-    def plain(node: Expr) -> Expr:
-        if type(node) is Fallback:
-            return plain(node.subset)
-        if type(node) is Distinct and node.need.is_strict:
+    def exported(node: Expr) -> Iterable[Expr]:
+        return [node.subset] if type(node) is Fallback else children(node)
+
+    needs = [node.need for node in descendants(root, inside=exported) if type(node) is Distinct]
+    for need in needs:
+        if need.is_strict:
             raise ConstraintError(
-                f"{node.need.keyword} cannot be exported: only the masks can remember what has "
-                "been written. Use them, or pass strict=False to check it on the finished value"
+                f"{need.keyword} cannot be exported: only the masks can remember what has been "
+                "written. Use them, or pass strict=False to check it on the finished value"
             )
-        return plain(node.body) if type(node) is Distinct else node
+    return list(dict.fromkeys(need.keyword for need in needs if need.keyword))
 
-    has_memory = any(type(node) in (Distinct, Fallback) for node in descendants(root))
-    return trim(root, replace_branch=plain) if has_memory else root
+
+def without_memory(root: Expr) -> Expr:
+    """The grammar that an export writes: keys in the declared order, and nothing kept distinct."""
+
+    @cache
+    def plain(node: Expr) -> Expr:
+        match node:
+            case Fallback():
+                return plain(node.subset)
+            case Distinct():
+                return plain(node.body)
+            case Members():
+                return in_order(node)
+        return node
+
+    if not any(type(node) in (Distinct, Fallback, Members) for node in descendants(root)):
+        return root
+    return trim(root, replace_branch=plain)
 
 
 def with_harmless_repeats(root: Expr) -> Expr:

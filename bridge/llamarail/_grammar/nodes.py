@@ -96,18 +96,33 @@ class Except(Expr):
     words: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class AnyOrder(Expr):
-    """From `min` to `max` members with `separator` between them, in any order, and at least one.
+class Marks(NamedTuple):
+    """What stands between the keys and values of `Members`."""
 
-    Each of `required` comes once, each of `optional` at most once, and `free` any number of times.
-    No member is nullable. Only the masks can say this, so it stands in the body of a `Fallback`.
+    opening: Expr
+    colon: Expr
+    after_value: Expr
+    separator: Expr
+
+
+# A key, its value, and whether it is required.
+Entry = tuple[str, Expr, bool]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Members(Expr):
+    """The inside of an object: nothing, or `opening` and then members with `separator` between.
+
+    Each entry gives one member, `key colon value after_value`, which comes at most once. `free` is
+    a whole member that comes any number of times. If `is_ordered` they come as listed, with the
+    free ones last. Otherwise they come in any order, and `min` and `max` may bound their number.
+    Build one with `members.members`.
     """
 
-    required: tuple[Expr, ...]
-    optional: tuple[Expr, ...]
+    entries: tuple[Entry, ...]
     free: Expr
-    separator: Expr
+    marks: Marks
+    is_ordered: bool
     min: int
     max: int | None
 
@@ -288,23 +303,6 @@ def excepting(char: Expr, end: str, excluded: Iterable[str]) -> Expr:
     return interned(Except, False, char, end, unique)
 
 
-def any_order(
-    required: Iterable[Expr],
-    optional: Iterable[Expr],
-    free: Expr,
-    separator: Expr,
-    low: int = 1,
-    high: int | None = None,
-) -> Expr:
-    needed, others = tuple(required), tuple([each for each in optional if each is not NOTHING])
-    low, high = checked_counts(max(low, len(needed), 1), 1 if separator is NOTHING else high)
-    most = len(needed) + len(others) if free is NOTHING else MAX_COUNT
-    if NOTHING in needed or low > min(most, MAX_COUNT if high is None else high):
-        return NOTHING
-    high = None if high is None or high >= most else high
-    return interned(AnyOrder, False, needed, others, free, separator, low, high)
-
-
 def fallback(body: Expr, subset: Expr) -> Expr:
     if body is subset or body is NOTHING:
         return subset
@@ -342,18 +340,20 @@ def checked_counts(low: int, high: int | None) -> tuple[int, int | None]:
 
 def children(node: Expr) -> Iterable[Expr]:
     match node:
+        case Text() | Chars():
+            return ()
         case Seq():
             return node.parts
+        case Rule() | Repeat() | Distinct():
+            return (node.body,)
         case Alt():
             return node.options
-        case Repeat() | Rule() | Distinct():
-            return (node.body,)
+        case Members():
+            return (*[value for _, value, _ in node.entries], node.free, *node.marks)
         case Machine():
             return dict.fromkeys(label for edges in node.edges for label, _ in edges)
         case Except():
             return (node.char,)
-        case AnyOrder():
-            return (*node.required, *node.optional, node.free, node.separator)
         case Fallback():
             return node.body, node.subset
     return ()
@@ -364,13 +364,15 @@ def size(root: Expr) -> int:
     return sum(1 + len(tuple(children(node))) for node in descendants(root))
 
 
-def descendants(root: Expr, *, enter_rules: bool = True) -> list[Expr]:
+def descendants(
+    root: Expr, *, enter_rules: bool = True, inside: Callable[[Expr], Iterable[Expr]] = children
+) -> list[Expr]:
     """Every node that `root` reaches, itself first, each once and in a fixed order."""
     found = [root]
     seen = {root}
     for node in found:
         if enter_rules or type(node) is not Rule:
-            for child in children(node):
+            for child in inside(node):
                 if child not in seen:
                     seen.add(child)
                     found.append(child)

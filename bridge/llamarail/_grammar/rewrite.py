@@ -1,24 +1,26 @@
 """Rebuilds a grammar with other leaves, and without the rules that can never finish."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend_if_strict
-from llamarail._grammar.machines import machine
+from llamarail._grammar.machines import distances_to, machine
+from llamarail._grammar.members import in_order, members
 from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
     Alt,
-    AnyOrder,
     Chars,
     Distinct,
     Except,
     Expr,
     Fallback,
     Machine,
+    Marks,
+    Members,
     Repeat,
     Rule,
     Seq,
@@ -27,6 +29,7 @@ from llamarail._grammar.nodes import (
 )
 
 Replace = Callable[[Expr], Expr]
+_PROOF_PASSES = 3
 
 
 def _same(node: Expr) -> Expr:
@@ -61,21 +64,39 @@ def substitute(root: Expr, replace: Replace, replace_branch: Replace = _same) ->
                     return NOTHING
                 kept = [word for word in node.words if replace(nodes.text(word)) is not NOTHING]
                 return nodes.excepting(visit(node.char), node.end, kept)
-            case AnyOrder():
-                members = map(visit, node.required), map(visit, node.optional), visit(node.free)
-                return nodes.any_order(*members, visit(node.separator), node.min, node.max)
+            case Members():
+                return rebuild_members(node)
             case Fallback():
                 return nodes.fallback(visit(node.body), visit(node.subset))
             case Distinct():
                 return nodes.distinct(visit(node.body), node.need, is_key=node.is_key)
         return replace(node)
 
+    def rebuild_members(node: Members) -> Expr:
+        marks = Marks(*map(visit, node.marks))
+        entries = []
+        for key, value, is_required in node.entries:
+            written = replace(spelling := nodes.text(key))
+            if written not in (spelling, NOTHING):
+                return visit(in_order(node))
+            entries.append((key, NOTHING if written is NOTHING else visit(value), is_required))
+        if NOTHING in marks:
+            return visit(in_order(node))
+        free = visit(node.free)
+        return members(
+            entries, free, marks, is_ordered=node.is_ordered, low=node.min, high=node.max
+        )
+
     return visit(root)
 
 
 def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace = _same) -> Expr:
     """Drop the rules that match nothing, and settle which of the others are nullable."""
-    rules = [node for node in nodes.descendants(root) if type(node) is Rule]
+
+    def inside(node: Expr) -> Iterable[Expr]:
+        return nodes.children(node) if (new := replace_branch(node)) is node else [new]
+
+    rules = [node for node in nodes.descendants(root, inside=inside) if type(node) is Rule]
     outcomes = _outcomes(rules, replace_terminal, replace_branch)
     fresh = {
         old: nodes.declare(old.name, nullable=outcomes[old] is EMPTY)
@@ -89,6 +110,42 @@ def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace 
     for old, new in fresh.items():
         new.define(substitute(old.body, replace, replace_branch))
     return substitute(root, replace, replace_branch)
+
+
+def surely_finish(declared: Iterable[Rule]) -> bool:
+    """Whether each rule plainly matches some text, so that `trim` would drop none.
+
+    It follows one way through a rule where `trim` rebuilds them all, and gives up after a few passes.
+    """
+    unproven = dict.fromkeys(declared)
+    verdicts: dict[Expr, bool] = {}
+
+    def finishes(node: Expr) -> bool:
+        if node not in verdicts:
+            verdicts[node] = False
+            verdicts[node] = node not in unproven and (node.nullable or has_text(node))
+        return verdicts[node]
+
+    def has_text(node: Expr) -> bool:
+        match node:
+            case Alt():
+                return any(map(finishes, node.options))
+            case Members() if not node.min:
+                return all(finishes(value) for _, value, is_required in node.entries if is_required)
+            case Machine() if not node.is_counted:
+                usable = [[edge for edge in row if finishes(edge[0])] for row in node.edges]
+                return 0 in distances_to(node.finals, usable)
+        return all(map(finishes, nodes.children(node)))
+
+    for _ in range(_PROOF_PASSES):
+        if not unproven:
+            break
+        verdicts.clear()
+        for rule in reversed(list(unproven)):
+            if finishes(rule.body):
+                del unproven[rule]
+                verdicts[rule] = True
+    return not unproven
 
 
 def restrict(root: Expr, allowed: Ranges) -> Expr:

@@ -5,6 +5,7 @@ from itertools import chain, islice
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.limits import spend
+from llamarail._grammar.members import in_order
 from llamarail._grammar.nodes import (
     Alt,
     Chars,
@@ -13,6 +14,7 @@ from llamarail._grammar.nodes import (
     Expr,
     Fallback,
     Machine,
+    Members,
     Placeholder,
     Repeat,
     Rule,
@@ -92,6 +94,8 @@ def samples(root: Expr, limit: int, blank: Expr) -> list[str]:
             case Except():
                 wider = samples(nodes.repeat(node.char), limit + len(node.words), blank)
                 return (text + node.end for text in wider if text not in node.words)
+            case Members():
+                return visit(in_order(node))
             case Fallback():
                 return visit(node.subset)
             case Alt() | Rule() | Distinct():

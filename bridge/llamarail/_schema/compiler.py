@@ -23,6 +23,7 @@ class CompiledSchema:
     extra_keys: bool
     # A warning for each declared property that can never be written.
     unwritable: tuple[str, ...] = ()
+    may_quote: bool = True
 
 
 def compile_schema(
@@ -56,4 +57,5 @@ def compile_schema(
             hint += f"; if {writer.doubtful_places[0]} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
     relaxed = tuple(dict.fromkeys(map(str, writer.gaps)))
-    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, tuple(unwritable))
+    may_quote = writer.strings.has_quotes
+    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, (*unwritable,), may_quote)

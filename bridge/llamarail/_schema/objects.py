@@ -1,24 +1,28 @@
-"""Writes an `Object` shape as grammar: a machine that takes or skips each known key in turn.
+"""Writes an `Object` shape as grammar.
 
-With `key_order="any"` that machine is what the exports get, and the masks get an `AnyOrder`.
+Most objects are plain `Members`. One that counts its members or avoids other objects is a machine
+that takes or skips each known key in turn. With `key_order="any"` only the exports get that machine.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
+from llamarail._grammar.members import members
 from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
+    Entry,
     Expr,
     Need,
     alt,
-    any_order,
     fallback,
+    is_encodable,
     repeat,
     seq,
     text,
@@ -36,6 +40,8 @@ if TYPE_CHECKING:
     from llamarail._schema.writer import Writer
 
 _OPEN, _CLOSE = text("{"), text("}")
+# A free key that repeats would be valid, and is only pointless.
+_HARMLESS = Need()
 _START, _IN_KEY, _AFTER_VALUE, _END = range(4)
 
 # The phase; the next known key; how many members are written, while that matters; and a bit for
@@ -48,26 +54,49 @@ def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
         relevant = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
         shape = shape._replace(avoiding=tuple(relevant))
     is_open = writer.extra_keys or shape.declared is None
-    members = _Members(writer, shape, is_open, pointer)
-    written = members.in_order()
+    if shape.avoiding or shape.min > len(shape.required) or shape.max is not None:
+        inside = _related_members(writer, shape, is_open, pointer)
+    else:
+        inside = _plain_members(writer, shape, is_open)
+    return seq(_OPEN, writer.marks.gap, inside, _CLOSE)
+
+
+def _plain_members(writer: Writer, shape: Object, is_open: bool) -> Expr:
+    names, known = known_names(shape, is_open)
+    free = FreeKeys(writer, shape, known, is_open).member(_HARMLESS)
+
+    def entries() -> Iterator[Entry]:
+        for name in names:
+            if (value := writer.value(value_at(shape, name))) is NOTHING:
+                writer.has_empty_member = True
+            yield escape(name) + '"', value, name in shape.required
+
+    spend(5 * len(names))
+    is_ordered = writer.key_order == "declared"
+    return members(entries(), free, writer.marks.in_object, is_ordered=is_ordered)
+
+
+def _related_members(writer: Writer, shape: Object, is_open: bool, pointer: str) -> Expr:
+    related = _RelatedMembers(writer, shape, is_open, pointer)
+    written = related.in_order()
     if written is NOTHING and not is_open and (shape.min or shape.avoiding):
         # The declared keys are not enough, so the schema asks for others.
-        members = _Members(writer, shape, True, pointer)
-        written = members.in_order()
-    if members.needs_distinct_keys:
-        counted = members.in_order(_FreeKeysCount.EACH)
+        related = _RelatedMembers(writer, shape, True, pointer)
+        written = related.in_order()
+    if related.needs_distinct_keys:
+        counted = related.in_order(_FreeKeysCount.EACH)
         written = counted if written is NOTHING else fallback(counted, written)
         if (
             written is NOTHING
-            and (written := members.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
+            and (written := related.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
         ):
             writer.report(Gap("minProperties", pointer, "too few distinct keys were found"))
-            return seq(_OPEN, writer.marks.gap, written, _CLOSE)
+            return written
     if written is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
         writer.doubtful_places.append(pointer)
     if writer.key_order == "any" and written is not NOTHING:
-        written = fallback(members.in_any_order(written), written)
-    return seq(_OPEN, writer.marks.gap, written, _CLOSE)
+        return fallback(related.in_any_order(written), written)
+    return written
 
 
 class _FreeKeysCount(Enum):
@@ -79,7 +108,7 @@ class _FreeKeysCount(Enum):
     REPEATS_TOO = auto()
 
 
-class _Members:
+class _RelatedMembers:
     def __init__(self, writer: Writer, shape: Object, is_open: bool, pointer: str) -> None:
         self._writer = writer
         self._shape = shape
@@ -87,9 +116,9 @@ class _Members:
         self._counting = _FreeKeysCount.AS_ONE
         self._names, known = known_names(shape, is_open)
         self._free_keys = FreeKeys(writer, shape, known, is_open)
-        self._free_member = self._free_keys.member(Need())
+        self._free_member = self._free_keys.member(_HARMLESS)
         self._members: dict[tuple[str, Schema], Expr] = {}
-        self._separator = seq(writer.marks.comma, QUOTE)
+        self._separator = writer.marks.in_object.separator
         self._min = shape.min if shape.min > len(shape.required) else 0
         self._max = shape.max
         if self._free_member is NOTHING and (shape.max or 0) >= len(self._names):
@@ -108,23 +137,19 @@ class _Members:
         if len(self._names) + (self._free_member is not NOTHING) < 2:
             return in_order
         options = [self._unordered(case) for case in plain_cases(shape, self._names)]
-        return alt(
-            *options, in_order if shape.avoiding else EMPTY if in_order.nullable else NOTHING
-        )
+        return alt(*options, in_order if shape.avoiding else NOTHING)
 
     def _unordered(self, case: Case) -> Expr:
-        required: list[Expr] = []
-        others: list[Expr] = []
-        for name, value in case.values.items():
-            if name in case.required:
-                required.append(self._member(name, value))
-            elif (member := self._member(name, value)) is not NOTHING:
-                others.append(member)
-        free, missing = self._free_member, self._shape.min - len(required)
-        if missing > 1 and free is not NOTHING:
-            free = self._counted_member if len(self._spare) + len(others) >= missing else NOTHING
-        members = any_order(required, others, free, self._separator, self._min, self._shape.max)
-        return seq(QUOTE, members)
+        writer, low, high = self._writer, self._shape.min, self._shape.max
+        entries = [
+            (escape(name) + '"', writer.value(value), name in case.required)
+            for name, value in case.values.items()
+        ]
+        free = self._free_member
+        if low - len(case.required) > 1 and free is not NOTHING:
+            declared = sum(value is not NOTHING and is_encodable(key) for key, value, _ in entries)
+            free = self._counted_member if len(self._spare) + declared >= low else NOTHING
+        return members(entries, free, writer.marks.in_object, is_ordered=False, low=low, high=high)
 
     @cached_property
     def _spare(self) -> list[str]:

@@ -10,6 +10,7 @@ from llamarail._grammar.nodes import (
     EMPTY,
     Chars,
     Expr,
+    Marks,
     Text,
     Words,
     alt,
@@ -34,6 +35,8 @@ class Punctuation(NamedTuple):
     gap: Expr
     colon: Expr
     comma: Expr
+    # The same for an object, whose keys are written without their opening quote.
+    in_object: Marks
 
 
 @cache
@@ -41,9 +44,11 @@ def punctuation(whitespace: Whitespace) -> Punctuation:
     """`colon` and `comma` hold the gap after them, and `colon` also the gap before it."""
     if whitespace == "flexible":
         gap = rule("ws", repeat(chars(charset.of(" \t\n\r")), 0, MAX_WHITESPACE))
-        return Punctuation(gap, rule("colon", seq(gap, text(":"), gap)), seq(text(","), gap))
-    space = " " if whitespace == "spaced" else ""
-    return Punctuation(EMPTY, text(":" + space), text("," + space))
+        colon, comma = rule("colon", seq(gap, text(":"), gap)), seq(text(","), gap)
+    else:
+        space = " " if whitespace == "spaced" else ""
+        gap, colon, comma = EMPTY, text(":" + space), text("," + space)
+    return Punctuation(gap, colon, comma, Marks(QUOTE, colon, gap, seq(comma, QUOTE)))
 
 
 def escape(value: str) -> str:

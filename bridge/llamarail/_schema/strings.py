@@ -27,6 +27,7 @@ class StringWriter:
         self._dfas: dict[tuple[tuple[Language, ...], tuple[Language, ...]], CountedDfas] = {}
         self._overlaps: dict[tuple[Language, Language], bool] = {}
         self._written: dict[String, Expr] = {}
+        self.has_quotes = False
 
     def write(self, shape: String) -> Expr:
         return _ANY_STRING if shape == ANY_STRING else seq(QUOTE, self.after_quote(shape))
@@ -58,6 +59,7 @@ class StringWriter:
 
     def _span(self, shape: String) -> Expr:
         """A quote that has this shape besides, to be filled in from a source."""
+        self.has_quotes = True
         fill: Callable[[Source], Expr]
         if shape.values is not None:
             fill = partial(_listed_span, sure_values(shape))

@@ -6,7 +6,7 @@ from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import LimitError, attempt, spend
 from llamarail._grammar.nodes import NOTHING, Expr, Need, Rule, alt, rule
-from llamarail._grammar.rewrite import trim
+from llamarail._grammar.rewrite import surely_finish, trim
 from llamarail._schema.arrays import write_array
 from llamarail._schema.numbers import StepError, write_number
 from llamarail._schema.objects import write_object
@@ -62,7 +62,7 @@ class Writer:
         grammar = self.value(root)
         for schema in self._waiting:
             self._declared[schema].define(self._body(schema))
-        return trim(grammar) if self._declared else grammar
+        return grammar if surely_finish(self._declared.values()) else trim(grammar)
 
     def value(self, schema: Schema) -> Expr:
         """The grammar of a schema. It may be a rule that has no body yet."""

@@ -11,6 +11,7 @@ from llamarail._export.ollama.patterns import Unsendable, ollama_pattern
 from llamarail._export.ollama.replies import respaced, unquoted
 from llamarail._export.ollama.schemas import OllamaSchema
 from llamarail._grammar.limits import bounded_work
+from llamarail._grammar.memoryless import unexported_keywords
 from llamarail._grammar.nodes import Expr
 from llamarail._schema.compiler import CompiledSchema
 
@@ -30,15 +31,17 @@ class OllamaFormat:
 
 
 def ollama_format(grammar: Expr, schema: CompiledSchema | None) -> OllamaFormat:
+    unexported = tuple(unexported_keywords(grammar))
     try:
         with bounded_work():
-            return _json_format(schema) if schema else _text_format(grammar)
+            return _json_format(schema) if schema else _text_format(grammar, unexported)
     except Unsendable as error:
         raise ConstraintError(f"this constraint cannot be sent to Ollama: {error}") from None
 
 
-def _text_format(grammar: Expr) -> OllamaFormat:
-    return OllamaFormat({"type": "string", "pattern": ollama_pattern(grammar)}, (), unquoted)
+def _text_format(grammar: Expr, unenforced: tuple[str, ...]) -> OllamaFormat:
+    schema = {"type": "string", "pattern": ollama_pattern(grammar)}
+    return OllamaFormat(schema, unenforced, unquoted)
 
 
 def _json_format(schema: CompiledSchema) -> OllamaFormat:
