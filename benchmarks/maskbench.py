@@ -79,12 +79,15 @@ def replay(engine: Engine, case: dict[str, Any]) -> Replay:
 def replay_side_by_side(
     engines: list[Engine], cases: Iterator[dict[str, Any]]
 ) -> dict[str, list[Replay]]:
-    """Each schema goes through every engine in turn, so that all meet the same machine load."""
+    """Each schema goes through every engine in turn, so that all meet the same machine load.
+
+    The order is reversed from one schema to the next, since the later engine finds warmer caches.
+    """
     results: dict[str, list[Replay]] = {engine.name: [] for engine in engines}
     for engine in engines:
         warm_up(engine)
-    for case in cases:
-        for engine in engines:
+    for number, case in enumerate(cases):
+        for engine in reversed(engines) if number % 2 else engines:
             # Free the last schema's compiled form, and keep the results out of later collections.
             gc.collect()
             gc.freeze()

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from llamarail_jit.compiler import helper, hot, kernel, part
 from llamarail_jit.instructions import (
     ACCEPT,
+    BYTE_RUN,
     CALL,
     ENTER,
     FORK,
@@ -56,9 +57,9 @@ SLOT, SAME_SLOT, LAST_CALLER, EARLIER_CALLER, NEW_FRAME = range(3, WORK_COLUMNS 
 LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
 # Columns of `sets`. A state's row covers WIDTH bytes from BASE. ROOM is how many plain characters
 # surely fit next, and LOOP is the item of the one loop that reads them, if there is just one.
-FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, EVENTS = range(
-    SET_COLUMNS := 12
-)
+# PREVIOUS is a state whose row differs only by being one round earlier in a run of bytes.
+FIRST, SIZE, HASH, SAME_BUCKET, VIEW, PREVIOUS = range(6)
+ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, EVENTS = range(6, SET_COLUMNS := 13)
 # Bits of EVENTS, for the instructions that the state's threads have reached.
 AT_ITEM_START, AT_ITEM_END, AT_KEY_END = 1, 2, 4
 # Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
@@ -286,11 +287,57 @@ def _clamp(counters: Ints, pc: int, count: int) -> int:
 @helper
 def _expand(dfa: Tables, state: int) -> None:
     """Fill in a state's row and flags."""
+    if dfa.used[CELLS] + 256 > len(dfa.cells):
+        raise TableFull("cells")
+    if dfa.sets[state, PREVIOUS] != UNKNOWN:
+        _continue_run(dfa, state)
+        return
     _close(dfa, state)
     _build_frames(dfa)
     edge_count = _collect_edges(dfa, state)
     _apply_vetoes(dfa, edge_count)
     _fill_row(dfa, state, edge_count)
+    _start_run(dfa, state, edge_count)
+
+
+@part
+def _start_run(dfa: Tables, state: int, edge_count: int) -> None:
+    """If one loop alone reads its bytes here, the row of its next round can be copied from this.
+
+    Tokens of whitespace take each gap in JSON through all its rounds, so most states are such.
+    """
+    sets, edges, item = dfa.sets, dfa.edges, dfa.items[dfa.sets[state, FIRST]]
+    pc, count, following = item[PC], item[COUNT], DEAD
+    if sets[state, SIZE] != 1 or dfa.code[pc] != BYTE_RUN:
+        return
+    if not max(dfa.code[pc + 1], 1) <= count < dfa.code[pc + 2] - 1:
+        return
+    for edge in range(edge_count):
+        if edges[edge, PC] == pc and edges[edge, COUNT] == count + 1:
+            for byte in range(edges[edge, LOW_BYTE], edges[edge, HIGH_BYTE] + 1):
+                following = _target(dfa, state, byte)
+                if sets[following, SIZE] != 1:
+                    return
+    if following != DEAD:
+        sets[following, PREVIOUS] = state
+
+
+@part
+def _continue_run(dfa: Tables, state: int) -> None:
+    sets, item = dfa.sets, dfa.items[dfa.sets[state, FIRST]]
+    previous, row = sets[state, PREVIOUS], dfa.used[CELLS]
+    dfa.used[SEEDS] = 0
+    _add_seed(dfa, item[PC], item[COUNT] + 1, item[FRAME])
+    following = _intern_seeds(dfa)
+    if item[COUNT] + 1 < dfa.code[item[PC] + 2]:
+        sets[following, PREVIOUS] = state
+    source, copy = dfa.cells[sets[previous, ROW] :], dfa.cells[row : row + sets[previous, WIDTH]]
+    for cell in range(len(copy)):
+        copy[cell] = following if source[cell] == state else source[cell]
+    for column in range(BASE, SET_COLUMNS):
+        sets[state, column] = sets[previous, column]
+    sets[state, ROW] = row
+    dfa.used[CELLS] += len(copy)
 
 
 @part
@@ -488,8 +535,6 @@ def _fill_row(dfa: Tables, state: int, edge_count: int) -> None:
     base, end = 256, 0
     for edge in range(edge_count):
         base, end = min(base, edges[edge, LOW_BYTE]), max(end, edges[edge, HIGH_BYTE] + 1)
-    if row + 256 > len(cells):
-        raise TableFull("cells")
     start = base
     while start < end:
         _spend(dfa, edge_count)
@@ -558,7 +603,7 @@ def _intern_seeds(dfa: Tables) -> int:
     for i in range(size):
         _copy_item(items, first + i, seeds, i)
     sets[new, FIRST], sets[new, SIZE], sets[new, HASH] = first, size, digest
-    sets[new, ROW] = sets[new, VIEW] = UNKNOWN
+    sets[new, ROW] = sets[new, VIEW] = sets[new, PREVIOUS] = UNKNOWN
     sets[new, SAME_BUCKET], dfa.buckets[bucket] = dfa.buckets[bucket], new
     used[SETS] += 1
     used[ITEMS] += size

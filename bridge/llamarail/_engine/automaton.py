@@ -72,21 +72,20 @@ class Automaton:
 
     def is_stuck(self, state: int) -> bool:
         """Whether it can neither read nor accept, as only a state after a repeat may be."""
-        info = self._expanded(state)
-        return not (info[kernels.WIDTH] or info[kernels.ACCEPTS])
+        return not (self._column(state, kernels.WIDTH) or self.accepts(state))
 
     def room(self, state: int) -> int:
         """How many plain characters surely fit next, whichever they are."""
-        return self._expanded(state)[kernels.ROOM]
+        return self._column(state, kernels.ROOM)
 
     def accepts(self, state: int) -> bool:
-        return bool(self._expanded(state)[kernels.ACCEPTS])
+        return bool(self._column(state, kernels.ACCEPTS))
 
     def moves(self, state: int) -> dict[int, int]:
         """The next state for each byte that may follow."""
-        info = self._expanded(state)
-        row = self._tables.cells[info[kernels.ROW] :][: info[kernels.WIDTH]].tolist()
-        return {byte: to for byte, to in enumerate(row, info[kernels.BASE]) if to != DEAD}
+        row, base = self._column(state, kernels.ROW), self._column(state, kernels.BASE)
+        targets = self._tables.cells[row : row + self._column(state, kernels.WIDTH)].tolist()
+        return {byte: to for byte, to in enumerate(targets, base) if to != DEAD}
 
     def items(self, state: int) -> list[list[int]]:
         """The (pc, count, frame) items of a state or a frame."""
@@ -137,11 +136,11 @@ class Automaton:
                     queue.append(frame)
         return sorted(found)
 
-    def _expanded(self, state: int) -> list[int]:
-        if self._tables.sets[state, kernels.ROW] == kernels.UNKNOWN:
+    def _column(self, state: int, column: int) -> int:
+        if self._tables.sets.item(state, kernels.ROW) == kernels.UNKNOWN:
             self.advance(state, b"")
-        info: list[int] = self._tables.sets[state].tolist()
-        return info
+        value: int = self._tables.sets.item(state, column)
+        return value
 
     def _run(self, kernel: Callable[..., Result], *arguments: Any) -> Result:
         while True:

@@ -76,7 +76,7 @@ class Epoch:
     Readers look in `masks` and `moves` without a lock. Retiring empties both, so a matcher soon
     misses, and then carries its state over to the index's next epoch.
 
-    `masks` and `moves` hold only what is final for a matcher that remembers nothing yet.
+    `masks` holds only what is final for a matcher that remembers nothing yet.
     """
 
     def __init__(self, index: "Index") -> None:
@@ -122,10 +122,8 @@ class Epoch:
     def find_move(self, state: int, token: int) -> int:
         piece = self._cache.pieces[token]
         target, read, events = self.automaton.advance_to_event(state, piece)
-        if events:
-            self.charge(0)
-            return EVENTFUL
-        self.moves[state, token] = target = target if piece and read == len(piece) else DEAD
+        target = EVENTFUL if events else target if piece and read == len(piece) else DEAD
+        self.moves[state, token] = target
         self.charge(_ENTRY_BYTES)
         return target
 

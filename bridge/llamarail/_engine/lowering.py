@@ -35,10 +35,10 @@ from llamarail._grammar.nodes import (
     children,
     single_characters,
 )
-from llamarail._grammar.samples import is_inexhaustible
 from llamarail_jit.dfa import UNBOUNDED
 from llamarail_jit.instructions import (
     ACCEPT,
+    BYTE_RUN,
     CALL,
     ENTER,
     FORK,
@@ -236,6 +236,8 @@ class _Routine:
         head = len(self.code)
         if _reads_any_plain(node.body):
             self.code.fromlist([PLAIN_RUN, high])
+        elif type(node.body) is Chars and node.body.ranges[-1][1] < 0x80:
+            self.code.fromlist([BYTE_RUN, node.min, high])
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
@@ -361,8 +363,7 @@ class _Routine:
             self.code.append(ITEM_START)
         self._emit(node.body)
         self.code.append(KEY_END if node.is_key else ITEM_END)
-        can_run_out = not (node.is_key and is_inexhaustible(node.body))
-        self.distinct.add(Memory(can_run_out, node.need.spare_bytes))
+        self.distinct.add(Memory(node.need.can_run_out, node.need.spare_bytes))
 
     def _except(self, node: Except) -> None:
         end = node.end.encode()

@@ -30,7 +30,8 @@ class Matcher:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._row_shape = index.cache.end_mask.shape
+        # The checks on a bitmask cost as much as filling it, so the last one is remembered.
+        self._last_target: tuple[object, int | None, Mask] = None, None, index.cache.end_mask
         self.reset()
 
     def reset(self) -> None:
@@ -40,6 +41,8 @@ class Matcher:
         self._state = START
         self._tokens: list[int] = []
         self._scanners: Scanners = ()
+        # The last place whose mask was rechecked, which most tokens inside a string do not leave.
+        self._rechecked: tuple[Mask, int, Scanners, Mask] | None = None
         # The place before each of the latest tokens, no further back than this epoch reaches.
         self._history: deque[tuple[int, Scanners]] = deque(maxlen=_MAX_HISTORY)
 
@@ -58,15 +61,12 @@ class Matcher:
 
     def fill_next_token_bitmask(self, bitmask: NDArray[np.int32], row: int = 0) -> None:
         """Write the allowed tokens into one row of an int32 array of shape (rows, ⌈V/32⌉)."""
-        if not isinstance(bitmask, np.ndarray) or bitmask.dtype != _INT32:
-            raise TypeError("the bitmask must be a NumPy array of int32")
-        if bitmask.shape[1:] != self._row_shape:
-            raise ValueError(
-                f"the bitmask needs shape (rows, {self._row_shape[0]}), not {bitmask.shape}"
-            )
-        if not 0 <= operator.index(row) < len(bitmask):
-            raise ValueError(f"row {row} is outside the bitmask's {len(bitmask)} rows")
-        bitmask[row] = self._mask().view(_INT32)
+        last_bitmask, last_row, target = self._last_target
+        if bitmask is not last_bitmask or row is not last_row:
+            target = self._checked_row(bitmask, row)
+            self._last_target = bitmask, row, target
+        mask = self._epoch.masks.get(self._state)
+        target[...] = self._mask() if mask is None or self._scanners else mask
 
     def allowed_tokens(self) -> list[int]:
         """The ids of the tokens that may come next, in ascending order."""
@@ -78,7 +78,7 @@ class Matcher:
         """Move past a token if it is allowed, and say whether it was."""
         token_id = operator.index(token_id)
         target, scanners = self._epoch.moves.get((self._state, token_id)), self._scanners
-        if target is None or scanners:
+        if target is None or target == EVENTFUL or scanners:
             target, scanners = self._find_move(token_id, target)
         if target == DEAD:
             return False
@@ -122,24 +122,37 @@ class Matcher:
         forked._tokens, forked._history = self._tokens.copy(), self._history.copy()
         return forked
 
+    def _checked_row(self, bitmask: NDArray[np.int32], row: int) -> Mask:
+        shape = self._index.cache.end_mask.shape
+        if not isinstance(bitmask, np.ndarray) or bitmask.dtype != _INT32:
+            raise TypeError("the bitmask must be a NumPy array of int32")
+        if bitmask.shape[1:] != shape:
+            raise ValueError(f"the bitmask needs shape (rows, {shape[0]}), not {bitmask.shape}")
+        if not 0 <= operator.index(row) < len(bitmask):
+            raise ValueError(f"row {row} is outside the bitmask's {len(bitmask)} rows")
+        return np.asarray(bitmask)[operator.index(row)].view(np.uint32)
+
     def _mask(self) -> Mask:
-        mask = self._epoch.masks.get(self._state)
-        if mask is not None and not self._scanners:
+        mask, scanners = self._epoch.masks.get(self._state), self._scanners
+        if mask is not None and not scanners:
             return mask
         index = self._index
         if self._state == _FINISHED:
             return index.cache.end_mask
         with index.lock:
             epoch = self._current()
-            mask = epoch.state_masks.get(self._state)
-            if mask is None:
-                mask = epoch.find_mask(self._state)
-            memory = index.program.memory
-            if memory and (self._scanners or self._state not in epoch.masks):
+            state, memory = self._state, index.program.memory
+            if (mask := epoch.state_masks.get(state)) is None:
+                mask = epoch.find_mask(state)
+            if not memory or (not scanners and state in epoch.masks):
+                return mask
+            last = self._rechecked
+            if not (last and last[0] is mask and last[1] == state and last[2] == scanners):
                 rechecker = Rechecker(self._walker(epoch), index.cache.suspects, memory)
-                mask = rechecker.narrow(Cursor(self._state, self._scanners), mask)
+                narrowed = rechecker.narrow(Cursor(state, scanners), mask)
+                last = self._rechecked = mask, state, scanners, narrowed
                 epoch.charge(0)
-            return mask
+            return last[3]
 
     def _find_move(self, token: int, target: int | None) -> tuple[int, Scanners]:
         """Where a token leads. `target` is its state's own move, if that is known."""

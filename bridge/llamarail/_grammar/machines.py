@@ -89,7 +89,7 @@ def count_windows(node: Machine) -> list[tuple[int, int | None]]:
     shortest = distances_to(node.finals, node.edges)
     return [
         (int(max(0, node.min - longest)), None if node.max is None else node.max - shortest[state])
-        for state, longest in enumerate(_longest_paths(node.edges))
+        for state, longest in enumerate(longest_paths(node.edges))
     ]
 
 
@@ -107,7 +107,7 @@ def distances_to(goals: Collection[int], edges: Graph[Label]) -> dict[int, int]:
 
 
 def _counted(edges: Edges, finals: frozenset[int], low: int, high: int | None) -> Expr:
-    shortest, longest = distances_to(finals, edges)[0], _longest_paths(edges)[0]
+    shortest, longest = distances_to(finals, edges)[0], longest_paths(edges)[0]
     if low > longest or (high is not None and high < max(low, shortest)):
         return NOTHING
     low = low if low > shortest else 0
@@ -141,7 +141,7 @@ def _can_miss_the_bounds(node: Machine) -> bool:
     return False
 
 
-def _longest_paths(edges: Edges) -> list[float]:
+def longest_paths(edges: Edges) -> list[float]:
     """The most edges from each state to the end, which is infinite wherever a cycle lies ahead."""
     sources = _sources(edges)
     longest = [inf] * len(edges)

@@ -144,6 +144,8 @@ class Need(NamedTuple):
     is_strict: bool = False
     # Where a minimum demands more values: an unused one of at most so many bytes always exists.
     spare_bytes: int = 0
+    # False only for keys, and only where a new one can always be found.
+    can_run_out: bool = True
 
 
 @dataclass(frozen=True, eq=False, slots=True)

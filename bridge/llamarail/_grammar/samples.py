@@ -2,9 +2,11 @@
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from math import inf, log2
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.limits import spend
+from llamarail._grammar.machines import longest_paths
 from llamarail._grammar.members import in_order
 from llamarail._grammar.nodes import (
     Alt,
@@ -23,32 +25,37 @@ from llamarail._grammar.nodes import (
     Words,
 )
 
-# So many rounds of a choice of two give more texts than any output can use up.
-_ENOUGH_ROUNDS = 24
+# No output can use up 2 ** 24 texts.
+_ENOUGH_BITS = 24
 _PRINTABLE = charset.span(" ", "~")
 
 
 def is_inexhaustible(node: Expr) -> bool:
     """Whether a grammar plainly has more texts than an output could hold. It may miss some."""
+    return _bits(node) >= _ENOUGH_BITS
+
+
+def _bits(node: Expr) -> float:
+    """A lower bound on the binary logarithm of the number of texts that a string's grammar has."""
     match node:
-        case Except():
-            return True
+        case Except() | Repeat(max=None):
+            return inf
         case Repeat():
-            has_choice = _has_choice(node.body) and (node.max or 0) >= _ENOUGH_ROUNDS
-            return has_choice or node.max is None or is_inexhaustible(node.body)
+            return max(_bits(node.body), (node.max or 0) * _character_bits(node.body))
+        case Machine(max=None) if longest_paths(node.edges)[0] == inf:
+            return inf
         case Machine():
-            return (node.max is None or node.max >= len(node.edges) + _ENOUGH_ROUNDS) and any(
-                target == state and _has_choice(label)
-                for state, edges in enumerate(node.edges)
-                for label, target in edges
-            )
-    return any(map(is_inexhaustible, nodes.children(node)))
+            loops = (label for at, row in enumerate(node.edges) for label, to in row if to == at)
+            rounds = (node.max or 0) - 2 * len(node.edges)
+            return max(rounds, 0) * max(map(_character_bits, loops), default=0)
+    return max(map(_bits, nodes.children(node)), default=0)
 
 
-def _has_choice(node: Expr) -> bool:
+def _character_bits(node: Expr) -> float:
+    """The same, of the texts that are one character long."""
     if isinstance(node, Rule | Alt):
-        return any(map(_has_choice, nodes.children(node)))
-    return isinstance(node, Chars)
+        return max(map(_character_bits, nodes.children(node)), default=0)
+    return log2(sum(high - low + 1 for low, high in node.ranges)) if type(node) is Chars else 0
 
 
 def samples(root: Expr, limit: int, blank: Expr) -> list[str]:

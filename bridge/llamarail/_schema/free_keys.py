@@ -52,16 +52,21 @@ class FreeKeys:
 
         With a `need`, its key differs from the earlier free ones.
         """
-        return rule("member", alt(*[self._write(each, need) for each in self._breaking(breaking)]))
+        parts = [(self._keys(region), self._after_key(region)) for region in self._breaking(breaking)]
+        if need is not None:
+            if any(rest is not NOTHING and is_inexhaustible(keys) for keys, rest in parts):
+                need = Need(need.keyword, need.is_strict, need.spare_bytes, can_run_out=False)
+            parts = [(distinct(keys, need, is_key=True), rest) for keys, rest in parts]
+        return rule("member", alt(*[seq(keys, rest) for keys, rest in parts]))
 
     def distinct_members(self, count: int, breaking: Iterable[Object] = ()) -> list[str]:
         """The texts of up to `count` such members, with keys that differ."""
-        members = [self._write(region, None) for region in self._breaking(breaking)]
+        members = [seq(self._keys(it), self._after_key(it)) for it in self._breaking(breaking)]
         return distinct_members(members, count, self._writer.marks.gap)
 
     def never_run_out(self, breaking: Iterable[Object]) -> bool:
         return any(
-            is_inexhaustible(self._keys(region)) and self._write(region, None) is not NOTHING
+            is_inexhaustible(self._keys(region)) and self._after_key(region) is not NOTHING
             for region in self._breaking(breaking)
         )
 
@@ -92,10 +97,9 @@ class FreeKeys:
         strings = [self._writer.strings.simplified(key) for key in keys if type(key) is String]
         return tuple(dict.fromkeys(key for key in strings if key is not None))
 
-    def _write(self, region: _Region, need: Need | None) -> Expr:
-        keys, marks = self._keys(region), self._writer.marks
-        key = keys if need is None else distinct(keys, need, is_key=True)
-        return seq(key, marks.colon, self._writer.value(region.value), marks.gap)
+    def _after_key(self, region: _Region) -> Expr:
+        marks = self._writer.marks
+        return seq(marks.colon, self._writer.value(region.value), marks.gap)
 
     def _keys(self, region: _Region) -> Expr:
         writer = self._writer

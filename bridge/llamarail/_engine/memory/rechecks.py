@@ -1,6 +1,7 @@
 """Takes from a state's mask the tokens that write a repeat, or can only lead to one."""
 
 import re
+from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
@@ -44,12 +45,7 @@ class Rechecker:
                 doubtful += past_repeat
             else:
                 doubtful += closing
-        step, pieces = self._walker.step, self._suspects.pieces
-        if refused := [
-            token
-            for token in set(doubtful)
-            if mask.item(token >> 5) >> (token & 31) & 1 and not step(cursor, pieces[token])
-        ]:
+        if doubtful and (refused := self._refused(cursor, mask, doubtful)):
             dead.append(np.array(refused))
         if not dead:
             return mask
@@ -65,6 +61,20 @@ class Rechecker:
             found = past_repeat + at_risk
         tokens = np.append(self._with_comma(cursor.scanners), np.array(found, np.intp))
         return allowed_among(mask, np.unique(tokens))
+
+    def _refused(self, cursor: Cursor, mask: Mask, tokens: list[int]) -> list[int]:
+        """Those of the tokens that the mask allows and the memory does not."""
+        walker, suspects = self._walker, self._suspects
+        alike = defaultdict(list)
+        for token in tokens:
+            if mask.item(token >> 5) >> (token & 31) & 1:
+                alike[suspects.stems.get(token) or suspects.pieces[token]].append(token)
+        return [
+            token
+            for piece, group in alike.items()
+            if not (walker.is_safe(cursor.state, piece) or walker.step(cursor, piece))
+            for token in group
+        ]
 
     def _with_comma(self, scanners: Scanners) -> Tokens:
         if not scanners:
@@ -95,16 +105,24 @@ class Rechecker:
         if others or not scanner.is_between_characters:
             return None if others or scanner.in_string or self._can_run_out else []
         endings, suspects = scanner.rival_endings(), self._suspects
+        found = [token for ending in endings for token in suspects.closing.get(ending, ())]
+        if self._takes_any_spelling(cursor.state):
+            return found
         room = self._walker.automaton.room(cursor.state)
         for ending in endings:
             has_room = len(ending) < room - 1 and _PLAIN_ASCII.fullmatch(ending)
             if not (has_room or self._walker.step(cursor, ending[:-1])):
                 return None
-        found = [token for ending in endings for token in suspects.closing.get(ending, ())]
         for start, tokens in suspects.respelling.items():
             if any(ending.startswith(start) for ending in endings):
                 found += tokens
         return found
+
+    def _takes_any_spelling(self, state: int) -> bool:
+        """Whether a free string is open, with room for any token. Only such a string reads `\\/`."""
+        automaton = self._walker.automaton
+        after, read = automaton.advance(state, rb"\/")
+        return read == 2 and automaton.room(after) > automaton.lookahead
 
     def _escapes(self, cursor: Cursor) -> bool:
         place = cursor.state, cursor.scanners

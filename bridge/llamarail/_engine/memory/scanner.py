@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from llamarail._engine.memory.levels import Level
 from llamarail._engine.memory.values import (
@@ -21,8 +21,12 @@ WHITESPACE = b" \t\n\r"
 _BARE = re.compile(rb'[^ \t\n\r"\\,:\[\]{}]*')
 
 
-class Scanner(NamedTuple):
-    """It checks no syntax. The DFA does, and the thread that needed a scanner may be long gone."""
+@dataclass(eq=False, slots=True)
+class Scanner:
+    """It checks no syntax. The DFA does, and the thread that needed a scanner may be long gone.
+
+    Nothing changes a scanner but its cache, so forks and rollbacks can share it.
+    """
 
     level: Level
     in_string: bool = False
@@ -31,11 +35,16 @@ class Scanner(NamedTuple):
     after_backslash: bool = False
     # Whether the last item to end had been seen before.
     was_repeat: bool = False
+    _endings: list[bytes] | None = None
 
     def read(self, data: bytes) -> Scanner | None:
         """The scanner after more text, or None once its work is over."""
-        level, in_string, text, after_backslash, was_repeat = self
-        at = 0
+        level, in_string, text = self.level, self.in_string, self.text
+        if in_string and not self.after_backslash and QUOTE not in data and BACKSLASH not in data:
+            return self._within_string(data)
+        if not (in_string or text or data.strip(WHITESPACE)):
+            return self
+        at, after_backslash, was_repeat = 0, self.after_backslash, self.was_repeat
         while at < len(data):
             value: Value | None = None
             if in_string:
@@ -73,6 +82,17 @@ class Scanner(NamedTuple):
                 level = level.after_value(value)
         return Scanner(level, in_string, text, after_backslash, was_repeat)
 
+    def _within_string(self, data: bytes) -> Scanner:
+        """`read`, for the usual token, which neither ends the string nor starts an escape."""
+        level, endings = self.level, self._endings
+        if not (level.keeps_values or (level.place is None and level.is_watched)):
+            return self
+        if endings and BACKSLASH in self.text:
+            endings = None
+        elif endings:
+            endings = [ending[len(data) :] for ending in endings if ending.startswith(data)]
+        return Scanner(level, True, self.text + data, False, self.was_repeat, endings)
+
     @property
     def ends_in_repeat(self) -> bool:
         """Whether the item that ends here is a repeat. A number could still go on."""
@@ -86,19 +106,21 @@ class Scanner(NamedTuple):
         if not level.is_watched:
             return False
         if self.in_string:
-            return bool(level.candidates() and self.rival_endings())
+            return bool(self.rival_endings())
         if self.text:
             return any(may_become(self.text, value) for value in level.candidates())
         return bool(level.candidates() or level.rivals())
 
     def rival_endings(self) -> list[bytes]:
         """What would finish the open string as each rival, from its last whole character on."""
-        start = respell(self.text)[0]
-        return [
-            value[len(start) :]
-            for value in self.level.candidates()
-            if type(value) is bytes and value.startswith(start)
-        ]
+        if self._endings is None:
+            start = respell(self.text)[0]
+            self._endings = [
+                value[len(start) :]
+                for value in self.level.candidates()
+                if type(value) is bytes and value.startswith(start)
+            ]
+        return self._endings
 
     @property
     def is_between_characters(self) -> bool:

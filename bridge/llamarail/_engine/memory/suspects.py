@@ -16,6 +16,7 @@ Tokens = NDArray[np.intp]
 
 _SPECIAL = re.compile(rb'[,"\\-]')
 _OPENING_QUOTE = re.compile(rb'(?:^|,)[ \t\n\r]*"')
+_LINE_END = re.compile(rb"(.*,) *[\t\n\r][ \t\n\r]*", re.DOTALL)
 _OTHER_SPELLING = re.compile(rb"\\(?:u.|/)")
 # `7` is no start of 0, but `7e-999` rounds to it.
 _UNDERFLOW = rb"(?:^|\d)[eE]-"
@@ -35,8 +36,13 @@ class Suspects:
         self.with_comma = matching(b",|" + _UNDERFLOW)
         self.with_comma_after_string = matching(rb'".*(?:,|%b)' % _UNDERFLOW)
         # With nothing remembered yet, a token must also end a first value itself.
-        self.past_first_value = matching(rb'(?:\[|".*:).*,')
+        self.past_first_value = matching(rb'(?:\[\s*[^\s\]]|".*:).*,')
         self.into_second_key = matching(rb'".*:.*,\s*".')
+
+        # Whitespace after a last comma changes nothing. With a line break it is in no string.
+        self.stems = {
+            token: found[1] for token, it in special.items() if (found := _LINE_END.fullmatch(it))
+        }
 
         # By the text, as a `Value` or the start of one, that they write into a string: one that is
         # open already, or one that they open at their start or after a comma.

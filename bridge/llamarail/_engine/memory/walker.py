@@ -1,7 +1,7 @@
 """`Walker`: reads text with the DFA and the memory together."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,11 +33,18 @@ class Cursor(NamedTuple):
 
 
 def scan(scanners: Scanners, data: bytes) -> Scanners:
-    return tuple([after for scanner in scanners if (after := scanner.read(data))])
+    found: Scanners = ()
+    for scanner in scanners:
+        if after := scanner.read(data):
+            found += (after,)
+    return found
 
 
 def is_at_risk(scanners: Scanners) -> bool:
-    return any([scanner.is_at_risk for scanner in scanners])  # noqa: C419 (a list is faster)
+    for scanner in scanners:  # noqa: SIM110 (this runs for each token, and a loop is faster)
+        if scanner.is_at_risk:
+            return True
+    return False
 
 
 def risky_bytes(scanners: Scanners) -> set[int] | None:
@@ -75,25 +82,38 @@ class Walker:
         after = self.advance(cursor, data)
         return after if after and (not is_at_risk(after.scanners) or self.escapes(after)) else None
 
+    def is_safe(self, state: int, data: bytes) -> bool:
+        """Whether a text ends no value and leaves room to differ, whatever has been remembered."""
+        state, read, events = self.automaton.advance_to_event(state, data)
+        return read == len(data) and not events and self.automaton.room(state) > 1
+
     def escapes(self, start: Cursor) -> bool:
-        """Whether some text leads out of risk. Only a rival's spellings keep the search going."""
-        automaton, pending = self.automaton, [start]
+        """Whether some text leads out of risk, by depth-first search.
+
+        Only a rival's spellings keep the search going.
+        """
+        automaton, pending = self.automaton, [iter([start])]
         visited: set[Hashable] = set()
         while pending:
-            cursor = pending.pop()
+            if (cursor := next(pending[-1], None)) is None:
+                pending.pop()
+                continue
+            if not is_at_risk(cursor.scanners):
+                return True
             risky = risky_bytes(cursor.scanners)
             if risky and automaton.room(cursor.state) > 1:
                 return True
             next_bytes = self.next_bytes(cursor)
             if automaton.accepts(cursor.state) or (risky and not risky.issuperset(next_bytes)):
                 return True
-            for byte in next_bytes:
-                if after := self.advance(cursor, bytes([byte])):
-                    if not is_at_risk(after.scanners):
-                        return True
-                    if is_new(after, visited):
-                        pending.append(after)
+            if is_new(cursor, visited):
+                pending.append(self._successors(cursor, next_bytes))
         return False
+
+    def _successors(self, cursor: Cursor, next_bytes: Iterable[int]) -> Iterator[Cursor]:
+        for byte in next_bytes:
+            if after := self.advance(cursor, bytes([byte])):
+                yield after
 
     def next_bytes(self, cursor: Cursor) -> Collection[int]:
         """The bytes that the DFA can read, without whitespace that changes no value."""
