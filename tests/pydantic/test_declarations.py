@@ -149,6 +149,7 @@ ENFORCED = {
     "one_branch": (declaring(int, minimum=1) | str, [1, "a"], [0]),
     "items": (declaring(list[str], items={"enum": ["a"]}, minItems=1), [["a"]], [[], ["b"]]),
     "unique": (declaring(list[bool], uniqueItems=True), [[True, False]], [[True, True]]),
+    "unique_strings": (declaring(list[str], uniqueItems=True), [["a", "b"]], [["a", "a"]]),
     "contains": (
         declaring(list[int], contains={"const": 1}, minContains=2),
         [[1, 0, 1]],
@@ -291,7 +292,6 @@ class Endless(BaseModel, json_schema_extra={"required": ["next"]}):
         (declaring(str, enum="ab"), "enum at .*: enum must be a list$", "c", 1),
         (declaring(str, pattern=r"(a+)\1", minLength=1), "pattern at .*reference", "b", ""),
         (declaring(str, pattern="("), "pattern at", "b", 1),
-        (declaring(list[str], uniqueItems=True), "uniqueItems at .*finite", ["a", "a"], [1]),
         (declaring(list[str], items={"enum": [1]}), r"enum at Order\.item\[\]", ["a"], [1]),
         (declaring(int, **{"$ref": "https://example.com/a"}), "never fetched", 1, "a"),
         (dict[declaring(int, minimum=1), int], "minimum at .*keys.*a string", {"0": 0}, {"a": 0}),

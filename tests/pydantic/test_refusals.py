@@ -43,8 +43,7 @@ def holding(annotation):
 @pytest.mark.parametrize(
     ("annotation", "what", "good", "bad"),
     [
-        (limited(set[str], min_length=2), "min_length", '["a", "b"]', '["a", "a"]'),
-        (limited(dict[str, int], min_length=2), "min_length", '{"a": 1, "b": 1}', '{"a": 1}'),
+        (limited(dict[float, int], min_length=2), "min_length", '{"1": 1, "2": 1}', '{"1": 1}'),
         (text(pattern=re.compile(r"^([ab]+)\1$")), "pattern", '"aa"', '"ab"'),
         (p.DirectoryPath, "DirectoryPath", '"."', '"no such folder"'),
         (p.ImportString, "ImportString", '"math.pi"', '"math.tau2"'),

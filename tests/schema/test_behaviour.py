@@ -7,6 +7,7 @@ import pytest
 import llamarail as lr
 
 INT = {"type": "integer"}
+UNIQUE_WITH_ONE = {"uniqueItems": True, "contains": {"const": 1}}
 PAIR = {"type": "object", "properties": {"a": INT, "b": INT}}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 
@@ -76,8 +77,8 @@ def test_texts(schema, options, accepted, refused):
 @pytest.mark.parametrize(
     ("inner", "message"),
     [
-        ({"type": "array", "uniqueItems": True}, "uniqueItems at #/properties/a~1b .*strict=False"),
-        ({"type": "object", "minProperties": 2}, "minProperties at #/properties/a~1b"),
+        ({"type": "array", **UNIQUE_WITH_ONE}, "uniqueItems at #/properties/a~1b .*strict=False"),
+        ({"type": "object", "minProperties": 3, "propertyNames": {"enum": ["a", "b"]}}, "minProperties at #/properties/a~1b"),
         ({"pattern": r"(a+)\1"}, "pattern at #/properties/a~1b .*position 4"),
         ({"$ref": "https://example.com/s.json"}, r"\$ref at #/properties/a~1b .*never fetched"),
         ({"$ref": "#/$defs/missing"}, "does not exist"),
@@ -95,7 +96,7 @@ def test_refusals_name_the_place(inner, message):
 
 
 def test_relaxed_keywords_are_listed_and_checked():
-    constraint = lr.json_schema({"type": "array", "uniqueItems": True}, strict=False)
+    constraint = lr.json_schema({"type": "array", **UNIQUE_WITH_ONE}, strict=False)
     assert constraint.relaxed == ("uniqueItems at #",)
     assert constraint.parse("[1, 2]") == [1, 2]
     with pytest.raises(lr.OutputError, match="uniqueItems"):
@@ -125,7 +126,7 @@ def test_changing_the_schema_later_changes_nothing():
 
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
-RELAXED = {"anyOf": [{"type": "array", "uniqueItems": True}, {"type": "string"}, INT]}
+RELAXED = {"anyOf": [{"type": "array", **UNIQUE_WITH_ONE}, {"type": "string"}, INT]}
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,7 @@ def test_edges(schema, accepted, refused):
         ({"pattern": r"^(?<d>\d+)\k<d>$"}, '"11"', r'"11\n"'),
         ({"pattern": r"^(\d+)\1$"}, '"11"', '"٣٣"'),
         (
-            {"dependencies": {"a": {"properties": {"a": {"uniqueItems": True}}}}},
+            {"dependencies": {"a": {"properties": {"a": UNIQUE_WITH_ONE}}}},
             '{"a": [1]}',
             '{"a": [1, 1]}',
         ),

@@ -104,8 +104,10 @@ class Closer:
 
     def _after(self, token: int) -> Cursor | None:
         state, piece = self._cursor.state, self._cache.pieces[token]
+        if not piece:
+            return None
         if self._memory:
-            return self._walker.advance(self._cursor, piece) if piece else None
+            return self._walker.advance(self._cursor, piece)
         target = self._epoch.moves.get((state, token))
         target = self._epoch.find_move(state, token) if target is None else target
         return None if target == DEAD else Cursor(target)

@@ -84,7 +84,7 @@ class Recognizer:
         if self._automaton.follows_repeat(cursor.state) or self._automaton.advance(
             cursor.state, data
         )[1] == len(data):
-            return Mismatch(position, _REPEAT, "a new key or item")
+            return Mismatch(position, _REPEAT, "a new item or key, for uniqueItems or minProperties,")
         return Mismatch(position, repr(text[position]), self._expected(cursor.state))
 
     def _within_cap(self, state: int) -> int:

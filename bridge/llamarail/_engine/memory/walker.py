@@ -1,7 +1,7 @@
 """`Walker`: reads text with the DFA and the memory together."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -88,32 +88,24 @@ class Walker:
         return read == len(data) and not events and self.automaton.room(state) > 1
 
     def escapes(self, start: Cursor) -> bool:
-        """Whether some text leads out of risk, by depth-first search.
-
-        Only a rival's spellings keep the search going.
-        """
-        automaton, pending = self.automaton, [iter([start])]
+        """Whether some text leads out of risk. Only a rival's spellings keep the search going."""
+        automaton, pending = self.automaton, [start]
         visited: set[Hashable] = set()
         while pending:
-            if (cursor := next(pending[-1], None)) is None:
-                pending.pop()
-                continue
-            if not is_at_risk(cursor.scanners):
-                return True
+            cursor = pending.pop()
             risky = risky_bytes(cursor.scanners)
             if risky and automaton.room(cursor.state) > 1:
                 return True
             next_bytes = self.next_bytes(cursor)
             if automaton.accepts(cursor.state) or (risky and not risky.issuperset(next_bytes)):
                 return True
-            if is_new(cursor, visited):
-                pending.append(self._successors(cursor, next_bytes))
+            for byte in next_bytes:
+                if after := self.advance(cursor, bytes([byte])):
+                    if not is_at_risk(after.scanners):
+                        return True
+                    if is_new(after, visited):
+                        pending.append(after)
         return False
-
-    def _successors(self, cursor: Cursor, next_bytes: Iterable[int]) -> Iterator[Cursor]:
-        for byte in next_bytes:
-            if after := self.advance(cursor, bytes([byte])):
-                yield after
 
     def next_bytes(self, cursor: Cursor) -> Collection[int]:
         """The bytes that the DFA can read, without whitespace that changes no value."""
