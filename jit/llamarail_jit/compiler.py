@@ -59,20 +59,16 @@ def _compile_helper(function: Function, **inlining: Any) -> Function:
     return cast(Function, dispatcher)
 
 
-def direct(function: Function) -> Function:
-    """A kernel's machine code, for callers that always pass the same types.
+class Direct:
+    """`call` is a kernel's machine code, for callers that always pass the same types.
 
     Numba's dispatcher works out the type of every table on every call, which takes longer than a
     typical mask. This does it once. The caller must guarantee the types, as nothing checks them.
     """
-    if not hasattr(function, "overloads"):
-        return function
-    entry: Callable[..., Any] | None = None
 
-    def call(*arguments: Any) -> Any:
-        nonlocal entry
-        if entry is None:
-            entry = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
-        return entry(*arguments)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        def first_call(*arguments: Any) -> Any:
+            self.call = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+            return self.call(*arguments)
 
-    return cast(Function, call)
+        self.call: Callable[..., Any] = first_call if hasattr(function, "overloads") else function

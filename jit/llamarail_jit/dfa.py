@@ -65,8 +65,9 @@ AT_ITEM_START, AT_ITEM_END, AT_KEY_END = 1, 2, 4
 # Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
 # and so do those from MIDDLE_LOW to MIDDLE_HIGH. `_engine/views.py` works through an example.
 START, END, EARLY, MIDDLE_LOW, MIDDLE_HIGH = range(COUNTER_COLUMNS := 5)
-# Columns of `path`, which holds the row of the state at each depth of a walk.
-PATH_ROW, PATH_BASE, PATH_WIDTH = range(PATH_COLUMNS := 3)
+# Columns of `path`, which holds for each depth of a walk the state's row, and the node after the
+# last one that is read from that state.
+PATH_ROW, PATH_BASE, PATH_WIDTH, PATH_END = range(PATH_COLUMNS := 4)
 # Entries of `used`.
 SETS, ITEMS, CELLS, WORK, SEEDS, STEPS = range(USED_ENTRIES := 6)
 
@@ -199,32 +200,37 @@ def fill_mask(
 @part
 def _walk(dfa: Tables, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
     sets, cells = dfa.sets, dfa.cells
-    _enter(path, 0, sets, state)
+    _enter(path, 0, sets, state, 0)
     for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
+        if _target(dfa, state, first_byte) == DEAD:
+            continue
         node, end = int(trie.by_first_byte[first_byte]), trie.by_first_byte[first_byte + 1]
         while node < end:
             depth = _index(trie.depth[_index(node)])
             column = int(trie.byte[_index(node)]) - path[depth, PATH_BASE]
-            target = DEAD
-            if 0 <= column < path[depth, PATH_WIDTH]:
-                target = cells[_index(path[depth, PATH_ROW] + column)]
+            if column >= path[depth, PATH_WIDTH]:  # Its later siblings have higher bytes still.
+                node = path[depth, PATH_END]
+                continue
+            target = cells[_index(path[depth, PATH_ROW] + column)] if column >= 0 else DEAD
+            after = trie.skip[_index(node)]
             if target == DEAD:
-                node = trie.skip[_index(node)]
+                node = after
                 continue
             token = trie.token[_index(node)]
             _allow(mask, token)
             if len(targets) and token >= 0:
                 targets[token] = target
-            if sets[_index(target), ROW] == UNKNOWN and trie.skip[node] > node + 1:
+            if sets[_index(target), ROW] == UNKNOWN and after > node + 1:
                 _expand(dfa, target)
-            _enter(path, depth + 1, sets, target)
+            _enter(path, depth + 1, sets, target, after)
             node += 1
 
 
 @helper
-def _enter(path: Ints, depth: int, sets: Ints, state: int) -> None:
+def _enter(path: Ints, depth: int, sets: Ints, state: int, end: int) -> None:
     level, info = path[_index(depth)], sets[_index(state)]
     level[PATH_ROW], level[PATH_BASE], level[PATH_WIDTH] = info[ROW], info[BASE], info[WIDTH]
+    level[PATH_END] = end
 
 
 @helper

@@ -1,7 +1,7 @@
 """Owns the tables of one lazy DFA, and grows them when a kernel asks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +9,17 @@ from llamarail._engine.program import Program
 from llamarail._engine.views import shared_counts
 from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as kernels
-from llamarail_jit.compiler import direct
+from llamarail_jit.compiler import Direct
 from llamarail_jit.dfa import DEAD, Ints, Lexicon, Mask, Tables
 from llamarail_jit.instructions import ACCEPT, size_of
-
-Result = TypeVar("Result")
 
 MAX_TABLE_BYTES = 256 * 2**20
 START = 1
 
 _NO_TARGETS = np.empty(0, np.int32)
 
-_advance, _intern, _view = direct(kernels.advance), direct(kernels.intern), direct(kernels.view)
-_fill_mask = direct(kernels.fill_mask)
+_advance, _intern, _view = Direct(kernels.advance), Direct(kernels.intern), Direct(kernels.view)
+_fill_mask = Direct(kernels.fill_mask)
 
 
 class Automaton:
@@ -77,6 +75,10 @@ class Automaton:
     def room(self, state: int) -> int:
         """How many plain characters surely fit next, whichever they are."""
         return self._column(state, kernels.ROOM)
+
+    def has_room_to_differ(self, state: int) -> bool:
+        """Whether any two plain characters fit next, which is more ways than can have been used."""
+        return self.room(state) > 1
 
     def accepts(self, state: int) -> bool:
         return bool(self._column(state, kernels.ACCEPTS))
@@ -142,10 +144,10 @@ class Automaton:
         value: int = self._tables.sets.item(state, column)
         return value
 
-    def _run(self, kernel: Callable[..., Result], *arguments: Any) -> Result:
+    def _run(self, kernel: Direct, *arguments: Any) -> Any:
         while True:
             try:
-                return kernel(self._tables, *arguments)
+                return kernel.call(self._tables, *arguments)
             except kernels.TableFull as full:
                 self._grow(full.args[0])
             except kernels.TooManySteps:

@@ -118,19 +118,20 @@ class _Routine:
         self.distinct: set[Memory] = set()
         body = node.body if type(node) is Rule else node
         self.has_vetoes = type(body) is Except
-        match body:
-            case Repeat() if _is_counted(body):
-                self._counted_loop(body)
-            case Machine():
-                self._machine(body)
-            case Members() if not body.is_ordered:
-                self._any_order(body)
-            case Except():
-                self._except(body)
-            case Chars():
-                self.code += read_character(body.ranges)
-            case _:
-                self._emit(body)
+        if type(body) is Seq:
+            self._emit_each(body.parts)
+        elif type(body) is Except:
+            self._except(body)
+        elif type(body) is Members and not body.is_ordered:
+            self._any_order(body)
+        elif type(body) is Repeat and _is_counted(body):
+            self._counted_loop(body)
+        elif type(body) is Machine:
+            self._machine(body)
+        elif type(body) is Chars:
+            self.code += read_character(body.ranges)
+        else:
+            self._emit(body)
         self.code.append(RETURN)
 
     def _emit(self, node: Expr) -> None:

@@ -159,17 +159,19 @@ class Matcher:
         cache, scanners = self._index.cache, self._scanners
         if not 0 <= token < len(cache.pieces):
             raise ValueError(f"token {token} is outside the vocabulary of {len(cache.pieces)}")
-        if token in cache.end_tokens:
-            return _FINISHED if self.is_accepting else DEAD, ()
-        if self._state == _FINISHED:
-            return DEAD, ()
         piece = cache.pieces[token]
+        if not piece or self._state == _FINISHED:
+            return _FINISHED if token in cache.end_tokens and self.is_accepting else DEAD, ()
         with self._index.lock:
-            if target is None or self._epoch.is_retired:
+            if self._epoch.is_retired:
                 target = self._current().find_move(self._state, token)
+            elif target is None:
+                target = self._epoch.find_move(self._state, token)
             if target != EVENTFUL:
-                after = scan(scanners, piece) if scanners else ()
+                after = scanners and scan(scanners, piece)
                 if not after or target == DEAD or not is_at_risk(after):
+                    return target, after
+                if self._epoch.automaton.has_room_to_differ(target):
                     return target, after
             cursor = self._walker(self._epoch).step(Cursor(self._state, scanners), piece)
             self._epoch.charge(0)

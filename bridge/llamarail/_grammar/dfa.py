@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 from llamarail._grammar import charset, nodes
@@ -26,6 +26,7 @@ class Dfa:
     classes: Sequence[Ranges]
     rows: Sequence[dict[int, int]]
     finals: frozenset[int]
+    _unions: dict[tuple[int, ...], Ranges] = field(default_factory=dict, repr=False)
 
     @classmethod
     def minimal(
@@ -49,11 +50,13 @@ class Dfa:
         """The ways out of a state, merged by target."""
         by_target = defaultdict(list)
         for symbol, target in self.rows[state].items():
-            by_target[target].append(self.classes[symbol])
-        return [
-            (sets[0] if len(sets) == 1 else charset.union(*sets), target)
-            for target, sets in by_target.items()
-        ]
+            by_target[target].append(symbol)
+        return [(self._union(tuple(symbols)), target) for target, symbols in by_target.items()]
+
+    def _union(self, symbols: tuple[int, ...]) -> Ranges:
+        if symbols not in self._unions:
+            self._unions[symbols] = charset.union(*[self.classes[symbol] for symbol in symbols])
+        return self._unions[symbols]
 
     def to_expr(
         self, low: int = 0, high: int | None = None, spell: Callable[[Ranges], Expr] = nodes.chars

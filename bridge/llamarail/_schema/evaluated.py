@@ -12,8 +12,7 @@ ALL: Claim = ("all", None)
 
 _ALWAYS = ("$ref", "allOf")
 _SOMETIMES = ("anyOf", "oneOf", "if", "then", "else", "dependentSchemas", "dependencies")
-# What these evaluate is not written beside them.
-_OPAQUE = ("$dynamicRef", "$recursiveRef")
+_DYNAMIC = ("$dynamicRef", "$recursiveRef")
 
 
 def evaluated(
@@ -23,16 +22,19 @@ def evaluated(
     claims_of = _CLAIMS[keyword]
     if keyword in foreign:  # No validator reads it, so follow the author in the rest too.
         foreign = ()
+    always = _ALWAYS if "$dynamicRef" in foreign else (*_ALWAYS, "$dynamicRef")
+    # What these evaluate is not known.
+    opaque = set(_DYNAMIC).difference(always)
     start = place._replace(content={k: v for k, v in place.content.items() if k != keyword})
     sure = dict.fromkeys(
         claim
-        for content in _applied(document, start, _ALWAYS)
+        for content in _applied(document, start, always)
         for name, claim in claims_of(content)
         if name not in foreign and name != "contains"
     )
     is_fixed = ALL in sure or all(
-        content.keys().isdisjoint(_OPAQUE) and all(claim in sure for _, claim in claims_of(content))
-        for content in _applied(document, start, _ALWAYS + _SOMETIMES)
+        opaque.isdisjoint(content) and all(claim in sure for _, claim in claims_of(content))
+        for content in _applied(document, start, always + _SOMETIMES)
     )
     return list(sure) if is_fixed else None
 
@@ -44,15 +46,16 @@ def _applied(document: Document, start: Place, keywords: tuple[str, ...]) -> lis
         for keyword in keywords:
             for inner in _under(document, place, keyword) if keyword in place.content else ():
                 spend(5)
-                if isinstance(inner.content, dict) and (id(inner.content), inner.base) not in seen:
-                    seen.add((id(inner.content), inner.base))
+                identity = id(inner.content), inner.base, inner.scope
+                if isinstance(inner.content, dict) and identity not in seen:
+                    seen.add(identity)
                     places.append(inner)
     return [place.content for place in places]
 
 
 def _under(document: Document, place: Place, keyword: str) -> list[Place]:
     members = place.content[keyword]
-    if keyword == "$ref":
+    if keyword in ("$ref", "$dynamicRef"):
         return [document.resolve(place, keyword)]
     if isinstance(members, list | tuple):
         return [document.child(place, keyword, index) for index in range(len(members))]

@@ -21,6 +21,7 @@ from llamarail._schema.shapes import (
     Schema,
     String,
 )
+from llamarail._schema.strings import any_key_but
 
 if TYPE_CHECKING:
     from llamarail._schema.writer import Writer
@@ -34,11 +35,15 @@ class _Region(NamedTuple):
     is_invited: bool
 
 
+_ANY_KEY = (ANY_STRING,)
+_OPEN_REGION, _CLOSED_REGION = (_Region(_ANY_KEY, ANYTHING, it) for it in (True, False))
+
+
 class FreeKeys:
     def __init__(self, writer: Writer, shape: Object, known: Iterable[str], is_open: bool) -> None:
         self._writer = writer
-        self._unknown = (String(excluded=tuple(known)),)
-        regions = [_Region((ANY_STRING,), ANYTHING, is_open)]
+        self._known = tuple(known)
+        regions = [_OPEN_REGION if is_open else _CLOSED_REGION]
         if not is_open and not any(key_rule.invites for key_rule in shape.rules):
             regions = []
         # The rules that forbid go first, as they can only make the regions fewer.
@@ -52,21 +57,24 @@ class FreeKeys:
 
         With a `need`, its key differs from the earlier free ones.
         """
-        parts = [(self._keys(region), self._after_key(region)) for region in self._breaking(breaking)]
+        parts = [(self._keys(it), self._after_key(it)) for it in self._breaking(breaking)]
+        if not parts:
+            return NOTHING
         if need is not None:
-            if any(rest is not NOTHING and is_inexhaustible(keys) for keys, rest in parts):
+            if any(NOTHING not in rest and is_inexhaustible(keys) for keys, rest in parts):
                 need = Need(need.keyword, need.is_strict, need.spare_bytes, can_run_out=False)
             parts = [(distinct(keys, need, is_key=True), rest) for keys, rest in parts]
-        return rule("member", alt(*[seq(keys, rest) for keys, rest in parts]))
+        options = [seq(keys, *rest) for keys, rest in parts]
+        return rule("member", options[0] if len(options) == 1 else alt(*options))
 
     def distinct_members(self, count: int, breaking: Iterable[Object] = ()) -> list[str]:
         """The texts of up to `count` such members, with keys that differ."""
-        members = [seq(self._keys(it), self._after_key(it)) for it in self._breaking(breaking)]
+        members = [seq(self._keys(it), *self._after_key(it)) for it in self._breaking(breaking)]
         return distinct_members(members, count, self._writer.marks.gap)
 
     def never_run_out(self, breaking: Iterable[Object]) -> bool:
         return any(
-            is_inexhaustible(self._keys(region)) and self._after_key(region) is not NOTHING
+            is_inexhaustible(self._keys(region)) and NOTHING not in self._after_key(region)
             for region in self._breaking(breaking)
         )
 
@@ -82,6 +90,8 @@ class FreeKeys:
         return regions
 
     def _split(self, region: _Region, key_rule: KeyRule) -> list[_Region]:
+        if key_rule.keys is ANYTHING:
+            return self._inside(region, key_rule)
         outside = self._possible(algebra.intersect(region.keys, opposite(key_rule.keys).shapes))
         return self._inside(region, key_rule) + [region._replace(keys=outside)] * bool(outside)
 
@@ -90,21 +100,25 @@ class FreeKeys:
         value = both(region.value, key_rule.value)
         if value is NEVER:
             return []
-        keys = self._possible(algebra.intersect(region.keys, key_rule.keys.shapes))
+        keys = region.keys
+        if key_rule.keys is not ANYTHING:
+            keys = self._possible(algebra.intersect(keys, key_rule.keys.shapes))
         return [_Region(keys, value, region.is_invited or key_rule.invites)] if keys else []
 
     def _possible(self, keys: Form) -> Form:
         strings = [self._writer.strings.simplified(key) for key in keys if type(key) is String]
         return tuple(dict.fromkeys(key for key in strings if key is not None))
 
-    def _after_key(self, region: _Region) -> Expr:
+    def _after_key(self, region: _Region) -> tuple[Expr, ...]:
         marks = self._writer.marks
-        return seq(marks.colon, self._writer.value(region.value), marks.gap)
+        return marks.colon, self._writer.value(region.value), marks.gap
 
     def _keys(self, region: _Region) -> Expr:
         writer = self._writer
+        if region.keys is _ANY_KEY and self._known:
+            return any_key_but(self._known)
         options = []
-        for key in algebra.intersect(region.keys, self._unknown):
+        for key in algebra.intersect(region.keys, (String(excluded=self._known),)):
             if type(key) is String:
                 options.append(writer.strings.after_quote(key))
                 for gap in key.gaps:

@@ -235,7 +235,7 @@ def _read_contains(reader: Reader, place: Place) -> tuple[Contains, ...]:
 def _read_object(reader: Reader, place: Place, unlimited: Object) -> Shape | None:
     content = place.content
     declared = read_map(place, "properties")
-    properties = {name: reader.child(place, "properties", name) for name in declared}
+    properties = reader.properties(place, declared)
     rules, gaps = _pattern_rules(reader, place)
     if "propertyNames" in content:
         rules.append(KeyRule(opposite(reader.child(place, "propertyNames")), NEVER))

@@ -38,6 +38,7 @@ _FOREIGN: dict[int | None, set[str]] = {
     None: set(),
 }
 _ONLY_TYPE = {"type"}
+_ITEM_KEYWORDS = {"items", "prefixItems", "additionalItems", "unevaluatedItems"}
 _SCALAR_TYPES = ("string", "number", "integer", "boolean")
 
 
@@ -76,22 +77,29 @@ class Reader:
         keywords = KEYWORDS.intersection(content)
         if not keywords:
             return ANYTHING
-        key: object = (id(content), place.base)
+        key: object = (id(content), place.base, place.scope)
         if keywords == _ONLY_TYPE and content["type"] in _SCALAR_TYPES:
             key = content["type"]  # Most subschemas are one of these few, so read each once.
         if key not in self._schemas:
             self._schemas[key] = Schema(partial(self._read, place), name, place.pointer)
         return self._schemas[key]
 
-    def child(self, place: Place, *steps: str | int) -> Schema:
-        """The subschema under a keyword, named after its property or else after its parent."""
-        inner = self.document.child(place, *steps)
-        if steps[0] == "properties":
-            return self.schema(inner, str(steps[1]))
+    def child(self, place: Place, keyword: str, *steps: str | int) -> Schema:
+        """The subschema under a keyword, named after its parent."""
+        inner = self.document.child(place, keyword, *steps)
         parent = place.pointer.rpartition("/")[2].lstrip("#")
-        return self.schema(
-            inner, f"{parent}-{'item' if 'tems' in str(steps[0]) else 'value'}".lstrip("-")
-        )
+        role = "item" if keyword in _ITEM_KEYWORDS else "value"
+        return self.schema(inner, f"{parent}-{role}".lstrip("-"))
+
+    def properties(self, place: Place, declared: dict[str, Any]) -> dict[str, Schema]:
+        """The subschema of each property, named after it."""
+        found = {}
+        for name, content in declared.items():
+            known = None
+            if type(content) is dict and _LIMITS.isdisjoint(content):
+                known = self._schemas.get(kind) if type(kind := content.get("type")) is str else None
+            found[name] = known or self.schema(self.document.child(place, "properties", name), name)
+        return found
 
     def each(self, place: Place, keyword: str) -> list[Schema]:
         if not isinstance(place.content[keyword], list | tuple):
@@ -152,7 +160,8 @@ class Reader:
         return within(read_constants(list(values)))
 
     def _reference(self, place: Place, keyword: str, within: "_Within") -> Form:
-        if keyword != "$ref" and not self.document.has_one_scope():
+        is_tracked = keyword == "$ref" or (keyword == "$dynamicRef" and keyword not in self.foreign)
+        if not is_tracked and not self.document.has_one_scope():
             raise place.error(keyword, "is not supported across several $id resources; use $ref")
         return within(self.schema(self.document.resolve(place, keyword), "value").shapes)
 
@@ -230,3 +239,4 @@ _APPLICATORS: dict[str, Callable[[Reader, Place, str, _Within], Form]] = {
     "dependentSchemas": Reader._dependencies,
 }
 KEYWORDS = TYPE_KEYWORDS.union(_APPLICATORS)
+_LIMITS = KEYWORDS - _ONLY_TYPE

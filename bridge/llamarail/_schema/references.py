@@ -21,6 +21,8 @@ class Place(NamedTuple):
     content: Any
     pointer: str
     base: str
+    # Where dynamic anchors make it matter: the resources entered on the way here, outermost first.
+    scope: tuple[str, ...] = ()
 
     def error(self, keyword: str, cause: str) -> ConstraintError:
         return ConstraintError(f"{keyword} at {self.pointer} {cause}")
@@ -32,12 +34,12 @@ class Document:
         self.draft = _draft_of(dialect) if isinstance(dialect, str) else None
         self.ignores_ref_siblings = self.draft is not None and self.draft <= 7
         self._id_keyword = "id" if self.draft == 4 else "$id"
-        self.root = self._scoped(content, "#", "")
+        self.root = Place(content, "#", self._base_in(content, ""))
         # Where each reference so far leads, by its base URI and its text.
         self.targets: dict[tuple[str, str], Place] = {}
 
     def child(self, place: Place, *steps: str | int) -> Place:
-        content, pointer, base = place
+        content, pointer, base, scope = place
         for step in steps:
             content = content[step]
             if type(step) is str and ("/" in step or "~" in step):
@@ -46,10 +48,32 @@ class Document:
         if len(pointer) > _LONG_POINTER:  # Every place holds a copy of all the keys above it.
             spend(len(pointer) // 50)
         if isinstance(content, dict) and self._id_keyword in content:
-            return self._scoped(content, pointer, base)
-        return Place(content, pointer, base)
+            base = self._base_in(content, base)
+            scope = self._entering(scope, base)
+        return Place(content, pointer, base, scope)
 
     def resolve(self, place: Place, keyword: str) -> Place:
+        """Where a reference leads. A dynamic one takes the outermost anchor of its name."""
+        target = self._static_target(place, keyword)
+        if keyword == "$dynamicRef":
+            name = _split(place.base, place.content[keyword])[1]
+            if _has_dynamic_anchor(target, name):
+                rivals = (self._named.get((uri, name)) for uri in (self.root.base, *place.scope))
+                target = next((it for it in rivals if it and _has_dynamic_anchor(it, name)), target)
+        scope = self._entering(place.scope, target.base)
+        return target if scope == target.scope else target._replace(scope=scope)
+
+    def _entering(self, scope: tuple[str, ...], base: str) -> tuple[str, ...]:
+        if base == self.root.base or base in scope or not self._has_dynamic_anchors:
+            return scope
+        spend(len(scope))
+        return (*scope, base)
+
+    @cached_property
+    def _has_dynamic_anchors(self) -> bool:
+        return self.draft in (None, 2020) and self.mentions({"$dynamicAnchor"})
+
+    def _static_target(self, place: Place, keyword: str) -> Place:
         reference = place.content[keyword]
         if not isinstance(reference, str):
             raise place.error(keyword, "must be a string")
@@ -76,7 +100,8 @@ class Document:
     def referenced(self) -> set[str]:
         """The pointers that the references so far lead to or through."""
         pointers: set[str] = set()
-        for _, pointer, _ in self.targets.values():
+        for target in self.targets.values():
+            pointer = target.pointer
             while pointer and pointer not in pointers:
                 pointers.add(pointer)
                 pointer = pointer.rpartition("/")[0]
@@ -99,9 +124,9 @@ class Document:
             return self.child(place, int(step))
         return None
 
-    def _scoped(self, content: Any, pointer: str, base: str) -> Place:
+    def _base_in(self, content: Any, base: str) -> str:
         identifier = self._identifier(content)
-        return Place(content, pointer, _split(base, identifier)[0] if identifier else base)
+        return _split(base, identifier)[0] if identifier else base
 
     def _identifier(self, content: Any) -> str | None:
         if not isinstance(content, dict) or not isinstance(content.get(self._id_keyword), str):
@@ -133,6 +158,10 @@ class Document:
                 yield from (self.child(place, keyword, name) for name in value)
             elif isinstance(value, dict):
                 yield self.child(place, keyword)
+
+
+def _has_dynamic_anchor(place: Place, name: str) -> bool:
+    return isinstance(place.content, dict) and place.content.get("$dynamicAnchor") == name
 
 
 @lru_cache(maxsize=256)

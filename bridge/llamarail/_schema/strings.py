@@ -1,6 +1,6 @@
 """Writes a `String` shape as grammar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from itertools import combinations
 
@@ -84,7 +84,7 @@ class StringWriter:
                 word for word in excluded if holds_string(unlimited, word) is not False
             )
         elif excluded:
-            return nodes.excepting(CANONICAL_CHARACTER, '"', map(escape, excluded))
+            return any_key_but(excluded)
         if not (excluded or shape.avoiding):
             if not shape.matching:
                 return seq(repeat(FREE_CHARACTER, shape.min, shape.max), QUOTE)
@@ -104,6 +104,11 @@ class StringWriter:
                 dfa = self._dfa(matching[:-1], ()).intersection(matching[-1].counted_dfas)
             self._dfas[matching, avoiding] = dfa
         return self._dfas[matching, avoiding]
+
+
+def any_key_but(excluded: Iterable[str]) -> Expr:
+    """Any string but these, without its opening quote."""
+    return nodes.excepting(CANONICAL_CHARACTER, '"', map(escape, excluded))
 
 
 def sure_values(shape: String) -> tuple[str, ...]:

@@ -114,7 +114,7 @@ class Rechecker:
             if not (has_room or self._walker.step(cursor, ending[:-1])):
                 return None
         for start, tokens in suspects.respelling.items():
-            if any(ending.startswith(start) for ending in endings):
+            if not start or any(ending.startswith(start) for ending in endings):
                 found += tokens
         return found
 
@@ -138,10 +138,11 @@ class Rechecker:
         for cursor, state in pending:
             risky = risky_bytes(cursor.scanners) if cursor.state == state else None
             moves = walker.automaton.moves(state)
-            for byte in moves if risky is None else risky & moves.keys():
-                prefix = cursor.text[len(start.text) :] + bytes([byte])
-                if not (tokens := suspects.starting_with(prefix)).size:
+            written = cursor.text[len(start.text) :]
+            for byte, tokens in suspects.branches(written).items():
+                if byte not in moves or (risky is not None and byte not in risky):
                     continue
+                prefix = written + bytes([byte])
                 after = walker.advance(cursor, prefix[-1:])
                 if after and not is_at_risk(after.scanners):
                     if after.state != moves[byte]:

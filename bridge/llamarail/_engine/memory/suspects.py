@@ -60,12 +60,18 @@ class Suspects:
                 if text or _OTHER_SPELLING.match(piece, quote.end()):
                     self._opening[text].append(token)
         self._longest_opening = max(map(len, self._opening), default=0)
+        self.branches = lru_cache(maxsize=2048)(self._branches)
         self.opening_any_of = lru_cache(maxsize=256)(self._opening_any_of)
 
-    def starting_with(self, prefix: bytes) -> Tokens:
-        tokens, pieces = self._sorted
-        start = bisect_left(pieces, prefix)
-        return tokens[start : bisect_right(pieces, prefix, start, key=lambda it: it[: len(prefix)])]
+    def _branches(self, prefix: bytes) -> dict[int, Tokens]:
+        """The tokens that go on after a prefix, by their next byte."""
+        (tokens, pieces), size = self._sorted, len(prefix) + 1
+        found, start = {}, bisect_right(pieces, prefix)
+        while start < len(pieces) and pieces[start].startswith(prefix):
+            longer = pieces[start][:size]
+            end = bisect_right(pieces, longer, start, key=lambda piece: piece[:size])
+            found[longer[-1]], start = tokens[start:end], end
+        return found
 
     def equal_to(self, piece: bytes) -> list[int]:
         tokens, pieces = self._sorted

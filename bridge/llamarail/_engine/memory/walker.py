@@ -85,7 +85,7 @@ class Walker:
     def is_safe(self, state: int, data: bytes) -> bool:
         """Whether a text ends no value and leaves room to differ, whatever has been remembered."""
         state, read, events = self.automaton.advance_to_event(state, data)
-        return read == len(data) and not events and self.automaton.room(state) > 1
+        return read == len(data) and not events and self.automaton.has_room_to_differ(state)
 
     def escapes(self, start: Cursor) -> bool:
         """Whether some text leads out of risk. Only a rival's spellings keep the search going."""
@@ -93,10 +93,9 @@ class Walker:
         visited: set[Hashable] = set()
         while pending:
             cursor = pending.pop()
-            risky = risky_bytes(cursor.scanners)
-            if risky and automaton.room(cursor.state) > 1:
+            if automaton.has_room_to_differ(cursor.state):
                 return True
-            next_bytes = self.next_bytes(cursor)
+            risky, next_bytes = risky_bytes(cursor.scanners), self.next_bytes(cursor)
             if automaton.accepts(cursor.state) or (risky and not risky.issuperset(next_bytes)):
                 return True
             for byte in next_bytes:
