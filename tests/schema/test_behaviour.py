@@ -78,7 +78,10 @@ def test_texts(schema, options, accepted, refused):
     ("inner", "message"),
     [
         ({"type": "array", **UNIQUE_WITH_ONE}, "uniqueItems at #/properties/a~1b .*strict=False"),
-        ({"type": "object", "minProperties": 3, "propertyNames": {"enum": ["a", "b"]}}, "minProperties at #/properties/a~1b"),
+        (
+            {"type": "object", "minProperties": 3, "propertyNames": {"enum": ["a", "b"]}},
+            "minProperties at #/properties/a~1b",
+        ),
         ({"pattern": r"(a+)\1"}, "pattern at #/properties/a~1b .*position 4"),
         ({"$ref": "https://example.com/s.json"}, r"\$ref at #/properties/a~1b .*never fetched"),
         ({"$ref": "#/$defs/missing"}, "does not exist"),

@@ -9,14 +9,16 @@ import pytest
 import llamarail as lr
 from tests.support.corpus import REPORTED_FAULTS, read_cases
 from tests.support.judge import first_error
-from tests.support.walks import byte_vocabulary, random_walk
+from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
 
 WALKED = int(os.environ.get("LLAMARAIL_SAMPLE", 150))
 
 
-def passes(case):
+def passes(case, key_order):
     try:
-        constraint = lr.json_schema(case["schema"], whitespace="flexible", extra_keys=True)
+        constraint = lr.json_schema(
+            case["schema"], whitespace="flexible", extra_keys=True, key_order=key_order
+        )
     except lr.ConstraintError:
         return False
     verdicts = [
@@ -27,23 +29,28 @@ def passes(case):
     return (False, True) not in verdicts
 
 
-def test_official_suite(shared):
-    assert sum(map(passes, read_cases(shared / "corpus" / "json-schema-suite.jsonl.gz"))) >= 311
+@pytest.mark.parametrize(("key_order", "least"), [("declared", 327), ("any", 333)])
+def test_official_suite(shared, key_order, least):
+    cases = read_cases(shared / "corpus" / "json-schema-suite.jsonl.gz")
+    assert sum(passes(case, key_order) for case in cases) >= least
 
 
-def test_maskbench_sample(shared):
-    assert sum(map(passes, read_cases(shared / "corpus" / "maskbench.jsonl.gz", 600))) >= 569
+@pytest.mark.parametrize(("key_order", "least"), [("declared", 570), ("any", 595)])
+def test_maskbench_sample(shared, key_order, least):
+    cases = read_cases(shared / "corpus" / "maskbench.jsonl.gz", 600)
+    assert sum(passes(case, key_order) for case in cases) >= least
 
 
 def test_walks_through_corpus_schemas_are_valid(shared):
     rng, walked = random.Random(0), 0
     for case in read_cases(shared / "corpus" / "maskbench.jsonl.gz", 2 * WALKED):
+        options = {"extra_keys": walked % 2 == 1, "key_order": "any" if walked % 3 else "declared"}
         try:
-            constraint = lr.json_schema(case["schema"], extra_keys=walked % 2 == 1)
+            constraint = lr.json_schema(case["schema"], **options)
         except lr.ConstraintError:
             continue
-        for length in (30, 150, 400):
-            text = random_walk(constraint, byte_vocabulary(), rng, length)
+        texts = [random_walk(constraint, byte_vocabulary(), rng, length) for length in (30, 400)]
+        for text in [*texts, repetitive_walk(constraint, rng)]:
             assert first_error(case["schema"], text) is None, (case["name"], text)
         if (walked := walked + 1) == WALKED:
             break

@@ -129,7 +129,9 @@ def test_standard_schemas_are_left_alone():
 
 def test_the_relaxed_check_reads_the_dialect_too():
     item = {"type": "STRING", "nullable": True, "pattern": r"^([[:digit:]]+)\1$"}
-    constraint = lr.json_schema({"type": "list", "items": item, "uniqueItems": True, "contains": {}}, strict=False)
+    constraint = lr.json_schema(
+        {"type": "list", "items": item, "uniqueItems": True, "contains": {}}, strict=False
+    )
     assert constraint.parse('["11", null]') == ["11", None]
     for text in ('["12"]', "[null, null]"):
         with pytest.raises(lr.OutputError, match="breaks"):

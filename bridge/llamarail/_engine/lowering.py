@@ -293,7 +293,7 @@ class _Routine:
         self._emit_each((marks.colon, value, marks.after_value))
 
     def _in_order(self, node: Members) -> None:
-        """Each optional member has a fork that skips it, and each that can be the last a way out."""
+        """An optional member has a fork that skips it, and one that may be last a way out."""
         code, marks, has_free = self.code, node.marks, node.free is not NOTHING
         required = [index for index, entry in enumerate(node.entries) if entry[2]]
         last = None if has_free else len(node.entries) - 1

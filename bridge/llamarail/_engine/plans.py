@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from llamarail._engine.rope import Concat, Rope
-from llamarail_jit.compiler import direct
+from llamarail_jit.compiler import Direct
 from llamarail_jit.dfa import UNBOUNDED, Ints, Trie
 from llamarail_jit.tokens import fewest_tokens
 
 _ENTRY_BYTES = 128  # What one remembered suffix costs in a dict.
 _CHUNK_OVERHEAD_BYTES = 384
 
-_fewest_tokens = direct(fewest_tokens)
+_fewest_tokens = Direct(fewest_tokens)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -104,6 +104,6 @@ class Speller:
         counts = np.full(len(text) + 1, UNBOUNDED, np.int32)
         counts[len(own) :] = rest.counts[: self._lookahead + 1]
         first_tokens = np.empty(len(own), np.int32)
-        _fewest_tokens(self._trie, text, counts, first_tokens)
+        _fewest_tokens.call(self._trie, text, counts, first_tokens)
         self._chunk_bytes += _CHUNK_OVERHEAD_BYTES + len(text) + counts.nbytes + first_tokens.nbytes
         return _Chunk(text, counts, first_tokens, rest)

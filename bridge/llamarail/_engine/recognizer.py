@@ -16,6 +16,7 @@ _CHUNK_LENGTH = 256
 # Texts up to this length all use one automaton.
 _SHORT_TEXT = 1024
 _REPEAT = "a repeat"
+_NO_REPEAT = "a new item or key (for uniqueItems or minProperties)"
 _CACHE_BYTES = 8 * 2**20
 _MAX_LISTED = 12
 
@@ -84,7 +85,7 @@ class Recognizer:
         if self._automaton.follows_repeat(cursor.state) or self._automaton.advance(
             cursor.state, data
         )[1] == len(data):
-            return Mismatch(position, _REPEAT, "a new item or key, for uniqueItems or minProperties,")
+            return Mismatch(position, _REPEAT, _NO_REPEAT)
         return Mismatch(position, repr(text[position]), self._expected(cursor.state))
 
     def _within_cap(self, state: int) -> int:

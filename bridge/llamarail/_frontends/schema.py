@@ -63,7 +63,13 @@ def json_schema(
     )
     convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
     definition = Definition(
-        compiled.grammar, convert, describe, rebuild, compiled, lambda: document, is_all_text=not compiled.may_quote
+        compiled.grammar,
+        convert,
+        describe,
+        rebuild,
+        compiled,
+        lambda: document,
+        is_all_text=not compiled.may_quote,
     )
     return Constraint(definition)._with_source(source)
 

@@ -97,7 +97,15 @@ def typed(
         key_order=key_order,
     )
     document = cache(partial(emitted_schema, adapter.core_schema))
-    definition = Definition(compiled.grammar, convert, describe, rebuild, compiled, document, is_all_text=not compiled.may_quote)
+    definition = Definition(
+        compiled.grammar,
+        convert,
+        describe,
+        rebuild,
+        compiled,
+        document,
+        is_all_text=not compiled.may_quote,
+    )
     return Constraint(definition)._with_source(source)
 
 

@@ -45,6 +45,7 @@ class Nfa:
         self._sets = list(nfa.set_numbers)
         self._moves: dict[tuple[_Subset, int], _Subset] = {}
         self._steps: dict[tuple[_Threads, _Input, _Context], _Threads] = {}
+        self._closures: dict[tuple[_Threads, _Context], _Threads] = {}
         self._implications: dict[tuple[_Pending, _Pending], bool] = {}
         context: _Context = ()
         for start in reversed(nfa.searches):
@@ -73,7 +74,6 @@ class Nfa:
                 holders[symbol].append(number)
         inputs = list(map(frozenset, holders))
         reads = self._nfa.reads
-        closures: dict[_Threads, _Subset] = {}
 
         def moves(subset: _Subset) -> Iterable[tuple[int, _Subset]]:
             threads, context = subset
@@ -90,9 +90,7 @@ class Nfa:
                 return
             for symbol, moved in targets.items():
                 spend(len(moved) // 8)
-                if (seeds := frozenset(moved)) not in closures:
-                    closures[seeds] = (self._close(seeds, ()), ())
-                yield symbol, closures[seeds]
+                yield symbol, (self._close(moved, ()), ())
 
         subsets, edges = explore(self._initial, moves)
         finals = [number for number, (threads, _) in enumerate(subsets) if _is_final(threads)]
@@ -112,11 +110,14 @@ class Nfa:
     def _step(self, threads: _Threads, holding: _Input, context: _Context) -> _Threads:
         if (known := self._steps.get((threads, holding, context))) is not None:
             return known
-        spend(1 + len(threads) // 2)
+        spend(3 + len(threads))
         moved = []
         for state, pending in threads:
             if state != MATCH and (read := self._nfa.reads[state])[0] in holding:
-                spend(len(pending))
+                if not pending:
+                    moved.append((read[1], pending))
+                    continue
+                spend(2 * len(pending))
                 stepped = [
                     _Pending(look.positive, self._step(look.threads, holding, context))
                     for look in pending
@@ -127,6 +128,12 @@ class Nfa:
         return after
 
     def _close(self, seeds: Iterable[_Thread], context: _Context) -> _Threads:
+        key = frozenset(seeds), context
+        if (closure := self._closures.get(key)) is None:
+            closure = self._closures[key] = self._closure(*key)
+        return closure
+
+    def _closure(self, seeds: _Threads, context: _Context) -> _Threads:
         nfa = self._nfa
         seen = set(seeds)
         stack = list(seen)

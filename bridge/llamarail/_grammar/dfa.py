@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
+from math import inf
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend
-from llamarail._grammar.machines import Graph, distances_to, explore, machine
+from llamarail._grammar.machines import Graph, distances_to, explore, longest_paths, machine
 from llamarail._grammar.nodes import Expr
 
 _Rows = list[dict[int, int]]
@@ -18,7 +19,7 @@ _MAX_INTEREGULAR_PAIRS = 400
 
 @dataclass(frozen=True, eq=False)
 class Dfa:
-    """A minimal DFA that starts in state 0. `rows[state]` maps a symbol to the next state.
+    """A DFA with no dead end that starts in state 0. `rows[state]` maps a symbol to the next state.
 
     A symbol is an index into `classes`. A missing symbol refuses the text.
     """
@@ -110,7 +111,10 @@ class Dfa:
         finals = [
             i for i, (at, read) in enumerate(states) if at in self.finals and read not in excluded
         ]
-        return Dfa.minimal(classes, edges, finals)
+        if inf > min(longest_paths([[*row.items()] for row in self.rows])):
+            return Dfa.minimal(classes, edges, finals)
+        # Every state leads to more texts than there are words, so none has become a dead end.
+        return Dfa(classes, list(map(dict, edges)), frozenset(finals))
 
 
 def _product(operation: str, left: Dfa, right: Dfa) -> Dfa:

@@ -141,7 +141,7 @@ def _can_miss_the_bounds(node: Machine) -> bool:
     return False
 
 
-def longest_paths(edges: Edges) -> list[float]:
+def longest_paths(edges: Graph[Label]) -> list[float]:
     """The most edges from each state to the end, which is infinite wherever a cycle lies ahead."""
     sources = _sources(edges)
     longest = [inf] * len(edges)

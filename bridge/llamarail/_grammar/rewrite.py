@@ -115,7 +115,7 @@ def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace 
 def surely_finish(declared: Iterable[Rule]) -> bool:
     """Whether each rule plainly matches some text, so that `trim` would drop none.
 
-    It follows one way through a rule where `trim` rebuilds them all, and gives up after a few passes.
+    It follows one way through a rule, where `trim` rebuilds all, and gives up after a few passes.
     """
     unproven = dict.fromkeys(declared)
     verdicts: dict[Expr, bool] = {}

@@ -1,7 +1,7 @@
 """Writes an `Object` shape as grammar.
 
 Most objects are plain `Members`. One that counts its members or avoids other objects is a machine
-that takes or skips each known key in turn. With `key_order="any"` only the exports get that machine.
+that takes or skips each known key in turn. With `key_order="any"` only exports get that machine.
 """
 
 from __future__ import annotations

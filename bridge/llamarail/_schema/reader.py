@@ -95,9 +95,9 @@ class Reader:
         """The subschema of each property, named after it."""
         found = {}
         for name, content in declared.items():
-            known = None
-            if type(content) is dict and _LIMITS.isdisjoint(content):
-                known = self._schemas.get(kind) if type(kind := content.get("type")) is str else None
+            # Most say no more than a scalar's type, and one such has been read already.
+            kind = content.get("type") if type(content) is dict else None
+            known = type(kind) is str and _LIMITS.isdisjoint(content) and self._schemas.get(kind)
             found[name] = known or self.schema(self.document.child(place, "properties", name), name)
         return found
 

@@ -119,7 +119,7 @@ class Rechecker:
         return found
 
     def _takes_any_spelling(self, state: int) -> bool:
-        """Whether a free string is open, with room for any token. Only such a string reads `\\/`."""
+        """Whether a free string is open, with room for any token. No other reads `\\/`."""
         automaton = self._walker.automaton
         after, read = automaton.advance(state, rb"\/")
         return read == 2 and automaton.room(after) > automaton.lookahead
