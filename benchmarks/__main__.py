@@ -83,6 +83,7 @@ class Parts:
         return {
             "by length": growth.cost_by_length(self._tokenizer),
             "tenfold": growth.tenfold_costs(self._tokenizer),
+            "distant bound": growth.distant_bound_cost(),
         }
 
     def memory(self) -> Any:

@@ -112,6 +112,16 @@ def tenfold_costs(tokenizer: Tokenizer) -> dict[str, float]:
     return ratios | {"vocabulary, 13k to 128k": vocabulary_cost(1) / vocabulary_cost(10)}
 
 
+def distant_bound_cost() -> float:
+    """The time of `matches` on a long string under a far `maxLength`, over that under none."""
+    text = json.dumps("a" * 200_000)
+
+    def cost(**bound: int) -> float:
+        return _best_time(lambda: lr.json_schema({"type": "string", **bound}).matches(text))
+
+    return cost(maxLength=20_000_000) / cost()
+
+
 def _best_time(run: Callable[[], object]) -> float:
     times = []
     for _ in range(9):

@@ -104,6 +104,10 @@ def _growth(figures: Any) -> list[str]:
             ([name, *costs] for name, costs in figures["by length"].items()),
         ),
         _table(["Ten times the size", "Times the cost"], figures["tenfold"].items()),
+        _table(
+            ["`matches` on 200,000 characters", "Ratio", "Target"],
+            [["A `maxLength` of 20 million, against none", figures["distant bound"], 2]],
+        ),
     ]
 
 

@@ -92,7 +92,7 @@ class Constraint(Generic[T_co]):
         return self._definition.convert(text)
 
     def to_gbnf(self) -> str:
-        """The same language as a GBNF grammar, for llama.cpp's own sampler."""
+        """A GBNF grammar for llama.cpp's own sampler, with keys in the declared order."""
         return self._gbnf
 
     def to_ollama_format(self) -> dict[str, Any]:
@@ -204,7 +204,11 @@ class Constraint(Generic[T_co]):
     @cached_property
     def _gbnf(self) -> str:
         from llamarail._export.gbnf.writer import write_gbnf
+        from llamarail._grammar.memoryless import unexported_keywords
 
+        if unexported := unexported_keywords(self._grammar):
+            message = f"the GBNF will not enforce {'; '.join(unexported)}"
+            warnings.warn(message, LlamarailWarning, stacklevel=4)
         return write_gbnf(self._grammar)
 
     @cached_property

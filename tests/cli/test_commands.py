@@ -116,10 +116,20 @@ def test_json_options_reach_the_constraint(cli, schema):
     assert (
         cli("check", text, "--schema", schema, "--whitespace=compact", "--extra-keys").status == 0
     )
-    Path("set.json").write_text('{"type": "array", "uniqueItems": true}')
+    Path("set.json").write_text('{"type": "array", "uniqueItems": true, "contains": {"const": 1}}')
     cli("check", "[1, 2]", "--schema", "set.json").assert_refused("set.json", "uniqueItems")
     assert cli("check", "[1, 2]", "--schema", "set.json", "--no-strict").status == 0
     assert cli("check", "[1, 1]", "--schema", "set.json", "--no-strict").status == 1
+
+
+def test_key_order_reaches_the_check_and_leaves_the_export_alone(cli):
+    Path("pair.json").write_text('{"properties": {"a": {}, "b": {}}, "required": ["a"]}')
+    pair, swapped = ("--schema", "pair.json"), '{"b": 1, "a": 2}'
+    assert cli("check", swapped, *pair).status == 1
+    assert cli("check", swapped, *pair, "--key-order", "any").status == 0
+    assert cli("check", '{"b": 1}', *pair, "--key-order", "any").status == 1
+    assert cli("export", *pair, "--key-order", "any").out == cli("export", *pair).out
+    cli("check", "a", "--regex", "a", "--key-order", "declared").assert_refused("--key-order")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -169,3 +170,21 @@ def test_eight_threads_get_the_masks_of_one(cache_bytes):
         found = list(pool.map(lambda seed: masks(constraint, capped, seed), range(8)))
     assert found == [masks(constraint, roomy, seed) for seed in range(8)]
     assert first.is_retired == (cache_bytes < 2**27)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["[ab]{2,9}c", "[ab]{0,6}[bc]{0,6}", "(?:[ab]{1,4}c?)+", "[ab]{5,}"]
+)
+def test_the_rounds_of_a_run_agree_with_re(pattern):
+    words = ["".join(word) for size in (1, 2, 5) for word in product("abc", repeat=size)]
+    vocab = lr.Vocabulary([*map(str.encode, words), b""], [len(words)])
+    matcher, judge = lr.regex(pattern).matcher(vocab), regex.compile(pattern)
+    for length in range(13):
+        fitting = [
+            token
+            for token, word in enumerate(words)
+            if judge.fullmatch("a" * length + word, partial=True)
+        ]
+        assert [token for token in matcher.allowed_tokens() if token < len(words)] == fitting
+        if not matcher.accept_token(0):
+            break

@@ -192,3 +192,21 @@ def test_the_check_reads_a_relaxed_schema_as_the_compiler_does(schema, valid, in
     assert constraint.parse(valid) == json.loads(valid) and constraint.matches(invalid)
     with pytest.raises(lr.OutputError, match="breaks"):
         constraint.parse(invalid)
+
+
+def list_of(kind):
+    anchor = {"item": {"$dynamicAnchor": "item", "type": kind}}
+    return {"$id": f"{kind}s", "$ref": "list", "$defs": anchor}
+
+
+def test_a_dynamic_reference_takes_the_anchor_of_the_way_that_led_to_it():
+    generic = {"$id": "list", "type": "array", "items": {"$dynamicRef": "#item"}}
+    constraint = lr.json_schema(
+        {
+            "$id": "https://example.com/root",
+            "prefixItems": [list_of("string"), list_of("integer"), {"$ref": "list"}],
+            "$defs": {"list": {**generic, "$defs": {"any": {"$dynamicAnchor": "item"}}}},
+        }
+    )
+    assert constraint.matches('[["a"], [1], [null]]')
+    assert not constraint.matches("[[1]]") and not constraint.matches('[[], ["a"]]')

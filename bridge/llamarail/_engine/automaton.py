@@ -80,6 +80,11 @@ class Automaton:
         """Whether any two plain characters fit next, which is more ways than can have been used."""
         return self.room(state) > 1
 
+    def is_plain_loop(self, state: int) -> bool:
+        """Whether every plain character leads back to the state."""
+        has_one_reader = self._column(state, kernels.LOOP) != kernels.UNKNOWN
+        return has_one_reader and self.advance(state, b"a") == (state, 1)
+
     def accepts(self, state: int) -> bool:
         return bool(self._column(state, kernels.ACCEPTS))
 

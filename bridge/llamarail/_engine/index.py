@@ -9,7 +9,13 @@ import numpy as np
 
 from llamarail._engine.automaton import MAX_TABLE_BYTES, START, Automaton
 from llamarail._engine.endings import Endings
-from llamarail._engine.lexicon import build_lexicon, pack, spells_every_byte, writable_characters
+from llamarail._engine.lexicon import (
+    build_lexicon,
+    pack,
+    spells_every_byte,
+    whole_plain_tokens,
+    writable_characters,
+)
 from llamarail._engine.lowering import lower
 from llamarail._engine.memory.suspects import Suspects, allowed_among
 from llamarail._engine.planner import Planner
@@ -40,6 +46,7 @@ class MaskCache:
         self.lexicon = build_lexicon(self.pieces, self.end_tokens)
         self.writable = writable_characters(self.lexicon)
         self.spells_every_byte = spells_every_byte(self.lexicon)
+        self.is_plain = whole_plain_tokens(self.pieces, self.lexicon)
         self.lookahead = max(map(len, self.pieces)) + 1
         self.end_mask = pack(np.isin(np.arange(len(self.pieces)), self.end_tokens))
         self.indexes: WeakKeyDictionary[Expr, Index] = WeakKeyDictionary()
@@ -83,6 +90,8 @@ class Epoch:
         self.automaton = Automaton(index.program, index.cache.lookahead)
         self.masks: dict[int, Mask] = {}
         self.moves: dict[tuple[int, int], int] = {}
+        # The states that no plain token leaves, as in a free string. `moves` omits those tokens.
+        self.plain_loops: set[int] = set()
         # The tokens that could write a repeat with nothing remembered. Few vocabularies have any
         # for keys, and then a state's own mask is always final.
         self._suspects = None
@@ -123,6 +132,8 @@ class Epoch:
         piece = self._cache.pieces[token]
         target, read, events = self.automaton.advance_to_event(state, piece)
         target = EVENTFUL if events else target if piece and read == len(piece) else DEAD
+        if target == state and self.automaton.is_plain_loop(state):
+            self.plain_loops.add(state)
         self.moves[state, token] = target
         self.charge(_ENTRY_BYTES)
         return target

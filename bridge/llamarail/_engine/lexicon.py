@@ -72,6 +72,13 @@ def spells_every_byte(lexicon: Lexicon) -> bool:
     return len(singles) == np.count_nonzero(np.bincount(trie.byte))
 
 
+def whole_plain_tokens(pieces: Sequence[bytes], lexicon: Lexicon) -> bytes:
+    """A flag for each token that is plain text, and surely ends with a whole character."""
+    is_plain = np.unpackbits(lexicon.plain_masks[-1].view(np.uint8), bitorder="little")
+    is_ascii = np.fromiter(map(bytes.isascii, pieces), np.uint8, len(pieces))
+    return (is_plain[: len(pieces)] & is_ascii).tobytes()
+
+
 def _overlaps(data: tokens.Bytes, offsets: Ints, order: Ints) -> Ints:
     overlaps = np.zeros(len(order), np.int32)
     tokens.measure_overlaps(data, offsets, order, overlaps)

@@ -159,6 +159,8 @@ class Matcher:
         cache, scanners = self._index.cache, self._scanners
         if not 0 <= token < len(cache.pieces):
             raise ValueError(f"token {token} is outside the vocabulary of {len(cache.pieces)}")
+        if not scanners and self._state in self._epoch.plain_loops and cache.is_plain[token]:
+            return self._state, ()
         piece = cache.pieces[token]
         if not piece or self._state == _FINISHED:
             return _FINISHED if token in cache.end_tokens and self.is_accepting else DEAD, ()

@@ -61,6 +61,8 @@ class Translator:
             extra_keys=self.extra_keys,
             strict=strict,
             key_order=key_order,
+            # A keyword that the type only declares is never a reason to refuse it.
+            advisory={name.partition(" ")[0] for name in self.narrower.met},
         )
 
     def value(self, schema: Core, site: Site) -> Json:

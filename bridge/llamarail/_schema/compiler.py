@@ -1,5 +1,6 @@
 """Compiles a schema document: the one way into this package."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,8 +34,12 @@ def compile_schema(
     extra_keys: bool,
     strict: bool,
     key_order: KeyOrder = "declared",
+    advisory: Container[str] = (),
 ) -> CompiledSchema:
-    """The caller must not change `document` afterwards, as parts of it are read on demand."""
+    """The caller must not change `document` afterwards, as parts of it are read on demand.
+
+    An export may leave out the `advisory` keywords, even if `strict` is set.
+    """
     if whitespace not in ("spaced", "compact", "flexible"):
         raise ValueError(
             f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
@@ -45,7 +50,7 @@ def compile_schema(
         places = Document(document)
         title = document.get("title") if isinstance(document, dict) else None
         root = Reader(places).schema(places.root, title if isinstance(title, str) else "json")
-        writer = Writer(whitespace, extra_keys, strict, key_order)
+        writer = Writer(whitespace, extra_keys, strict, key_order, advisory)
         grammar = writer.write(root)
         unwritable = (
             unwritable_properties(places, writer.written) if writer.has_empty_member else []

@@ -1,5 +1,6 @@
 """Writes the normal form as grammar, with one rule for each schema."""
 
+from collections.abc import Container
 from functools import cache
 
 from llamarail._errors import ConstraintError
@@ -38,6 +39,7 @@ class Writer:
         extra_keys: bool,
         strict: bool,
         key_order: KeyOrder = "declared",
+        advisory: Container[str] = (),
     ) -> None:
         self.marks = punctuation(whitespace)
         self.extra_keys = extra_keys
@@ -54,6 +56,7 @@ class Writer:
         self.written: dict[Schema, Expr | None] = {NEVER: NOTHING}
         self._whitespace = whitespace
         self._strict = strict
+        self._advisory = advisory
         self._declared: dict[Schema, Rule] = {}
         self._waiting: list[Schema] = []
         self._depth = 0
@@ -95,7 +98,8 @@ class Writer:
 
     def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need:
         """For a keyword that the masks enforce from memory."""
-        return Need(f"{keyword} at {pointer}", self._strict, spare_bytes)
+        is_strict = self._strict and keyword not in self._advisory
+        return Need(f"{keyword} at {pointer}", is_strict, spare_bytes)
 
     def _declare(self, schema: Schema) -> Rule:
         if schema not in self._declared:
