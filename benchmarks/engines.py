@@ -13,7 +13,7 @@ import numpy as np
 import llamarail as lr
 from llamarail._engine import utf8
 from llamarail._regex import unicode
-from llamarail._schema.spelling import KeyOrder
+from llamarail._schema.spelling import KeyOrder, spell_set
 
 
 class Cursor(NamedTuple):
@@ -87,6 +87,7 @@ class Llamarail(Engine):
     def forget(self) -> None:
         unicode.fold_case.cache_clear()
         utf8.read_character.cache_clear()
+        spell_set.cache_clear()
 
 
 class AnyKeyOrder(Llamarail):

@@ -1,7 +1,7 @@
 """How JSON spells characters, and the punctuation between values."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from llamarail._grammar import charset, nodes
@@ -56,6 +56,7 @@ def escape(value: str) -> str:
     return json.encoder.encode_basestring(value)[1:-1]
 
 
+@lru_cache(maxsize=256)
 def spell_set(ranges: Ranges) -> Expr:
     """One character of a set, spelled as `escape` does."""
     special = charset.intersection(ranges, _MUST_ESCAPE)

@@ -27,7 +27,6 @@ class StringWriter:
         self._dfas: dict[tuple[tuple[Language, ...], tuple[Language, ...]], CountedDfas] = {}
         self._overlaps: dict[tuple[Language, Language], bool] = {}
         self._written: dict[String, Expr] = {}
-        self._spell_set = cache(spell_set)
         self.has_quotes = False
 
     def write(self, shape: String) -> Expr:
@@ -92,7 +91,7 @@ class StringWriter:
             if len(shape.matching) == 1 and (inside := _without_dfa(shape.matching[0], shape)):
                 return seq(inside, QUOTE)
         dfas = self._dfa(shape.matching, shape.avoiding).without(excluded)
-        return seq(dfas.to_expr(Lengths(shape.min, shape.max), self._spell_set), QUOTE)
+        return seq(dfas.to_expr(Lengths(shape.min, shape.max), spell_set), QUOTE)
 
     def _dfa(self, matching: tuple[Language, ...], avoiding: tuple[Language, ...]) -> CountedDfas:
         if not avoiding and len(matching) < 2:
