@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 NUMBA_ERROR: Exception | None = None
 try:
@@ -59,16 +60,18 @@ def _compile_helper(function: Function, **inlining: Any) -> Function:
     return cast(Function, dispatcher)
 
 
-class Direct:
+class Direct(Generic[Result]):
     """`call` is a kernel's machine code, for callers that always pass the same types.
 
     Numba's dispatcher works out the type of every table on every call, which takes longer than a
     typical mask. This does it once. The caller must guarantee the types, as nothing checks them.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        def first_call(*arguments: Any) -> Any:
+    call: Callable[..., Result]
+
+    def __init__(self, function: Callable[..., Result]) -> None:
+        def first_call(*arguments: Any) -> Result:
             self.call = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
             return self.call(*arguments)
 
-        self.call: Callable[..., Any] = first_call if hasattr(function, "overloads") else function
+        self.call = first_call if hasattr(function, "overloads") else function

@@ -9,7 +9,7 @@ from llamarail._engine.program import Program
 from llamarail._engine.views import shared_counts
 from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as kernels
-from llamarail_jit.compiler import Direct
+from llamarail_jit.compiler import Direct, Result
 from llamarail_jit.dfa import DEAD, Ints, Lexicon, Mask, Tables
 from llamarail_jit.instructions import ACCEPT, size_of
 
@@ -149,7 +149,7 @@ class Automaton:
         value: int = self._tables.sets.item(state, column)
         return value
 
-    def _run(self, kernel: Direct, *arguments: Any) -> Any:
+    def _run(self, kernel: Direct[Result], *arguments: Any) -> Result:
         while True:
             try:
                 return kernel.call(self._tables, *arguments)

@@ -6,7 +6,6 @@ from llamarail._engine.endings import MAX_ENDING_BYTES
 from llamarail._engine.lexicon import Flags, pack
 from llamarail._engine.matcher import Matcher
 from llamarail._engine.memory.detours import DetourPlanner
-from llamarail._engine.memory.rechecks import Rechecker
 from llamarail._engine.memory.walker import Cursor
 from llamarail._engine.plans import Plan
 from llamarail._errors import ConstraintError
@@ -127,10 +126,10 @@ class Closer:
     def _tokens_past(self, mask: Mask, budget: int) -> Flags | None:
         """Tokens are judged by the state that they lead to, or one by one if that is not enough."""
         state = self._cursor.state
-        if not (self._memory and self._detours):
+        if not self._detours:
             return self._planner.tokens_past(state, budget)
         refused = self._planner.tokens_past(state, budget, self._detours.reserve)
-        rechecker = Rechecker(self._walker, self._cache.suspects, self._memory)
+        rechecker = self._epoch.rechecker(self._walker)
         for token in rechecker.maybe_at_risk(self._cursor, mask):
             fits = self._ends_within(token, budget)
             if refused is None and not fits:

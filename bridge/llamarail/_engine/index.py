@@ -17,7 +17,10 @@ from llamarail._engine.lexicon import (
     writable_characters,
 )
 from llamarail._engine.lowering import lower
+from llamarail._engine.memory.commas import CommaFilter
+from llamarail._engine.memory.rechecks import Rechecker
 from llamarail._engine.memory.suspects import Suspects, allowed_among
+from llamarail._engine.memory.walker import Walker
 from llamarail._engine.planner import Planner
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import ConstraintError
@@ -100,6 +103,8 @@ class Epoch:
             found = suspects.past_first_value if memory.can_run_out else suspects.into_second_key
             self._suspects = found if found.size else None
         self.state_masks = self.masks if self._suspects is None else {}
+        self._memory = memory
+        self._commas: CommaFilter | None = None
         self.is_retired = False
         self.size = 0
         self._table_bytes = 0
@@ -138,6 +143,15 @@ class Epoch:
         self.charge(_ENTRY_BYTES)
         return target
 
+    def rechecker(self, walker: Walker) -> Rechecker:
+        assert self._memory
+        suspects = self._cache.suspects
+        commas = self._commas = self._commas or CommaFilter(self.automaton, suspects)
+        if added := commas.growth:
+            commas.growth = 0
+            self.charge(added)
+        return Rechecker(walker, suspects, self._memory, commas)
+
     def planner(self, endings: Endings) -> Planner:
         """The planner that all closers share. They `charge` for what it grows by."""
         planner, cache = self._planner, self._cache
@@ -165,6 +179,7 @@ class Epoch:
         self.masks.clear()
         self.state_masks.clear()
         self.moves.clear()
+        self._commas = None
         self._planner = None
         if (index := self._index()) and index.current is self:
             index.current = None

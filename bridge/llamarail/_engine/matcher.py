@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from llamarail._engine.automaton import START
 from llamarail._engine.index import EVENTFUL, Epoch, Index
-from llamarail._engine.memory.rechecks import Rechecker
 from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, scan
 from llamarail_jit.dfa import DEAD, Mask
 
 _INT32 = np.dtype(np.int32)
+_NO_BITMASK = object()
 _FINISHED = -1
 _MAX_FORCED_BYTES = 65_536
 # A longer rollback replays the text. A place may hold much of that, so not all are kept.
@@ -31,7 +31,7 @@ class Matcher:
     def __init__(self, index: Index) -> None:
         self._index = index
         # The checks on a bitmask cost as much as filling it, so the last one is remembered.
-        self._last_target: tuple[object, int | None, Mask] = None, None, index.cache.end_mask
+        self._last_target: tuple[object, int, Mask] = _NO_BITMASK, 0, np.empty(0, np.uint32)
         self.reset()
 
     def reset(self) -> None:
@@ -130,7 +130,8 @@ class Matcher:
             raise ValueError(f"the bitmask needs shape (rows, {shape[0]}), not {bitmask.shape}")
         if not 0 <= operator.index(row) < len(bitmask):
             raise ValueError(f"row {row} is outside the bitmask's {len(bitmask)} rows")
-        return np.asarray(bitmask)[operator.index(row)].view(np.uint32)
+        target: Mask = np.asarray(bitmask)[operator.index(row)].view(np.uint32)
+        return target
 
     def _mask(self) -> Mask:
         mask, scanners = self._epoch.masks.get(self._state), self._scanners
@@ -147,12 +148,13 @@ class Matcher:
             if not memory or (not scanners and state in epoch.masks):
                 return mask
             last = self._rechecked
-            if not (last and last[0] is mask and last[1] == state and last[2] == scanners):
-                rechecker = Rechecker(self._walker(epoch), index.cache.suspects, memory)
-                narrowed = rechecker.narrow(Cursor(state, scanners), mask)
-                last = self._rechecked = mask, state, scanners, narrowed
-                epoch.charge(0)
-            return last[3]
+            if last and last[0] is mask and last[1] == state and last[2] == scanners:
+                return last[3]
+            walker = self._walker(epoch)
+            narrowed = epoch.rechecker(walker).narrow(Cursor(state, scanners), mask)
+            self._rechecked = None if walker.has_looked_back else (mask, state, scanners, narrowed)
+            epoch.charge(0)
+            return narrowed
 
     def _find_move(self, token: int, target: int | None) -> tuple[int, Scanners]:
         """Where a token leads. `target` is its state's own move, if that is known."""

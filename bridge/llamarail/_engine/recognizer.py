@@ -53,7 +53,7 @@ class Recognizer:
         def earlier() -> Iterable[bytes]:
             return map(chunk_at, reversed(range(0, start, _CHUNK_LENGTH)))
 
-        with self._lock:
+        with self._lock, bounded_work():  # Comparing two items recurses as deep as they nest.
             self._prepare_for(len(text))
             cursor = Cursor(START)
             for start in range(0, len(text), _CHUNK_LENGTH):

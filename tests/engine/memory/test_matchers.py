@@ -104,3 +104,10 @@ def test_pydantic_counts_distinct_items_and_keys():
 def test_a_set_repeats_nothing_in_the_masks_but_still_reads_a_servers_repeat():
     tags = lr.typed(set[str])
     assert not tags.matches('["a", "a"]') and tags.parse('["a", "a"]') == {"a"}
+
+
+def test_two_first_keys_that_share_a_state_do_not_share_a_mask():
+    vocab = lr.Vocabulary([*byte_vocabulary().pieces, b'": 1, "a"'], [256])
+    matcher = after(lr.json_schema({"type": "object"}), '{"a', vocab)
+    assert 257 not in matcher.allowed_tokens()
+    assert matcher.accept_token(ord("b")) and 257 in matcher.allowed_tokens()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from llamarail._engine.memory.values import Container, Member, Seen, Value
+from llamarail._engine.memory.values import Container, Member, Seen, Value, bare_starts
 
 
 class _Members(NamedTuple):
@@ -16,7 +16,7 @@ class _Members(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Level:
-    """Nothing changes a level but its two caches, so forks and rollbacks can share it."""
+    """Nothing changes a level but its caches, so forks and rollbacks can share it."""
 
     parent: Level | None
     is_object: bool
@@ -31,6 +31,7 @@ class Level:
     is_after_member: bool = False
     _rivals: list[Container] | None = None
     _candidates: list[Value] | None = None
+    _starts: set[bytes] | None = None
 
     @property
     def is_watched(self) -> bool:
@@ -100,6 +101,12 @@ class Level:
                 found += self.seen
             self._candidates = [] if self.is_after_member else found
         return self._candidates
+
+    def starts(self) -> set[bytes]:
+        """How the candidates that are numbers or literals can start."""
+        if self._starts is None:
+            self._starts = bare_starts(self.candidates())
+        return self._starts
 
     def _newest_first(self) -> Iterator[Member]:
         members = self.members

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from llamarail._engine.memory.commas import CommaFilter
 from llamarail._engine.memory.suspects import Suspects, Tokens, allowed_among
 from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, risky_bytes
 from llamarail._engine.program import Memory
@@ -24,7 +25,10 @@ class Findings(NamedTuple):
 
 
 class Rechecker:
-    def __init__(self, walker: Walker, suspects: Suspects, memory: Memory) -> None:
+    def __init__(
+        self, walker: Walker, suspects: Suspects, memory: Memory, commas: CommaFilter
+    ) -> None:
+        self._commas = commas
         self._walker = walker
         self._suspects = suspects
         self._can_run_out = memory.can_run_out
@@ -35,7 +39,9 @@ class Rechecker:
         """The cursor's mask, given its state's, which is returned itself if all of it holds."""
         scanners = cursor.scanners
         dead: list[Tokens] = []
-        if self._can_run_out or len(scanners) > 1:
+        if self._can_run_out and len(scanners) == 1:
+            doubtful = self._commas.doubtful(cursor.state, mask, scanners[0].in_string)
+        elif self._can_run_out or len(scanners) > 1:
             doubtful = allowed_among(mask, self._with_comma(scanners))
         else:
             doubtful = self._reaching_keys(scanners, mask)
@@ -68,7 +74,7 @@ class Rechecker:
         alike = defaultdict(list)
         for token in tokens:
             if mask.item(token >> 5) >> (token & 31) & 1:
-                alike[suspects.stems.get(token) or suspects.pieces[token]].append(token)
+                alike[suspects.stem(token)].append(token)
         return [
             token
             for piece, group in alike.items()
@@ -106,7 +112,7 @@ class Rechecker:
             return None if others or scanner.in_string or self._can_run_out else []
         endings, suspects = scanner.rival_endings(), self._suspects
         found = [token for ending in endings for token in suspects.closing.get(ending, ())]
-        if self._takes_any_spelling(cursor.state):
+        if self._takes_any_spelling(cursor.state, max(map(len, endings)) + 1):
             return found
         room = self._walker.automaton.room(cursor.state)
         for ending in endings:
@@ -118,11 +124,11 @@ class Rechecker:
                 found += tokens
         return found
 
-    def _takes_any_spelling(self, state: int) -> bool:
-        """Whether a free string is open, with room for any token. No other reads `\\/`."""
+    def _takes_any_spelling(self, state: int, room: int) -> bool:
+        """Whether a free string is open, with more than so much room. No other reads `\\/`."""
         automaton = self._walker.automaton
         after, read = automaton.advance(state, rb"\/")
-        return read == 2 and automaton.room(after) > automaton.lookahead
+        return read == 2 and automaton.room(after) > room
 
     def _escapes(self, cursor: Cursor) -> bool:
         place = cursor.state, cursor.scanners

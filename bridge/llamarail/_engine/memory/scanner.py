@@ -108,7 +108,7 @@ class Scanner:
         if self.in_string:
             return bool(self.rival_endings())
         if self.text:
-            return any(may_become(self.text, value) for value in level.candidates())
+            return may_become(self.text, level.starts())
         return bool(level.candidates() or level.rivals())
 
     def rival_endings(self) -> list[bytes]:

@@ -39,8 +39,7 @@ class Suspects:
         self.past_first_value = matching(rb'(?:\[\s*[^\s\]]|".*:).*,')
         self.into_second_key = matching(rb'".*:.*,\s*".')
 
-        # Whitespace after a last comma changes nothing. With a line break it is in no string.
-        self.stems = {
+        self._stems = {
             token: found[1] for token, it in special.items() if (found := _LINE_END.fullmatch(it))
         }
 
@@ -62,6 +61,10 @@ class Suspects:
         self._longest_opening = max(map(len, self._opening), default=0)
         self.branches = lru_cache(maxsize=2048)(self._branches)
         self.opening_any_of = lru_cache(maxsize=256)(self._opening_any_of)
+
+    def stem(self, token: int) -> bytes:
+        """A token without the line break after its last comma, which changes no value."""
+        return self._stems.get(token) or self.pieces[token]
 
     def _branches(self, prefix: bytes) -> dict[int, Tokens]:
         """The tokens that go on after a prefix, by their next byte."""

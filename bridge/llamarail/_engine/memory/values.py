@@ -6,7 +6,8 @@ one. A number is an int or a float, and `true`, `false` and `null` are themselve
 
 import json
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
@@ -57,25 +58,30 @@ def bare_value(text: bytes) -> int | float | str:
     return text.decode(errors="replace")
 
 
-def may_become(text: bytes, value: Value) -> bool:
-    """Whether the start of a number or a literal could become this value. It errs towards yes."""
-    if isinstance(value, str):
-        return value.encode().startswith(text)
-    if not isinstance(value, int | float) or text[:1].isalpha():
-        return False
-    if b"e" in text.lower():
-        return True
-    digits = text.replace(b".", b"").lstrip(b"-0")[:_SURE_DIGITS]
-    return any(leading.startswith(digits) for leading in _leading_digits(value))
+def bare_starts(values: Iterable[Value]) -> set[bytes]:
+    """How the numbers and literals among some values can start, for `may_become`."""
+    return set().union(*[_starts(it) for it in values if isinstance(it, int | float | str)])
+
+
+def may_become(text: bytes, starts: set[bytes]) -> bool:
+    """Whether the start of a number or a literal could become one of some. It errs towards yes."""
+    if text[:1].isalpha():
+        return text in starts
+    # Every number has the empty start, and an exponent can make anything of the digits before it.
+    digits = b"" if b"e" in text.lower() else text.replace(b".", b"").lstrip(b"-0")
+    return digits[:_SURE_DIGITS] in starts
 
 
 @lru_cache(maxsize=4096)
-def _leading_digits(number: int | float) -> set[bytes]:
-    """How the spellings of a number can start: 0.5 is also 0.49999999999999999."""
-    if not 0 < abs(number) < 1e308:
+def _starts(value: int | float | str) -> set[bytes]:
+    """Of a number, the first significant digits: 0.5 is also 0.49999999999999999."""
+    if isinstance(value, str):
+        return {value[: size + 1].encode() for size in range(len(value))}
+    if not 0 < abs(value) <= sys.float_info.max:
         return {b""}
-    nearby = (abs(number) * (1 + error) for error in (-1e-15, 1e-15))
-    return {(b"%.20e" % each).replace(b".", b"")[:_SURE_DIGITS] for each in nearby}
+    nearby = (min(abs(value) * (1 + error), sys.float_info.max) for error in (-1e-15, 1e-15))
+    spellings = [(b"%.20e" % each).replace(b".", b"") for each in nearby]
+    return {digits[:size] for digits in spellings for size in range(_SURE_DIGITS + 1)}
 
 
 class Seen:

@@ -57,6 +57,8 @@ class Walker:
 
     def __init__(self, automaton: Automaton, earlier: Callable[[], Iterable[bytes]]) -> None:
         self.automaton = automaton
+        # Whether an answer has depended on `earlier`, and so not on its cursor alone.
+        self.has_looked_back = False
         self._earlier = earlier
 
     def advance(self, cursor: Cursor, data: bytes) -> Cursor | None:
@@ -98,12 +100,14 @@ class Walker:
             risky, next_bytes = risky_bytes(cursor.scanners), self.next_bytes(cursor)
             if automaton.accepts(cursor.state) or (risky and not risky.issuperset(next_bytes)):
                 return True
-            for byte in next_bytes:
+            at_risk = []
+            for byte in sorted(next_bytes, reverse=True):  # A closing bracket is the best guess.
                 if after := self.advance(cursor, bytes([byte])):
                     if not is_at_risk(after.scanners):
                         return True
                     if is_new(after, visited):
-                        pending.append(after)
+                        at_risk.append(after)
+            pending += reversed(at_risk)
         return False
 
     def next_bytes(self, cursor: Cursor) -> Collection[int]:
@@ -132,7 +136,7 @@ class Walker:
         return scanners, False
 
     def _last_string(self, text: bytes) -> bytes:
-        tail = b""
+        self.has_looked_back, tail = True, b""
         for piece in chain([text], self._earlier()):
             tail = piece + tail
             if b'"' in tail[: len(piece) + 1] and (found := _LAST_STRING.fullmatch(tail)):
