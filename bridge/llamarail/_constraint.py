@@ -84,6 +84,8 @@ class Definition(Generic[T_co]):
     # Set for a choice.
     options: tuple[str, ...] = ()
     composition: Composition | None = None
+    # Set where every leaf of the grammar is known to be text, which saves looking at them all.
+    is_all_text: bool = False
 
 
 class Constraint(Generic[T_co]):
@@ -123,15 +125,18 @@ class Constraint(Generic[T_co]):
     def matches(self, text: str) -> bool:
         """Whether the masks would let a model write exactly this text."""
         self._check_text_is_known()
-        return self._mismatch(text) is None
+        return self._recognizer.mismatch(text) is None
 
     def parse(self, text: str) -> T_co:
-        """The value that a text stands for. Raises `OutputError` if the text is refused."""
+        """The value that a text stands for. Raises `OutputError` if the text is refused.
+
+        Unlike `matches`, it takes a repeated key or item where that is valid, as in a set.
+        """
         self._check_text_is_known()
         return self._parse_output(text)
 
     def to_gbnf(self) -> str:
-        """The same language as a GBNF grammar, for llama.cpp's own sampler."""
+        """A GBNF grammar for llama.cpp's own sampler, with keys in the declared order."""
         return self._gbnf
 
     def to_ollama_format(self) -> dict[str, Any]:
@@ -243,6 +248,8 @@ class Constraint(Generic[T_co]):
     @cached_property
     def _late_leaves(self) -> list[Expr]:
         """The leaves that wait for a source or for a vocabulary."""
+        if self._definition.is_all_text:
+            return []
         kinds = (Placeholder, Token)
         return [node for node in descendants(self._definition.grammar) if type(node) in kinds]
 
@@ -269,7 +276,9 @@ class Constraint(Generic[T_co]):
         return self._definition.grammar
 
     def _mismatch(self, text: str) -> Mismatch | None:
-        return self._recognizer.mismatch(text)
+        """A server cannot keep a set's items or a map's keys distinct, and need not."""
+        mismatch = self._recognizer.mismatch(text)
+        return self._lenient.mismatch(text) if mismatch and mismatch.is_repeat else mismatch
 
     @cached_property
     def _recognizer(self) -> Recognizer:
@@ -279,9 +288,20 @@ class Constraint(Generic[T_co]):
         return Recognizer(self._text_grammar)
 
     @cached_property
+    def _lenient(self) -> Recognizer:
+        from llamarail._engine.recognizer import Recognizer
+        from llamarail._grammar.memoryless import with_harmless_repeats
+
+        return Recognizer(with_harmless_repeats(self._text_grammar))
+
+    @cached_property
     def _gbnf(self) -> str:
         from llamarail._export.gbnf.writer import write_gbnf
+        from llamarail._grammar.memoryless import unexported_keywords
 
+        if unexported := unexported_keywords(self._grammar):
+            message = f"the GBNF will not enforce {'; '.join(unexported)}"
+            warnings.warn(message, LlamarailWarning, stacklevel=4)
         return write_gbnf(self._grammar)
 
     @cached_property

@@ -5,6 +5,8 @@ loop that it is in, and `frame` says where to go when its rule returns. Both sta
 interned *sets* of items. A frame holds every caller of one rule at one position, so ambiguous
 recursion shares its stacks instead of doubling them.
 
+A set of keys is interned likewise, with the item (0, k, DEAD) for key k. A count of -n means set n.
+
 The walk and all that it calls share this file, because Numba's cache misses edits to other files.
 """
 
@@ -14,29 +16,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail_jit.compiler import helper, hot, kernel, part
+from llamarail_jit.instructions import (
+    ACCEPT,
+    BYTE_RUN,
+    CALL,
+    ENTER,
+    FORK,
+    GUARD,
+    INSTRUCTIONS,
+    IS_LABEL,
+    ITEM_END,
+    ITEM_START,
+    JUMP,
+    KEY_END,
+    PICK,
+    PLAIN_RUN,
+    RANGES,
+    REPEATED,
+    RETURN,
+    SIZES,
+    TAKE,
+    TALLY,
+    TICK,
+    VETO,
+)
 
 Ints = NDArray[np.int32]
 Mask = NDArray[np.uint32]
-
-# Instructions, with their operands. A word below 256 reads that byte. An offset is relative to
-# the instruction that holds it.
-RANGES = 256  # n, then n times (low byte, high byte, offset): read a byte and jump
-FORK = 257  # n, then n offsets: take them all
-JUMP = 258  # offset
-CALL = 259  # address of an ENTER; the rule must read something before it returns
-ENTER = 260
-RETURN = 261
-GUARD = 262  # low, high: go on if the count is within them
-TICK = 263  # ceiling: add one to the count, up to the ceiling
-WIDE = 264  # limit: any plain text may follow, until the count would pass the limit
-VETO = 265  # offset of a RETURN: the thread of this frame that has just arrived there dies
-ACCEPT = 266
 
 UNBOUNDED = 2**31 - 1
 DEAD = 0  # The empty set. It is also the outermost frame.
 UNKNOWN = -1
 MAX_STEPS = 50_000_000
 _ANY_LETTER = ord("a")
+_RANGE_SIZE = len(INSTRUCTIONS[RANGES].branch)
 
 # Columns of `items` and `seeds`. `work` and `edges` start with the same three.
 PC, COUNT, FRAME = range(ITEM_COLUMNS := 3)
@@ -44,19 +57,22 @@ SLOT, SAME_SLOT, LAST_CALLER, EARLIER_CALLER, NEW_FRAME = range(3, WORK_COLUMNS 
 LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
 # Columns of `sets`. A state's row covers WIDTH bytes from BASE. ROOM is how many plain characters
 # surely fit next, and LOOP is the item of the one loop that reads them, if there is just one.
-FIRST, SIZE, HASH, SAME_BUCKET, VIEW, ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP = range(
-    SET_COLUMNS := 11
-)
-# Columns of `counters`. No token can tell apart the counts up to EARLY, nor those from CALM_LOW to
-# CALM_HIGH, in the code from START to END.
-START, END, EARLY, CALM_LOW, CALM_HIGH = range(COUNTER_COLUMNS := 5)
-# Columns of `path`, which holds the row of the state at each depth of a walk.
-PATH_ROW, PATH_BASE, PATH_WIDTH = range(PATH_COLUMNS := 3)
+# PREVIOUS is a state whose row differs only by being one round earlier in a run of bytes.
+FIRST, SIZE, HASH, SAME_BUCKET, VIEW, PREVIOUS = range(6)
+ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, EVENTS = range(6, SET_COLUMNS := 13)
+# Bits of EVENTS, for the instructions that the state's threads have reached.
+AT_ITEM_START, AT_ITEM_END, AT_KEY_END = 1, 2, 4
+# Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
+# and so do those from MIDDLE_LOW to MIDDLE_HIGH. `_engine/views.py` works through an example.
+START, END, EARLY, MIDDLE_LOW, MIDDLE_HIGH = range(COUNTER_COLUMNS := 5)
+# Columns of `path`, which holds for each depth of a walk the state's row, and the node after the
+# last one that is read from that state.
+PATH_ROW, PATH_BASE, PATH_WIDTH, PATH_END = range(PATH_COLUMNS := 4)
 # Entries of `used`.
 SETS, ITEMS, CELLS, WORK, SEEDS, STEPS = range(USED_ENTRIES := 6)
 
 
-class Dfa(NamedTuple):
+class Tables(NamedTuple):
     code: Ints
     counters: Ints
     used: Ints
@@ -86,7 +102,7 @@ class Lexicon(NamedTuple):
     everything: Trie
     not_plain: Trie
     plain_masks: Mask  # row n: the plain tokens of at most n characters
-    twins: Ints  # tokens that the tries leave out, as they have the same bytes as...
+    duplicates: Ints  # tokens that the tries leave out, as they have the same bytes as...
     originals: Ints  # ...these
     end_tokens: Ints
 
@@ -100,20 +116,24 @@ class TooManySteps(Exception):
 
 
 @kernel
-def advance(dfa: Dfa, state: int, data: bytes) -> tuple[int, int]:
-    """Read as much of `data` as fits. Returns the state reached, expanded, and the bytes read."""
+def advance(dfa: Tables, state: int, data: bytes, pauses: bool) -> tuple[int, int, int]:
+    """Read as much of `data` as fits. Returns the state reached, the bytes read, and any events.
+
+    With `pauses`, it goes no further than a byte that leads to a state with events.
+    """
     dfa.used[STEPS] = 0
     for position in range(len(data) + 1):
         if dfa.sets[state, ROW] == UNKNOWN:
             _expand(dfa, state)
-        if position == len(data) or _target(dfa, state, data[position]) == DEAD:
+        events = dfa.sets[state, EVENTS] if pauses and position else 0
+        if events or position == len(data) or _target(dfa, state, data[position]) == DEAD:
             break
         state = _target(dfa, state, data[position])
-    return state, position
+    return state, position, events
 
 
 @kernel
-def intern(dfa: Dfa, items: Ints) -> int:
+def intern(dfa: Tables, items: Ints) -> int:
     """The set of these items."""
     dfa.used[STEPS] = dfa.used[SEEDS] = 0
     for i in range(len(items)):
@@ -122,7 +142,7 @@ def intern(dfa: Dfa, items: Ints) -> int:
 
 
 @kernel
-def view(dfa: Dfa, state: int, stack: Ints) -> int:
+def view(dfa: Tables, state: int, stack: Ints) -> int:
     """A state with the same mask, in which counts that are far from every bound are all alike."""
     sets, items = dfa.sets, dfa.items
     dfa.used[STEPS] = 0
@@ -147,7 +167,7 @@ def view(dfa: Dfa, state: int, stack: Ints) -> int:
 
 @kernel
 def fill_mask(
-    dfa: Dfa, lexicon: Lexicon, state: int, path: Ints, mask: Mask, targets: Ints
+    dfa: Tables, lexicon: Lexicon, state: int, path: Ints, mask: Mask, targets: Ints
 ) -> bool:
     """Write the bitmask of the tokens allowed in `state`, and say whether there are any.
 
@@ -162,12 +182,12 @@ def fill_mask(
         mask[word] = base[word]
     trie = lexicon.not_plain if room else lexicon.everything
     _walk(dfa, trie, state, path, mask, targets)
-    for i in range(len(lexicon.twins)):
-        twin, original = lexicon.twins[i], lexicon.originals[i]
+    for i in range(len(lexicon.duplicates)):
+        duplicate, original = lexicon.duplicates[i], lexicon.originals[i]
         if int(mask[original >> 5]) >> int(original & 31) & 1:
-            _allow(mask, twin)
+            _allow(mask, duplicate)
             if len(targets):
-                targets[twin] = targets[original]
+                targets[duplicate] = targets[original]
     if dfa.sets[state, ACCEPTS]:
         for token in lexicon.end_tokens:
             _allow(mask, token)
@@ -178,34 +198,39 @@ def fill_mask(
 
 
 @part
-def _walk(dfa: Dfa, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
+def _walk(dfa: Tables, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
     sets, cells = dfa.sets, dfa.cells
-    _enter(path, 0, sets, state)
+    _enter(path, 0, sets, state, 0)
     for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
+        if _target(dfa, state, first_byte) == DEAD:
+            continue
         node, end = int(trie.by_first_byte[first_byte]), trie.by_first_byte[first_byte + 1]
         while node < end:
             depth = _index(trie.depth[_index(node)])
             column = int(trie.byte[_index(node)]) - path[depth, PATH_BASE]
-            target = DEAD
-            if 0 <= column < path[depth, PATH_WIDTH]:
-                target = cells[_index(path[depth, PATH_ROW] + column)]
+            if column >= path[depth, PATH_WIDTH]:  # Its later siblings have higher bytes still.
+                node = path[depth, PATH_END]
+                continue
+            target = cells[_index(path[depth, PATH_ROW] + column)] if column >= 0 else DEAD
+            after = trie.skip[_index(node)]
             if target == DEAD:
-                node = trie.skip[_index(node)]
+                node = after
                 continue
             token = trie.token[_index(node)]
             _allow(mask, token)
             if len(targets) and token >= 0:
                 targets[token] = target
-            if sets[_index(target), ROW] == UNKNOWN and trie.skip[node] > node + 1:
+            if sets[_index(target), ROW] == UNKNOWN and after > node + 1:
                 _expand(dfa, target)
-            _enter(path, depth + 1, sets, target)
+            _enter(path, depth + 1, sets, target, after)
             node += 1
 
 
 @helper
-def _enter(path: Ints, depth: int, sets: Ints, state: int) -> None:
+def _enter(path: Ints, depth: int, sets: Ints, state: int, end: int) -> None:
     level, info = path[_index(depth)], sets[_index(state)]
     level[PATH_ROW], level[PATH_BASE], level[PATH_WIDTH] = info[ROW], info[BASE], info[WIDTH]
+    level[PATH_END] = end
 
 
 @helper
@@ -221,7 +246,7 @@ def _index(value: int) -> int:
 
 
 @part
-def _exact_room(dfa: Dfa, state: int, longest: int) -> int:
+def _exact_room(dfa: Tables, state: int, longest: int) -> int:
     """n if the allowed plain tokens are just those of at most n characters, or else 0."""
     room, loop = dfa.sets[state, ROOM], dfa.sets[state, LOOP]
     if room >= longest:
@@ -247,7 +272,7 @@ def _starts_plain_text(low: int, high: int) -> bool:
 
 
 @helper
-def _target(dfa: Dfa, state: int, byte: int) -> int:
+def _target(dfa: Tables, state: int, byte: int) -> int:
     column = int(byte) - dfa.sets[state, BASE]
     if 0 <= column < dfa.sets[state, WIDTH]:
         return int(dfa.cells[dfa.sets[state, ROW] + column])
@@ -256,27 +281,73 @@ def _target(dfa: Dfa, state: int, byte: int) -> int:
 
 @part
 def _clamp(counters: Ints, pc: int, count: int) -> int:
-    for i in range(len(counters) if count else 0):
+    for i in range(len(counters) if count > 0 else 0):
         if counters[i, START] <= pc < counters[i, END]:
             if count <= counters[i, EARLY]:
                 return 0
-            if counters[i, CALM_LOW] <= count <= counters[i, CALM_HIGH]:
-                return int(counters[i, CALM_LOW])
+            if counters[i, MIDDLE_LOW] <= count <= counters[i, MIDDLE_HIGH]:
+                return int(counters[i, MIDDLE_LOW])
     return count
 
 
 @helper
-def _expand(dfa: Dfa, state: int) -> None:
+def _expand(dfa: Tables, state: int) -> None:
     """Fill in a state's row and flags."""
+    if dfa.used[CELLS] + 256 > len(dfa.cells):
+        raise TableFull("cells")
+    if dfa.sets[state, PREVIOUS] != UNKNOWN:
+        _continue_run(dfa, state)
+        return
     _close(dfa, state)
     _build_frames(dfa)
     edge_count = _collect_edges(dfa, state)
     _apply_vetoes(dfa, edge_count)
     _fill_row(dfa, state, edge_count)
+    _start_run(dfa, state, edge_count)
 
 
 @part
-def _close(dfa: Dfa, state: int) -> None:
+def _start_run(dfa: Tables, state: int, edge_count: int) -> None:
+    """If one loop alone reads its bytes here, the row of its next round can be copied from this.
+
+    Tokens of whitespace take each gap in JSON through all its rounds, so most states are such.
+    """
+    sets, edges, item = dfa.sets, dfa.edges, dfa.items[dfa.sets[state, FIRST]]
+    pc, count, following = item[PC], item[COUNT], DEAD
+    if sets[state, SIZE] != 1 or dfa.code[pc] != BYTE_RUN:
+        return
+    if not max(dfa.code[pc + 1], 1) <= count < dfa.code[pc + 2] - 1:
+        return
+    for edge in range(edge_count):
+        if edges[edge, PC] == pc and edges[edge, COUNT] == count + 1:
+            for byte in range(edges[edge, LOW_BYTE], edges[edge, HIGH_BYTE] + 1):
+                following = _target(dfa, state, byte)
+                if sets[following, SIZE] != 1:
+                    return
+    if following != DEAD:
+        sets[following, PREVIOUS] = state
+
+
+@part
+def _continue_run(dfa: Tables, state: int) -> None:
+    sets, item = dfa.sets, dfa.items[dfa.sets[state, FIRST]]
+    previous, row = sets[state, PREVIOUS], dfa.used[CELLS]
+    dfa.used[SEEDS] = 0
+    _add_seed(dfa, item[PC], item[COUNT] + 1, item[FRAME])
+    following = _intern_seeds(dfa)
+    if item[COUNT] + 1 < dfa.code[item[PC] + 2]:
+        sets[following, PREVIOUS] = state
+    source, copy = dfa.cells[sets[previous, ROW] :], dfa.cells[row : row + sets[previous, WIDTH]]
+    for cell in range(len(copy)):
+        copy[cell] = following if source[cell] == state else source[cell]
+    for column in range(BASE, SET_COLUMNS):
+        sets[state, column] = sets[previous, column]
+    sets[state, ROW] = row
+    dfa.used[CELLS] += len(copy)
+
+
+@part
+def _close(dfa: Tables, state: int) -> None:
     """List in `work` every item that the state's own reach without reading a byte.
 
     A rule that is entered here has no frame yet. Its items hold ~n, for its ENTER at `work[n]`.
@@ -285,34 +356,77 @@ def _close(dfa: Dfa, state: int) -> None:
     dfa.used[WORK] = 0
     for i in range(sets[state, FIRST], sets[state, FIRST] + sets[state, SIZE]):
         _visit(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
-    done = 0
+    done, is_repeat = 0, False
     while done < dfa.used[WORK]:
         pc, count, frame = work[done, PC], work[done, COUNT], work[done, FRAME]
         op = code[pc]
+        after = pc + SIZES[op]
         if op == FORK:
             for branch in range(code[pc + 1]):
-                _visit(dfa, pc + code[pc + 2 + branch], count, frame)
+                _visit(dfa, pc + code[after + branch], count, frame)
         elif op == CALL:
             entry = _visit(dfa, code[pc + 1], 0, DEAD)
             work[done, EARLIER_CALLER], work[entry, LAST_CALLER] = work[entry, LAST_CALLER], done
         elif op == ENTER:
-            _visit(dfa, pc + 1, 0, ~done)
+            _visit(dfa, after, 0, ~done)
         elif op == RETURN and frame > 0:
             _spend(dfa, sets[frame, SIZE])
             for i in range(sets[frame, FIRST], sets[frame, FIRST] + sets[frame, SIZE]):
                 _visit(dfa, items[i, PC], items[i, COUNT], items[i, FRAME])
         elif op == GUARD and code[pc + 1] <= count <= code[pc + 2]:
-            _visit(dfa, pc + 3, count, frame)
+            _visit(dfa, after, count, frame)
         elif op == TICK:
-            _visit(dfa, pc + 2, min(count + 1, code[pc + 1]), frame)
-        elif op == WIDE:
-            _visit(dfa, pc + 2, count, frame)
+            _visit(dfa, after, min(count + 1, code[pc + 1]), frame)
+        elif IS_LABEL[op] or (op in (ITEM_END, KEY_END) and not is_repeat):
+            _visit(dfa, after, count, frame)
+        elif op == REPEATED:  # It has a lower address than any routine, so it is met in time.
+            is_repeat = True
+        elif op == PICK:
+            required, room, branch_count = code[pc + 1], code[pc + 2], code[pc + 3]
+            has_room = _tally(dfa, -count, required, UNBOUNDED) < room
+            for key in range(branch_count if has_room else required):
+                if not _tally(dfa, -count, key, key + 1):
+                    _visit(dfa, pc + code[after + key], count, frame)
+        elif op == TAKE:
+            _visit(dfa, after, -_with_key(dfa, -count, code[pc + 1], code[pc + 2]), frame)
+        elif op == TALLY and (
+            code[pc + 3] <= _tally(dfa, -count, code[pc + 1], code[pc + 2]) <= code[pc + 4]
+        ):
+            _visit(dfa, after, count, frame)
         done += 1
     _spend(dfa, 4 * done)
 
 
 @helper
-def _visit(dfa: Dfa, pc: int, count: int, frame: int) -> int:
+def _tally(dfa: Tables, keys: int, start: int, stop: int) -> int:
+    """How many keys of a set are from `start` up to `stop`."""
+    first, end = dfa.sets[keys, FIRST], dfa.sets[keys, FIRST] + dfa.sets[keys, SIZE]
+    return _bisect(dfa.items, first, end, stop) - _bisect(dfa.items, first, end, start)
+
+
+@helper
+def _bisect(items: Ints, low: int, high: int, key: int) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if items[middle, COUNT] < key else (low, middle)
+    return int(low)
+
+
+@part
+def _with_key(dfa: Tables, keys: int, start: int, stop: int) -> int:
+    """The set after TAKE. Within one range, keys are taken in ascending order."""
+    key = start + _tally(dfa, keys, start, stop)
+    if key == stop:
+        return keys
+    dfa.used[SEEDS] = 0
+    for i in range(dfa.sets[keys, SIZE] + 1):
+        taken = dfa.items[dfa.sets[keys, FIRST] + i, COUNT] if i < dfa.sets[keys, SIZE] else key
+        _add_seed(dfa, 0, taken, DEAD)
+    return _intern_seeds(dfa)
+
+
+@helper
+def _visit(dfa: Tables, pc: int, count: int, frame: int) -> int:
     """The index of an item in `work`, which is added if it is new."""
     work, size = dfa.work, dfa.used[WORK]
     pc = _past_jumps(dfa.code, pc)
@@ -336,7 +450,7 @@ def _visit(dfa: Dfa, pc: int, count: int, frame: int) -> int:
 
 
 @part
-def _build_frames(dfa: Dfa) -> None:
+def _build_frames(dfa: Tables) -> None:
     """Intern the callers of each rule entered in `work`, once their own frames are known."""
     work = dfa.work
     waiting = True
@@ -349,7 +463,8 @@ def _build_frames(dfa: Dfa) -> None:
                 continue
             dfa.used[SEEDS] = 0
             while caller != UNKNOWN and _frame_of(work, caller) != UNKNOWN:
-                _add_seed(dfa, work[caller, PC] + 2, work[caller, COUNT], _frame_of(work, caller))
+                resume = work[caller, PC] + SIZES[CALL]
+                _add_seed(dfa, resume, work[caller, COUNT], _frame_of(work, caller))
                 caller = work[caller, EARLIER_CALLER]
             if caller == UNKNOWN:
                 work[entry, NEW_FRAME] = _intern_seeds(dfa)
@@ -364,24 +479,28 @@ def _frame_of(work: Ints, item: int) -> int:
 
 
 @part
-def _collect_edges(dfa: Dfa, state: int) -> int:
+def _collect_edges(dfa: Tables, state: int) -> int:
     """List in `edges` the bytes that `work` can read, and set the state's flags."""
     code, work, edges = dfa.code, dfa.work, dfa.edges
-    size = accepts = room = plain_readers = 0
+    size = accepts = room = events = plain_readers = 0
     loop = UNKNOWN
     for item in range(dfa.used[WORK]):
         pc, count = work[item, PC], work[item, COUNT]
         op = code[pc]
         if op == ACCEPT:
             accepts = 1
-        elif op == WIDE and code[pc + 1] - count > room:
-            room, loop = code[pc + 1] - count, item
+        elif op == ITEM_START:
+            events |= AT_ITEM_START
+        elif op in (ITEM_END, KEY_END):
+            events |= AT_ITEM_END if op == ITEM_END else AT_KEY_END
+        elif op == PLAIN_RUN and code[pc + 1] - max(count, 0) > room:
+            room, loop = code[pc + 1] - max(count, 0), item
         elif op <= RANGES:
             reads_plain = False
             for branch in range(code[pc + 1] if op == RANGES else 1):
                 low, high, offset = op, op, 1
                 if op == RANGES:
-                    at = pc + 2 + 3 * branch
+                    at = pc + SIZES[RANGES] + _RANGE_SIZE * branch
                     low, high, offset = code[at], code[at + 1], code[at + 2]
                 if size == len(edges):
                     raise TableFull("edges")
@@ -392,6 +511,7 @@ def _collect_edges(dfa: Dfa, state: int) -> int:
                 reads_plain |= _starts_plain_text(low, high)
             plain_readers += reads_plain
     dfa.sets[state, ACCEPTS], dfa.sets[state, ROOM], dfa.sets[state, LOOP] = accepts, room, UNKNOWN
+    dfa.sets[state, EVENTS] = events
     if loop != UNKNOWN and plain_readers == 1:
         dfa.used[SEEDS] = 0
         _add_seed(dfa, work[loop, PC], work[loop, COUNT], _frame_of(work, loop))
@@ -400,7 +520,7 @@ def _collect_edges(dfa: Dfa, state: int) -> int:
 
 
 @part
-def _apply_vetoes(dfa: Dfa, edge_count: int) -> None:
+def _apply_vetoes(dfa: Tables, edge_count: int) -> None:
     """Empty each edge that leads to a veto, and the edge that it vetoes."""
     code, edges = dfa.code, dfa.edges
     for veto in range(edge_count):
@@ -415,14 +535,12 @@ def _apply_vetoes(dfa: Dfa, edge_count: int) -> None:
 
 
 @part
-def _fill_row(dfa: Dfa, state: int, edge_count: int) -> None:
+def _fill_row(dfa: Tables, state: int, edge_count: int) -> None:
     """Find the target of each run of bytes that the same edges read."""
     edges, cells, row = dfa.edges, dfa.cells, dfa.used[CELLS]
     base, end = 256, 0
     for edge in range(edge_count):
         base, end = min(base, edges[edge, LOW_BYTE]), max(end, edges[edge, HIGH_BYTE] + 1)
-    if row + 256 > len(cells):
-        raise TableFull("cells")
     start = base
     while start < end:
         _spend(dfa, edge_count)
@@ -444,7 +562,7 @@ def _fill_row(dfa: Dfa, state: int, edge_count: int) -> None:
 
 
 @hot
-def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
+def _add_seed(dfa: Tables, pc: int, count: int, frame: int) -> None:
     """Add an item to the set being built.
 
     One that only returns is replaced by its frame's, so tail calls do not deepen the stack.
@@ -464,7 +582,7 @@ def _add_seed(dfa: Dfa, pc: int, count: int, frame: int) -> None:
 
 
 @hot
-def _intern_seeds(dfa: Dfa) -> int:
+def _intern_seeds(dfa: Tables) -> int:
     sets, items, seeds, used = dfa.sets, dfa.items, dfa.seeds, dfa.used
     if used[SEEDS] == 0:
         return DEAD
@@ -491,7 +609,7 @@ def _intern_seeds(dfa: Dfa) -> int:
     for i in range(size):
         _copy_item(items, first + i, seeds, i)
     sets[new, FIRST], sets[new, SIZE], sets[new, HASH] = first, size, digest
-    sets[new, ROW] = sets[new, VIEW] = UNKNOWN
+    sets[new, ROW] = sets[new, VIEW] = sets[new, PREVIOUS] = UNKNOWN
     sets[new, SAME_BUCKET], dfa.buckets[bucket] = dfa.buckets[bucket], new
     used[SETS] += 1
     used[ITEMS] += size
@@ -549,7 +667,7 @@ def _past_jumps(code: Ints, pc: int) -> int:
 
 
 @helper
-def _spend(dfa: Dfa, steps: int) -> None:
+def _spend(dfa: Tables, steps: int) -> None:
     dfa.used[STEPS] += steps
     if dfa.used[STEPS] > MAX_STEPS:
         raise TooManySteps

@@ -7,6 +7,7 @@ import pytest
 import llamarail as lr
 
 INT = {"type": "integer"}
+UNIQUE_WITH_ONE = {"uniqueItems": True, "contains": {"const": 1}}
 PAIR = {"type": "object", "properties": {"a": INT, "b": INT}}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 
@@ -76,9 +77,12 @@ def test_texts(schema, options, accepted, refused):
 @pytest.mark.parametrize(
     ("inner", "message"),
     [
-        ({"type": "array", "uniqueItems": True}, "uniqueItems at #/properties/a~1b .*strict=False"),
-        ({"type": "object", "minProperties": 2}, "minProperties at #/properties/a~1b"),
-        ({"pattern": r"(a)\1"}, "pattern at #/properties/a~1b .*position 3"),
+        ({"type": "array", **UNIQUE_WITH_ONE}, "uniqueItems at #/properties/a~1b .*strict=False"),
+        (
+            {"type": "object", "minProperties": 3, "propertyNames": {"enum": ["a", "b"]}},
+            "minProperties at #/properties/a~1b",
+        ),
+        ({"pattern": r"(a+)\1"}, "pattern at #/properties/a~1b .*position 4"),
         ({"$ref": "https://example.com/s.json"}, r"\$ref at #/properties/a~1b .*never fetched"),
         ({"$ref": "#/$defs/missing"}, "does not exist"),
         ({"type": "text"}, "type at #/properties/a~1b names 'text'"),
@@ -95,7 +99,7 @@ def test_refusals_name_the_place(inner, message):
 
 
 def test_relaxed_keywords_are_listed_and_checked():
-    constraint = lr.json_schema({"type": "array", "uniqueItems": True}, strict=False)
+    constraint = lr.json_schema({"type": "array", **UNIQUE_WITH_ONE}, strict=False)
     assert constraint.relaxed == ("uniqueItems at #",)
     assert constraint.parse("[1, 2]") == [1, 2]
     with pytest.raises(lr.OutputError, match="uniqueItems"):
@@ -125,7 +129,7 @@ def test_changing_the_schema_later_changes_nothing():
 
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
-RELAXED = {"anyOf": [{"type": "array", "uniqueItems": True}, {"type": "string"}, INT]}
+RELAXED = {"anyOf": [{"type": "array", **UNIQUE_WITH_ONE}, {"type": "string"}, INT]}
 
 
 @pytest.mark.parametrize(
@@ -168,11 +172,11 @@ def test_edges(schema, accepted, refused):
 @pytest.mark.parametrize(
     ("schema", "valid", "invalid"),
     [
-        ({"anyOf": [{"format": "ipv4"}, {"pattern": r"^(a)\1$"}]}, '"1.2.3.4"', '"junk"'),
-        ({"pattern": r"^(?<d>\d)\k<d>$"}, '"11"', r'"11\n"'),
-        ({"pattern": r"^(\d)\1$"}, '"11"', '"٣٣"'),
+        ({"anyOf": [{"format": "ipv4"}, {"pattern": r"^(a+)\1$"}]}, '"1.2.3.4"', '"junk"'),
+        ({"pattern": r"^(?<d>\d+)\k<d>$"}, '"11"', r'"11\n"'),
+        ({"pattern": r"^(\d+)\1$"}, '"11"', '"٣٣"'),
         (
-            {"dependencies": {"a": {"properties": {"a": {"uniqueItems": True}}}}},
+            {"dependencies": {"a": {"properties": {"a": UNIQUE_WITH_ONE}}}},
             '{"a": [1]}',
             '{"a": [1, 1]}',
         ),
@@ -188,3 +192,21 @@ def test_the_check_reads_a_relaxed_schema_as_the_compiler_does(schema, valid, in
     assert constraint.parse(valid) == json.loads(valid) and constraint.matches(invalid)
     with pytest.raises(lr.OutputError, match="breaks"):
         constraint.parse(invalid)
+
+
+def list_of(kind):
+    anchor = {"item": {"$dynamicAnchor": "item", "type": kind}}
+    return {"$id": f"{kind}s", "$ref": "list", "$defs": anchor}
+
+
+def test_a_dynamic_reference_takes_the_anchor_of_the_way_that_led_to_it():
+    generic = {"$id": "list", "type": "array", "items": {"$dynamicRef": "#item"}}
+    constraint = lr.json_schema(
+        {
+            "$id": "https://example.com/root",
+            "prefixItems": [list_of("string"), list_of("integer"), {"$ref": "list"}],
+            "$defs": {"list": {**generic, "$defs": {"any": {"$dynamicAnchor": "item"}}}},
+        }
+    )
+    assert constraint.matches('[["a"], [1], [null]]')
+    assert not constraint.matches("[[1]]") and not constraint.matches('[[], ["a"]]')

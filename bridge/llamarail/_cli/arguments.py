@@ -89,6 +89,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_serve(serve)
     _add_model(serve, key_help="what clients must send; default: LLAMARAIL_API_KEY")
     _add_generation(serve)
+
+    summary = "Compile the Numba kernels now, as in an image build."
+    commands.add_parser("warmup", help=summary, description=summary)
     return parser
 
 
@@ -123,6 +126,7 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("JSON options, for --schema and --type").add_argument
     add("--whitespace", choices=("spaced", "compact", "flexible"), help="default: spaced")
+    add("--key-order", choices=("declared", "any"), help="default: declared")
     add("--extra-keys", action="store_const", const=True, help="allow keys that are not declared")
     add(
         "--no-strict",

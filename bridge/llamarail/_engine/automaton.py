@@ -1,25 +1,25 @@
 """Owns the tables of one lazy DFA, and grows them when a kernel asks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from llamarail._engine.lowering import Program
+from llamarail._engine.program import Program
+from llamarail._engine.views import shared_counts
 from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as kernels
-from llamarail_jit.compiler import direct
-from llamarail_jit.dfa import DEAD, Dfa, Ints, Lexicon, Mask
-
-Result = TypeVar("Result")
+from llamarail_jit.compiler import Direct, Result
+from llamarail_jit.dfa import DEAD, Ints, Lexicon, Mask, Tables
+from llamarail_jit.instructions import ACCEPT, size_of
 
 MAX_TABLE_BYTES = 256 * 2**20
 START = 1
 
 _NO_TARGETS = np.empty(0, np.int32)
 
-_advance, _intern, _view = direct(kernels.advance), direct(kernels.intern), direct(kernels.view)
-_fill_mask = direct(kernels.fill_mask)
+_advance, _intern, _view = Direct(kernels.advance), Direct(kernels.intern), Direct(kernels.view)
+_fill_mask = Direct(kernels.fill_mask)
 
 
 class Automaton:
@@ -29,18 +29,8 @@ class Automaton:
     """
 
     def __init__(self, program: Program, lookahead: int = 0) -> None:
-        counters = [
-            (
-                start,
-                end,
-                min(first_low - 1, first_high) - lookahead,
-                last_low,
-                first_high - lookahead,
-            )
-            for start, end, first_low, last_low, first_high in program.counters
-            if first_high - last_low > lookahead or first_low > lookahead
-        ]
-        self._tables = Dfa(
+        counters = shared_counts(program, lookahead)
+        self._tables = Tables(
             code=program.code,
             counters=np.array(counters, np.int32).reshape(-1, kernels.COUNTER_COLUMNS),
             used=np.zeros(kernels.USED_ENTRIES, np.int32),
@@ -58,22 +48,51 @@ class Automaton:
         self._tables.sets[DEAD] = 0
         self._tables.used[kernels.SETS] = 1
         self.intern([(0, 0, DEAD)])
+        self._repeated = program.accept + size_of(ACCEPT)
         self.lookahead = lookahead
         self.clamps_counts = bool(counters)
         self.size = sum(table.nbytes for table in self._tables)
 
     def advance(self, state: int, data: bytes) -> tuple[int, int]:
         """Read as much of `data` as fits. Returns the state reached and the bytes read."""
-        return self._run(_advance, state, data)
+        return self._run(_advance, state, data, False)[:2]
+
+    def advance_to_event(self, state: int, data: bytes) -> tuple[int, int, int]:
+        """The same, but it stops at a state that has events, and returns those too."""
+        return self._run(_advance, state, data, True)
+
+    def after_repeat(self, state: int) -> int:
+        """The state without the threads that wanted the last value to be a new one."""
+        return self.intern([*self.items(state), (self._repeated, 0, DEAD)])
+
+    def follows_repeat(self, state: int) -> bool:
+        return [self._repeated, 0, DEAD] in self.items(state)
+
+    def is_stuck(self, state: int) -> bool:
+        """Whether it can neither read nor accept, as only a state after a repeat may be."""
+        return not (self._column(state, kernels.WIDTH) or self.accepts(state))
+
+    def room(self, state: int) -> int:
+        """How many plain characters surely fit next, whichever they are."""
+        return self._column(state, kernels.ROOM)
+
+    def has_room_to_differ(self, state: int) -> bool:
+        """Whether any two plain characters fit next, which is more ways than can have been used."""
+        return self.room(state) > 1
+
+    def is_plain_loop(self, state: int) -> bool:
+        """Whether every plain character leads back to the state."""
+        has_one_reader = self._column(state, kernels.LOOP) != kernels.UNKNOWN
+        return has_one_reader and self.advance(state, b"a") == (state, 1)
 
     def accepts(self, state: int) -> bool:
-        return bool(self._expanded(state)[kernels.ACCEPTS])
+        return bool(self._column(state, kernels.ACCEPTS))
 
     def moves(self, state: int) -> dict[int, int]:
         """The next state for each byte that may follow."""
-        info = self._expanded(state)
-        row = self._tables.cells[info[kernels.ROW] :][: info[kernels.WIDTH]].tolist()
-        return {byte: to for byte, to in enumerate(row, info[kernels.BASE]) if to != DEAD}
+        row, base = self._column(state, kernels.ROW), self._column(state, kernels.BASE)
+        targets = self._tables.cells[row : row + self._column(state, kernels.WIDTH)].tolist()
+        return {byte: to for byte, to in enumerate(targets, base) if to != DEAD}
 
     def items(self, state: int) -> list[list[int]]:
         """The (pc, count, frame) items of a state or a frame."""
@@ -83,7 +102,11 @@ class Automaton:
         ].tolist()
         return items
 
-    def intern(self, items: Sequence[tuple[int, int, int]]) -> int:
+    def keys(self, count: int) -> int:
+        """The set of keys that a negative count stands for, with bit k for key k."""
+        return sum(1 << key for _, key, _ in self.items(-count))
+
+    def intern(self, items: Sequence[Sequence[int]]) -> int:
         """The state or frame that has these items."""
         return self._run(_intern, np.array(items, np.int32))
 
@@ -102,7 +125,10 @@ class Automaton:
         """Copy a state, with all its frames, from another automaton of the same program."""
         copies = {DEAD: DEAD}
         for old in other.frames_under(state):
-            items = [(pc, count, copies[frame]) for pc, count, frame in other.items(old)]
+            items = [
+                (pc, -self.intern(other.items(-count)) if count < 0 else count, copies[frame])
+                for pc, count, frame in other.items(old)
+            ]
             copies[old] = self.intern(items)
         return copies[state]
 
@@ -117,16 +143,16 @@ class Automaton:
                     queue.append(frame)
         return sorted(found)
 
-    def _expanded(self, state: int) -> list[int]:
-        if self._tables.sets[state, kernels.ROW] == kernels.UNKNOWN:
+    def _column(self, state: int, column: int) -> int:
+        if self._tables.sets.item(state, kernels.ROW) == kernels.UNKNOWN:
             self.advance(state, b"")
-        info: list[int] = self._tables.sets[state].tolist()
-        return info
+        value: int = self._tables.sets.item(state, column)
+        return value
 
-    def _run(self, kernel: Callable[..., Result], *arguments: Any) -> Result:
+    def _run(self, kernel: Direct[Result], *arguments: Any) -> Result:
         while True:
             try:
-                return kernel(self._tables, *arguments)
+                return kernel.call(self._tables, *arguments)
             except kernels.TableFull as full:
                 self._grow(full.args[0])
             except kernels.TooManySteps:

@@ -1,14 +1,16 @@
 """Lowers a grammar to the flat byte-level program that the kernels run."""
 
 from array import array
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
+from llamarail._engine.program import Counter, Memory, Program
 from llamarail._engine.tokens import Bytes
 from llamarail._engine.utf8 import read_character
 from llamarail._grammar import charset
@@ -16,11 +18,16 @@ from llamarail._grammar.limits import LimitError
 from llamarail._grammar.machines import count_windows, distances_to
 from llamarail._grammar.nodes import (
     EMPTY,
+    NOTHING,
     Alt,
     Chars,
+    Distinct,
     Except,
     Expr,
+    Fallback,
     Machine,
+    Marks,
+    Members,
     Repeat,
     Rule,
     Seq,
@@ -29,53 +36,46 @@ from llamarail._grammar.nodes import (
     children,
     single_characters,
 )
-from llamarail_jit.dfa import (
+from llamarail_jit.dfa import UNBOUNDED
+from llamarail_jit.instructions import (
     ACCEPT,
+    BYTE_RUN,
     CALL,
     ENTER,
     FORK,
     GUARD,
+    ITEM_END,
+    ITEM_START,
     JUMP,
+    KEY_END,
+    PICK,
+    PLAIN_RUN,
+    REPEATED,
     RETURN,
+    TAKE,
+    TALLY,
     TICK,
-    UNBOUNDED,
     VETO,
-    WIDE,
-    Ints,
+    size_of,
 )
 from llamarail_jit.tokens import PLAIN
 
 MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
+_FORK_HEAD = size_of(FORK)
+_OPTIONAL = array("i", (FORK, 2, size_of(FORK, 2), 0))
+# Each ends with the callee's address, which `lower` fills in.
 _CALL = array("i", (CALL, 0))
-_OPTIONAL_CALL = array("i", (FORK, 2, 4, 6)) + _CALL
-
-
-class Counter(NamedTuple):
-    """A counted loop's code, and the counts at which its guards change their answer."""
-
-    start: int
-    end: int
-    first_low: int
-    last_low: int
-    first_high: int
-
-
-@dataclass(frozen=True)
-class Program:
-    code: Ints
-    counters: list[Counter]
-    entries: list[int]
-    free_keys: list[int]  # The entries of the routines that hold vetoes.
-    accept: int  # The address of the one ACCEPT.
+_OPTIONAL_CALL = array("i", (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + len(_CALL))) + _CALL
 
 
 def lower(root: Expr) -> Program:
     """Link the routines that `root` reaches behind a call to it, at address 0."""
-    code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT,))
+    code = (_OPTIONAL_CALL if root.nullable else _CALL) + array("i", (ACCEPT, REPEATED))
     addresses: dict[Expr, int] = {}
-    counters, free_keys, accept = [], [], len(code) - 1
-    placed = [(0, [(len(code) - 2, ref(root))])]
+    counters, free_keys, accept = [], [], code.index(ACCEPT)
+    distinct: set[Memory] = set()
+    placed = [(0, [(accept - 1, ref(root))])]
     for base, calls in placed:
         for position, reference in calls:
             callee: Any = reference()
@@ -89,20 +89,26 @@ def lower(root: Expr) -> Program:
                 placed.append((address, routine.calls))
                 if routine.thresholds:
                     counters.append(Counter(address, len(code), *routine.thresholds))
+                distinct |= routine.distinct
                 if routine.has_vetoes:
                     free_keys.append(address)
                 if len(code) > MAX_PROGRAM_WORDS:
                     raise LimitError.past(MAX_PROGRAM_WORDS, "instructions")
             code[base + position] = address
     return Program(
-        np.frombuffer(code, np.int32), counters, list(addresses.values()), free_keys, accept
+        np.frombuffer(code, np.int32),
+        counters,
+        list(addresses.values()),
+        free_keys,
+        accept,
+        Memory(*map(max, zip(*distinct, strict=True))) if distinct else None,
     )
 
 
 class _Routine:
     """The code of one callable node. It holds only relative jumps, so it can be placed anywhere.
 
-    Rules are callable, and so is whatever needs a frame of its own for a count or a veto.
+    Rules are callable, and so is whatever needs a count, a set of keys or a veto of its own.
     """
 
     def __init__(self, node: Expr) -> None:
@@ -110,29 +116,36 @@ class _Routine:
         # Weak, or a recursive rule would keep itself alive through `_routines`.
         self.calls: list[tuple[int, ref[Expr]]] = []
         self.thresholds: tuple[int, int, int] | None = None
+        self.distinct: set[Memory] = set()
         body = node.body if type(node) is Rule else node
         self.has_vetoes = type(body) is Except
-        match body:
-            case Repeat() if _is_counted(body):
-                self._counted_loop(body)
-            case Machine():
-                self._machine(body)
-            case Except():
-                self._except(body)
-            case Chars():
-                self.code += read_character(body.ranges)
-            case _:
-                self._emit(body)
+        if type(body) is Seq:
+            self._emit_each(body.parts)
+        elif type(body) is Except:
+            self._except(body)
+        elif type(body) is Members and not body.is_ordered:
+            self._any_order(body)
+        elif type(body) is Repeat and _is_counted(body):
+            self._counted_loop(body)
+        elif type(body) is Machine:
+            self._machine(body)
+        elif type(body) is Chars:
+            self.code += read_character(body.ranges)
+        else:
+            self._emit(body)
         self.code.append(RETURN)
 
     def _emit(self, node: Expr) -> None:
+        self._emit_each(node.parts if type(node) is Seq else (node,))
+
+    def _emit_each(self, parts: Iterable[Expr]) -> None:
         code = self.code
-        for part in node.parts if type(node) is Seq else (node,):
+        for part in parts:
             if type(part) is Text:
                 code.fromlist([*part.text.encode()])
             elif type(part) is Rule or not self._emit_inline(part):
-                self.calls.append((len(code) + 4 * part.nullable + 1, ref(part)))
                 code += _OPTIONAL_CALL if part.nullable else _CALL
+                self.calls.append((len(code) - 1, ref(part)))
 
     def _emit_inline(self, node: Expr) -> bool:
         """Emit a node unless it must be called, and say which it was."""
@@ -142,10 +155,18 @@ class _Routine:
             self.code.fromlist([*node.data])
         elif type(node) is Alt:
             self._choice(node.options)
+        elif type(node) is Seq:
+            self._emit_each(node.parts)
         elif type(node) is Words:
             self._words([word.encode() for word in node.words], JUMP)
         elif type(node) is Repeat and not _is_counted(node):
             self._simple_loop(node.body, node.min, node.max)
+        elif type(node) is Members and node.is_ordered:
+            self._in_order(node)
+        elif type(node) is Fallback:
+            self._emit(node.body)
+        elif type(node) is Distinct:
+            self._distinct(node)
         else:
             return False
         return True
@@ -155,13 +176,23 @@ class _Routine:
         self.code.fromlist([FORK, branch_count] + [0] * branch_count)
         return start
 
+    def _optional(self) -> int:
+        """A fork that goes on here, and whose second branch has no target yet."""
+        self.code += _OPTIONAL
+        return len(self.code) - len(_OPTIONAL)
+
     def _branch_here(self, fork: int, branch: int) -> None:
-        self.code[fork + 2 + branch] = len(self.code) - fork
+        self.code[fork + _FORK_HEAD + branch] = len(self.code) - fork
 
     def _jump(self, target: int = 0) -> int:
         start = len(self.code)
         self.code.fromlist([JUMP, target - start])
         return start
+
+    def _jump_here(self, jumps: list[int]) -> None:
+        """Make jumps that have no target yet lead here."""
+        for jump in jumps:
+            self.code[jump + 1] += len(self.code)
 
     def _choice(self, options: tuple[Expr, ...]) -> None:
         fork = self._fork(len(options))
@@ -170,32 +201,34 @@ class _Routine:
             self._branch_here(fork, branch)
             self._emit(option)
             exits.append(self._jump())
-        for jump in exits:
-            self.code[jump + 1] += len(self.code)
+        self._jump_here(exits)
 
     def _words(self, words: list[bytes], ending: int) -> None:
         """One branch a word, which ends in `ending` with the offset of what follows them all.
 
         The lazy DFA merges the branches into a trie, and only as far as it is walked.
         """
-        starts = list(accumulate([len(word) + 2 for word in words], initial=2 + len(words)))
+        tail = size_of(ending)
+        sizes = [len(word) + tail for word in words]
+        starts = list(accumulate(sizes, initial=size_of(FORK, len(words))))
         fork, size = len(self.code), starts.pop()
         self.code.fromlist([FORK, len(words), *starts])
-        self.code.fromlist([*b"\0\0".join([*words, b""])])
+        self.code.fromlist([*bytes(tail).join([*words, b""])])
         code = self.code
         for end in [*starts[1:], size]:
-            code[fork + end - 2], code[fork + end - 1] = ending, size - end + 2
+            at = end - tail
+            code[fork + at], code[fork + at + 1] = ending, size - at
 
     def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
         """`x?`, `x*` or `x+`."""
         skip = self._jump() if low else None
         head = len(self.code)
         if high is None and _reads_any_plain(body):
-            self.code.fromlist([WIDE, UNBOUNDED])
+            self.code.fromlist([PLAIN_RUN, UNBOUNDED])
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
-            self.code[skip + 1] += len(self.code)
+            self._jump_here([skip])
             self.code += self.code[head:fork]  # The first round is just as wide.
         self._emit(body)
         if high is None:
@@ -206,13 +239,15 @@ class _Routine:
         high = UNBOUNDED if node.max is None else node.max
         head = len(self.code)
         if _reads_any_plain(node.body):
-            self.code.fromlist([WIDE, high])
+            self.code.fromlist([PLAIN_RUN, high])
+        elif type(node.body) is Chars and node.body.ranges[-1][1] < 0x80:
+            self.code.fromlist([BYTE_RUN, node.min, high])
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
         if node.body.nullable:  # A bare call never matches empty, so no round counts in vain.
-            self.calls.append((len(self.code) + 1, ref(node.body)))
             self.code += _CALL
+            self.calls.append((len(self.code) - 1, ref(node.body)))
         else:
             self._emit(node.body)
         self._jump(head)
@@ -229,12 +264,12 @@ class _Routine:
         for state, edges in enumerate(node.edges):
             addresses.append(len(code))
             if state in wide:
-                code.fromlist([WIDE, wide[state]])
+                code.fromlist([PLAIN_RUN, wide[state]])
             ways = len(edges) + (state in node.finals)
             fork = self._fork(ways) if ways > 1 else 0
             for branch, (label, target) in enumerate(edges):
                 if fork:
-                    code[fork + 2 + branch] = len(code) - fork
+                    code[fork + _FORK_HEAD + branch] = len(code) - fork
                 if guards:
                     low, high = guards[target]
                     code.fromlist([GUARD, low - 1, high - 1, TICK, node.max or node.min])
@@ -256,6 +291,84 @@ class _Routine:
         self.thresholds = (first_low, node.min, min(high for _, high in guards) - 1)
         return guards
 
+    def _member(self, key: str, value: Expr, marks: Marks) -> None:
+        self.code.fromlist([*key.encode()])
+        self._emit_each((marks.colon, value, marks.after_value))
+
+    def _in_order(self, node: Members) -> None:
+        """An optional member has a fork that skips it, and one that may be last a way out."""
+        code, marks, has_free = self.code, node.marks, node.free is not NOTHING
+        required = [index for index, entry in enumerate(node.entries) if entry[2]]
+        last = None if has_free else len(node.entries) - 1
+        exits = [self._optional()] if node.nullable else []
+        self._emit(marks.opening)
+        for index, (key, value, is_required) in enumerate(node.entries):
+            skip = None if is_required or index == last else self._optional()
+            self._member(key, value, marks)
+            if index != last:
+                if not required or index >= required[-1]:
+                    exits.append(self._optional())
+                self._emit(marks.separator)
+            if skip is not None:
+                self._branch_here(skip, 1)
+        if has_free:
+            head = len(code)
+            self._emit(node.free)
+            exits.append(self._optional())
+            self._emit(marks.separator)
+            self._jump(head)
+        for fork in exits:
+            self._branch_here(fork, 1)
+
+    def _any_order(self, node: Members) -> None:
+        """Number the members as keys, required ones first.
+
+        The key of the free member's branch is never taken, so PICK always offers it. Free members
+        take the keys after it, for as long as a bound depends on how many there are.
+        """
+        code, has_free = self.code, node.free is not NOTHING
+        entries = sorted(node.entries, key=itemgetter(2), reverse=True)
+        required, branches = sum(map(itemgetter(2), entries)), len(entries) + has_free
+        room = UNBOUNDED if has_free else len(entries) - required
+        if node.max is not None:
+            room = node.max - required
+        self._emit(node.marks.opening)
+        pick = len(code)
+        code.fromlist([PICK, required, room, branches] + [0] * branches)
+        exits, first_branch = [], pick + size_of(PICK)
+        for number, (key, value, _) in enumerate(entries):
+            code[first_branch + number] = len(code) - pick
+            self._member(key, value, node.marks)
+            code.fromlist([TAKE, number, number + 1])
+            exits.append(self._jump())
+        if has_free:
+            code[first_branch + len(entries)] = len(code) - pick
+            self._emit(node.free)
+            counted = max(node.min - required, 0) if node.max is None else room
+            code.fromlist([TAKE, branches, min(branches + counted, UNBOUNDED)])
+        self._jump_here(exits)
+
+        # A separator is offered only if a required key is missing or there is room for another.
+        fork = self._fork(3)
+        self._branch_here(fork, 0)
+        code.fromlist([TALLY, 0, required, 0, required - 1])
+        to_separator = self._jump()
+        self._branch_here(fork, 1)
+        code.fromlist([TALLY, required, UNBOUNDED, 0, room - 1])
+        self._jump_here([to_separator])
+        self._emit(node.marks.separator)
+        self._jump(pick)
+        self._branch_here(fork, 2)
+        code.fromlist([TALLY, 0, required, required, required])
+        code.fromlist([TALLY, 0, UNBOUNDED, node.min, UNBOUNDED])
+
+    def _distinct(self, node: Distinct) -> None:
+        if not node.is_key:
+            self.code.append(ITEM_START)
+        self._emit(node.body)
+        self.code.append(KEY_END if node.is_key else ITEM_END)
+        self.distinct.add(Memory(node.need.can_run_out, node.need.spare_bytes))
+
     def _except(self, node: Except) -> None:
         end = node.end.encode()
         fork = self._fork(2)
@@ -265,7 +378,7 @@ class _Routine:
         done = self._jump()
         self._branch_here(fork, 1)
         self._words([word.encode() + end for word in node.words], VETO)
-        self.code[done + 1] += len(self.code)
+        self._jump_here([done])
 
 
 # Shared nodes, such as the JSON string and the formats, are lowered once in a process.

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import copy
 import operator
-from typing import TYPE_CHECKING
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._engine.automaton import START
+from llamarail._engine.index import EVENTFUL, Epoch, Index
+from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, scan
 from llamarail._engine.tokens import FIRST_UNUSED_BYTE
 from llamarail_jit.dfa import DEAD, Mask
 
-if TYPE_CHECKING:
-    from llamarail._engine.index import Generation, Index
-
 _INT32 = np.dtype(np.int32)
+_NO_BITMASK = object()
 _FINISHED = -1
 _MAX_FORCED_BYTES = 65_536
+# A longer rollback replays the text. A place may hold much of that, so not all are kept.
+_MAX_HISTORY = 1024
 
 
 class Matcher:
@@ -29,17 +31,21 @@ class Matcher:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._row_shape = index.shelf.end_mask.shape
+        # The checks on a bitmask cost as much as filling it, so the last one is remembered.
+        self._last_target: tuple[object, int, Mask] = _NO_BITMASK, 0, np.empty(0, np.uint32)
         self.reset()
 
     def reset(self) -> None:
         """Go back to the start of the text."""
         with self._index.lock:
-            self._generation = self._index.generation()
+            self._epoch = self._index.epoch()
         self._state = START
         self._tokens: list[int] = []
-        # The state before each of the latest tokens, as far back as this generation reaches.
-        self._history: list[int] = []
+        self._scanners: Scanners = ()
+        # The last place whose mask was rechecked, which most tokens inside a string do not leave.
+        self._rechecked: tuple[Mask, int, Scanners, Mask] | None = None
+        # The place before each of the latest tokens, no further back than this epoch reaches.
+        self._history: deque[tuple[int, Scanners]] = deque(maxlen=_MAX_HISTORY)
 
     @property
     def is_accepting(self) -> bool:
@@ -56,15 +62,12 @@ class Matcher:
 
     def fill_next_token_bitmask(self, bitmask: NDArray[np.int32], row: int = 0) -> None:
         """Write the allowed tokens into one row of an int32 array of shape (rows, ⌈V/32⌉)."""
-        if not isinstance(bitmask, np.ndarray) or bitmask.dtype != _INT32:
-            raise TypeError("the bitmask must be a NumPy array of int32")
-        if bitmask.shape[1:] != self._row_shape:
-            raise ValueError(
-                f"the bitmask needs shape (rows, {self._row_shape[0]}), not {bitmask.shape}"
-            )
-        if not 0 <= operator.index(row) < len(bitmask):
-            raise ValueError(f"row {row} is outside the bitmask's {len(bitmask)} rows")
-        bitmask[row] = self._mask().view(_INT32)
+        last_bitmask, last_row, target = self._last_target
+        if bitmask is not last_bitmask or row is not last_row:
+            target = self._checked_row(bitmask, row)
+            self._last_target = bitmask, row, target
+        mask = self._epoch.masks.get(self._state)
+        target[...] = self._mask() if mask is None or self._scanners else mask
 
     def allowed_tokens(self) -> list[int]:
         """The ids of the tokens that may come next, in ascending order."""
@@ -75,14 +78,14 @@ class Matcher:
     def accept_token(self, token_id: int) -> bool:
         """Move past a token if it is allowed, and say whether it was."""
         token_id = operator.index(token_id)
-        target = self._generation.moves.get((self._state, token_id))
-        if target is None:
-            target = self._find_move(token_id)
+        target, scanners = self._epoch.moves.get((self._state, token_id)), self._scanners
+        if target is None or target == EVENTFUL or scanners:
+            target, scanners = self._find_move(token_id, target)
         if target == DEAD:
             return False
-        self._history.append(self._state)
+        self._history.append((self._state, self._scanners))
         self._tokens.append(token_id)
-        self._state = target
+        self._state, self._scanners = target, scanners
         return True
 
     def forced_bytes(self) -> bytes:
@@ -110,41 +113,85 @@ class Matcher:
             for token in kept:
                 self.accept_token(token)
         elif n:
-            self._state = self._history[-n]
-            del self._history[-n:], self._tokens[-n:]
+            for _ in range(n):
+                self._state, self._scanners = self._history.pop()
+            del self._tokens[-n:]
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
-        twin = copy.copy(self)
-        twin._tokens, twin._history = self._tokens.copy(), self._history.copy()
-        return twin
+        forked = copy.copy(self)
+        forked._tokens, forked._history = self._tokens.copy(), self._history.copy()
+        return forked
+
+    def _checked_row(self, bitmask: NDArray[np.int32], row: int) -> Mask:
+        shape = self._index.cache.end_mask.shape
+        if not isinstance(bitmask, np.ndarray) or bitmask.dtype != _INT32:
+            raise TypeError("the bitmask must be a NumPy array of int32")
+        if bitmask.shape[1:] != shape:
+            raise ValueError(f"the bitmask needs shape (rows, {shape[0]}), not {bitmask.shape}")
+        if not 0 <= operator.index(row) < len(bitmask):
+            raise ValueError(f"row {row} is outside the bitmask's {len(bitmask)} rows")
+        target: Mask = np.asarray(bitmask)[operator.index(row)].view(np.uint32)
+        return target
 
     def _mask(self) -> Mask:
-        mask = self._generation.masks.get(self._state)
-        if mask is not None:
+        mask, scanners = self._epoch.masks.get(self._state), self._scanners
+        if mask is not None and not scanners:
             return mask
+        index = self._index
         if self._state == _FINISHED:
-            return self._index.shelf.end_mask
-        with self._index.lock:
-            return self._current().find_mask(self._state)
+            return index.cache.end_mask
+        with index.lock:
+            epoch = self._current()
+            state, memory = self._state, index.program.memory
+            if (mask := epoch.state_masks.get(state)) is None:
+                mask = epoch.find_mask(state)
+            if not memory or (not scanners and state in epoch.masks):
+                return mask
+            last = self._rechecked
+            if last and last[0] is mask and last[1] == state and last[2] == scanners:
+                return last[3]
+            walker = self._walker(epoch)
+            narrowed = epoch.rechecker(walker).narrow(Cursor(state, scanners), mask)
+            self._rechecked = None if walker.has_looked_back else (mask, state, scanners, narrowed)
+            epoch.charge(0)
+            return narrowed
 
-    def _find_move(self, token: int) -> int:
-        shelf = self._index.shelf
-        if not 0 <= token < len(shelf.pieces):
-            raise ValueError(f"token {token} is outside the vocabulary of {len(shelf.pieces)}")
-        if token in shelf.end_tokens:
-            return _FINISHED if self.is_accepting else DEAD
-        if self._state == _FINISHED:
-            return DEAD
+    def _find_move(self, token: int, target: int | None) -> tuple[int, Scanners]:
+        """Where a token leads. `target` is its state's own move, if that is known."""
+        cache, scanners = self._index.cache, self._scanners
+        if not 0 <= token < len(cache.pieces):
+            raise ValueError(f"token {token} is outside the vocabulary of {len(cache.pieces)}")
+        if not scanners and self._state in self._epoch.plain_loops and cache.is_plain[token]:
+            return self._state, ()
+        piece = cache.pieces[token]
+        if not piece or self._state == _FINISHED:
+            return _FINISHED if token in cache.end_tokens and self.is_accepting else DEAD, ()
         with self._index.lock:
-            return self._current().find_move(self._state, token)
+            if self._epoch.is_retired:
+                target = self._current().find_move(self._state, token)
+            elif target is None:
+                target = self._epoch.find_move(self._state, token)
+            if target != EVENTFUL:
+                after = scanners and scan(scanners, piece)
+                if not after or target == DEAD or not is_at_risk(after):
+                    return target, after
+                if self._epoch.automaton.has_room_to_differ(target):
+                    return target, after
+            cursor = self._walker(self._epoch).step(Cursor(self._state, scanners), piece)
+            self._epoch.charge(0)
+            return (cursor.state, cursor.scanners) if cursor else (DEAD, ())
 
-    def _current(self) -> Generation:
-        """The generation in use, after carrying the state over to it. It needs the index's lock."""
-        old = self._generation
+    def _walker(self, epoch: Epoch) -> Walker:
+        pieces, tokens = self._index.cache.pieces, self._tokens
+        return Walker(epoch.automaton, lambda: map(pieces.__getitem__, reversed(tokens)))
+
+    def _current(self) -> Epoch:
+        """The epoch in use, after carrying the state over to it. It needs the index's lock."""
+        old = self._epoch
         if old.is_retired:
-            new = self._index.generation()
+            new = self._index.epoch()
             self._state = new.automaton.adopt(old.automaton, self._state)
-            self._generation = new
+            self._epoch = new
             self._history.clear()
-        return self._generation
+        return self._epoch

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
 from llamarail._grammar import charset
@@ -94,6 +94,71 @@ class Except(Expr):
     char: Expr
     end: str
     words: tuple[str, ...]
+
+
+class Marks(NamedTuple):
+    """What stands between the keys and values of `Members`."""
+
+    opening: Expr
+    colon: Expr
+    after_value: Expr
+    separator: Expr
+
+
+# A key, its value, and whether it is required.
+Entry = tuple[str, Expr, bool]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Members(Expr):
+    """The inside of an object: nothing, or `opening` and then members with `separator` between.
+
+    Each entry gives one member, `key colon value after_value`, which comes at most once. `free` is
+    a whole member that comes any number of times. If `is_ordered` they come as listed, with the
+    free ones last. Otherwise they come in any order, and `min` and `max` may bound their number.
+    Build one with `members.members`.
+    """
+
+    entries: tuple[Entry, ...]
+    free: Expr
+    marks: Marks
+    is_ordered: bool
+    min: int
+    max: int | None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fallback(Expr):
+    """`body`, which needs the matcher's memory. An export writes `subset` in its place."""
+
+    body: Expr
+    subset: Expr
+
+
+class Need(NamedTuple):
+    """Why values must differ. By default a repeat would be valid, and is only pointless."""
+
+    # The keyword that a repeat would break, with its place.
+    keyword: str = ""
+    # Whether an export, which cannot stop repeats, is refused for that.
+    is_strict: bool = False
+    # Where a minimum demands more values: an unused one of at most so many bytes always exists.
+    spare_bytes: int = 0
+    # False only for keys, and only where a new one can always be found.
+    can_run_out: bool = True
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Distinct(Expr):
+    """An item that differs from the earlier ones of its JSON array, or such a key of an object.
+
+    A key's `body` starts after the opening quote. Whoever builds one sees to it that the values
+    cannot run out while the grammar demands another.
+    """
+
+    body: Expr
+    is_key: bool
+    need: Need
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -240,6 +305,16 @@ def excepting(char: Expr, end: str, excluded: Iterable[str]) -> Expr:
     return interned(Except, False, char, end, unique)
 
 
+def fallback(body: Expr, subset: Expr) -> Expr:
+    if body is subset or body is NOTHING:
+        return subset
+    return interned(Fallback, body.nullable, body, subset)
+
+
+def distinct(body: Expr, need: Need, *, is_key: bool = False) -> Expr:
+    return NOTHING if body is NOTHING else interned(Distinct, False, body, is_key, need)
+
+
 def rule(name: str, body: Expr) -> Expr:
     return NOTHING if body is NOTHING else interned(Rule, body.nullable, name, body)
 
@@ -267,16 +342,22 @@ def checked_counts(low: int, high: int | None) -> tuple[int, int | None]:
 
 def children(node: Expr) -> Iterable[Expr]:
     match node:
+        case Text() | Chars():
+            return ()
         case Seq():
             return node.parts
+        case Rule() | Repeat() | Distinct():
+            return (node.body,)
         case Alt():
             return node.options
-        case Repeat() | Rule():
-            return (node.body,)
+        case Members():
+            return (*[value for _, value, _ in node.entries], node.free, *node.marks)
         case Machine():
             return dict.fromkeys(label for edges in node.edges for label, _ in edges)
         case Except():
             return (node.char,)
+        case Fallback():
+            return node.body, node.subset
     return ()
 
 
@@ -285,13 +366,15 @@ def size(root: Expr) -> int:
     return sum(1 + len(tuple(children(node))) for node in descendants(root))
 
 
-def descendants(root: Expr, *, enter_rules: bool = True) -> list[Expr]:
+def descendants(
+    root: Expr, *, enter_rules: bool = True, inside: Callable[[Expr], Iterable[Expr]] = children
+) -> list[Expr]:
     """Every node that `root` reaches, itself first, each once and in a fixed order."""
     found = [root]
     seen = {root}
     for node in found:
         if enter_rules or type(node) is not Rule:
-            for child in children(node):
+            for child in inside(node):
                 if child not in seen:
                     seen.add(child)
                     found.append(child)

@@ -1,21 +1,26 @@
 """Rebuilds a grammar with other leaves, and without the rules that can never finish."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend_if_strict
-from llamarail._grammar.machines import machine
+from llamarail._grammar.machines import distances_to, machine
+from llamarail._grammar.members import in_order, members
 from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
     Alt,
     Chars,
+    Distinct,
     Except,
     Expr,
+    Fallback,
     Machine,
+    Marks,
+    Members,
     Repeat,
     Rule,
     Seq,
@@ -24,15 +29,23 @@ from llamarail._grammar.nodes import (
 )
 
 Replace = Callable[[Expr], Expr]
+_PROOF_PASSES = 3
 
 
-def substitute(root: Expr, replace: Replace) -> Expr:
-    """Rebuild `root` with `replace` applied to each leaf. A rule counts as a leaf."""
+def _same(node: Expr) -> Expr:
+    return node
+
+
+def substitute(root: Expr, replace: Replace, replace_branch: Replace = _same) -> Expr:
+    """Rebuild `root` with `replace` applied to each leaf. A rule counts as a leaf.
+
+    `replace_branch` sees every node on the way down, before its children.
+    """
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:
         if node not in done:
-            done[node] = rebuild(node)
+            done[node] = rebuild(replace_branch(node))
         return done[node]
 
     def rebuild(node: Expr) -> Expr:
@@ -51,15 +64,40 @@ def substitute(root: Expr, replace: Replace) -> Expr:
                     return NOTHING
                 kept = [word for word in node.words if replace(nodes.text(word)) is not NOTHING]
                 return nodes.excepting(visit(node.char), node.end, kept)
+            case Members():
+                return rebuild_members(node)
+            case Fallback():
+                return nodes.fallback(visit(node.body), visit(node.subset))
+            case Distinct():
+                return nodes.distinct(visit(node.body), node.need, is_key=node.is_key)
         return replace(node)
+
+    def rebuild_members(node: Members) -> Expr:
+        marks = Marks(*map(visit, node.marks))
+        entries = []
+        for key, value, is_required in node.entries:
+            written = replace(spelling := nodes.text(key))
+            if written not in (spelling, NOTHING):
+                return visit(in_order(node))
+            entries.append((key, NOTHING if written is NOTHING else visit(value), is_required))
+        if NOTHING in marks:
+            return visit(in_order(node))
+        free = visit(node.free)
+        return members(
+            entries, free, marks, is_ordered=node.is_ordered, low=node.min, high=node.max
+        )
 
     return visit(root)
 
 
-def trim(root: Expr, replace_terminal: Replace = lambda terminal: terminal) -> Expr:
+def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace = _same) -> Expr:
     """Drop the rules that match nothing, and settle which of the others are nullable."""
-    rules = [node for node in nodes.descendants(root) if type(node) is Rule]
-    outcomes = _outcomes(rules, replace_terminal)
+
+    def inside(node: Expr) -> Iterable[Expr]:
+        return nodes.children(node) if (new := replace_branch(node)) is node else [new]
+
+    rules = [node for node in nodes.descendants(root, inside=inside) if type(node) is Rule]
+    outcomes = _outcomes(rules, replace_terminal, replace_branch)
     fresh = {
         old: nodes.declare(old.name, nullable=outcomes[old] is EMPTY)
         for old in rules
@@ -70,8 +108,44 @@ def trim(root: Expr, replace_terminal: Replace = lambda terminal: terminal) -> E
         return fresh.get(leaf, NOTHING) if type(leaf) is Rule else replace_terminal(leaf)
 
     for old, new in fresh.items():
-        new.define(substitute(old.body, replace))
-    return substitute(root, replace)
+        new.define(substitute(old.body, replace, replace_branch))
+    return substitute(root, replace, replace_branch)
+
+
+def surely_finish(declared: Iterable[Rule]) -> bool:
+    """Whether each rule plainly matches some text, so that `trim` would drop none.
+
+    It follows one way through a rule, where `trim` rebuilds all, and gives up after a few passes.
+    """
+    unproven = dict.fromkeys(declared)
+    verdicts: dict[Expr, bool] = {}
+
+    def finishes(node: Expr) -> bool:
+        if node not in verdicts:
+            verdicts[node] = False
+            verdicts[node] = node not in unproven and (node.nullable or has_text(node))
+        return verdicts[node]
+
+    def has_text(node: Expr) -> bool:
+        match node:
+            case Alt():
+                return any(map(finishes, node.options))
+            case Members() if not node.min:
+                return all(finishes(value) for _, value, is_required in node.entries if is_required)
+            case Machine() if not node.is_counted:
+                usable = [[edge for edge in row if finishes(edge[0])] for row in node.edges]
+                return 0 in distances_to(node.finals, usable)
+        return all(map(finishes, nodes.children(node)))
+
+    for _ in range(_PROOF_PASSES):
+        if not unproven:
+            break
+        verdicts.clear()
+        for rule in reversed(list(unproven)):
+            if finishes(rule.body):
+                del unproven[rule]
+                verdicts[rule] = True
+    return not unproven
 
 
 def restrict(root: Expr, allowed: Ranges) -> Expr:
@@ -97,7 +171,9 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     return trim(root, narrow)
 
 
-def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
+def _outcomes(
+    rules: list[Rule], replace_terminal: Replace, replace_branch: Replace
+) -> dict[Rule, Expr]:
     """A stand-in for each rule: `NOTHING`, `EMPTY` if it is nullable, or else any character."""
     outcomes = dict.fromkeys(rules, NOTHING)
     callers = defaultdict(list)
@@ -116,7 +192,7 @@ def _outcomes(rules: list[Rule], replace_terminal: Replace) -> dict[Rule, Expr]:
     while pending:
         changed = []
         for current in reversed(pending):  # Callees tend to come last.
-            body = substitute(current.body, stand_in)
+            body = substitute(current.body, stand_in, replace_branch)
             outcome = (
                 EMPTY if body.nullable else NOTHING if body is NOTHING else nodes.ANY_CHARACTER
             )

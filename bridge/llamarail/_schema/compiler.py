@@ -1,5 +1,6 @@
 """Compiles a schema document: the one way into this package."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from llamarail._schema.mistakes import unwritable_properties
 from llamarail._schema.reader import Reader
 from llamarail._schema.references import Document
 from llamarail._schema.shapes import Schema
-from llamarail._schema.spelling import Whitespace
+from llamarail._schema.spelling import KeyOrder, Whitespace
 from llamarail._schema.writer import Writer
 
 
@@ -23,21 +24,33 @@ class CompiledSchema:
     extra_keys: bool
     # A warning for each declared property that can never be written.
     unwritable: tuple[str, ...] = ()
+    may_quote: bool = True
 
 
 def compile_schema(
-    document: Any, *, whitespace: Whitespace, extra_keys: bool, strict: bool
+    document: Any,
+    *,
+    whitespace: Whitespace,
+    extra_keys: bool,
+    strict: bool,
+    key_order: KeyOrder = "declared",
+    advisory: Container[str] = (),
 ) -> CompiledSchema:
-    """The caller must not change `document` afterwards, as parts of it are read on demand."""
+    """The caller must not change `document` afterwards, as parts of it are read on demand.
+
+    An export may leave out the `advisory` keywords, even if `strict` is set.
+    """
     if whitespace not in ("spaced", "compact", "flexible"):
         raise ValueError(
             f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
         )
+    if key_order not in ("declared", "any"):
+        raise ValueError(f"key_order must be 'declared' or 'any', not {key_order!r}")
     with bounded_work():
         places = Document(document)
         title = document.get("title") if isinstance(document, dict) else None
         root = Reader(places).schema(places.root, title if isinstance(title, str) else "json")
-        writer = Writer(whitespace, extra_keys, strict)
+        writer = Writer(whitespace, extra_keys, strict, key_order, advisory)
         grammar = writer.write(root)
         unwritable = (
             unwritable_properties(places, writer.written) if writer.has_empty_member else []
@@ -49,4 +62,5 @@ def compile_schema(
             hint += f"; if {writer.doubtful_places[0]} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
     relaxed = tuple(dict.fromkeys(map(str, writer.gaps)))
-    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, tuple(unwritable))
+    may_quote = writer.strings.has_quotes
+    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, (*unwritable,), may_quote)

@@ -1,23 +1,47 @@
-"""Writes an `Object` shape as grammar: a machine that takes or skips each known key in turn."""
+"""Writes an `Object` shape as grammar.
+
+Most objects are plain `Members`. One that counts its members or avoids other objects is a machine
+that takes or skips each known key in turn. With `key_order="any"` only exports get that machine.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
-from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, repeat, seq, text
+from llamarail._grammar.members import members
+from llamarail._grammar.nodes import (
+    EMPTY,
+    NOTHING,
+    Entry,
+    Expr,
+    Need,
+    alt,
+    fallback,
+    is_encodable,
+    repeat,
+    seq,
+    text,
+)
 from llamarail._schema import algebra
 from llamarail._schema.algebra import value_at
 from llamarail._schema.avoidance import Avoidance
+from llamarail._schema.distinct import longest
 from llamarail._schema.free_keys import FreeKeys
-from llamarail._schema.shapes import NEVER, Gap, Object
+from llamarail._schema.shapes import NEVER, Gap, Object, Schema
 from llamarail._schema.spelling import QUOTE, escape
+from llamarail._schema.unordered import Case, plain_cases
 
 if TYPE_CHECKING:
     from llamarail._schema.writer import Writer
 
 _OPEN, _CLOSE = text("{"), text("}")
+# A free key that repeats would be valid, and is only pointless.
+_HARMLESS = Need()
 _START, _IN_KEY, _AFTER_VALUE, _END = range(4)
 
 # The phase; the next known key; how many members are written, while that matters; and a bit for
@@ -30,30 +54,71 @@ def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
         relevant = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
         shape = shape._replace(avoiding=tuple(relevant))
     is_open = writer.extra_keys or shape.declared is None
-    members = _Members(writer, shape, is_open).write()
-    if members is NOTHING and not is_open and (shape.min or shape.avoiding):
+    if shape.avoiding or shape.min > len(shape.required) or shape.max is not None:
+        inside = _related_members(writer, shape, is_open, pointer)
+    else:
+        inside = _plain_members(writer, shape, is_open)
+    return seq(_OPEN, writer.marks.gap, inside, _CLOSE)
+
+
+def _plain_members(writer: Writer, shape: Object, is_open: bool) -> Expr:
+    names, known = known_names(shape, is_open)
+    free = FreeKeys(writer, shape, known, is_open).member(_HARMLESS)
+
+    def entries() -> Iterator[Entry]:
+        for name in names:
+            if (value := writer.value(value_at(shape, name))) is NOTHING:
+                writer.has_empty_member = True
+            yield escape(name) + '"', value, name in shape.required
+
+    spend(5 * len(names))
+    is_ordered = writer.key_order == "declared"
+    return members(entries(), free, writer.marks.in_object, is_ordered=is_ordered)
+
+
+def _related_members(writer: Writer, shape: Object, is_open: bool, pointer: str) -> Expr:
+    related = _RelatedMembers(writer, shape, is_open, pointer)
+    written = related.in_order()
+    if written is NOTHING and not is_open and (shape.min or shape.avoiding):
         # The declared keys are not enough, so the schema asks for others.
-        members = _Members(writer, shape, is_open=True).write()
-    if members is NOTHING and shape.min > 1:
-        members = _Members(writer, shape, is_open=True, trusts_free_keys=True).write()
-        if members is not NOTHING:
-            writer.report(Gap("minProperties", pointer, "keys that are not declared could repeat"))
-    if members is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
+        related = _RelatedMembers(writer, shape, True, pointer)
+        written = related.in_order()
+    if related.needs_distinct_keys:
+        counted = related.in_order(_FreeKeysCount.EACH)
+        written = counted if written is NOTHING else fallback(counted, written)
+        if (
+            written is NOTHING
+            and (written := related.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
+        ):
+            writer.report(Gap("minProperties", pointer, "too few distinct keys were found"))
+            return written
+    if written is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
         writer.doubtful_places.append(pointer)
-    return seq(_OPEN, writer.marks.gap, members, _CLOSE)
+    if writer.key_order == "any" and written is not NOTHING:
+        return fallback(related.in_any_order(written), written)
+    return written
 
 
-class _Members:
-    def __init__(
-        self, writer: Writer, shape: Object, is_open: bool, trusts_free_keys: bool = False
-    ) -> None:
+class _FreeKeysCount(Enum):
+    """How free keys count towards `minProperties`."""
+
+    # All together as one, which holds even in an export, where they can repeat.
+    AS_ONE = auto()
+    EACH = auto()
+    REPEATS_TOO = auto()
+
+
+class _RelatedMembers:
+    def __init__(self, writer: Writer, shape: Object, is_open: bool, pointer: str) -> None:
         self._writer = writer
         self._shape = shape
-        self._trusts_free_keys = trusts_free_keys
+        self._pointer = pointer
+        self._counting = _FreeKeysCount.AS_ONE
         self._names, known = known_names(shape, is_open)
         self._free_keys = FreeKeys(writer, shape, known, is_open)
-        self._free_member = self._free_keys.member()
-        self._separator = seq(writer.marks.comma, QUOTE)
+        self._free_member = self._free_keys.member(_HARMLESS)
+        self._members: dict[tuple[str, Schema], Expr] = {}
+        self._separator = writer.marks.in_object.separator
         self._min = shape.min if shape.min > len(shape.required) else 0
         self._max = shape.max
         if self._free_member is NOTHING and (shape.max or 0) >= len(self._names):
@@ -64,8 +129,48 @@ class _Members:
         unwritten = known.keys() - self._names
         has_free_keys = self._free_member is not NOTHING
         self._avoidance = Avoidance(shape.avoiding, self._names, unwritten, has_free_keys)
+        self.needs_distinct_keys = has_free_keys and self._min > len(shape.required) + 1
 
-    def write(self) -> Expr:
+    def in_any_order(self, in_order: Expr) -> Expr:
+        """The members that `in_order` has, in every order, as far as that can be written."""
+        shape = self._shape
+        if len(self._names) + (self._free_member is not NOTHING) < 2:
+            return in_order
+        options = [self._unordered(case) for case in plain_cases(shape, self._names)]
+        return alt(*options, in_order if shape.avoiding else NOTHING)
+
+    def _unordered(self, case: Case) -> Expr:
+        writer, low, high = self._writer, self._shape.min, self._shape.max
+        entries = [
+            (escape(name) + '"', writer.value(value), name in case.required)
+            for name, value in case.values.items()
+        ]
+        free = self._free_member
+        if low - len(case.required) > 1 and free is not NOTHING:
+            declared = sum(value is not NOTHING and is_encodable(key) for key, value, _ in entries)
+            free = self._counted_member if len(self._spare) + declared >= low else NOTHING
+        return members(entries, free, writer.marks.in_object, is_ordered=False, low=low, high=high)
+
+    @cached_property
+    def _spare(self) -> list[str]:
+        """As many free members as the minimum could need, if there are so many."""
+        return self._free_keys.distinct_members(self._shape.min)
+
+    @cached_property
+    def _counted_member(self) -> Expr:
+        return self._free_keys.member(self._need(self._spare))
+
+    def _need(self, spare: list[str]) -> Need:
+        return self._writer.need("minProperties", self._pointer, longest(spare) + 1)
+
+    def _member(self, name: str, value: Schema) -> Expr:
+        if (name, value) not in self._members:
+            key, marks = text(escape(name) + '"'), self._writer.marks
+            self._members[name, value] = seq(key, marks.colon, self._writer.value(value), marks.gap)
+        return self._members[name, value]
+
+    def in_order(self, counting: _FreeKeysCount = _FreeKeysCount.AS_ONE) -> Expr:
+        self._counting = counting
         positions, edges = explore((_START, 0, 0, self._avoidance.unbroken_at_start), self._moves)
         finals = [number for number, position in enumerate(positions) if self._may_close(position)]
         return machine(edges, finals)
@@ -92,13 +197,12 @@ class _Members:
     def _take_or_skip(
         self, index: int, count: int, unbroken: int
     ) -> Iterable[tuple[Expr, _Position]]:
-        name, marks = self._names[index], self._writer.marks
-        key = text(escape(name) + '"')
+        name = self._names[index]
         counted = count + 1 if self._max is not None or count < self._min else count
         value = value_at(self._shape, name)
         ways = self._avoidance.values(value, unbroken, index) if unbroken else [(value, 0)]
         for schema, left in ways:
-            member = seq(key, marks.colon, self._writer.value(schema), marks.gap)
+            member = self._member(name, schema)
             if member is NOTHING:
                 self._writer.has_empty_member = True
             else:
@@ -110,16 +214,31 @@ class _Members:
             )
 
     def _free_members(self, count: int, unbroken: int) -> Expr:
-        """Free keys can repeat and the last wins, so only one counts, and a witness goes last."""
+        """One or more free members. If an avoided object is still unbroken, the last breaks it."""
         missing = max(self._min - count, 1)
-        if missing > 1 and not self._trusts_free_keys:
-            return NOTHING
         room = None if self._max is None else self._max - count - 1
-        member = self._free_member
+        if missing == 1:
+            member = self._free_member
+        elif self._counting is _FreeKeysCount.REPEATS_TOO:
+            member = self._free_keys.member(None)
+        elif self._counting is _FreeKeysCount.EACH and len(self._spare) >= missing:
+            member = self._counted_member
+        else:
+            return NOTHING
         if not unbroken:
             return seq(member, repeat(seq(self._separator, member), missing - 1, room))
-        witness = self._free_keys.member(breaking=self._avoidance.objects(unbroken))
+        witness = self._witness(self._avoidance.objects(unbroken), missing)
         return seq(repeat(seq(member, self._separator), missing - 1, room), witness)
+
+    def _witness(self, avoided: list[Object], missing: int) -> Expr:
+        """A member that breaks objects. If its keys are few, it may repeat one: the last wins."""
+        keys = self._free_keys
+        if self._counting is _FreeKeysCount.REPEATS_TOO or not keys.never_run_out(avoided):
+            is_counted = missing > 1 and self._counting is _FreeKeysCount.EACH
+            return NOTHING if is_counted else keys.member(None, avoided)
+        spare = keys.distinct_members(missing, avoided)
+        need = self._need(spare) if missing > 1 else Need(spare_bytes=longest(spare) + 1)
+        return keys.member(need, avoided)
 
 
 def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:

@@ -1,19 +1,16 @@
 """How JSON spells characters, and the punctuation between values."""
 
 import json
-from functools import cache
-from math import inf
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.nodes import (
     EMPTY,
-    Alt,
     Chars,
     Expr,
-    Repeat,
-    Seq,
+    Marks,
     Text,
     Words,
     alt,
@@ -26,6 +23,7 @@ from llamarail._grammar.nodes import (
 from llamarail._grammar.rewrite import substitute
 
 Whitespace = Literal["spaced", "compact", "flexible"]
+KeyOrder = Literal["declared", "any"]
 MAX_WHITESPACE = 32
 
 QUOTE = text('"')
@@ -37,6 +35,8 @@ class Punctuation(NamedTuple):
     gap: Expr
     colon: Expr
     comma: Expr
+    # The same for an object, whose keys are written without their opening quote.
+    in_object: Marks
 
 
 @cache
@@ -44,9 +44,11 @@ def punctuation(whitespace: Whitespace) -> Punctuation:
     """`colon` and `comma` hold the gap after them, and `colon` also the gap before it."""
     if whitespace == "flexible":
         gap = rule("ws", repeat(chars(charset.of(" \t\n\r")), 0, MAX_WHITESPACE))
-        return Punctuation(gap, rule("colon", seq(gap, text(":"), gap)), seq(text(","), gap))
-    space = " " if whitespace == "spaced" else ""
-    return Punctuation(EMPTY, text(":" + space), text("," + space))
+        colon, comma = rule("colon", seq(gap, text(":"), gap)), seq(text(","), gap)
+    else:
+        space = " " if whitespace == "spaced" else ""
+        gap, colon, comma = EMPTY, text(":" + space), text("," + space)
+    return Punctuation(gap, colon, comma, Marks(QUOTE, colon, gap, seq(comma, QUOTE)))
 
 
 def escape(value: str) -> str:
@@ -54,6 +56,7 @@ def escape(value: str) -> str:
     return json.encoder.encode_basestring(value)[1:-1]
 
 
+@lru_cache(maxsize=256)
 def spell_set(ranges: Ranges) -> Expr:
     """One character of a set, spelled as `escape` does."""
     special = charset.intersection(ranges, _MUST_ESCAPE)
@@ -82,27 +85,6 @@ def spell(decoded: Expr) -> Expr:
         raise TypeError(leaf)
 
     return substitute(decoded, spell_leaf)
-
-
-def length_range(node: Expr) -> tuple[int, float]:
-    """Bounds on the length of what a grammar without rules matches. They may be loose."""
-    match node:
-        case Chars():
-            return 1, 1
-        case Text():
-            return len(node.text), len(node.text)
-        case Words():
-            return min(map(len, node.words)), max(map(len, node.words))
-        case Seq():
-            lows, highs = zip(*map(length_range, node.parts), strict=True)
-            return sum(lows), sum(highs)
-        case Alt() if node.options:
-            lows, highs = zip(*map(length_range, node.options), strict=True)
-            return min(lows), max(highs)
-        case Repeat():
-            low, high = length_range(node.body)
-            return low * node.min, inf if node.max is None else high * node.max
-    return 0, inf
 
 
 def _any_spelling() -> Expr:

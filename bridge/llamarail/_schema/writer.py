@@ -1,12 +1,13 @@
 """Writes the normal form as grammar, with one rule for each schema."""
 
+from collections.abc import Container
 from functools import cache
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import LimitError, spend
-from llamarail._grammar.nodes import NOTHING, Expr, Rule, alt, rule
-from llamarail._grammar.rewrite import trim
+from llamarail._grammar.limits import LimitError, attempt, spend
+from llamarail._grammar.nodes import NOTHING, Expr, Need, Rule, alt, rule
+from llamarail._grammar.rewrite import surely_finish, trim
 from llamarail._schema.arrays import write_array
 from llamarail._schema.numbers import StepError, write_number
 from llamarail._schema.objects import write_object
@@ -22,8 +23,8 @@ from llamarail._schema.shapes import (
     Shape,
     String,
 )
-from llamarail._schema.spelling import Whitespace, punctuation
-from llamarail._schema.strings import StringWriter
+from llamarail._schema.spelling import KeyOrder, Whitespace, punctuation
+from llamarail._schema.strings import StringWriter, without_patterns
 
 # Schemas below this depth wait their turn, so that no nesting can exhaust Python's stack.
 _MAX_DEPTH = 20
@@ -32,9 +33,17 @@ _BOOLEAN = rule("boolean", nodes.words(["true", "false"]))
 
 
 class Writer:
-    def __init__(self, whitespace: Whitespace, extra_keys: bool, strict: bool) -> None:
+    def __init__(
+        self,
+        whitespace: Whitespace,
+        extra_keys: bool,
+        strict: bool,
+        key_order: KeyOrder = "declared",
+        advisory: Container[str] = (),
+    ) -> None:
         self.marks = punctuation(whitespace)
         self.extra_keys = extra_keys
+        self.key_order = key_order
         self.strings = StringWriter()
         self.gaps: dict[Gap, None] = {}
         # The pointers of the schemas found to hold nothing, innermost first.
@@ -47,6 +56,7 @@ class Writer:
         self.written: dict[Schema, Expr | None] = {NEVER: NOTHING}
         self._whitespace = whitespace
         self._strict = strict
+        self._advisory = advisory
         self._declared: dict[Schema, Rule] = {}
         self._waiting: list[Schema] = []
         self._depth = 0
@@ -55,7 +65,7 @@ class Writer:
         grammar = self.value(root)
         for schema in self._waiting:
             self._declared[schema].define(self._body(schema))
-        return trim(grammar) if self._declared else grammar
+        return grammar if surely_finish(self._declared.values()) else trim(grammar)
 
     def value(self, schema: Schema) -> Expr:
         """The grammar of a schema. It may be a rule that has no body yet."""
@@ -86,6 +96,11 @@ class Writer:
             )
         self.gaps[gap] = None
 
+    def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need:
+        """For a keyword that the masks enforce from memory."""
+        is_strict = self._strict and keyword not in self._advisory
+        return Need(f"{keyword} at {pointer}", is_strict, spare_bytes)
+
     def _declare(self, schema: Schema) -> Rule:
         if schema not in self._declared:
             self._declared[schema] = nodes.declare(schema.name)
@@ -104,7 +119,7 @@ class Writer:
     def _shape(self, shape: Shape, pointer: str) -> Expr:
         spend(10)
         if type(shape) is String:
-            written = self.strings.write(shape)
+            written = self._string(shape, pointer)
         elif type(shape) is Object:
             written = write_object(self, shape, pointer)
         elif type(shape) is Array:
@@ -119,6 +134,17 @@ class Writer:
             for gap in shape.gaps:
                 self.report(gap)
         return written
+
+    def _string(self, shape: String, pointer: str) -> Expr:
+        """A pattern that compiles alone may be too large beside lengths or other patterns."""
+        if not (shape.matching or shape.avoiding) or (rest := without_patterns(shape)) == shape:
+            return self.strings.write(shape)
+        try:
+            with attempt():
+                return self.strings.write(shape)
+        except LimitError as error:
+            self.report(Gap("pattern", pointer, str(error)))
+            return self.strings.write(rest)
 
     def _number(self, shape: Number, pointer: str) -> Expr:
         try:

@@ -1,0 +1,161 @@
+"""Takes from a state's mask the tokens that write a repeat, or can only lead to one."""
+
+import re
+from collections import defaultdict
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from llamarail._engine.memory.commas import CommaFilter
+from llamarail._engine.memory.suspects import Suspects, Tokens, allowed_among
+from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, risky_bytes
+from llamarail._engine.program import Memory
+from llamarail_jit.dfa import Mask
+
+_PLAIN_ASCII = re.compile(rb'[ !#-\[\]-~]*"')
+
+
+class Findings(NamedTuple):
+    dead: list[Tokens]
+    # Tokens in which a repeat ends some threads but not all.
+    past_repeat: list[int]
+    # Tokens that are allowed, and end at risk.
+    at_risk: list[int]
+
+
+class Rechecker:
+    def __init__(
+        self, walker: Walker, suspects: Suspects, memory: Memory, commas: CommaFilter
+    ) -> None:
+        self._commas = commas
+        self._walker = walker
+        self._suspects = suspects
+        self._can_run_out = memory.can_run_out
+        # Runs of whitespace lead to the same few places.
+        self._verdicts: dict[tuple[int, Scanners], bool] = {}
+
+    def narrow(self, cursor: Cursor, mask: Mask) -> Mask:
+        """The cursor's mask, given its state's, which is returned itself if all of it holds."""
+        scanners = cursor.scanners
+        dead: list[Tokens] = []
+        if self._can_run_out and len(scanners) == 1:
+            doubtful = self._commas.doubtful(cursor.state, mask, scanners[0].in_string)
+        elif self._can_run_out or len(scanners) > 1:
+            doubtful = allowed_among(mask, self._with_comma(scanners))
+        else:
+            doubtful = self._reaching_keys(scanners, mask)
+        if is_at_risk(scanners):
+            if (closing := self._closing_rivals(cursor)) is None:
+                dead, past_repeat, _ = self._follow_rivals(cursor)
+                doubtful += past_repeat
+            else:
+                doubtful += closing
+        if doubtful and (refused := self._refused(cursor, mask, doubtful)):
+            dead.append(np.array(refused))
+        if not dead:
+            return mask
+        mask, tokens = mask.copy(), np.concatenate(dead)
+        np.bitwise_and.at(mask, tokens >> 5, ~(1 << (tokens & 31)).astype(np.uint32))
+        return mask
+
+    def maybe_at_risk(self, cursor: Cursor, mask: Mask) -> list[int]:
+        """Tokens of the cursor's mask, among them all that end at risk or meet a repeat."""
+        found = []
+        if is_at_risk(cursor.scanners):
+            _, past_repeat, at_risk = self._follow_rivals(cursor)
+            found = past_repeat + at_risk
+        tokens = np.append(self._with_comma(cursor.scanners), np.array(found, np.intp))
+        return allowed_among(mask, np.unique(tokens))
+
+    def _refused(self, cursor: Cursor, mask: Mask, tokens: list[int]) -> list[int]:
+        """Those of the tokens that the mask allows and the memory does not."""
+        walker, suspects = self._walker, self._suspects
+        alike = defaultdict(list)
+        for token in tokens:
+            if mask.item(token >> 5) >> (token & 31) & 1:
+                alike[suspects.stem(token)].append(token)
+        return [
+            token
+            for piece, group in alike.items()
+            if not (walker.is_safe(cursor.state, piece) or walker.step(cursor, piece))
+            for token in group
+        ]
+
+    def _with_comma(self, scanners: Scanners) -> Tokens:
+        if not scanners:
+            return self._suspects.past_first_value
+        if all(scanner.in_string for scanner in scanners):
+            return self._suspects.with_comma_after_string
+        return self._suspects.with_comma
+
+    def _reaching_keys(self, scanners: Scanners, mask: Mask) -> list[int]:
+        """Where a new key can always be found, a token is safe unless it starts on a used one."""
+        suspects = self._suspects
+        found = (
+            allowed_among(mask, suspects.into_second_key) if suspects.into_second_key.size else []
+        )
+        for scanner in scanners:
+            # No token closes more levels than it has bytes.
+            for level in islice(scanner.level.outwards(), self._walker.automaton.lookahead):
+                for keys in level.seen.parts if level.seen else ():
+                    found += suspects.opening_any_of(keys)
+        return found
+
+    def _closing_rivals(self, cursor: Cursor) -> list[int] | None:
+        """A short cut for the usual case, in which only a rival's last quote can be a dead end.
+
+        Returns the tokens that could reach that, or None if the case is another.
+        """
+        scanner, *others = cursor.scanners
+        if others or not scanner.is_between_characters:
+            return None if others or scanner.in_string or self._can_run_out else []
+        endings, suspects = scanner.rival_endings(), self._suspects
+        found = [token for ending in endings for token in suspects.closing.get(ending, ())]
+        if self._takes_any_spelling(cursor.state, max(map(len, endings)) + 1):
+            return found
+        room = self._walker.automaton.room(cursor.state)
+        for ending in endings:
+            has_room = len(ending) < room - 1 and _PLAIN_ASCII.fullmatch(ending)
+            if not (has_room or self._walker.step(cursor, ending[:-1])):
+                return None
+        for start, tokens in suspects.respelling.items():
+            if not start or any(ending.startswith(start) for ending in endings):
+                found += tokens
+        return found
+
+    def _takes_any_spelling(self, state: int, room: int) -> bool:
+        """Whether a free string is open, with more than so much room. No other reads `\\/`."""
+        automaton = self._walker.automaton
+        after, read = automaton.advance(state, rb"\/")
+        return read == 2 and automaton.room(after) > room
+
+    def _escapes(self, cursor: Cursor) -> bool:
+        place = cursor.state, cursor.scanners
+        if place not in self._verdicts:
+            self._verdicts[place] = self._walker.escapes(cursor)
+        return self._verdicts[place]
+
+    def _follow_rivals(self, start: Cursor) -> Findings:
+        """Walk the tokens byte by byte, for as long as they stay at risk."""
+        walker, suspects, findings = self._walker, self._suspects, Findings([], [], [])
+        # Each cursor, with the state that its text leads to if repeats are ignored.
+        pending = [(start, start.state)]
+        for cursor, state in pending:
+            risky = risky_bytes(cursor.scanners) if cursor.state == state else None
+            moves = walker.automaton.moves(state)
+            written = cursor.text[len(start.text) :]
+            for byte, tokens in suspects.branches(written).items():
+                if byte not in moves or (risky is not None and byte not in risky):
+                    continue
+                prefix = written + bytes([byte])
+                after = walker.advance(cursor, prefix[-1:])
+                if after and not is_at_risk(after.scanners):
+                    if after.state != moves[byte]:
+                        findings.past_repeat.extend(tokens.tolist())
+                elif after and self._escapes(after):
+                    pending.append((after, moves[byte]))
+                    findings.at_risk.extend(suspects.equal_to(prefix))
+                else:
+                    findings.dead.append(tokens)
+        return findings
