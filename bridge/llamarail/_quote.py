@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -54,6 +54,7 @@ class Source:
         self.text = text
         kinds = text.translate({ord(character): _kind(character) for character in set(text)})
         self.boundaries = list(accumulate(map(len, _SEGMENT.findall(kinds)), initial=0))
+        self.segments = [text[start:end] for start, end in pairwise(self.boundaries)]
 
     @cached_property
     def boundary_set(self) -> frozenset[int]:

@@ -30,6 +30,7 @@ from llamarail._grammar.nodes import (
     Repeat,
     Rule,
     Seq,
+    Spans,
     Text,
     Words,
     children,
@@ -127,6 +128,8 @@ class _Routine:
                 self._any_order(body)
             case Except():
                 self._except(body)
+            case Spans():
+                self._spans(body.segments)
             case Chars():
                 self.code += read_character(body.ranges)
             case _:
@@ -214,6 +217,15 @@ class _Routine:
         for end in [*starts[1:], size]:
             at = end - tail
             code[fork + at], code[fork + at + 1] = ending, size - at
+
+    def _spans(self, segments: tuple[str, ...]) -> None:
+        """A fork to the start of each segment, and after each one a way to return."""
+        way_out = (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + size_of(RETURN), RETURN)
+        distinct = {text: array("i", (*text.encode(), *way_out)) for text in set(segments)}
+        blocks = list(map(distinct.__getitem__, segments))
+        starts = accumulate(map(len, blocks[:-1]), initial=size_of(FORK, len(blocks)))
+        self.code.fromlist([FORK, len(blocks), *starts])
+        self.code.frombytes(b"".join(blocks))
 
     def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
         """`x?`, `x*` or `x+`."""

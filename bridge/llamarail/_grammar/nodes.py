@@ -44,6 +44,13 @@ class Words(Expr):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Spans(Expr):
+    """One or more of `segments` in a row, starting at any of them: a quote from a source."""
+
+    segments: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Seq(Expr):
     parts: tuple[Expr, ...]
 

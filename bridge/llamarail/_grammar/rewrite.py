@@ -24,9 +24,11 @@ from llamarail._grammar.nodes import (
     Repeat,
     Rule,
     Seq,
+    Spans,
     Text,
     Words,
 )
+from llamarail._grammar.spans import as_machine
 
 Replace = Callable[[Expr], Expr]
 _PROOF_PASSES = 3
@@ -155,15 +157,18 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     def has(character: str) -> bool:
         return charset.contains(allowed, ord(character))
 
-    def is_allowed(word: str) -> bool:
+    def is_allowed(word: Iterable[str]) -> bool:
         return all(map(has, word))
 
+    @cache
     def narrow(terminal: Expr) -> Expr:
         match terminal:
             case Chars():
                 return nodes.chars(charset.intersection(terminal.ranges, allowed))
             case Words():
                 return nodes.words(filter(is_allowed, terminal.words))
+            case Spans() if not is_allowed(set("".join(terminal.segments))):
+                return substitute(as_machine(terminal), narrow)
             case Text() if not is_allowed(terminal.text):
                 return NOTHING
         return terminal

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import count, pairwise
+from itertools import count
 from typing import Any
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.machines import distances_to, machine
-from llamarail._grammar.nodes import NOTHING, Expr, Machine
+from llamarail._grammar.nodes import NOTHING, Expr, Machine, Spans
 from llamarail._quote import Source
 from llamarail._schema.scalars import holds_string
 from llamarail._schema.shapes import Array, Object, Schema, String
@@ -18,14 +18,8 @@ Rows = list[list[tuple[Expr, int]]]
 
 
 def any_span(source: Source) -> Expr:
-    """A chain of the source's segments, with a way in before each and a way out after each."""
-    segments = [source.text[start:end] for start, end in pairwise(source.boundaries)]
-    labels = _labels(segments)
-    steps = tuple(zip(map(labels.__getitem__, segments), range(1, len(segments) + 1), strict=True))
-    edges = (steps, *zip(steps[1:]), ())
-    finals = frozenset(range(1, len(edges)))
-    # No state is dead, so this skips the trimming that `machine` does.
-    return Machine(False, edges, finals, 0, None) if segments else NOTHING
+    spelled = {segment: escape(segment) for segment in set(source.segments)}
+    return Spans(False, tuple(map(spelled.__getitem__, source.segments))) if spelled else NOTHING
 
 
 def counted_span(source: Source, low: int, high: int | None) -> Expr:

@@ -3,8 +3,9 @@
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend
-from llamarail._grammar.nodes import Expr, Text, Words
-from llamarail._grammar.rewrite import restrict
+from llamarail._grammar.nodes import Expr, Spans, Text, Words
+from llamarail._grammar.rewrite import restrict, trim
+from llamarail._grammar.spans import as_machine
 
 _SHORT_ESCAPES = {"\t": r"\t", "\n": r"\n", "\r": r"\r", "\\": r"\\", '"': r"\""}
 _COUNT_SIGNS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
@@ -50,6 +51,12 @@ def without_nul(grammar: Expr) -> Expr:
             spend(5 * nodes.size(grammar))
             return restrict(grammar, charset.complement(charset.of("\0")))
     return grammar
+
+
+def without_spans(grammar: Expr) -> Expr:
+    """The grammar with a machine for each quote, which GBNF writes as a chain of rules."""
+    machines = {it: as_machine(it) for it in nodes.descendants(grammar) if type(it) is Spans}
+    return trim(grammar, lambda leaf: machines.get(leaf, leaf)) if machines else grammar
 
 
 def _escaped(character: str) -> str:

@@ -13,7 +13,13 @@ from llamarail._export.gbnf.lowering import Lowering
 from llamarail._export.gbnf.ordering import put_free_text_last
 from llamarail._export.gbnf.portability import shorten_leftmost_chains, split_long_counts
 from llamarail._export.gbnf.productions import Item, Loop, Option, Production, core, reachable
-from llamarail._export.gbnf.syntax import count_suffix, literal, positive_class, without_nul
+from llamarail._export.gbnf.syntax import (
+    count_suffix,
+    literal,
+    positive_class,
+    without_nul,
+    without_spans,
+)
 from llamarail._grammar.limits import bounded_work, spend
 from llamarail._grammar.memoryless import unexported_keywords, without_memory
 from llamarail._grammar.nodes import NOTHING, Chars, Expr
@@ -25,7 +31,7 @@ _MAX_REPEATED_CLASS = 20
 def write_gbnf(grammar: Expr) -> str:
     with bounded_work():
         unexported_keywords(grammar)
-        grammar = without_memory(grammar)
+        grammar = without_spans(without_memory(grammar))
     with bounded_work(strict=True):
         grammar = without_nul(grammar)
         if grammar is NOTHING:
