@@ -59,6 +59,28 @@ def test_the_masks_allow_exactly_the_prefixes_of_fitting_spans(seed):
         assert found == expected
 
 
+@pytest.mark.parametrize(("low", "high"), [(0, 25), (12, 30), (15, None)])
+def test_masks_that_counts_share_are_exact(low, high):
+    rng = random.Random(low)
+    source = " ".join("".join(rng.choices("ab", k=rng.choice([1, 2, 9]))) for _ in range(20))
+    pieces = [
+        *(it.encode() for it in ("a", "b", " ", '"', "ab", " a", "a ", " b", 'a"', 'b"')),
+        b"",
+    ]
+    vocabulary = lr.Vocabulary(pieces, [len(pieces) - 1])
+    texts = [f'"{it}"'.encode() for it in spans(source) if low <= len(it) <= (high or 999)]
+    prefixes = {text[:end] for text in texts for end in range(len(text) + 1)}
+    schema = QUOTE | {"minLength": low} | ({"maxLength": high} if high else {})
+    constraint = lr.json_schema(schema, source=source)
+    for _ in range(100):
+        matcher, text = constraint.matcher(vocabulary), b""
+        while text.count(b'"') < 2:
+            allowed = [n for n, piece in enumerate(pieces[:-1]) if text + piece in prefixes]
+            assert matcher.allowed_tokens() == allowed
+            assert matcher.accept_token(token := rng.choice(allowed))
+            text += pieces[token]
+
+
 def test_a_model_holds_quotes_at_their_first_whole_occurrence():
     constraint = pickle.loads(pickle.dumps(lr.typed(Party, source="Anna, Ann, Bo in 1999")))
     text = '{"name": "Ann", "others": ["Bo"], "year": null}'

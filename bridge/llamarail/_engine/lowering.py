@@ -129,7 +129,7 @@ class _Routine:
             case Except():
                 self._except(body)
             case Spans():
-                self._spans(body.segments)
+                self._spans(body)
             case Chars():
                 self.code += read_character(body.ranges)
             case _:
@@ -218,14 +218,21 @@ class _Routine:
             at = end - tail
             code[fork + at], code[fork + at + 1] = ending, size - at
 
-    def _spans(self, segments: tuple[str, ...]) -> None:
-        """A fork to the start of each segment, and after each one a way to return."""
-        way_out = (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + size_of(RETURN), RETURN)
-        distinct = {text: array("i", (*text.encode(), *way_out)) for text in set(segments)}
-        blocks = list(map(distinct.__getitem__, segments))
-        starts = accumulate(map(len, blocks[:-1]), initial=size_of(FORK, len(blocks)))
-        self.code.fromlist([FORK, len(blocks), *starts])
+    def _spans(self, node: Spans) -> None:
+        """A fork to each start, and after each segment a way to return.
+
+        A source repeats its words, and a segment's code is the same wherever it stands.
+        """
+        codes = {segment: _segment_code(segment, node) for segment in set(node.segments)}
+        blocks = list(map(codes.__getitem__, node.segments))
+        places = list(accumulate(map(len, blocks), initial=size_of(FORK, len(node.starts))))
+        self.code.fromlist([FORK, len(node.starts), *map(places.__getitem__, node.starts)])
         self.code.frombytes(b"".join(blocks))
+        if node.min:
+            self.code.fromlist([GUARD, node.min, UNBOUNDED])
+        if node.is_counted:
+            first_high = UNBOUNDED - 1 if node.max is None else node.max - max(map(len, codes))
+            self.thresholds = (node.min, node.min, first_high)
 
     def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
         """`x?`, `x*` or `x+`."""
@@ -390,6 +397,17 @@ class _Routine:
 
 # Shared nodes, such as the JSON string and the formats, are lowered once in a process.
 _routines: WeakKeyDictionary[Expr, _Routine] = WeakKeyDictionary()
+
+
+def _segment_code(segment: tuple[str, ...], node: Spans) -> "array[int]":
+    # A span cannot end inside a segment, so one is begun only if all of it fits.
+    words = [] if node.max is None else [GUARD, 0, node.max - len(segment)]
+    tick = [TICK, node.max or node.min] if node.is_counted else []
+    for spelling in segment:
+        words += [*tick, *spelling.encode()]
+    way_out = [GUARD, node.min, UNBOUNDED, RETURN] if node.min else [RETURN]
+    head = size_of(FORK, 2)
+    return array("i", [*words, FORK, 2, head, head + len(way_out), *way_out])
 
 
 def _is_counted(node: Repeat) -> bool:

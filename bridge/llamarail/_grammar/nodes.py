@@ -5,7 +5,7 @@ cannot match, and intern, so equal nodes are the same object and `is` compares t
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
@@ -45,9 +45,20 @@ class Words(Expr):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Spans(Expr):
-    """One or more of `segments` in a row, starting at any of them: a quote from a source."""
+    """A quote: one or more of `segments` in a row, the first of which is at an index in `starts`.
 
-    segments: tuple[str, ...]
+    A segment lists how its characters are spelled, and `min` and `max` bound how many are read.
+    From each start there is a span within those bounds.
+    """
+
+    segments: tuple[tuple[str, ...], ...]
+    starts: Sequence[int]
+    min: int
+    max: int | None
+
+    @property
+    def is_counted(self) -> bool:
+        return self.min > 0 or self.max is not None
 
 
 @dataclass(frozen=True, eq=False, slots=True)

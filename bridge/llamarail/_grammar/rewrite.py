@@ -157,7 +157,7 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     def has(character: str) -> bool:
         return charset.contains(allowed, ord(character))
 
-    def is_allowed(word: Iterable[str]) -> bool:
+    def is_allowed(word: str) -> bool:
         return all(map(has, word))
 
     @cache
@@ -167,7 +167,7 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
                 return nodes.chars(charset.intersection(terminal.ranges, allowed))
             case Words():
                 return nodes.words(filter(is_allowed, terminal.words))
-            case Spans() if not is_allowed(set("".join(terminal.segments))):
+            case Spans() if not all(map(is_allowed, set().union(*terminal.segments))):
                 return substitute(as_machine(terminal), narrow)
             case Text() if not is_allowed(terminal.text):
                 return NOTHING

@@ -1,15 +1,18 @@
 """Spells out `Spans` as a machine, for the stages that have no quicker way with it."""
 
 from functools import cache
+from itertools import accumulate, count
 
 from llamarail._grammar import nodes
 from llamarail._grammar.nodes import Machine, Spans
 
 
 def as_machine(node: Spans) -> Machine:
-    """A chain of the segments, with a way in before each and a way out after each."""
-    labels = map(cache(nodes.text), node.segments)
-    steps = tuple(zip(labels, range(1, len(node.segments) + 1), strict=True))
-    edges = (steps, *zip(steps[1:]), ())
-    # No state is dead, so this skips the trimming that `machine` does.
-    return Machine(False, edges, frozenset(range(1, len(edges))), 0, None)
+    """A chain of the segments. A machine counts edges, so with bounds each character has one."""
+    links = [it if node.is_counted else ("".join(it),) for it in node.segments]
+    label = cache(nodes.text)
+    steps = tuple(zip((label(text) for link in links for text in link), count(1)))
+    ends = list(accumulate(map(len, links), initial=0))
+    edges = (tuple(steps[ends[start]] for start in node.starts), *zip(steps[1:]), ())
+    # A span that starts can always end, so this skips the trimming that `machine` does.
+    return Machine(False, edges, frozenset(ends[1:]), node.min, node.max)

@@ -1,9 +1,9 @@
 """Writes the spans of a source as grammar, and finds the quotes in a finished value."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import count
 from typing import Any
+
+import numpy as np
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.dfa import Dfa
@@ -17,24 +17,16 @@ from llamarail._schema.spelling import escape
 Rows = list[list[tuple[Expr, int]]]
 
 
-def any_span(source: Source) -> Expr:
-    spelled = {segment: escape(segment) for segment in set(source.segments)}
-    return Spans(False, tuple(map(spelled.__getitem__, source.segments))) if spelled else NOTHING
-
-
-def counted_span(source: Source, low: int, high: int | None) -> Expr:
-    """The spans of `low` to `high` code points: a chain of characters, whose edges are counted."""
-    labels, ends, low = _labels(source.text), source.boundaries, max(low, 1)
-    steps = tuple(zip(map(labels.__getitem__, source.text), count(1)))
-    entries = tuple(
-        steps[start]
-        for index, start in enumerate(ends[: bisect_left(ends, ends[-1] - low + 1)])
-        if high is None or ends[bisect_left(ends, start + low, index)] <= start + high
-    )
-    if not entries:
-        return NOTHING
-    bounds = nodes.checked_counts(low if low > 1 else 0, high)
-    return Machine(False, (entries, *zip(steps[1:]), ()), frozenset(ends[1:]), *bounds)
+def any_span(source: Source, low: int, high: int | None) -> Expr:
+    """The spans of `low` to `high` code points."""
+    low, high = nodes.checked_counts(low if low > 1 else 0, high)
+    ends = np.array(source.boundaries)
+    starts = ends[ends <= ends[-1] - max(low, 1)]
+    shortest = ends[np.searchsorted(ends, starts + max(low, 1))] - starts
+    usable = np.flatnonzero(shortest <= (ends[-1] if high is None else high)).tolist()
+    spelled = {segment: tuple(map(escape, segment)) for segment in set(source.segments)}
+    segments = tuple(map(spelled.__getitem__, source.segments))
+    return Spans(False, segments, usable, low, high) if usable else NOTHING
 
 
 def fitting_span(source: Source, dfa: Dfa, low: int, high: int | None) -> Expr:

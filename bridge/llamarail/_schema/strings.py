@@ -12,7 +12,7 @@ from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
 from llamarail._quote import Source
 from llamarail._schema.formats import for_long_limit
 from llamarail._schema.languages import Language
-from llamarail._schema.quotes import any_span, counted_span, fitting_span
+from llamarail._schema.quotes import any_span, fitting_span
 from llamarail._schema.scalars import holds_string, least
 from llamarail._schema.shapes import ANY_STRING, String
 from llamarail._schema.spelling import CANONICAL_CHARACTER, FREE_CHARACTER, QUOTE, escape, spell_set
@@ -63,10 +63,8 @@ class StringWriter:
         fill: Callable[[Source], Expr]
         if shape.values is not None:
             fill = partial(_listed_span, sure_values(shape))
-        elif shape._replace(min=max(shape.min, 1), gaps=()) == String(min=1):
-            fill = any_span
         elif not (shape.matching or shape.avoiding or shape.excluded):
-            fill = partial(counted_span, low=shape.min, high=shape.max)
+            fill = partial(any_span, low=shape.min, high=shape.max)
         else:
             dfas = self._dfa(shape.matching, shape.avoiding).without(shape.excluded)
             fill = partial(_fitting_spans, dfas.within(Lengths(shape.min, shape.max)))
