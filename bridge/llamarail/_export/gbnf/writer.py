@@ -21,7 +21,13 @@ from llamarail._export.gbnf.productions import (
     core,
     reachable,
 )
-from llamarail._export.gbnf.syntax import count_suffix, literal, positive_class, without_nul
+from llamarail._export.gbnf.syntax import (
+    count_suffix,
+    literal,
+    positive_class,
+    without_nul,
+    without_spans,
+)
 from llamarail._grammar.limits import bounded_work, spend
 from llamarail._grammar.memoryless import unexported_keywords, without_memory
 from llamarail._grammar.nodes import NOTHING, Chars, Expr
@@ -33,7 +39,7 @@ _MAX_REPEATED_CLASS = 20
 def write_gbnf(grammar: Expr) -> str:
     with bounded_work():
         unexported_keywords(grammar)
-        grammar = without_memory(grammar)
+        grammar = without_spans(without_memory(grammar))
     with bounded_work(strict=True):
         grammar = without_nul(grammar)
         if grammar is NOTHING:
