@@ -278,6 +278,24 @@ def test_what_a_syntax_cannot_say_takes_the_generic_form(name, tool):
     assert model_of(name).reply(tools=[tool]).toolset.is_generic
 
 
+def tag(note: str, labels: set[str]): ...
+
+
+@pytest.mark.parametrize("name", ["Qwen3-0.6B", "Qwen3-Coder", "GLM-4.6", "gemma-4-31B-it"])
+def test_items_stay_distinct_in_every_syntax(name):
+    model, rng = model_of(name), random.Random(name)
+    items = {"type": "array", "items": {"pattern": "^[a<]+$", "type": "string"}, "minItems": 3}
+    properties = {"note": {"type": "string"}, "labels": items | {"uniqueItems": True}}
+    schema = {"type": "object", "properties": properties, "required": [*properties]}
+    for tool in ({"name": "tag", "parameters": schema}, tag):
+        reply = model.reply(tools=[tool], tool_choice="required")
+        for _ in range(6):
+            calls = reply.whole.parse(model.walk(reply, rng)).calls
+            assert calls
+            for call in calls if tool is not tag else ():
+                jsonschema.validate(call.arguments, schema)
+
+
 def search(
     limit: int | None = None,
     level: Literal[1, 2] = 1,

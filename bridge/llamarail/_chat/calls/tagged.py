@@ -24,6 +24,7 @@ from llamarail._schema.shapes import (
     ANYTHING,
     EVERY_SHAPE,
     NEVER,
+    Array,
     Boolean,
     Null,
     Object,
@@ -98,6 +99,10 @@ class _BareWriter(Writer):
     def _shape(self, shape: Shape, pointer: str) -> Expr:
         if type(shape) is String:
             return nodes.seq(self._quote, _raw_string(shape, self._tags.quote), self._quote)
+        if type(shape) is Array:
+            if shape.unique:
+                raise NoSpelling("the matcher remembers items only as JSON spells them")
+            shape = shape._replace(is_set=False)
         if type(shape) is not Object:
             return _constants(shape, self._tags) or super()._shape(shape, pointer)
 

@@ -1,5 +1,7 @@
 """Spells texts, classes and counts in the part of GBNF that every build of llama.cpp reads."""
 
+from functools import cache
+
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend
@@ -55,8 +57,9 @@ def without_nul(grammar: Expr) -> Expr:
 
 def without_spans(grammar: Expr) -> Expr:
     """The grammar with a machine for each quote, which GBNF writes as a chain of rules."""
-    machines = {it: as_machine(it) for it in nodes.descendants(grammar) if type(it) is Spans}
-    return trim(grammar, lambda leaf: machines.get(leaf, leaf)) if machines else grammar
+    if not any(type(node) is Spans for node in nodes.descendants(grammar)):
+        return grammar
+    return trim(grammar, cache(lambda leaf: as_machine(leaf) if type(leaf) is Spans else leaf))
 
 
 def _escaped(character: str) -> str:
