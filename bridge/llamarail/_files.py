@@ -20,8 +20,10 @@ STANDARD_INPUT = "-"
 
 _SAMPLE_BYTES = 65536
 # `json.detect_encoding` must be shown a byte order mark or an ASCII character. In UTF-16 text of
-# another script, a line break may be the only one.
-_WIDE_LINE_BREAK = re.compile(rb"(?s)(?:..)*?([\n\r]\0(?:\0\0)?|(?:\0\0)?\0[\n\r])")
+# another script, a line break is the surest one, and next come two printable ones in a row.
+_WIDE_ASCII = re.compile(
+    rb"(?s)(?:..)*?([\n\r]\0(?:\0\0)?|(?:\0\0)?\0[\n\r])|(?:..)*?((?:[ -~]\0){2}|(?:\0[ -~]){2})"
+)
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]|NaN|-?Infinity')
 
 
@@ -42,10 +44,9 @@ class TextFile:
         with reporting(self.name):
             self._stream.seek(0)
             sample = self._stream.read(_SAMPLE_BYTES)
-            line_break = _WIDE_LINE_BREAK.match(sample)
-            encoding = self._encoding or json.detect_encoding(
-                line_break[1] if line_break else sample
-            )
+            found = _WIDE_ASCII.match(sample)
+            telling = found[1] or found[2] if found else sample
+            encoding = self._encoding or json.detect_encoding(telling)
             self._stream.seek(0)
             reader = io.TextIOWrapper(self._stream, encoding, newline="" if exact else None)
             number = 0

@@ -7,7 +7,7 @@ import pytest
 from llamarail._files import FileError, open_text, parse_json, read_json, read_text, write_text
 
 ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
-TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n"]
+TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n", "Łodz"]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
