@@ -1,0 +1,44 @@
+"""The public names, arguments and flags. Run it in a release to print them for `released.json`."""
+
+import inspect
+import json
+
+import llamarail as lr
+from llamarail._cli.arguments import build_parser
+
+
+def surface():
+    """A set of short facts, each of which a program may depend on."""
+    facts = set()
+    for name in lr.__all__:
+        facts |= _facts(name, getattr(lr, name))
+    commands = next(it.choices for it in build_parser()._actions if isinstance(it.choices, dict))
+    for command, parser in commands.items():
+        for action in parser._actions:
+            facts.update(f"{command} {flag}" for flag in action.option_strings or [action.dest])
+    return facts
+
+
+def _facts(name, thing):
+    facts = {name}
+    if inspect.isclass(thing):
+        bases = (base.__name__ for base in thing.__mro__[1:])
+        facts.update(f"{name} is {it}" for it in bases if it.endswith(("Error", "Warning")))
+        for member in {*dir(thing), *getattr(thing, "__dataclass_fields__", ())}:
+            value = getattr(thing, member, None)
+            if not member.startswith("_") and not hasattr(Exception, member):
+                facts |= (
+                    _facts(f"{name}.{member}", value) if callable(value) else {f"{name}.{member}"}
+                )
+        thing = thing.__init__
+    if inspect.isfunction(thing) or inspect.ismethod(thing):
+        for place, it in enumerate(inspect.signature(thing).parameters.values()):
+            if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD) and it.name != "self":
+                facts.add(f"{name}({it.name} at {place})")
+            if it.default is not it.empty:
+                facts.add(f"{name}({it.name}={it.default!r})")
+    return facts
+
+
+if __name__ == "__main__":
+    print(json.dumps(sorted(surface()), indent=0))
