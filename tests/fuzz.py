@@ -11,7 +11,6 @@ import sys
 import time
 import traceback
 import warnings
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -93,9 +92,12 @@ def check_usable(build, rng):
     except lr.ConstraintError:
         return None
     assert constraint.matches(text), text
-    with suppress(lr.ConstraintError):
-        # llama.cpp never matches NUL, so the export leaves it out.
-        assert lr.gbnf(constraint.to_gbnf()).matches(text) or "\0" in text, text
+    try:
+        exported = constraint.to_gbnf()
+    except lr.ConstraintError:
+        return constraint
+    # llama.cpp never matches NUL, so the export leaves it out.
+    assert lr.gbnf(exported).matches(text) or "\0" in text, text
     return constraint
 
 

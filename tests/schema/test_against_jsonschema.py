@@ -19,13 +19,14 @@ def has_object(value):
 
 
 def check_random_schema(rng, make=random_schema):
+    """Returns whether the schema compiled, so that refusing all of them cannot pass."""
     schema = make(rng)
     values = [random_value(rng) for _ in range(25)]
     try:
         constraint = lr.json_schema(schema, extra_keys=rng.random() < 0.7)
     except lr.ConstraintError as error:
         if "no value satisfies" not in str(error):
-            return
+            return False
         constraint = None
     for value in values:
         text = json.dumps(value)
@@ -37,13 +38,13 @@ def check_random_schema(rng, make=random_schema):
     for _ in range(6 if constraint else 0):
         text = random_walk(constraint, byte_vocabulary(), rng, 40)
         assert first_error(schema, text) is None, (schema, text)
+    return constraint is not None
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_schemas(seed):
     rng = random.Random(seed)
-    for _ in range(40):
-        check_random_schema(rng)
+    assert sum(check_random_schema(rng) for _ in range(40)) >= 28
 
 
 def random_extension(rng):
@@ -73,8 +74,7 @@ def random_extension(rng):
 
 def test_unevaluated_keys_and_items():
     rng = random.Random(0)
-    for _ in range(80):
-        check_random_schema(rng, random_extension)
+    assert sum(check_random_schema(rng, random_extension) for _ in range(80)) >= 40
 
 
 @pytest.mark.parametrize("name", sorted(FORMATS))
