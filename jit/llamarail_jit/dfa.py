@@ -581,7 +581,7 @@ def _add_seed(dfa: Tables, pc: int, count: int, frame: int) -> None:
     dfa.used[SEEDS] += added
 
 
-@hot
+@helper
 def _intern_seeds(dfa: Tables) -> int:
     sets, items, seeds, used = dfa.sets, dfa.items, dfa.seeds, dfa.used
     if used[SEEDS] == 0:
