@@ -71,7 +71,8 @@ class Direct(Generic[Result]):
 
     def __init__(self, function: Callable[..., Result]) -> None:
         def first_call(*arguments: Any) -> Result:
-            self.call = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+            entry = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+            self.call = cast(Callable[..., Result], entry)
             return self.call(*arguments)
 
         self.call = first_call if hasattr(function, "overloads") else function

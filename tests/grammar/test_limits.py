@@ -65,7 +65,7 @@ REFUSED = {
         "(?i)" + "".join(f"[a-{chr(0xFFFF - n)}]" for n in range(2000))
     ),
     "long pointers": lambda: lr.json_schema(
-        holding("k" * 400_000, {"properties": {str(n): INT for n in range(3000)}})
+        holding("k" * 400_000, {"properties": {str(n): {"const": n} for n in range(3000)}})
     ),
     "long source": lambda: lr.regex("a" * 9_000_000),
 }
