@@ -1,9 +1,6 @@
 """A caller's arguments, checked and put in the one form that back ends read."""
 
-import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -18,12 +15,18 @@ from llamarail._chat.messages import (
     last_user_text,
     read_messages,
 )
+from llamarail._chat.reply import ReplyFormat
+from llamarail._chat.rewrites import tools_as_text
+from llamarail._chat.template import NO_TOOLS, Offer
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.settings import Options, Settings
-from llamarail._errors import OutputError
+from llamarail._errors import BackendError, OutputError
+from llamarail._frontends.outputs import as_constraint
 
-_CACHE_SECONDS = 30
+
+class LongPromptError(BackendError):
+    """The prompt leaves no room in the context."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,22 @@ class Request:
     blank: list[Message] = field(default_factory=list)
     # Written for the model at the start of its reply, by the back ends that can.
     prefill: str = ""
+    # Set for a turn of `chat`. The constraint is then its `whole`.
+    reply: ReplyFormat | None = None
+
+    @property
+    def has_json(self) -> bool:
+        return bool(self.constraint._definition.schema or (self.reply and self.reply.tools))
+
+    @property
+    def offer(self) -> Offer:
+        return self.reply.offer if self.reply else NO_TOOLS
+
+    def may_write(self, marker: str) -> bool:
+        """Whether the output may hold one of the template's markers as a token."""
+        toolset = self.reply and self.reply.toolset
+        named = (token.name for token in self.constraint._tokens)
+        return bool(toolset and toolset.syntax.spells(marker)) or marker in named
 
     def retry(self, error: object) -> Self | None:
         """The request that tells the model why its answer was refused, if another try is left."""
@@ -59,7 +78,7 @@ class Request:
         if self.settings.max_tokens is not None:
             return None
         prompt = "\n".join(message["content"] for message in self.messages)
-        return LoopDetector(self.constraint.matcher, prompt)
+        return LoopDetector(self.constraint._text_matcher, prompt)
 
 
 @dataclass(frozen=True)
@@ -70,21 +89,20 @@ class Task:
     settings: Settings
     description: str
     examples: list[Message]
+    reply: ReplyFormat | None = None
 
     @classmethod
     def of(cls, output: object, options: Options, room: int) -> Self:
         """`room` is the most characters for the description."""
-        known = [option.name for option in fields(Settings)]
-        if unknown := [name for name in options if name not in known]:
-            raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-        settings, unbound = Settings(**options), _as_constraint(output)
+        settings, unbound = settings_of(options), as_constraint(output)
         constraint = unbound._with_source(settings.source)
         description = describe(constraint, room) if settings.describe else ""
         with validating_in(settings.context):
             examples = example_turns(settings.examples or (), unbound)
         return cls(constraint, settings, description, examples)
 
-    def request(self, prompt: Prompt) -> Request:
+    def request(self, prompt: Prompt, source: str | None = None) -> Request:
+        """Quotes come from the task's source, or else this one, or else the user's last message."""
         messages = read_messages(prompt)
         user_text = last_user_text(messages)
         # After thoughts, examples or the caller's own start of a reply, it would be out of place.
@@ -93,11 +111,12 @@ class Task:
         is_choice = bool(self.constraint._definition.options and self.description)
         return Request(
             self._instructed(messages),
-            self.constraint._bind(user_text),
+            self.constraint._bind(user_text if source is None else source),
             self.settings,
             user_text,
             blank=self._instructed(read_messages("")) if self.description else [],
             prefill=CHOICE_PREFILL if is_choice and starts_afresh else "",
+            reply=self.reply,
         )
 
     def _instructed(self, messages: list[Message]) -> list[Message]:
@@ -108,7 +127,19 @@ class Task:
         # Straight after the examples, the description need not be given again.
         if not examples or len(messages) - start != 1:
             add_instruction(messages, self.description)
-        return [*messages[:start], *examples, *messages[start:]]
+        messages = [*messages[:start], *examples, *messages[start:]]
+        if not (self.reply and self.reply.is_generic):
+            return messages
+        if self.description and messages[-1]["role"] == "tool":
+            messages[-1]["content"] += self.reply.after_results
+        return tools_as_text(messages)  # Earlier calls then show the form that is asked for.
+
+
+def settings_of(options: Options) -> Settings:
+    known = [option.name for option in fields(Settings)]
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+    return Settings(**options)
 
 
 def _reasons(error: OutputError) -> str:
@@ -120,29 +151,3 @@ def _reasons(error: OutputError) -> str:
         return str(error)
     faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in cause.errors())
     return "\n".join(fault.removeprefix(": ") for fault in faults)
-
-
-def _as_constraint(output: Any) -> Constraint[Any]:
-    if isinstance(output, Constraint):
-        return output
-    if isinstance(output, (str, Mapping, list)):
-        raise TypeError(
-            f"expected a constraint or a type, not a {type(output).__name__}: "
-            "wrap it in regex(), json_schema(), choice() or tools()"
-        )
-    # Only classes are cached: unions that differ in order are equal, yet validate differently.
-    if isinstance(output, type):
-        return _typed_class(output, period=time.monotonic() // _CACHE_SECONDS)
-    return _typed(output)
-
-
-def _typed(annotation: Any) -> Constraint[Any]:
-    from llamarail._frontends.typed import typed
-
-    return typed(annotation)
-
-
-@lru_cache(maxsize=32)
-def _typed_class(annotation: type, period: float) -> Constraint[Any]:
-    """An entry lasts one period, since compiling fixes the "now" of a `FutureDatetime`."""
-    return _typed(annotation)

@@ -9,7 +9,7 @@ from typing import NoReturn
 from llamarail._cli.console import UsageError
 
 # Their values often start with a hyphen, as -?[0-9]+ does, which argparse takes for a flag.
-_FLAGS_WITH_FREE_TEXT = ("--regex", "--choice", "--system", "--thinking-end")
+_FLAGS_WITH_FREE_TEXT = ("--regex", "--choice", "--system", "--thinking-end", "--prompt")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +59,8 @@ def build_parser() -> argparse.ArgumentParser:
         child = commands.add_parser(
             name, help=summary, description=summary, usage=usage, allow_abbrev=False
         )
-        _add_constraint(child)
+        if "CONSTRAINT" in usage:
+            _add_constraint(child)
         return child
 
     add = command("export", "Write a constraint as GBNF or as Ollama's format.").add_argument
@@ -77,11 +78,17 @@ def build_parser() -> argparse.ArgumentParser:
     for child in (generate, explain):
         child.add_argument("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
 
-    batch = command("batch", "Run a file of prompts, and write JSON Lines.")
+    batch = command("batch", "Run a file of prompts or a table, and write JSON Lines.")
     _add_batch(batch)
     for child in (generate, explain, batch):
-        _add_model(child)
+        _add_model(child, key_help="for --server; default: LLAMA_API_KEY")
         _add_generation(child)
+        child.add_argument("--system", type=_text, metavar="TEXT", help="a system message")
+
+    serve = command("serve", "Serve OpenAI's chat completions, with every constraint enforced.")
+    _add_serve(serve)
+    _add_model(serve, key_help="what clients must send; default: LLAMARAIL_API_KEY")
+    _add_generation(serve)
 
     summary = "Compile the Numba kernels now, as in an image build."
     commands.add_parser("warmup", help=summary, description=summary)
@@ -94,6 +101,7 @@ _USAGE = {
     "generate": "PROMPT CONSTRAINT MODEL",
     "explain": "PROMPT CONSTRAINT MODEL",
     "batch": "INPUT CONSTRAINT MODEL",
+    "serve": "MODEL",
 }
 
 
@@ -129,7 +137,7 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
     group = parser.add_argument_group("model (one of)")
     add = group.add_mutually_exclusive_group(required=True).add_argument
     add("--model", metavar="FILE", help="a GGUF file, run in this process")
@@ -141,13 +149,12 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=_at_least(1), metavar="N", help="CPU threads")
     add("--gpu-layers", type=_at_least(-1), metavar="N", help="layers on the GPU; -1 is all")
     add("--engine", choices=("masks", "gbnf"), help="how --model is constrained; default: masks")
-    add("--api-key", metavar="KEY", help="for --server; default: LLAMA_API_KEY")
+    add("--api-key", metavar="KEY", help=key_help)
     add("--timeout", type=float, metavar="SECONDS", help="a server's longest silence; default: 600")
 
 
 def _add_generation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("generation options").add_argument
-    add("--system", type=_text, metavar="TEXT", help="a system message")
     add("--max-tokens", type=int, metavar="N", help="default: the room left in the context")
     add("--on-limit", choices=("raise", "close"), help="close steers to an ending; needs --model")
     add("--temperature", type=float, metavar="T", help="default: 0")
@@ -170,11 +177,23 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
 
 def _add_batch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="INPUT", help="JSON Lines, or one prompt a line; - is standard input")
+    add("input", metavar="INPUT", help="CSV, TSV, JSON Lines or lines; - is standard input")
     add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
-    add("--input-format", choices=("jsonl", "text"), help="default: judged from the file")
-    add("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
+    add("--table", action=_Once, metavar="FILE", help="also write the results as a CSV file")
+    add("--input-format", choices=("jsonl", "text", "csv"), help="default: judged from the file")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; default: Unicode")
+    add_prompt = parser.add_mutually_exclusive_group().add_argument
+    add_prompt(
+        "--prompt",
+        type=_text,
+        action=_Once,
+        metavar="TEXT",
+        help='a prompt to fill from columns or keys, as in "Classify: {Subject} {Body}"',
+    )
+    add_prompt("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
     add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
+    add("--source-field", type=_text, metavar="KEY", help="what quotes copy; default: the prompt")
+    add("--examples", action=_Once, metavar="FILE", help="rows like the input's, with answers")
     add(
         "--parallel",
         type=_at_least(1),
@@ -184,6 +203,23 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     add("--retries", type=_at_least(0), default=8, metavar="N", help="of a server; default: 8")
     add("--reuse", metavar="FILE", help="copy the good rows of an earlier output")
     add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
+
+
+def _add_serve(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen on; default: 127.0.0.1")
+    add("--port", type=_at_least(0, 65535), default=8000, metavar="N", help="default: 8000")
+    add("--name", type=_text, metavar="NAME", help="the model's id; default: its own name")
+    add(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a name that clients reach this machine by; repeat it for each",
+    )
+    add("--parallel", type=_at_least(1), metavar="N", help="requests in one step; default: 8")
+    add("--max-queue", type=_at_least(1), default=128, metavar="N", help="default: 128 requests")
+    add("--max-body", type=_at_least(1), default=2**21, metavar="BYTES", help="default: 2 MiB")
 
 
 def _text(word: str) -> str:
@@ -198,10 +234,18 @@ def _text(word: str) -> str:
     return word
 
 
-def _at_least(minimum: int) -> Callable[[str], int]:
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError):
+        raise argparse.ArgumentTypeError(f"{name!r} is not the name of a text encoding") from None
+    return name
+
+
+def _at_least(minimum: int, maximum: int = 2**31 - 1) -> Callable[[str], int]:
     def integer(word: str) -> int:
-        if not minimum <= int(word) < 2**31:
-            raise argparse.ArgumentTypeError(f"must be from {minimum} to {2**31 - 1}, not {word}")
+        if not minimum <= int(word) <= maximum:
+            raise argparse.ArgumentTypeError(f"must be from {minimum} to {maximum}, not {word}")
         return int(word)
 
     return integer

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from llamarail._engine.program import Counter, Memory, Program
+from llamarail._engine.tokens import Bytes
 from llamarail._engine.utf8 import read_character
 from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError
@@ -30,6 +31,7 @@ from llamarail._grammar.nodes import (
     Repeat,
     Rule,
     Seq,
+    Spans,
     Text,
     Words,
     children,
@@ -128,6 +130,8 @@ class _Routine:
             self._counted_loop(body)
         elif type(body) is Machine:
             self._machine(body)
+        elif type(body) is Spans:
+            self._spans(body)
         elif type(body) is Chars:
             self.code += read_character(body.ranges)
         else:
@@ -150,6 +154,8 @@ class _Routine:
         """Emit a node unless it must be called, and say which it was."""
         if type(node) is Chars and len(node.ranges) <= _MAX_INLINE_RANGES:
             self.code += read_character(node.ranges)
+        elif type(node) is Bytes:
+            self.code.fromlist([*node.data])
         elif type(node) is Alt:
             self._choice(node.options)
         elif type(node) is Seq:
@@ -215,6 +221,22 @@ class _Routine:
         for end in [*starts[1:], size]:
             at = end - tail
             code[fork + at], code[fork + at + 1] = ending, size - at
+
+    def _spans(self, node: Spans) -> None:
+        """A fork to each start, and after each segment a way to return.
+
+        A source repeats its words, and a segment's code is the same wherever it stands.
+        """
+        codes = {segment: _segment_code(segment, node) for segment in set(node.segments)}
+        blocks = list(map(codes.__getitem__, node.segments))
+        places = list(accumulate(map(len, blocks), initial=size_of(FORK, len(node.starts))))
+        self.code.fromlist([FORK, len(node.starts), *map(places.__getitem__, node.starts)])
+        self.code.frombytes(b"".join(blocks))
+        if node.min:
+            self.code.fromlist([GUARD, node.min, UNBOUNDED])
+        if node.is_counted:
+            first_high = UNBOUNDED - 1 if node.max is None else node.max - max(map(len, codes))
+            self.thresholds = (node.min, node.min, first_high)
 
     def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
         """`x?`, `x*` or `x+`."""
@@ -380,6 +402,17 @@ class _Routine:
 
 # Shared nodes, such as the JSON string and the formats, are lowered once in a process.
 _routines: WeakKeyDictionary[Expr, _Routine] = WeakKeyDictionary()
+
+
+def _segment_code(segment: tuple[str, ...], node: Spans) -> "array[int]":
+    # A span cannot end inside a segment, so one is begun only if all of it fits.
+    words = [] if node.max is None else [GUARD, 0, node.max - len(segment)]
+    tick = [TICK, node.max or node.min] if node.is_counted else []
+    for spelling in segment:
+        words += [*tick, *spelling.encode()]
+    way_out = [GUARD, node.min, UNBOUNDED, RETURN] if node.min else [RETURN]
+    head = size_of(FORK, 2)
+    return array("i", [*words, FORK, 2, head, head + len(way_out), *way_out])
 
 
 def _is_counted(node: Repeat) -> bool:

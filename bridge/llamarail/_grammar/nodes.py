@@ -5,7 +5,7 @@ cannot match, and intern, so equal nodes are the same object and `is` compares t
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
@@ -41,6 +41,24 @@ class Words(Expr):
     """Any one of several texts: an `Alt` of `Text` nodes that stays cheap when it is large."""
 
     words: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Spans(Expr):
+    """A quote: one or more of `segments` in a row, the first of which is at an index in `starts`.
+
+    A segment lists how its characters are spelled, and `min` and `max` bound how many are read.
+    From each start there is a span within those bounds.
+    """
+
+    segments: tuple[tuple[str, ...], ...]
+    starts: Sequence[int]
+    min: int
+    max: int | None
+
+    @property
+    def is_counted(self) -> bool:
+        return self.min > 0 or self.max is not None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
