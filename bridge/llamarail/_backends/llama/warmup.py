@@ -18,7 +18,7 @@ from llamarail._errors import BackendError
 from llamarail._frontends.text import regex
 from llamarail_jit import compiler, dfa
 
-_NOTICE = "llamarail: compiling the Numba kernels, which takes about 10 seconds after an install"
+_NOTICE = "llamarail: compiling the Numba kernels, which takes 10 to 20 seconds after an install"
 
 
 def compile_all() -> str:
