@@ -1,9 +1,6 @@
 """Lists, sets, tuples and dicts."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from llamarail._pydantic.documents import counts
 from llamarail._pydantic.merging import one_spelling
@@ -12,14 +9,12 @@ from llamarail._schema.finite import finite_values
 from llamarail._schema.keywords import IS_SET
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import Array, Boolean, Number, Object, String
-
-if TYPE_CHECKING:
-    from llamarail._pydantic.translator import Translator
+from llamarail._pydantic.visitors import InnerTranslator
 
 ANY: Core = {"type": "any"}
 
 
-def sequence(translator: Translator, schema: Core, site: Site) -> Json:
+def sequence(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     kind = schema["type"]
     check_container(site, kind, is_hashable=kind in ("frozenset", "generator"))
     is_set = kind in ("set", "frozenset")
@@ -48,7 +43,7 @@ def sequence(translator: Translator, schema: Core, site: Site) -> Json:
     return {**document, IS_SET: True}
 
 
-def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
+def fixed_tuple(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     parts = list(schema["items_schema"])
     low, high = site.limits.plus(schema).lengths
     variadic = schema.get("variadic_item_index")
@@ -62,13 +57,13 @@ def fixed_tuple(translator: Translator, schema: Core, site: Site) -> Json:
     return {**document, "items": rest, **counts("Items", 0, high)}
 
 
-def named_tuple(translator: Translator, fields: list[Core], site: Site) -> Json:
+def named_tuple(translator: InnerTranslator, fields: list[Core], site: Site) -> Json:
     parts = [field["schema"] for field in fields]
     low, high = site.limits.lengths
     return _positions(translator, parts, site, max(low, _count_required(parts, site)), high)
 
 
-def mapping(translator: Translator, schema: Core, site: Site) -> Json:
+def mapping(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     check_container(site, "dict", is_hashable=False)
     keys = key_names(translator, schema.get("keys_schema", ANY), site)
     values = translator.value(schema.get("values_schema", ANY), site.inside("[]"))
@@ -100,7 +95,7 @@ def _narrowed(document: Json, keywords: Json) -> Json:
     return {"allOf": [document, keywords]} if keywords else document
 
 
-def key_names(translator: Translator, schema: Core, site: Site) -> Json:
+def key_names(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     inside = site.inside(" (its keys)", must_hash=True)
     return translator.value(schema, replace(inside, is_key=True))
 
@@ -133,7 +128,7 @@ def _count_required(parts: list[Core], site: Site) -> int:
 
 
 def _positions(
-    translator: Translator, parts: list[Core], site: Site, low: int, high: int | None
+    translator: InnerTranslator, parts: list[Core], site: Site, low: int, high: int | None
 ) -> Json:
     check_container(site, "tuple", is_hashable=True)
     items = [

@@ -6,16 +6,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llamarail._pydantic import containers
 from llamarail._pydantic.declarations import may_declare
 from llamarail._pydantic.descriptions import is_hidden
 from llamarail._pydantic.documents import all_of, any_of, counts
 from llamarail._pydantic.sites import Core, Json, Site, Unwritable
-
-if TYPE_CHECKING:
-    from llamarail._pydantic.translator import Translator
+from llamarail._pydantic.visitors import InnerTranslator
 
 # The keys and indexes that lead from an object to a field's value.
 _Path = tuple[Any, ...]
@@ -59,7 +57,7 @@ class _Slot:
         return all_of(parts)
 
 
-def instance(translator: Translator, schema: Core, site: Site) -> Json:
+def instance(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     """A model or a dataclass, whose fields see only its own config."""
     cls = schema["cls"]
     if not schema.get("root_model"):
@@ -75,7 +73,7 @@ def instance(translator: Translator, schema: Core, site: Site) -> Json:
     return translator.value(schema["schema"], inner)
 
 
-def typed_dict(translator: Translator, schema: Core, site: Site) -> Json:
+def typed_dict(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     containers.check_container(site, "dict", is_hashable=False)
     name = getattr(schema.get("cls"), "__name__", site.path)
     return fields(
@@ -83,7 +81,7 @@ def typed_dict(translator: Translator, schema: Core, site: Site) -> Json:
     )
 
 
-def call(translator: Translator, schema: Core, site: Site) -> Json:
+def call(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     """A function, or a named tuple as Pydantic described it before 2.14."""
     arguments = schema["arguments_schema"]
     parameters = arguments["arguments_schema"]
@@ -99,7 +97,7 @@ def call(translator: Translator, schema: Core, site: Site) -> Json:
     return fields(translator, {"fields": named, "extra_behavior": "forbid"}, site)
 
 
-def fields(translator: Translator, schema: Core, site: Site) -> Json:
+def fields(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     declared = schema["fields"]
     if not isinstance(declared, Mapping):
         declared = {member["name"]: member for member in declared}
@@ -144,7 +142,7 @@ def fields(translator: Translator, schema: Core, site: Site) -> Json:
     return document
 
 
-def _extras(translator: Translator, schema: Core, site: Site, written: list[str]) -> Json:
+def _extras(translator: InnerTranslator, schema: Core, site: Site, written: list[str]) -> Json:
     values = schema.get("extras_schema", containers.ANY)
     document = {"additionalProperties": translator.value(values, site.inside(" (its extras)"))}
     if "extras_keys_schema" in schema:

@@ -1,13 +1,11 @@
 """Validator functions. Pydantic's own are known by name and enforced; a user's run afterwards."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zoneinfo import available_timezones
 
 from llamarail._grammar.nodes import words
@@ -17,9 +15,7 @@ from llamarail._pydantic.mismatches import check_measurable
 from llamarail._pydantic.sites import Core, Json, Limits, Site, Unwritable
 from llamarail._schema.formats import string_format
 from llamarail._schema.languages import Language
-
-if TYPE_CHECKING:
-    from llamarail._pydantic.translator import Translator
+from llamarail._pydantic.visitors import InnerTranslator
 
 _IP_VALIDATOR = re.compile(r"ip_?v(4|6|any)_?(address|interface|network)", re.IGNORECASE)
 # The names of the validators whose results have no length.
@@ -41,7 +37,7 @@ _UNENFORCEABLE = {
 }
 
 
-def validated(translator: Translator, schema: Core, site: Site) -> Json:
+def validated(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     function = schema["function"]["function"]
     name, inner = _own_name(function), schema.get("schema")
     if name.endswith("_validator") and isinstance(function, partial) and inner:
@@ -71,7 +67,7 @@ def validated(translator: Translator, schema: Core, site: Site) -> Json:
     return _custom(translator, schema, site)
 
 
-def chained(translator: Translator, schema: Core, site: Site) -> Json:
+def chained(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     """Only the first step reads JSON. Later ones that check a string add to its limits."""
     first, *later = schema["steps"]
     for step in later:
@@ -131,7 +127,7 @@ _LANGUAGES: dict[str, Callable[[], Language | None]] = {
 }
 
 
-def _encoded(translator: Translator, inner: Core, encoder: Any, site: Site) -> Json:
+def _encoded(translator: InnerTranslator, inner: Core, encoder: Any, site: Site) -> Json:
     """The limits around an encoded value are on what it decodes to."""
     undecoded = replace(site, limits=Limits())
     letters = binary.ALPHABETS.get(encoder.get_json_format())
@@ -148,7 +144,7 @@ def _encoded(translator: Translator, inner: Core, encoder: Any, site: Site) -> J
     return translator.value(inner, undecoded.limited({"language": encodings}))
 
 
-def _custom(translator: Translator, schema: Core, site: Site) -> Json:
+def _custom(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     """The input that a validator declares, or else the type that it stands in front of."""
     declared = schema.get("json_schema_input_schema", {"type": "any"})
     if declared["type"] != "any":

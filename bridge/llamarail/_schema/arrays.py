@@ -1,10 +1,7 @@
 """Writes an `Array` shape as grammar."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import comb
-from typing import TYPE_CHECKING
 
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
@@ -26,9 +23,7 @@ from llamarail._schema.finite import finite_values
 from llamarail._schema.keywords import constant
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import Array, Gap, Schema
-
-if TYPE_CHECKING:
-    from llamarail._schema.writer import Writer
+from llamarail._schema.visitors import ValueWriter
 
 MAX_UNIQUE_STATES = 2048
 _OPEN, _CLOSE = text("["), text("]")
@@ -38,7 +33,7 @@ _OPEN, _CLOSE = text("["), text("]")
 _Position = tuple[int, tuple[int, ...], frozenset[Schema]]
 
 
-def write_array(writer: Writer, shape: Array) -> Expr:
+def write_array(writer: ValueWriter, shape: Array) -> Expr:
     high = shape.max
     if writer.value(shape.rest) is NOTHING:
         high = least(high, len(shape.prefix))
@@ -58,7 +53,7 @@ def write_array(writer: Writer, shape: Array) -> Expr:
     return seq(_OPEN, writer.marks.gap, items, _CLOSE)
 
 
-def _need_for_unique_items(writer: Writer, shape: Array, pointer: str) -> Need | None:
+def _need_for_unique_items(writer: ValueWriter, shape: Array, pointer: str) -> Need | None:
     """What the matcher's memory is to enforce, unless that could lead to a dead end."""
     if shape.contains:
         reason = "beside contains, it needs items from a small, finite set of values"
@@ -70,7 +65,7 @@ def _need_for_unique_items(writer: Writer, shape: Array, pointer: str) -> Need |
     return None
 
 
-def _spare_bytes(writer: Writer, shape: Array) -> int | None:
+def _spare_bytes(writer: ValueWriter, shape: Array) -> int | None:
     """How long an unused value can be, for the required items. None if there may be none."""
     spare_bytes = 0
     last = shape.min - 1
@@ -84,12 +79,12 @@ def _spare_bytes(writer: Writer, shape: Array) -> int | None:
     return spare_bytes
 
 
-def _item(writer: Writer, schema: Schema, need: Need | None) -> Expr:
+def _item(writer: ValueWriter, schema: Schema, need: Need | None) -> Expr:
     value = writer.value(schema)
     return seq(value if need is None else distinct(value, need), writer.marks.gap)
 
 
-def _uniform_items(writer: Writer, shape: Array, need: Need | None) -> Expr:
+def _uniform_items(writer: ValueWriter, shape: Array, need: Need | None) -> Expr:
     if shape.max == 0:
         return NOTHING if shape.min else EMPTY
     item = _item(writer, shape.rest, need)
@@ -101,7 +96,7 @@ class _Items:
     """A machine that takes one edge for each item, so its own bounds count them."""
 
     def __init__(
-        self, writer: Writer, shape: Array, values: list[Schema] | None, need: Need | None
+        self, writer: ValueWriter, shape: Array, values: list[Schema] | None, need: Need | None
     ) -> None:
         self._writer = writer
         self._shape = shape

@@ -1,9 +1,7 @@
 """Writes the members of an object whose keys are not known in advance."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from llamarail._grammar.limits import spend
 from llamarail._grammar.nodes import NOTHING, Expr, Need, alt, distinct, rule, seq
@@ -22,9 +20,7 @@ from llamarail._schema.shapes import (
     String,
 )
 from llamarail._schema.strings import any_key_but
-
-if TYPE_CHECKING:
-    from llamarail._schema.writer import Writer
+from llamarail._schema.visitors import ValueWriter
 
 
 class _Region(NamedTuple):
@@ -40,7 +36,7 @@ _OPEN_REGION, _CLOSED_REGION = (_Region(_ANY_KEY, ANYTHING, it) for it in (True,
 
 
 class FreeKeys:
-    def __init__(self, writer: Writer, shape: Object, known: Iterable[str], is_open: bool) -> None:
+    def __init__(self, writer: ValueWriter, shape: Object, known: Iterable[str], is_open: bool) -> None:
         self._writer = writer
         self._known = tuple(known)
         regions = [_OPEN_REGION if is_open else _CLOSED_REGION]

@@ -1,13 +1,11 @@
 """Reads the keywords that limit one JSON type into that type's shape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from math import isfinite
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llamarail._errors import ConstraintError
 from llamarail._schema import algebra, scalars
@@ -39,9 +37,7 @@ from llamarail._schema.shapes import (
     String,
     exact,
 )
-
-if TYPE_CHECKING:
-    from llamarail._schema.reader import Reader
+from llamarail._schema.visitors import SubschemaReader
 
 # A key that no JSON document can hold. Its value is a list of `Language`s for a string to be in.
 LANGUAGES: Any = object()
@@ -66,7 +62,7 @@ _ANY_INTEGER = Number(integer=True)
 _ALL_TYPES = ("object", "array", "string", "number", "boolean", "null")
 
 
-def read_types(reader: Reader, place: Place) -> Form:
+def read_types(reader: SubschemaReader, place: Place) -> Form:
     """The shapes that `type` and the keywords of each type allow."""
     if TYPE_KEYWORDS.isdisjoint(place.content):
         return EVERY_SHAPE
@@ -150,7 +146,7 @@ def _format(place: Place) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _read_number(reader: Reader, place: Place, unlimited: Number) -> Number | None:
+def _read_number(reader: SubschemaReader, place: Place, unlimited: Number) -> Number | None:
     content = place.content
     limits = []
     for side, inclusive, exclusive in (
@@ -175,7 +171,7 @@ def _read_number(reader: Reader, place: Place, unlimited: Number) -> Number | No
     return shape
 
 
-def _read_string(reader: Reader, place: Place, unlimited: String) -> String:
+def _read_string(reader: SubschemaReader, place: Place, unlimited: String) -> String:
     languages = list(place.content.get(LANGUAGES, ()))
     gaps: tuple[Gap, ...] = ()
     if known := string_format(_format(place)):
@@ -191,7 +187,7 @@ def _read_string(reader: Reader, place: Place, unlimited: String) -> String:
     return String(low, high, tuple(languages), gaps=gaps, is_quote=is_quote)
 
 
-def _read_array(reader: Reader, place: Place, unlimited: Array) -> Shape | None:
+def _read_array(reader: SubschemaReader, place: Place, unlimited: Array) -> Shape | None:
     content = place.content
     is_tuple = isinstance(content.get("items"), list)
     head, tail = ("items", "additionalItems") if is_tuple else ("prefixItems", "items")
@@ -212,7 +208,7 @@ def _read_array(reader: Reader, place: Place, unlimited: Array) -> Shape | None:
     return algebra.meet(shape, _unevaluated_items(reader, place))
 
 
-def _unevaluated_items(reader: Reader, place: Place) -> Array:
+def _unevaluated_items(reader: SubschemaReader, place: Place) -> Array:
     claims = evaluated(reader.document, place, "unevaluatedItems", reader.foreign)
     if claims is None:
         return Array(gaps=(Gap("unevaluatedItems", place.pointer, _UNTRACKED),))
@@ -221,7 +217,7 @@ def _unevaluated_items(reader: Reader, place: Place) -> Array:
     return Array((ANYTHING,) * len(claims), reader.child(place, "unevaluatedItems"))
 
 
-def _read_contains(reader: Reader, place: Place) -> tuple[Contains, ...]:
+def _read_contains(reader: SubschemaReader, place: Place) -> tuple[Contains, ...]:
     low, high = _count(place, "minContains"), _count(place, "maxContains")
     if low is None or "minContains" in reader.foreign:
         low = low or 1
@@ -232,7 +228,7 @@ def _read_contains(reader: Reader, place: Place) -> tuple[Contains, ...]:
     return Contains(wanted, low), Contains(counted, 0, high)
 
 
-def _read_object(reader: Reader, place: Place, unlimited: Object) -> Shape | None:
+def _read_object(reader: SubschemaReader, place: Place, unlimited: Object) -> Shape | None:
     content = place.content
     declared = read_map(place, "properties")
     properties = reader.properties(place, declared)
@@ -261,7 +257,7 @@ def _read_object(reader: Reader, place: Place, unlimited: Object) -> Shape | Non
     return algebra.meet(shape, _unevaluated_properties(reader, place))
 
 
-def _unevaluated_properties(reader: Reader, place: Place) -> Object:
+def _unevaluated_properties(reader: SubschemaReader, place: Place) -> Object:
     value = reader.child(place, "unevaluatedProperties")
     claims = evaluated(reader.document, place, "unevaluatedProperties", reader.foreign)
     if claims is None and value is not ANYTHING:
@@ -273,7 +269,7 @@ def _unevaluated_properties(reader: Reader, place: Place) -> Object:
     return Object(names, rules=(KeyRule(_unmatched(reader, place, patterns), value, invites=True),))
 
 
-def _pattern_rules(reader: Reader, place: Place) -> tuple[list[KeyRule], list[Gap]]:
+def _pattern_rules(reader: SubschemaReader, place: Place) -> tuple[list[KeyRule], list[Gap]]:
     rules, gaps = [], []
     for pattern in read_map(place, "patternProperties"):
         try:
@@ -286,7 +282,7 @@ def _pattern_rules(reader: Reader, place: Place) -> tuple[list[KeyRule], list[Ga
     return rules, gaps
 
 
-def _unmatched(reader: Reader, place: Place, patterns: Iterable[str]) -> Schema:
+def _unmatched(reader: SubschemaReader, place: Place, patterns: Iterable[str]) -> Schema:
     """The keys that surely match none of the patterns."""
     unmatched = ANYTHING
     for pattern in patterns:
@@ -297,12 +293,12 @@ def _unmatched(reader: Reader, place: Place, patterns: Iterable[str]) -> Schema:
     return unmatched
 
 
-def _matching(reader: Reader, place: Place, pattern: str) -> Schema:
+def _matching(reader: SubschemaReader, place: Place, pattern: str) -> Schema:
     form = (String(matching=(reader.pattern(pattern),)),)
     return Schema(partial(tuple, form), "key", place.pointer)
 
 
-_READERS: dict[str, tuple[frozenset[str], Any, Callable[[Reader, Place, Any], Shape | None]]] = {
+_READERS: dict[str, tuple[frozenset[str], Any, Callable[[SubschemaReader, Place, Any], Shape | None]]] = {
     "object": (_OBJECT, ANY_OBJECT, _read_object),
     "array": (_ARRAY, ANY_ARRAY, _read_array),
     "string": (_STRING, ANY_STRING, _read_string),

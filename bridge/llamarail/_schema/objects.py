@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
@@ -35,9 +34,7 @@ from llamarail._schema.free_keys import FreeKeys
 from llamarail._schema.shapes import NEVER, Gap, Object, Schema
 from llamarail._schema.spelling import QUOTE, escape
 from llamarail._schema.unordered import Case, plain_cases
-
-if TYPE_CHECKING:
-    from llamarail._schema.writer import Writer
+from llamarail._schema.visitors import ValueWriter
 
 _OPEN, _CLOSE = text("{"), text("}")
 # A free key that repeats would be valid, and is only pointless.
@@ -49,7 +46,7 @@ _START, _IN_KEY, _AFTER_VALUE, _END = range(4)
 _Position = tuple[int, int, int, int]
 
 
-def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
+def write_object(writer: ValueWriter, shape: Object, pointer: str) -> Expr:
     if shape.avoiding:
         relevant = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
         shape = shape._replace(avoiding=tuple(relevant))
@@ -61,7 +58,7 @@ def write_object(writer: Writer, shape: Object, pointer: str) -> Expr:
     return seq(_OPEN, writer.marks.gap, inside, _CLOSE)
 
 
-def _plain_members(writer: Writer, shape: Object, is_open: bool) -> Expr:
+def _plain_members(writer: ValueWriter, shape: Object, is_open: bool) -> Expr:
     names, known = known_names(shape, is_open)
     free = FreeKeys(writer, shape, known, is_open).member(_HARMLESS)
 
@@ -76,7 +73,7 @@ def _plain_members(writer: Writer, shape: Object, is_open: bool) -> Expr:
     return members(entries(), free, writer.marks.in_object, is_ordered=is_ordered)
 
 
-def _related_members(writer: Writer, shape: Object, is_open: bool, pointer: str) -> Expr:
+def _related_members(writer: ValueWriter, shape: Object, is_open: bool, pointer: str) -> Expr:
     related = _RelatedMembers(writer, shape, is_open, pointer)
     written = related.in_order()
     if written is NOTHING and not is_open and (shape.min or shape.avoiding):
@@ -109,7 +106,7 @@ class _FreeKeysCount(Enum):
 
 
 class _RelatedMembers:
-    def __init__(self, writer: Writer, shape: Object, is_open: bool, pointer: str) -> None:
+    def __init__(self, writer: ValueWriter, shape: Object, is_open: bool, pointer: str) -> None:
         self._writer = writer
         self._shape = shape
         self._pointer = pointer

@@ -1,0 +1,13 @@
+"""What the module for one kind of type needs from the recursive translator that calls it."""
+
+from typing import Protocol
+
+from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._schema.compiler import CompiledSchema
+
+
+class InnerTranslator(Protocol):
+    def value(self, schema: Core, site: Site) -> Json: ...
+    def unchecked(self, schema: Core, site: Site) -> Json: ...
+    def resolve(self, schema: Core) -> Core: ...
+    def compile(self, document: Json) -> CompiledSchema: ...

@@ -1,0 +1,36 @@
+"""What the module for one JSON type needs from the recursive reader and writer that call it."""
+
+from typing import Any, Protocol
+
+from llamarail._grammar.nodes import Expr, Need
+from llamarail._schema.languages import Language
+from llamarail._schema.references import Document, Place
+from llamarail._schema.shapes import Gap, Schema
+from llamarail._schema.spelling import KeyOrder, Punctuation
+from llamarail._schema.strings import StringWriter
+
+
+class SubschemaReader(Protocol):
+    document: Document
+    is_literal: bool
+    foreign: set[str]
+
+    @property
+    def literal(self) -> "SubschemaReader": ...
+    def child(self, place: Place, keyword: str, *steps: str | int) -> Schema: ...
+    def each(self, place: Place, keyword: str) -> list[Schema]: ...
+    def properties(self, place: Place, declared: dict[str, Any]) -> dict[str, Schema]: ...
+    def pattern(self, source: Any) -> Language: ...
+
+
+class ValueWriter(Protocol):
+    marks: Punctuation
+    strings: StringWriter
+    extra_keys: bool
+    key_order: KeyOrder
+    doubtful_places: list[str]
+    has_empty_member: bool
+
+    def value(self, schema: Schema) -> Expr: ...
+    def report(self, gap: Gap) -> None: ...
+    def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need: ...
