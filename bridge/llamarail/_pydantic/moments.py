@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 from pydantic_core import SchemaValidator, ValidationError
 
-from llamarail._grammar import charset
-from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, alt, chars, seq, text
+from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
 from llamarail._pydantic.documents import language, string_in
 from llamarail._pydantic.sites import Core, Json, Limits, Site
 from llamarail._regex.compiler import compile_regex
-from llamarail._schema.digits import DIGIT
+from llamarail._schema.digits import between
 from llamarail._schema.formats import DATE
 from llamarail._schema.languages import Language
 
@@ -54,7 +53,7 @@ def day(schema: Core, site: Site) -> Json:
         first, last = (max(first, number), last) if inward > 0 else (first, min(last, number))
     if first > last:
         raise site.unwritable("no date is within its bounds", "Widen them")
-    span = _between(str(date.fromordinal(first)), str(date.fromordinal(last)))
+    span = between(str(date.fromordinal(first)), str(date.fromordinal(last)))
     return string_in(calendar, Language("date-range", span))
 
 
@@ -138,37 +137,5 @@ def _span(bounds: list[_Bound], zone: _Zone, kind: str) -> Expr:
 
     # A fraction could take the last second past the bound.
     last_whole = last + tick - _SECOND
-    whole = _between(spell(first), spell(last_whole)) if first <= last_whole else NOTHING
+    whole = between(spell(first), spell(last_whole)) if first <= last_whole else NOTHING
     return alt(seq(whole, compile_regex(_FRACTION)), text(spell(last)))
-
-
-def _between(low: str, high: str) -> Expr:
-    """The texts that sort from `low` to `high`, which have digits in the same places."""
-    if not low:
-        return EMPTY
-    if low[0] == high[0]:
-        return seq(text(low[0]), _between(low[1:], high[1:]))
-    return alt(
-        seq(text(low[0]), _beyond(low[1:], 1)),
-        seq(_digits(int(low[0]) + 1, int(high[0]) - 1), _any_like(low[1:])),
-        seq(text(high[0]), _beyond(high[1:], -1)),
-    )
-
-
-def _beyond(edge: str, way: int) -> Expr:
-    """`edge` and the texts that sort after it, or before it if `way` is negative."""
-    if not edge:
-        return EMPTY
-    same = seq(text(edge[0]), _beyond(edge[1:], way))
-    if not edge[0].isdigit():
-        return same
-    others = _digits(int(edge[0]) + 1, 9) if way > 0 else _digits(0, int(edge[0]) - 1)
-    return alt(same, seq(others, _any_like(edge[1:])))
-
-
-def _digits(first: int, last: int) -> Expr:
-    return chars(charset.of(map(str, range(first, last + 1))))
-
-
-def _any_like(sample: str) -> Expr:
-    return seq(*(DIGIT if character.isdigit() else text(character) for character in sample))

@@ -6,6 +6,7 @@ from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, alt, chars, repeat, s
 DIGIT = chars(charset.span("0", "9"))
 _NONZERO = chars(charset.span("1", "9"))
 _POINT = text(".")
+_TO_ZEROS, _TO_NINES = (str.maketrans("0123456789", digit * 10) for digit in "09")
 
 
 def integers(low: int, high: int | None) -> Expr:
@@ -13,16 +14,16 @@ def integers(low: int, high: int | None) -> Expr:
         return NOTHING
     first, last = str(low), str(high)
     if high is not None and len(first) == len(last):
-        return _between(first, last, len(first))
+        return between(first, last)
     # The lengths strictly between the two ends need no comparing, and neither does a round end.
     shortest, longest = len(first), None if high is None else len(last) - 2
     options = []
     if first.rstrip("0") == "1":
         shortest -= 1
     else:
-        options.append(_between(first, "9" * len(first), len(first)))
+        options.append(between(first, "9" * len(first)))
     if longest is not None and last.strip("9"):
-        options.append(_between("1".ljust(len(last), "0"), last, len(last)))
+        options.append(between("1".ljust(len(last), "0"), last))
     elif longest is not None:
         longest += 1
     return alt(*options, seq(_NONZERO, repeat(DIGIT, shortest, longest)))
@@ -35,7 +36,7 @@ def decimals(low: int, high: int | None, places: int) -> Expr:
     unit = 10**places
 
     def fraction(least: int, most: int) -> Expr:
-        written = seq(_POINT, _between(f"{least:0{places}}", f"{most:0{places}}", 1))
+        written = seq(_POINT, between(f"{least:0{places}}", f"{most:0{places}}", 1))
         return written if least else alt(EMPTY, written)
 
     first, first_fraction = divmod(low, unit)
@@ -52,9 +53,15 @@ def decimals(low: int, high: int | None, places: int) -> Expr:
     return alt(seq(integers(first, last), fraction(0, unit - 1)), *options)
 
 
-def _between(low: str, high: str, required: int) -> Expr:
-    """Digit strings between two of one length. Those past `required` may be left off, as zeros."""
+def between(low: str, high: str, required: int | None = None) -> Expr:
+    """The texts that sort from `low` to `high`, which have digits in the same places, as dates do.
+
+    Digits past the first `required` characters may be left off, as zeros.
+    """
     size = len(low)
+    required = size if required is None else required
+    if low and not low[0].isdigit():
+        return seq(text(low[0]), between(low[1:], high[1:], required - 1))
     if not low.strip("0"):
         if not high.strip("9"):
             return repeat(DIGIT, max(required, 0), size)
@@ -62,10 +69,10 @@ def _between(low: str, high: str, required: int) -> Expr:
             return repeat(text("0"), max(required, 0), size)
     options = [EMPTY] if required <= 0 and not low.strip("0") else []
     first, last = int(low[0]), int(high[0])
-    zeros, nines = "0" * (size - 1), "9" * (size - 1)
+    zeros, nines = low[1:].translate(_TO_ZEROS), low[1:].translate(_TO_NINES)
 
     def then(digit: Expr, least: str, most: str) -> Expr:
-        return seq(digit, _between(least, most, required - 1))
+        return seq(digit, between(least, most, required - 1))
 
     if first == last:
         return alt(*options, then(text(low[0]), low[1:], high[1:]))
