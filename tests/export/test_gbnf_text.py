@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import llamarail as lr
-from llamarail._export.gbnf import counted_machines, portability, tangles
+from llamarail._export.gbnf import ambiguity, counted_machines, portability
 from llamarail._export.gbnf.writer import write_gbnf
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
@@ -93,7 +93,7 @@ def test_nested_counts_do_not_multiply(judge):
     assert not judge.accepts(exported, "a" * 101 + "bc")
 
 
-def test_a_pattern_too_tangled_for_a_dfa_is_kept_as_written(judge):
+def test_a_pattern_too_ambiguous_for_a_dfa_is_kept_as_written(judge):
     exported = lr.regex("(a|b)*a(a|b){40}").to_gbnf()
     assert judge.accepts(exported, "ba" + "b" * 40)
     assert not judge.accepts(exported, "ab" + "b" * 40)
@@ -106,8 +106,8 @@ def test_dfas_that_prove_too_large_are_not_built_without_end(monkeypatch):
         built.append(determinize(node))
         return built[-1]
 
-    monkeypatch.setattr(tangles, "determinize", recording)
-    monkeypatch.setattr(tangles, "_MAX_DFA_STATES", 100)
+    monkeypatch.setattr(ambiguity, "determinize", recording)
+    monkeypatch.setattr(ambiguity, "_MAX_DFA_STATES", 100)
     lr.regex("|".join(f"[ab]*a[ab]{{7}}{chr(0x100 + n)}" for n in range(40))).to_gbnf()
     assert 0 < len(built) < 15
 

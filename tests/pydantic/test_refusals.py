@@ -69,7 +69,9 @@ def holding(annotation):
         (limited(Any, max_length=1), "a constraint", "[1]", "[1, 2]"),
     ],
 )
-def test_a_gap_is_refused_or_left_to_the_finished_value(annotation, what, good, bad):
+def test_what_cannot_be_enforced_is_refused_or_left_to_the_finished_value(
+    annotation, what, good, bad
+):
     order = holding(annotation)
     with pytest.raises(lr.ConstraintError, match=rf"^{what} at Order\.item .*strict=False"):
         lr.typed(order)

@@ -57,8 +57,8 @@ class NativeCursor:
         """Whether the text completes a match from here. The cursor stays where it is."""
         sampler = llama_cpp.llama_sampler_clone(self._sampler)
         try:
-            twin = NativeCursor(self._judge, sampler)
-            return all(map(twin.accept, self._judge.tokenize(text))) and twin.is_accepting
+            fork = NativeCursor(self._judge, sampler)
+            return all(map(fork.accept, self._judge.tokenize(text))) and fork.is_accepting
         finally:
             llama_cpp.llama_sampler_free(sampler)
 

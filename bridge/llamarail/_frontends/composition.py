@@ -235,7 +235,7 @@ def _union_schema(sides: Sequence[Part]) -> CompiledSchema | None:
         schemas[0],
         grammar=nodes.alt(*(schema.grammar for schema in schemas)),
         root=Schema(lambda: tuple(shape for schema in schemas for shape in schema.root.shapes)),
-        relaxed=tuple(gap for schema in schemas for gap in schema.relaxed),
+        relaxed=tuple(keyword for schema in schemas for keyword in schema.relaxed),
     )
 
 

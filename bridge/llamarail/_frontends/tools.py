@@ -62,7 +62,9 @@ def one_call(options: Sequence[CompiledTool]) -> Constraint[ToolCall]:
 
 def call_schema(options: Sequence[CompiledTool], grammar: nodes.Expr) -> CompiledSchema:
     root = shapes.Schema(lambda: tuple(map(_call_shape, options)), "call")
-    relaxed = tuple(f"{gap} of {tool.name}" for tool in options for gap in tool.schema.relaxed)
+    relaxed = tuple(
+        f"{keyword} of {tool.name}" for tool in options for keyword in tool.schema.relaxed
+    )
     return CompiledSchema(grammar, root, relaxed, "spaced", False)
 
 

@@ -26,8 +26,8 @@ class NonEmpty:
     def finish(self) -> None:
         """Give a body to each rule that was returned."""
         while self._undefined:
-            source, twin = self._undefined.pop()
-            twin.define(self(source.body))
+            source, nonempty = self._undefined.pop()
+            nonempty.define(self(source.body))
 
     def edges(self, node: Machine, state: int) -> tuple[list[tuple[Expr, int]], bool]:
         """The ways to read text from a state of a machine, and whether it can end without any."""
@@ -55,9 +55,9 @@ class NonEmpty:
                 shifted = [[(label, to + 1) for label, to in row] for row in rows]
                 return machine(shifted, [state + 1 for state in node.finals])
             case Rule():
-                twin = nodes.declare(node.name)
-                self._undefined.append((node, twin))
-                return twin
+                nonempty = nodes.declare(node.name)
+                self._undefined.append((node, nonempty))
+                return nonempty
         return NOTHING
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from llamarail._pydantic.documents import counts
 from llamarail._pydantic.merging import one_spelling
 from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.finite import finite_values
 from llamarail._schema.keywords import IS_SET
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import Array, Boolean, Number, Object, String
-from llamarail._pydantic.visitors import InnerTranslator
 
 ANY: Core = {"type": "any"}
 

@@ -13,7 +13,7 @@ from llamarail._pydantic.differences import Difference
 from llamarail._pydantic.sites import Json, Site
 from llamarail._schema.reader import Reader
 from llamarail._schema.references import Document
-from llamarail._schema.shapes import Gap
+from llamarail._schema.shapes import Unenforced
 from llamarail._schema.writer import Writer
 
 T = TypeVar("T")
@@ -71,19 +71,19 @@ class Narrower:
     def _obstacle(self, parts: list[Json]) -> str | None:
         """Why the intersection cannot be written, if it cannot. The validator's part is first."""
         try:
-            grammar, gaps = self._write(parts)
-            own_gaps = self._write(parts[:1])[1] if gaps else ()
+            grammar, unenforced = self._write(parts)
+            already = self._write(parts[:1])[1] if unenforced else ()
         except ConstraintError as error:
             return _POINTER.sub("", str(error))
         if grammar is NOTHING:
             return _CONTRADICTS
-        return next((gap.reason for gap in gaps if gap not in own_gaps), None)
+        return next((unmet.reason for unmet in unenforced if unmet not in already), None)
 
-    def _write(self, parts: list[Json]) -> tuple[Expr, Collection[Gap]]:
+    def _write(self, parts: list[Json]) -> tuple[Expr, Collection[Unenforced]]:
         document = Document({"allOf": parts, "$defs": self._definitions})
         writer = Writer("spaced", self._extra_keys, strict=False)
         with bounded_work():
-            return writer.write(Reader(document).schema(document.root, "value")), writer.gaps
+            return writer.write(Reader(document).schema(document.root, "value")), writer.unenforced
 
 
 def sift(

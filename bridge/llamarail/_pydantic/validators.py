@@ -13,9 +13,9 @@ from llamarail._pydantic import addresses, binary, containers, numbers
 from llamarail._pydantic.documents import any_of, language, string_in
 from llamarail._pydantic.mismatches import check_measurable
 from llamarail._pydantic.sites import Core, Json, Limits, Site, Unwritable
+from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.formats import string_format
 from llamarail._schema.languages import Language
-from llamarail._pydantic.visitors import InnerTranslator
 
 _IP_VALIDATOR = re.compile(r"ip_?v(4|6|any)_?(address|interface|network)", re.IGNORECASE)
 # The names of the validators whose results have no length.

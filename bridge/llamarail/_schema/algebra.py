@@ -16,13 +16,13 @@ from llamarail._schema.shapes import (
     Contains,
     CycleError,
     Form,
-    Gap,
     Null,
     Number,
     Object,
     Schema,
     Shape,
     String,
+    Unenforced,
 )
 
 MAX_SHAPES = 2000
@@ -186,7 +186,7 @@ def _is_void(shape: Shape, depth: int = _PROOF_DEPTH) -> bool:
 def _minus(shape: Shape, removed: Shape) -> Iterator[Shape]:
     if type(shape) is not type(removed) or are_disjoint(shape, removed):
         yield shape
-    elif shape is not removed or getattr(shape, "gaps", False):
+    elif shape is not removed or getattr(shape, "unenforced", False):
         for outside in _NEGATE[type(removed)](removed):
             if (piece := meet(shape, outside)) is not None and not _is_void(piece):
                 yield piece
@@ -207,8 +207,12 @@ def _meet_arrays(a: Array, b: Array) -> Array | None:
         return None
     prefix = tuple(both(a.item(i), b.item(i)) for i in range(max(len(a.prefix), len(b.prefix))))
     contains = tuple(dict.fromkeys(a.contains + b.contains))
-    rest, unique, gaps = both(a.rest, b.rest), a.unique or b.unique, a.gaps + b.gaps
-    return Array(prefix, rest, low, high, contains, unique, gaps, a.is_set or b.is_set)
+    rest, unique, unenforced = (
+        both(a.rest, b.rest),
+        a.unique or b.unique,
+        a.unenforced + b.unenforced,
+    )
+    return Array(prefix, rest, low, high, contains, unique, unenforced, a.is_set or b.is_set)
 
 
 def _negate_array(shape: Array) -> Iterator[Array]:
@@ -232,9 +236,11 @@ def _negate_array(shape: Array) -> Iterator[Array]:
         if wanted.max is not None:
             yield Array(contains=(wanted._replace(min=wanted.max + 1, max=None),))
     if shape.unique:
-        yield Array(min=2, gaps=(Gap("uniqueItems", shape.unique, "it cannot be negated"),))
-    if shape.gaps:
-        yield Array(gaps=shape.gaps)
+        yield Array(
+            min=2, unenforced=(Unenforced("uniqueItems", shape.unique, "it cannot be negated"),)
+        )
+    if shape.unenforced:
+        yield Array(unenforced=shape.unenforced)
 
 
 def _meet_objects(a: Object, b: Object) -> Object | None:
@@ -254,7 +260,14 @@ def _meet_objects(a: Object, b: Object) -> Object | None:
     )
     rules = tuple(dict.fromkeys(a.rules + b.rules))
     return Object(
-        properties, declared, required, rules, low, high, a.avoiding + b.avoiding, a.gaps + b.gaps
+        properties,
+        declared,
+        required,
+        rules,
+        low,
+        high,
+        a.avoiding + b.avoiding,
+        a.unenforced + b.unenforced,
     )
 
 
@@ -265,11 +278,11 @@ def _negate_object(shape: Object) -> Iterator[Object]:
     if shape.max is not None:
         yield Object(min=shape.max + 1)
     if shape.properties or shape.required or shape.rules:
-        rules = tuple(rule._replace(invites=False) for rule in shape.rules)
+        rules = tuple(rule._replace(is_requested=False) for rule in shape.rules)
         yield Object(avoiding=(Object(shape.properties, required=shape.required, rules=rules),))
     yield from shape.avoiding
-    if shape.gaps:
-        yield Object(gaps=shape.gaps)
+    if shape.unenforced:
+        yield Object(unenforced=shape.unenforced)
 
 
 _MEET: dict[type, Callable[[Any, Any], Shape | None]] = {

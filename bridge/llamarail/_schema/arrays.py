@@ -22,7 +22,7 @@ from llamarail._schema.distinct import distinct_values, longest
 from llamarail._schema.finite import finite_values
 from llamarail._schema.keywords import constant
 from llamarail._schema.scalars import least
-from llamarail._schema.shapes import Array, Gap, Schema
+from llamarail._schema.shapes import Array, Schema, Unenforced
 from llamarail._schema.visitors import ValueWriter
 
 MAX_UNIQUE_STATES = 2048
@@ -61,7 +61,7 @@ def _need_for_unique_items(writer: ValueWriter, shape: Array, pointer: str) -> N
         reason = f"no {shape.min:,} distinct items were found for minItems"
     else:
         return writer.need("uniqueItems", pointer, spare_bytes)
-    writer.report(Gap("uniqueItems", pointer, reason))
+    writer.report(Unenforced("uniqueItems", pointer, reason))
     return None
 
 

@@ -61,6 +61,6 @@ def compile_schema(
         if writer.doubtful_places:
             hint += f"; if {writer.doubtful_places[0]} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
-    relaxed = tuple(dict.fromkeys(map(str, writer.gaps)))
+    relaxed = tuple(dict.fromkeys(map(str, writer.unenforced)))
     may_quote = writer.strings.has_quotes
     return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, (*unwritable,), may_quote)

@@ -28,7 +28,7 @@ class _Region(NamedTuple):
 
     keys: Form
     value: Schema
-    is_invited: bool
+    is_requested: bool
 
 
 _ANY_KEY = (ANY_STRING,)
@@ -36,17 +36,19 @@ _OPEN_REGION, _CLOSED_REGION = (_Region(_ANY_KEY, ANYTHING, it) for it in (True,
 
 
 class FreeKeys:
-    def __init__(self, writer: ValueWriter, shape: Object, known: Iterable[str], is_open: bool) -> None:
+    def __init__(
+        self, writer: ValueWriter, shape: Object, known: Iterable[str], is_open: bool
+    ) -> None:
         self._writer = writer
         self._known = tuple(known)
         regions = [_OPEN_REGION if is_open else _CLOSED_REGION]
-        if not is_open and not any(key_rule.invites for key_rule in shape.rules):
+        if not is_open and not any(key_rule.is_requested for key_rule in shape.rules):
             regions = []
         # The rules that forbid go first, as they can only make the regions fewer.
         for key_rule in sorted(shape.rules, key=lambda key_rule: key_rule.value is not NEVER):
             if key_rule.value is not ANYTHING or not is_open:
                 regions = [part for region in regions for part in self._split(region, key_rule)]
-        self.regions = [region for region in regions if region.is_invited]
+        self.regions = [region for region in regions if region.is_requested]
 
     def member(self, need: Need | None, breaking: Iterable[Object] = ()) -> Expr:
         """One member, after the key's opening quote, that breaks a rule of each given object.
@@ -99,7 +101,7 @@ class FreeKeys:
         keys = region.keys
         if key_rule.keys is not ANYTHING:
             keys = self._possible(algebra.intersect(keys, key_rule.keys.shapes))
-        return [_Region(keys, value, region.is_invited or key_rule.invites)] if keys else []
+        return [_Region(keys, value, region.is_requested or key_rule.is_requested)] if keys else []
 
     def _possible(self, keys: Form) -> Form:
         strings = [self._writer.strings.simplified(key) for key in keys if type(key) is String]
@@ -117,6 +119,6 @@ class FreeKeys:
         for key in algebra.intersect(region.keys, (String(excluded=self._known),)):
             if type(key) is String:
                 options.append(writer.strings.after_quote(key))
-                for gap in key.gaps:
-                    writer.report(gap)
+                for unmet in key.unenforced:
+                    writer.report(unmet)
         return alt(*options)

@@ -26,7 +26,6 @@ from llamarail._schema.shapes import (
     Bound,
     Contains,
     Form,
-    Gap,
     KeyRule,
     Null,
     Number,
@@ -35,6 +34,7 @@ from llamarail._schema.shapes import (
     Schema,
     Shape,
     String,
+    Unenforced,
     exact,
 )
 from llamarail._schema.visitors import SubschemaReader
@@ -173,18 +173,18 @@ def _read_number(reader: SubschemaReader, place: Place, unlimited: Number) -> Nu
 
 def _read_string(reader: SubschemaReader, place: Place, unlimited: String) -> String:
     languages = list(place.content.get(LANGUAGES, ()))
-    gaps: tuple[Gap, ...] = ()
+    unenforced: tuple[Unenforced, ...] = ()
     if known := string_format(_format(place)):
         languages.append(known)
     if "pattern" in place.content:
         try:
             languages.append(reader.pattern(place.content["pattern"]))
         except ConstraintError as error:
-            gaps = (Gap("pattern", place.pointer, str(error)),)
+            unenforced = (Unenforced("pattern", place.pointer, str(error)),)
     if not isinstance(is_quote := place.content.get("x-quote", False), bool):
         raise place.error("x-quote", f"must be true or false, not {is_quote!r}")
     low, high = _count(place, "minLength") or 0, _count(place, "maxLength")
-    return String(low, high, tuple(languages), gaps=gaps, is_quote=is_quote)
+    return String(low, high, tuple(languages), unenforced=unenforced, is_quote=is_quote)
 
 
 def _read_array(reader: SubschemaReader, place: Place, unlimited: Array) -> Shape | None:
@@ -211,7 +211,7 @@ def _read_array(reader: SubschemaReader, place: Place, unlimited: Array) -> Shap
 def _unevaluated_items(reader: SubschemaReader, place: Place) -> Array:
     claims = evaluated(reader.document, place, "unevaluatedItems", reader.foreign)
     if claims is None:
-        return Array(gaps=(Gap("unevaluatedItems", place.pointer, _UNTRACKED),))
+        return Array(unenforced=(Unenforced("unevaluatedItems", place.pointer, _UNTRACKED),))
     if ALL in claims:
         return ANY_ARRAY
     return Array((ANYTHING,) * len(claims), reader.child(place, "unevaluatedItems"))
@@ -232,7 +232,7 @@ def _read_object(reader: SubschemaReader, place: Place, unlimited: Object) -> Sh
     content = place.content
     declared = read_map(place, "properties")
     properties = reader.properties(place, declared)
-    rules, gaps = _pattern_rules(reader, place)
+    rules, unenforced = _pattern_rules(reader, place)
     if "propertyNames" in content:
         rules.append(KeyRule(opposite(reader.child(place, "propertyNames")), NEVER))
     if rules:
@@ -242,7 +242,9 @@ def _read_object(reader: SubschemaReader, place: Place, unlimited: Object) -> Sh
         }
     if "additionalProperties" in content:
         unmatched = _unmatched(reader, place, read_map(place, "patternProperties"))
-        rules.append(KeyRule(unmatched, reader.child(place, "additionalProperties"), invites=True))
+        rules.append(
+            KeyRule(unmatched, reader.child(place, "additionalProperties"), is_requested=True)
+        )
     shape = Object(
         properties,
         declared if "properties" in content else None,
@@ -250,7 +252,7 @@ def _read_object(reader: SubschemaReader, place: Place, unlimited: Object) -> Sh
         tuple(rules),
         _count(place, "minProperties") or 0,
         _count(place, "maxProperties"),
-        gaps=tuple(gaps),
+        unenforced=tuple(unenforced),
     )
     if "unevaluatedProperties" not in content:
         return shape
@@ -261,25 +263,27 @@ def _unevaluated_properties(reader: SubschemaReader, place: Place) -> Object:
     value = reader.child(place, "unevaluatedProperties")
     claims = evaluated(reader.document, place, "unevaluatedProperties", reader.foreign)
     if claims is None and value is not ANYTHING:
-        return Object(gaps=(Gap("unevaluatedProperties", place.pointer, _UNTRACKED),))
+        return Object(unenforced=(Unenforced("unevaluatedProperties", place.pointer, _UNTRACKED),))
     if ALL in (claims := claims or []):
         return ANY_OBJECT
     names = {name: ANYTHING for kind, name in claims if kind == "properties"}
     patterns = [name for kind, name in claims if kind == "patternProperties"]
-    return Object(names, rules=(KeyRule(_unmatched(reader, place, patterns), value, invites=True),))
+    return Object(
+        names, rules=(KeyRule(_unmatched(reader, place, patterns), value, is_requested=True),)
+    )
 
 
-def _pattern_rules(reader: SubschemaReader, place: Place) -> tuple[list[KeyRule], list[Gap]]:
-    rules, gaps = [], []
+def _pattern_rules(reader: SubschemaReader, place: Place) -> tuple[list[KeyRule], list[Unenforced]]:
+    rules, unenforced = [], []
     for pattern in read_map(place, "patternProperties"):
         try:
             keys = _matching(reader, place, pattern)
         except ConstraintError as error:
-            gaps.append(Gap("patternProperties", place.pointer, str(error)))
+            unenforced.append(Unenforced("patternProperties", place.pointer, str(error)))
         else:
             value = reader.child(place, "patternProperties", pattern)
-            rules.append(KeyRule(keys, value, invites=True))
-    return rules, gaps
+            rules.append(KeyRule(keys, value, is_requested=True))
+    return rules, unenforced
 
 
 def _unmatched(reader: SubschemaReader, place: Place, patterns: Iterable[str]) -> Schema:
@@ -288,7 +292,7 @@ def _unmatched(reader: SubschemaReader, place: Place, patterns: Iterable[str]) -
     for pattern in patterns:
         try:
             unmatched = both(unmatched, opposite(_matching(reader, place, pattern)))
-        except ConstraintError:  # It is a gap where it stands.
+        except ConstraintError:  # It is reported where it stands.
             return NEVER
     return unmatched
 
@@ -298,7 +302,9 @@ def _matching(reader: SubschemaReader, place: Place, pattern: str) -> Schema:
     return Schema(partial(tuple, form), "key", place.pointer)
 
 
-_READERS: dict[str, tuple[frozenset[str], Any, Callable[[SubschemaReader, Place, Any], Shape | None]]] = {
+_READERS: dict[
+    str, tuple[frozenset[str], Any, Callable[[SubschemaReader, Place, Any], Shape | None]]
+] = {
     "object": (_OBJECT, ANY_OBJECT, _read_object),
     "array": (_ARRAY, ANY_ARRAY, _read_array),
     "string": (_STRING, ANY_STRING, _read_string),

@@ -31,7 +31,7 @@ from llamarail._schema.algebra import value_at
 from llamarail._schema.avoidance import Avoidance
 from llamarail._schema.distinct import longest
 from llamarail._schema.free_keys import FreeKeys
-from llamarail._schema.shapes import NEVER, Gap, Object, Schema
+from llamarail._schema.shapes import NEVER, Object, Schema, Unenforced
 from llamarail._schema.spelling import QUOTE, escape
 from llamarail._schema.unordered import Case, plain_cases
 from llamarail._schema.visitors import ValueWriter
@@ -87,7 +87,7 @@ def _related_members(writer: ValueWriter, shape: Object, is_open: bool, pointer:
             written is NOTHING
             and (written := related.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
         ):
-            writer.report(Gap("minProperties", pointer, "too few distinct keys were found"))
+            writer.report(Unenforced("minProperties", pointer, "too few distinct keys were found"))
             return written
     if written is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
         writer.doubtful_places.append(pointer)
@@ -250,6 +250,6 @@ def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None
             for name, value in other.properties.items()
             if value is NEVER and not other.rules
         )
-    if is_open or any(rule.invites and rule.value is not NEVER for rule in shape.rules):
+    if is_open or any(rule.is_requested and rule.value is not NEVER for rule in shape.rules):
         written.update(mentioned)
     return list(written), written | mentioned

@@ -122,9 +122,9 @@ class Reader:
     def literal(self) -> "Reader":
         if self.is_literal or not self.document.mentions({*self.foreign, *INTEGER_FORMATS}):
             return self
-        twin = Reader(self.document, is_literal=True)
-        twin._patterns = self._patterns
-        return twin
+        literal = Reader(self.document, is_literal=True)
+        literal._patterns = self._patterns
+        return literal
 
     def _read(self, place: Place) -> Form:
         if self.is_literal:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import gcd, lcm
 
 from llamarail._grammar.limits import MAX_COUNT, spend
-from llamarail._schema.shapes import Bound, Gap, Number, Rational, String, exact
+from llamarail._schema.shapes import Bound, Number, Rational, String, Unenforced, exact
 
 
 def least(left: int | None, right: int | None) -> int | None:
@@ -82,7 +82,7 @@ def meet_strings(a: String, b: String) -> String | None:
         tuple(dict.fromkeys(a.avoiding + b.avoiding)),
         None,
         a.excluded + b.excluded,
-        a.gaps + b.gaps,
+        a.unenforced + b.unenforced,
         a.is_quote or b.is_quote,
     )
     if (shape.max is not None and shape.min > shape.max) or set(shape.matching) & set(
@@ -113,19 +113,19 @@ def negate_string(shape: String) -> Iterator[String]:
         yield String(excluded=shape.values)
     if shape.excluded:
         yield String(values=shape.excluded)
-    if shape.gaps:
-        yield String(gaps=shape.gaps)
+    if shape.unenforced:
+        yield String(unenforced=shape.unenforced)
     if shape.is_quote:
-        yield String(gaps=(Gap("x-quote", "#", "a quote cannot be negated"),))
+        yield String(unenforced=(Unenforced("x-quote", "#", "a quote cannot be negated"),))
 
 
 def holds_string(shape: String, value: str) -> bool | None:
-    """Whether a string has the shape, or None if a format, a gap or a quote leaves that open."""
+    """Whether a string has the shape, or None if a keyword known only in part leaves that open."""
     if len(value) < shape.min or (shape.max is not None and len(value) > shape.max):
         return False
     if value in shape.excluded or (shape.values is not None and value not in shape.values):
         return False
-    is_certain = not (shape.gaps or shape.is_quote)
+    is_certain = not (shape.unenforced or shape.is_quote)
     for languages, wanted in ((shape.matching, True), (shape.avoiding, False)):
         for language in languages:
             verdict = language.contains(value)

@@ -67,7 +67,7 @@ NEVER = Schema(tuple)
 ANYTHING.negation, NEVER.negation = NEVER, ANYTHING
 
 
-class Gap(NamedTuple):
+class Unenforced(NamedTuple):
     """A keyword that cannot be enforced. The shape that holds it is wider than was meant."""
 
     keyword: str
@@ -107,7 +107,7 @@ class String(NamedTuple):
     avoiding: tuple[Language, ...] = ()
     values: tuple[str, ...] | None = None
     excluded: tuple[str, ...] = ()
-    gaps: tuple[Gap, ...] = ()
+    unenforced: tuple[Unenforced, ...] = ()
     is_quote: bool = False
 
 
@@ -128,7 +128,7 @@ class Array(NamedTuple):
     contains: tuple[Contains, ...] = ()
     # The pointer of the schema that asks for unique items, if one does.
     unique: str | None = None
-    gaps: tuple[Gap, ...] = ()
+    unenforced: tuple[Unenforced, ...] = ()
     # Whether the reader merges equal items, so that a repeat is valid but pointless.
     is_set: bool = False
 
@@ -142,7 +142,7 @@ class KeyRule(NamedTuple):
     keys: Schema
     value: Schema
     # Whether the schema asks for such keys, as opposed to only limiting them.
-    invites: bool = False
+    is_requested: bool = False
 
 
 class Object(NamedTuple):
@@ -156,7 +156,7 @@ class Object(NamedTuple):
     max: int | None = None
     # Objects that the value must not be. They have only `properties`, `required` and `rules`.
     avoiding: tuple[Object, ...] = ()
-    gaps: tuple[Gap, ...] = ()
+    unenforced: tuple[Unenforced, ...] = ()
 
 
 Shape = Null | Boolean | Number | String | Array | Object

@@ -113,7 +113,7 @@ def sure_values(shape: String) -> tuple[str, ...]:
     """The listed values that no format leaves in doubt."""
     if not (shape.matching or shape.avoiding):
         return shape.values or ()
-    others = shape._replace(values=None, gaps=())
+    others = shape._replace(values=None, unenforced=())
     return tuple(value for value in shape.values or () if holds_string(others, value))
 
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from llamarail._grammar.nodes import Expr, Need
 from llamarail._schema.languages import Language
 from llamarail._schema.references import Document, Place
-from llamarail._schema.shapes import Gap, Schema
+from llamarail._schema.shapes import Schema, Unenforced
 from llamarail._schema.spelling import KeyOrder, Punctuation
 from llamarail._schema.strings import StringWriter
 
@@ -32,5 +32,5 @@ class ValueWriter(Protocol):
     has_empty_member: bool
 
     def value(self, schema: Schema) -> Expr: ...
-    def report(self, gap: Gap) -> None: ...
+    def report(self, unmet: Unenforced) -> None: ...
     def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need: ...

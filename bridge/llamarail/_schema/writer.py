@@ -16,12 +16,12 @@ from llamarail._schema.shapes import (
     NEVER,
     Array,
     Boolean,
-    Gap,
     Number,
     Object,
     Schema,
     Shape,
     String,
+    Unenforced,
 )
 from llamarail._schema.spelling import KeyOrder, Whitespace, punctuation
 from llamarail._schema.strings import StringWriter, without_patterns
@@ -45,7 +45,7 @@ class Writer:
         self.extra_keys = extra_keys
         self.key_order = key_order
         self.strings = StringWriter()
-        self.gaps: dict[Gap, None] = {}
+        self.unenforced: dict[Unenforced, None] = {}
         # The pointers of the schemas found to hold nothing, innermost first.
         self.empty_places: list[str] = []
         # Those that might have held something, if several free keys could be relied on.
@@ -88,13 +88,13 @@ class Writer:
         self.written[schema] = body
         return body
 
-    def report(self, gap: Gap) -> None:
+    def report(self, unmet: Unenforced) -> None:
         if self._strict:
             raise ConstraintError(
-                f"{gap} cannot be enforced: {gap.reason}. "
+                f"{unmet} cannot be enforced: {unmet.reason}. "
                 "Remove it, or pass strict=False to check it on the finished value"
             )
-        self.gaps[gap] = None
+        self.unenforced[unmet] = None
 
     def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need:
         """For a keyword that the masks enforce from memory."""
@@ -131,8 +131,8 @@ class Writer:
         else:
             return _NULL
         if written is not NOTHING:
-            for gap in shape.gaps:
-                self.report(gap)
+            for unmet in shape.unenforced:
+                self.report(unmet)
         return written
 
     def _string(self, shape: String, pointer: str) -> Expr:
@@ -143,14 +143,14 @@ class Writer:
             with attempt():
                 return self.strings.write(shape)
         except LimitError as error:
-            self.report(Gap("pattern", pointer, str(error)))
+            self.report(Unenforced("pattern", pointer, str(error)))
             return self.strings.write(rest)
 
     def _number(self, shape: Number, pointer: str) -> Expr:
         try:
             return write_number(shape)
         except StepError as error:
-            self.report(Gap("multipleOf", pointer, str(error)))
+            self.report(Unenforced("multipleOf", pointer, str(error)))
             return write_number(shape._replace(multiple_of=None, not_multiple_of=()))
 
 

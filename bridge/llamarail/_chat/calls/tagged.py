@@ -154,7 +154,7 @@ def _members(
 
 def _free_value(shape: Object) -> Schema:
     """What a key that is not declared may hold."""
-    if shape.declared is not None and not any(rule.invites for rule in shape.rules):
+    if shape.declared is not None and not any(rule.is_requested for rule in shape.rules):
         return NEVER
     if any(rule.keys is not ANYTHING for rule in shape.rules):
         raise NoSpelling("the keys of an object must match a pattern")
@@ -181,7 +181,7 @@ def _raw_string(shape: String, closing: str) -> Expr:
     if not (shape.matching or shape.avoiding or shape.excluded):
         return _free_text(closing, shape.min, shape.max)
     is_apart = not all(_may_write_a_tag(language.narrow) for language in shape.matching)
-    if is_apart and shape._replace(gaps=()) == String(matching=shape.matching[:1]):
+    if is_apart and shape._replace(unenforced=()) == String(matching=shape.matching[:1]):
         return nodes.rule(shape.matching[0].name, shape.matching[0].narrow)
     dfas = [language.dfa for language in shape.matching]
     dfa = reduce(Dfa.intersection, dfas if is_apart else [*dfas, before_marker(closing)])

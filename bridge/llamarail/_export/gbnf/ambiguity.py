@@ -26,7 +26,7 @@ _WIDE_OVERLAP = 16
 _SPELLING_DEPTH = 2
 
 
-class Tangles:
+class Disambiguator:
     def __init__(self) -> None:
         self._steps = _DFA_STEPS
         self._failures = 0
@@ -35,19 +35,19 @@ class Tangles:
         self._as_dfa = cache(self._determinized)
         self.is_pattern = cache(self._is_pattern)
 
-    def straightened(self, node: Expr) -> Expr:
-        """`node` with a DFA in place of each tangle at its own level."""
+    def unambiguous(self, node: Expr) -> Expr:
+        """`node` with a DFA in place of each ambiguous part at its own level."""
         if isinstance(node, Seq):
-            return nodes.seq(*self._straightened_parts(node.parts))
-        is_tangled = (
+            return nodes.seq(*self._unambiguous_parts(node.parts))
+        is_ambiguous = (
             isinstance(node, Repeat)
             and node.max != 1
             and self.is_pattern(node)
             and bool(charset.intersection(self._further(node.body), self._first(node.body)))
         )
-        return self._as_dfa(node) if is_tangled else node
+        return self._as_dfa(node) if is_ambiguous else node
 
-    def _straightened_parts(self, parts: Sequence[Expr]) -> Iterator[Expr]:
+    def _unambiguous_parts(self, parts: Sequence[Expr]) -> Iterator[Expr]:
         for is_pattern, group in groupby(parts, self.is_pattern):
             run = list(group)
             start = self._first_clash(run) if is_pattern else None

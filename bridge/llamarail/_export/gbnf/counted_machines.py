@@ -20,14 +20,14 @@ from llamarail._grammar.nodes import Expr, Machine
 
 # For all the automata of one export together.
 MAX_ALTERNATIVES = 400_000
-# llama.cpp follows all the strides of a state side by side, which is cheap only over few tokens.
+# llama.cpp follows all the paths of a state side by side, which is cheap only over few tokens.
 _NARROW_CLASS = 24
-_MAX_STRIDES = 100
+_MAX_PATHS = 100
 # So many rules are past reading, and tidying them one by one would take most of the time.
 _TABLE_RULES = 300
 
 # From one counted state to the next: (target, or None for the end; edges taken) and the text.
-_Strides = dict[tuple[int | None, int], Option]
+_Paths = dict[tuple[int | None, int], Option]
 # A state, with the fewest and the most edges that are still to be taken.
 _Position = tuple[int, int, float]
 # Texts, each with the position that it leads to, or None for the end.
@@ -55,9 +55,9 @@ class CountedMachine:
         self._part = cache(self._new_part)
         self._shortest = distances_to(node.finals, node.edges)
         self._longest: dict[int, float] = {}
-        self._strides: dict[int, _Strides] = {}
+        self._paths: dict[int, _Paths] = {}
         self._loop_heads: set[int] = set()
-        self._find_strides(node, labels)
+        self._find_paths(node, labels)
         # Where nothing follows any loop, GBNF's own repeats can do the counting.
         self._repeats = self._loop_heads if all(map(self._is_last_loop, self._loop_heads)) else ()
         self._rules: dict[_Position, Production] = {}
@@ -78,7 +78,7 @@ class CountedMachine:
             _summarize([rule for at, rule in rules.items() if at[0] not in self._repeats], name)
         return self._rule(start)
 
-    def _find_strides(self, node: Machine, labels: Mapping[Expr, Option]) -> None:
+    def _find_paths(self, node: Machine, labels: Mapping[Expr, Option]) -> None:
         """Fold the states that need no count, like the two inside `%2F`, into longer edges."""
         edges = node.edges
         order = postorder([0], lambda state: [target for _, target in edges[state]])
@@ -91,16 +91,16 @@ class CountedMachine:
         for state in order:
             ways: dict[tuple[int | None, int], list[Option]] = defaultdict(list)
             for label, target in edges[state]:
-                onward = self._strides[target] if target in folded else {(target, 0): ()}
+                onward = self._paths[target] if target in folded else {(target, 0): ()}
                 for (end, length), text in onward.items():
                     ways[end, length + 1].append((*labels[label], *text))
             spend_if_strict(10 + 5 * sum(map(len, ways.values())))
             if state in node.finals:
                 ways[None, 0].append(())
-            self._strides[state] = {way: self._part(*texts) for way, texts in ways.items()}
+            self._paths[state] = {way: self._part(*texts) for way, texts in ways.items()}
             lengths = (1 + self._longest.get(target, inf) for _, target in edges[state])
             self._longest[state] = max(lengths, default=0)
-            most = _MAX_STRIDES if state in narrow and state not in entries else 1
+            most = _MAX_PATHS if state in narrow and state not in entries else 1
             has_one_target = len({target for target, _ in ways}) == 1
             if has_one_target and len(ways) <= most and state not in self._loop_heads:
                 folded.add(state)
@@ -112,7 +112,7 @@ class CountedMachine:
         return (Production(f"{self._name}-part", list(texts)),)
 
     def _is_last_loop(self, state: int) -> bool:
-        return self._strides[state].keys() == {(state, 1), (None, 0)}
+        return self._paths[state].keys() == {(state, 1), (None, 0)}
 
     def _new_positions(self, start: _Position, name: str, allowance: int) -> dict[_Position, _Ways]:
         """Those that still need a rule, with the ways on from each."""
@@ -122,7 +122,7 @@ class CountedMachine:
         for position in positions:
             ways = found[position] = self._ways_on(position)
             allowance -= len(ways)
-            spend_if_strict(3 + 2 * len(self._strides[position[0]]))
+            spend_if_strict(3 + 2 * len(self._paths[position[0]]))
             if allowance < 0:
                 raise ConstraintError(
                     f"GBNF cannot hold the length bounds of {name!r} together with its pattern "
@@ -142,13 +142,13 @@ class CountedMachine:
         return bounds_bind and position not in self._rules
 
     def _ways_on(self, position: _Position) -> _Ways:
-        """The strides that can still end within the bounds, each with where it leads."""
+        """The paths that can still end within the bounds, each with where it leads."""
         state, fewest, most = position
         if state in self._repeats:
             bound = None if most == inf else int(most)
-            return [(looped(self._strides[state][state, 1], fewest, bound, self._name), None)]
+            return [(looped(self._paths[state][state, 1], fewest, bound, self._name), None)]
         ways: _Ways = []
-        for (target, length), text in self._strides[state].items():
+        for (target, length), text in self._paths[state].items():
             low, high = fewest - length if fewest > length else 0, most - length
             if target is None:
                 if low == 0 <= high:

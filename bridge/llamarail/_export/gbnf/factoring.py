@@ -89,8 +89,8 @@ class _Factoring:
         self._firsts: dict[Production, Ranges] = {}
         self._copies: dict[Item, Production] = {}
         self._states: dict[tuple[frozenset[Option], bool], Production] = {}
-        self._sequels: dict[frozenset[Option], Production] = {}
-        self._is_sequel: set[Production] = set()
+        self._suffixes: dict[frozenset[Option], Production] = {}
+        self._is_suffix: set[Production] = set()
         self._branch_names: dict[Option, str] = {}
         self.undefined: deque[tuple[Production, list[Option], _Choice]] = deque()
         self._steps_to_finish = sum(_steps_to_write(p.options) for p in reachable(source.root))
@@ -164,7 +164,7 @@ class _Factoring:
             rests = _by_first_item(group)
             if len(rests) == 1 or not any(isinstance(h, Production | Loop) for h in rests):
                 result += self._merge(rests, choice)
-            elif (last := group[0][-1]) in self._is_sequel and all(o[-1] is last for o in group):
+            elif (last := group[0][-1]) in self._is_suffix and all(o[-1] is last for o in group):
                 before = self._state([option[:-1] for option in group], choice)
                 result.append((*before, self._copy_item(last)))
             elif heads := self._heads_to_open(rests, group, choice):
@@ -188,7 +188,7 @@ class _Factoring:
             for head in rests
             if not isinstance(head, str | Chars)
         ]
-        by_sequel: dict[Option, list[Ranges]] = defaultdict(list)
+        by_suffix: dict[Option, list[Ranges]] = defaultdict(list)
         for ranges, heads in _by_first_character(terminals):
             texts = [head for head in heads if isinstance(head, str)]
             prefix = _common_prefix(texts) if len(texts) == len(heads) else ""
@@ -205,8 +205,8 @@ class _Factoring:
             elif len(prefix) > 1:
                 merged.append((prefix, *self._state(following, choice)))
             else:
-                by_sequel[self._state(following, choice)].append(ranges)
-        return merged + [(characters(charset.union(*s)), *rest) for rest, s in by_sequel.items()]
+                by_suffix[self._state(following, choice)].append(ranges)
+        return merged + [(characters(charset.union(*s)), *rest) for rest, s in by_suffix.items()]
 
     def _heads_to_open(self, rests: _Rests, group: list[Option], choice: _Choice) -> list[Item]:
         multiplies = self._multiplies(group, choice) and not self._part_ways(rests)
@@ -235,7 +235,7 @@ class _Factoring:
     def _open(self, heads: list[Item], rests: _Rests, choice: _Choice) -> list[Option]:
         options: list[Option] = []
         chosen = set(heads)
-        # The options of recursive rules. Two rules may share one, which then has both sequels.
+        # The options of recursive rules. Two rules may share one, which then has both suffixes.
         nested: dict[Option, dict[Option, None]] = defaultdict(dict)
         for head, following in rests.items():
             if head not in chosen or not isinstance(head, Production | Loop):
@@ -254,7 +254,7 @@ class _Factoring:
                 for rest in following:
                     options.append((*start, *rest))
                     self._pass_name((head, *rest), options[-1])
-        options += [(*start, self._sequel(after, choice)) for start, after in nested.items()]
+        options += [(*start, self._suffix(after, choice)) for start, after in nested.items()]
         choice.items += sum(map(len, options))
         return options
 
@@ -271,15 +271,15 @@ class _Factoring:
         _charge(reached)
         return [option for option in reached if not skips(option)]
 
-    def _sequel(self, rests: Collection[Option], choice: _Choice) -> Production:
+    def _suffix(self, rests: Collection[Option], choice: _Choice) -> Production:
         """What follows an opened recursive rule, as one item that can be split off again."""
         key = frozenset(rests)
-        if key not in self._sequels:
-            sequel = self._sequels[key] = Production(choice.name, list(rests))
-            self._is_sequel.add(sequel)
+        if key not in self._suffixes:
+            suffix = self._suffixes[key] = Production(choice.name, list(rests))
+            self._is_suffix.add(suffix)
             if choice.recursion is not None and any(self._recurses(r, choice) for r in rests):
-                self._recursion[sequel] = choice.recursion
-        return self._sequels[key]
+                self._recursion[suffix] = choice.recursion
+        return self._suffixes[key]
 
     def _pass_name(self, option: Option, remainder: Option) -> None:
         if name := self._branch_names.get(option):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import cache
 from itertools import chain
 
+from llamarail._export.gbnf.ambiguity import Disambiguator
 from llamarail._export.gbnf.counted_machines import MAX_ALTERNATIVES, CountedMachine
 from llamarail._export.gbnf.productions import (
     Option,
@@ -13,7 +14,6 @@ from llamarail._export.gbnf.productions import (
     joined,
     looped,
 )
-from llamarail._export.gbnf.tangles import Tangles
 from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._gbnf.nonempty import NonEmpty, empty_moves
 from llamarail._grammar import charset, nodes
@@ -46,13 +46,15 @@ class Lowering:
     With `summarize`, the rules of a large table get a `Production.summary`.
     """
 
-    def __init__(self, grammar: Expr, *, untangle: bool = True, summarize: bool = False) -> None:
+    def __init__(
+        self, grammar: Expr, *, disambiguate: bool = True, summarize: bool = False
+    ) -> None:
         # For each free key, the texts that it cannot start with.
         self.excluded: dict[Production, frozenset[str]] = {}
         # Rules for one string, number or the like, which are clearer left whole.
         self.tokens: set[Production] = set()
-        self._tangles = Tangles()
-        self._untangle = untangle
+        self._disambiguator = Disambiguator()
+        self._disambiguate = disambiguate
         self._summarize = summarize
         self._alternatives_left = MAX_ALTERNATIVES
         self._done: dict[Expr, Option] = {}
@@ -64,7 +66,9 @@ class Lowering:
         for rule, production in self._undefined:
             self._name = rule.name
             production.options = self._options(rule.body)
-            if self._tangles.is_pattern(rule.body) and not self._tangles.is_pattern(rule):
+            if self._disambiguator.is_pattern(rule.body) and not self._disambiguator.is_pattern(
+                rule
+            ):
                 self.tokens.add(production)
 
     def _options(self, node: Expr) -> list[Option]:
@@ -79,7 +83,7 @@ class Lowering:
     def _lower(self, node: Expr) -> Option:
         if node not in self._done:
             spend_if_strict(6)
-            shape = self._tangles.straightened(node) if self._untangle else node
+            shape = self._disambiguator.unambiguous(node) if self._disambiguate else node
             self._done[node] = self._build(shape)
         return self._done[node]
 
@@ -127,7 +131,7 @@ class Lowering:
         key = (node.edges, node.finals)
         if key not in self._counted:
             labels = {label: self._lower(label) for label in nodes.children(node)}
-            is_pattern = self._tangles.is_pattern(node)
+            is_pattern = self._disambiguator.is_pattern(node)
             self._counted[key] = CountedMachine(node, labels, self._states(node), is_pattern)
         spend_if_strict(len(node.edges))
         counted = self._counted[key]

@@ -61,7 +61,7 @@ def spelled_pattern(grammar: Expr) -> str:
     """The same for a grammar that already holds JSON's escapes."""
     written = []
     for is_fast in (True, False):
-        lowered = Lowering(grammar, untangle=is_fast)
+        lowered = Lowering(grammar, disambiguate=is_fast)
         root = factored(lowered)[0] if is_fast else lowered.root
         split_long_counts(root)
         try:

@@ -101,7 +101,7 @@ class OllamaSchema:
     def _shape(self, shape: Shape, pointer: str) -> list[Json]:
         self.grammar_size += 100
         if isinstance(shape, String | Array | Object):
-            self.unenforced.update(dict.fromkeys(map(str, shape.gaps)))
+            self.unenforced.update(dict.fromkeys(map(str, shape.unenforced)))
         match shape:
             case Object():
                 return self._object(shape, pointer)
