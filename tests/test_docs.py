@@ -21,6 +21,8 @@ def test_samples_run(page, model_path, tmp_path, request):
     source, environment = samples(page), dict(os.environ)
     if "localhost:8080" in source:
         source = source.replace("http://localhost:8080", request.getfixturevalue("llama_server"))
+    if "localhost:8000" in source:
+        source = source.replace("http://localhost:8000", request.getfixturevalue("served").url)
     if re.search(r"\.Ollama\(|from_ollama\(", source):
         environment["OLLAMA_HOST"] = request.getfixturevalue("ollama_host")
         environment["OLLAMA_MODELS"] = str(request.getfixturevalue("ollama_models"))
@@ -29,8 +31,15 @@ def test_samples_run(page, model_path, tmp_path, request):
     subprocess.run([sys.executable, "sample.py"], cwd=tmp_path, env=environment, check=True)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

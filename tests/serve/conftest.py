@@ -2,21 +2,12 @@ import httpx
 import openai
 import pytest
 
-from tests.support.servers import new_llamarail_server
 from tests.support.tiny_models import tiny_model
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant\n"
 )
-
-
-@pytest.fixture(scope="session")
-def served(model_path, tmp_path_factory):
-    """`llamarail serve` with the test model."""
-    flags = ["--model", model_path, "--threads", 1, "--context", 2048, "--max-tokens", 120]
-    with new_llamarail_server(tmp_path_factory.mktemp("serve"), *flags) as server:
-        yield server
 
 
 @pytest.fixture

@@ -175,3 +175,11 @@ def ollama_host(ollama):
 def ollama_models(ollama):
     """That server's model store, fit for `OLLAMA_MODELS`."""
     return ollama.models
+
+
+@pytest.fixture(scope="session")
+def served(model_path, tmp_path_factory):
+    """`llamarail serve` with the test model."""
+    flags = ["--model", model_path, "--threads", 1, "--context", 2048, "--max-tokens", 120]
+    with new_llamarail_server(tmp_path_factory.mktemp("serve"), *flags) as server:
+        yield server
