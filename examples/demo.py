@@ -1,4 +1,4 @@
-"""Extract a typed object and fill a regex with a small local model."""
+"""With a small local model, extract a typed object that holds a quote, and fill a regex."""
 
 import datetime
 from typing import Literal
@@ -22,7 +22,7 @@ class Item(BaseModel):
 
 class Invoice(BaseModel):
     invoice_number: int = Field(ge=1, le=999_999)
-    vendor: str = Field(max_length=40)
+    vendor: lr.Quote = Field(max_length=40)
     date: datetime.date
     currency: Literal["EUR", "USD", "GBP"]
     items: list[Item] = Field(min_length=1, max_length=4)
@@ -32,8 +32,12 @@ def main() -> None:
     model = lr.LlamaCpp(model_path())
     print(f"The text:\n{EMAIL}\n")
 
-    invoice = model.generate(f"Extract the invoice.\n\n{EMAIL}", Invoice)
-    print(f"As a Pydantic object:\n{invoice!r}\n")
+    done = model.complete(f"Extract the invoice.\n\n{EMAIL}", Invoice, source=EMAIL)
+    print(f"As a Pydantic object:\n{done.value!r}\n")
+
+    vendor = done.value.vendor
+    print(f"The vendor is quoted from characters {vendor.start} to {vendor.end} of the text.")
+    print(f"The model's confidence in it is {done.confidence['/vendor']:.0%}.\n")
 
     pattern = r"\(\d{3}\) \d{3}-\d{4}"
     phone = model.generate(f"{EMAIL}\n\nWhat is the phone number?", lr.regex(pattern))
