@@ -65,7 +65,8 @@ class Parts:
         )
         shared = [all(r.first_mask for r in row) for row in zip(*replays.values(), strict=True)]
         found = {name: maskbench.summarise(results, shared) for name, results in replays.items()}
-        return {"engines": found, "all compile": sum(shared)}
+        tested = sum(bool(case["tests"]) for case in read_cases(self._corpus, self._limit))
+        return {"engines": found, "all compile": sum(shared), "with instances": tested}
 
     def peers(self) -> Any:
         cases = list(maskbench.read_corpus(self._corpus, self._tokenizer, PEER_SAMPLE))

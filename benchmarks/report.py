@@ -10,14 +10,13 @@ from benchmarks.growth import LENGTHS
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 _OUTCOMES = ("pass", "refused", "valid refused", "invalid accepted")
-# Each label, with the ratios to aim for in the declared order and in any order.
 _TIMES = {
-    "mask p50": ("Mask, median (µs)", 0.2, ""),
-    "mask mean": ("Mask, mean (µs)", 0.25, 0.6),
-    "mask p99": ("Mask, 99th percentile (µs)", 0.17, ""),
-    "first instance mean": ("Mask on the first instance, mean (µs)", 0.75, ""),
-    "first mask p50": ("First mask, median (ms)", 0.6, 1),
-    "first mask p99": ("First mask, 99th percentile (ms)", 1, ""),
+    "mask p50": "Mask, median (µs)",
+    "mask mean": "Mask, mean (µs)",
+    "mask p99": "Mask, 99th percentile (µs)",
+    "first instance mean": "Mask on the first instance, mean (µs)",
+    "first mask p50": "First mask, median (ms)",
+    "first mask p99": "First mask, 99th percentile (ms)",
 }
 
 
@@ -48,32 +47,33 @@ def _counts(counts: dict[str, int]) -> str:
 
 def _maskbench(figures: Any) -> list[str]:
     ours, unordered, peer = figures["engines"].values()
+    tested = figures["with instances"]
     outcomes = [
         [
             name,
             f"{s['outcomes']['pass'] / s['schemas']:.1%}",
+            f"{(s['outcomes']['pass'] - s['passed without instances']) / tested:.1%}",
             *(s["outcomes"].get(o, 0) for o in _OUTCOMES),
-            s["passed without instances"],
             s["slowest schema s"],
         ]
         for name, s in figures["engines"].items()
     ]
-    header = [f"{ours['schemas']:,} schemas", "Pass rate", *map(str.capitalize, _OUTCOMES)]
+    header = [f"{ours['schemas']:,} schemas", "Pass rate", f"Of the {tested:,} with instances"]
     return [
-        _table([*header, "Passes with no instances", "Slowest (s)"], outcomes),
+        _table([*header, *map(str.capitalize, _OUTCOMES), "Slowest (s)"], outcomes),
         f"Refused by llamarail: {_counts(ours['refusals'])}.",
         _table(
             [
                 f"{figures['all compile']:,} schemas that all compile",
-                *("llguidance", "llamarail", "Ratio", "Target", "Any order", "Ratio", "Target"),
+                *("llguidance", "llamarail", "Ratio", "Any order", "Ratio"),
             ],
             (
                 [
                     *(label, peer[key]),
-                    *(ours[key], ours[key] / peer[key], target),
-                    *(unordered[key], unordered[key] / peer[key], unordered_target),
+                    *(ours[key], ours[key] / peer[key]),
+                    *(unordered[key], unordered[key] / peer[key]),
                 ]
-                for key, (label, target, unordered_target) in _TIMES.items()
+                for key, label in _TIMES.items()
             ),
         ),
     ]
@@ -84,7 +84,7 @@ def _peers(figures: Any) -> list[str]:
     rows = (
         [name, _counts(s["outcomes"]), *(s[key] for key in keys)] for name, s in figures.items()
     )
-    return [_table(["Engine", "Outcomes", *(_TIMES[key][0] for key in keys)], rows)]
+    return [_table(["Engine", "Outcomes", *(_TIMES[key] for key in keys)], rows)]
 
 
 def _regexes(figures: Any) -> list[str]:
@@ -105,8 +105,8 @@ def _growth(figures: Any) -> list[str]:
         ),
         _table(["Ten times the size", "Times the cost"], figures["tenfold"].items()),
         _table(
-            ["`matches` on 200,000 characters", "Ratio", "Target"],
-            [["A `maxLength` of 20 million, against none", figures["distant bound"], 2]],
+            ["`matches` on 200,000 characters", "Ratio"],
+            [["A `maxLength` of 20 million, against none", figures["distant bound"]]],
         ),
     ]
 
@@ -127,22 +127,17 @@ def _memory(figures: Any) -> list[str]:
 
 def _generation(figures: Any) -> list[str]:
     rows = [
-        ("Callback step (µs)", "callback_step_us", ""),
-        ("Callback step ÷ filling the logits", "callback_step_ratio", "≤ 2"),
-        ("The same after 10,000 tokens", "callback_step_after_10k_tokens_ratio", "≤ 2"),
-        ("Unconstrained tokens a second", "unconstrained_tokens_per_s", ""),
-        ("Plain callback ÷ unconstrained", "callback_ratio", "≥ 0.97"),
-        ("`generate` ÷ unconstrained", "jump_forward_ratio", "≥ 1.15"),
-        ("New process to first mask (s)", "first_mask_warm_s", "≤ 1.5"),
-        ("The same when Numba compiles (s)", "first_mask_cold_s", "≤ 12"),
-        ("First answer after an install, less a warm start (s)", "first_answer_extra_s", "≤ 5"),
+        ("Callback step (µs)", "callback_step_us"),
+        ("Callback step ÷ filling the logits", "callback_step_ratio"),
+        ("The same after 10,000 tokens", "callback_step_after_10k_tokens_ratio"),
+        ("Unconstrained tokens a second", "unconstrained_tokens_per_s"),
+        ("Plain callback ÷ unconstrained", "callback_ratio"),
+        ("`generate` ÷ unconstrained", "jump_forward_ratio"),
+        ("New process to first mask (s)", "first_mask_warm_s"),
+        ("The same when Numba compiles (s)", "first_mask_cold_s"),
+        ("First answer after an install, less a warm start (s)", "first_answer_extra_s"),
     ]
-    return [
-        _table(
-            ["Measure", "Result", "Target"],
-            ([label, figures[key], goal] for label, key, goal in rows),
-        )
-    ]
+    return [_table(["Measure", "Result"], ([label, figures[key]] for label, key in rows))]
 
 
 def _rows(figures: Any) -> list[str]:
