@@ -1,4 +1,10 @@
-"""Intersection, negation and difference of schemas. Every combinator is built from these."""
+"""Intersection, negation and difference of schemas. Every combinator is built from these.
+
+Operand                        Intersection   Negation or difference
+`Schema`, evaluated lazily     `both`         `opposite`
+`Form`, a union of shapes      `intersect`    `subtract`
+`Shape`, of one JSON type      `meet`         `_minus`
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
@@ -32,6 +38,7 @@ _UNLIMITED = {type(shape): shape for shape in EVERY_SHAPE}
 
 
 def both(a: Schema, b: Schema) -> Schema:
+    """The intersection. The same terms give the same object, so recursive schemas stay finite."""
     if a is ANYTHING or b is NEVER or a is b:
         return b
     if b is ANYTHING or a is NEVER:
@@ -78,7 +85,7 @@ def intersect(left: Form, right: Form) -> Form:
         return () if shape is None else (shape,)
     spend(len(left) * len(right) // 4)
     met = (meet(a, b) for a in left for b in right if type(a) is type(b))
-    return union(shape for shape in met if shape is not None and not _is_void(shape))
+    return union(shape for shape in met if shape is not None and not _is_empty_shape(shape))
 
 
 def subtract(left: Form, right: Form) -> Form:
@@ -110,7 +117,7 @@ def union(shapes: Iterable[Shape]) -> Form:
 
 
 def undeclared(form: Form) -> Form:
-    """The same values, for a schema that only tests properties and does not ask for them."""
+    """The same values, with no properties marked to be written. It suits the condition of `if`."""
     return tuple(
         shape._replace(declared=None) if type(shape) is Object else shape for shape in form
     )
@@ -154,7 +161,7 @@ def is_empty(schema: Schema, depth: int = _PROOF_DEPTH) -> bool:
         return schema is NEVER
     spend(1)
     try:
-        return all(_is_void(shape, depth - 1) for shape in schema.shapes)
+        return all(_is_empty_shape(shape, depth - 1) for shape in schema.shapes)
     except CycleError:
         return False
 
@@ -167,10 +174,10 @@ def are_disjoint(a: Shape, b: Shape) -> bool:
         values = [both(value_at(a, name), value_at(b, name)) for name in names]
         return NEVER in values or any(map(is_empty, values))
     met = meet(a, b)
-    return met is None or _is_void(met)
+    return met is None or _is_empty_shape(met)
 
 
-def _is_void(shape: Shape, depth: int = _PROOF_DEPTH) -> bool:
+def _is_empty_shape(shape: Shape, depth: int = _PROOF_DEPTH) -> bool:
     if type(shape) is Object:
         return any(is_empty(value_at(shape, name), depth) for name in shape.required)
     if type(shape) is Array:
@@ -184,11 +191,12 @@ def _is_void(shape: Shape, depth: int = _PROOF_DEPTH) -> bool:
 
 
 def _minus(shape: Shape, removed: Shape) -> Iterator[Shape]:
+    """Shapes whose union holds the values of `shape` that are not in `removed`."""
     if type(shape) is not type(removed) or are_disjoint(shape, removed):
         yield shape
     elif shape is not removed or getattr(shape, "unenforced", False):
         for outside in _NEGATE[type(removed)](removed):
-            if (piece := meet(shape, outside)) is not None and not _is_void(piece):
+            if (piece := meet(shape, outside)) is not None and not _is_empty_shape(piece):
                 yield piece
 
 
@@ -272,7 +280,7 @@ def _meet_objects(a: Object, b: Object) -> Object | None:
 
 
 def _negate_object(shape: Object) -> Iterator[Object]:
-    """One shape stands for all the ways to break the members, so negations do not multiply."""
+    """All the ways to break the members are one `avoiding` shape, so negations do not multiply."""
     if shape.min:
         yield Object(max=shape.min - 1)
     if shape.max is not None:

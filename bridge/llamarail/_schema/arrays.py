@@ -40,7 +40,7 @@ def write_array(writer: ValueWriter, shape: Array) -> Expr:
     shape = shape._replace(max=high)
     values = need = None
     if shape.unique and (high is None or high > 1):
-        # A few values are tracked in the grammar itself, which an export can then say too.
+        # A few values are tracked in the grammar itself, so the exports enforce it too.
         values = _unique_values(shape)
         if values is None:
             need = _need_for_unique_items(writer, shape, shape.unique)
@@ -66,7 +66,10 @@ def _need_for_unique_items(writer: ValueWriter, shape: Array, pointer: str) -> N
 
 
 def _spare_bytes(writer: ValueWriter, shape: Array) -> int | None:
-    """How long an unused value can be, for the required items. None if there may be none."""
+    """A length in bytes within which every required item has an unused value, or None.
+
+    An item needs one value more than there are earlier items that could use up its values.
+    """
     spare_bytes = 0
     last = shape.min - 1
     for index in {*range(1, min(last, len(shape.prefix))), last} if last > 0 else ():
@@ -93,7 +96,7 @@ def _uniform_items(writer: ValueWriter, shape: Array, need: Need | None) -> Expr
 
 
 class _Items:
-    """A machine that takes one edge for each item, so its own bounds count them."""
+    """Writes the items as a machine with one edge for each, so bounds on edges count items."""
 
     def __init__(
         self, writer: ValueWriter, shape: Array, values: list[Schema] | None, need: Need | None

@@ -24,16 +24,18 @@ class Avoidance:
         spend(len(avoided) * len(names))
         self._avoided = avoided
         self._names = names
-        self.unbroken_at_start = self._those(lambda other: unwritten.isdisjoint(other.required))
+        self.unbroken_at_start = self._bits_where(
+            lambda other: unwritten.isdisjoint(other.required)
+        )
         # By index into `names`: the objects broken by skipping that key, by skipping it and all
         # later ones, and by some choice for it or a later key.
         self._by_skipping = [0] * len(names)
         self._by_closing = [0] * (len(names) + 1)
-        self._breakable = [self._those(lambda other: has_free_keys and bool(other.rules))] * (
+        self._breakable = [self._bits_where(lambda other: has_free_keys and bool(other.rules))] * (
             len(names) + 1
         )
         for index in reversed(range(len(names) if avoided else 0)):
-            self._look_back(index)
+            self._fill_tables(index)
 
     def can_break(self, unbroken: int, index: int) -> bool:
         return not unbroken & ~self._breakable[index]
@@ -63,14 +65,16 @@ class Avoidance:
                 ]
         return ways
 
-    def _look_back(self, index: int) -> None:
+    def _fill_tables(self, index: int) -> None:
         name = self._names[index]
-        by_skipping = self._by_skipping[index] = self._those(lambda other: name in other.required)
-        by_value = self._those(lambda other: value_at(other, name) is not ANYTHING)
+        by_skipping = self._by_skipping[index] = self._bits_where(
+            lambda other: name in other.required
+        )
+        by_value = self._bits_where(lambda other: value_at(other, name) is not ANYTHING)
         self._by_closing[index] = self._by_closing[index + 1] | by_skipping
         self._breakable[index] = self._breakable[index + 1] | by_skipping | by_value
 
-    def _those(self, test: Callable[[Object], bool]) -> int:
+    def _bits_where(self, test: Callable[[Object], bool]) -> int:
         return sum([test(other) << bit for bit, other in enumerate(self._avoided)])
 
 

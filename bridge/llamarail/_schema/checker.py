@@ -20,7 +20,8 @@ from llamarail._schema.languages import pattern_language
 
 _Errors = Iterator[ValidationError]
 
-# Where ECMA-262 and Python's `re` spell the same thing differently. The rest is passed over.
+# Where ECMA-262 and Python's `re` spell the same thing differently. Other escapes and
+# character classes are matched only so that a `$` inside them is left alone.
 _RESPELLINGS = re.compile(r"\\k<(\w+)>|\\.|\[(?:\\.|[^\]])*\]|\(\?<(?=\w)|\$", re.DOTALL)
 
 
@@ -90,6 +91,8 @@ def _items(validator: Any, items: Any, value: Any, schema: Any) -> Any:
 
 
 def _bound(inclusive: str, exclusive: str) -> Callable[..., Any]:
+    """Checks `minimum` or `maximum`, which draft 4 makes exclusive with a boolean beside it."""
+
     def check(validator: Any, bound: Any, value: Any, schema: Any) -> Any:
         keyword = exclusive if schema.get(exclusive) is True else inclusive
         return Draft7Validator.VALIDATORS[keyword](validator, bound, value, schema)
@@ -98,6 +101,8 @@ def _bound(inclusive: str, exclusive: str) -> Callable[..., Any]:
 
 
 def _unless_flag(keyword: str) -> Callable[..., Any]:
+    """Checks an exclusive bound. Draft 4's boolean form is left to `_bound`."""
+
     def check(validator: Any, bound: Any, value: Any, schema: Any) -> Any:
         if isinstance(bound, bool):
             return ()

@@ -24,6 +24,7 @@ class CompiledSchema:
     extra_keys: bool
     # A warning for each declared property that can never be written.
     unwritable: tuple[str, ...] = ()
+    # False where the grammar is known to hold no quote.
     may_quote: bool = True
 
 
@@ -56,10 +57,11 @@ def compile_schema(
             unwritable_properties(places, writer.written) if writer.has_empty_member else []
         )
     if grammar is NOTHING:
-        inner = [pointer for pointer in writer.empty_places if pointer != root.pointer]
+        inner = [pointer for pointer in writer.empty_pointers if pointer != root.pointer]
         hint = f"; nothing can be written for {inner[0]}" if inner else ""
-        if writer.doubtful_places:
-            hint += f"; if {writer.doubtful_places[0]} needs several undeclared keys, declare them"
+        if writer.maybe_satisfiable:
+            pointer = writer.maybe_satisfiable[0]
+            hint += f"; if {pointer} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
     relaxed = tuple(dict.fromkeys(map(str, writer.unenforced)))
     may_quote = writer.strings.has_quotes

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from llamarail._regex.respelling import to_ecma
-from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys, required_too_high
+from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys, misplaced_required
 from llamarail._schema.reader import KEYWORDS
 from llamarail._schema.references import Document, Place
 from llamarail._schema.subschemas import MAPS, NESTING, follow, subschemas
@@ -41,7 +41,7 @@ def standardize(content: Any) -> list[str]:
 
 
 def _is_standard_leaf(schema: Json) -> bool:
-    """Most subschemas are, and this test is all that they cost."""
+    """Whether a subschema has nothing to rewrite. Most are such, and the walk skips them."""
     kind = schema.get("type")
     return (
         type(kind) is str
@@ -79,7 +79,7 @@ class _Rewriter:
         # What follows must know where every reference leads.
         for place in objects if flagged else ():
             self._require_flagged(place, flagged)
-        self._warnings += filter(None, map(required_too_high, objects))
+        self._warnings += filter(None, map(misplaced_required, objects))
         for place in unusual:
             self._rearrange(place)
         return self._warnings
@@ -118,7 +118,10 @@ class _Rewriter:
 
     @cached_property
     def _negated(self) -> set[int]:
-        """The identities of the subschemas whose narrowing could widen the whole."""
+        """The `id` of each subschema under a keyword that can negate it.
+
+        To narrow one of these could widen the whole schema.
+        """
         starts = [
             place._replace(content={keyword: place.content[keyword]})
             for place in subschemas(self._document, [self._document.root])

@@ -15,7 +15,8 @@ def integers(low: int, high: int | None) -> Expr:
     first, last = str(low), str(high)
     if high is not None and len(first) == len(last):
         return between(first, last)
-    # The lengths strictly between the two ends need no comparing, and neither does a round end.
+    # For 37 to 4200 this gives 37-99, 1000-4200, and any three digits. An end such as 10 or 9999
+    # joins that last part. `shortest` and `longest` count its digits after the first.
     shortest, longest = len(first), None if high is None else len(last) - 2
     options = []
     if first.rstrip("0") == "1":

@@ -20,7 +20,7 @@ def evaluated(
 ) -> list[Claim] | None:
     """What is evaluated beside `keyword`, or None if that depends on the value."""
     claims_of = _CLAIMS[keyword]
-    if keyword in foreign:  # No validator reads it, so follow the author in the rest too.
+    if keyword in foreign:  # The author has ignored the draft, so other drafts' keywords count.
         foreign = ()
     always = _ALWAYS if "$dynamicRef" in foreign else (*_ALWAYS, "$dynamicRef")
     # What these evaluate is not known.

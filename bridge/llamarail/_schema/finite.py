@@ -74,7 +74,7 @@ def _rows(members: Iterable[Schema], depth: int) -> list[tuple[Any, ...]] | None
 
 
 def identity(value: Any) -> Hashable:
-    """Equal just where JSON Schema's values are: 1 is 1.0, but not true."""
+    """A key that is equal just where JSON Schema's values are: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((name, identity(member)) for name, member in value.items())
     if isinstance(value, tuple | list):

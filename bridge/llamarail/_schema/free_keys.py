@@ -1,4 +1,9 @@
-"""Writes the members of an object whose keys are not known in advance."""
+"""Writes the members of an object whose keys are not known in advance.
+
+The key rules split all strings into regions. With `patternProperties` for `^a` and for `z$`, there
+are four: the keys that match both, only the first, only the second, and neither. A member is a key
+from one region, with a value that meets every rule which covers that region.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -77,6 +82,7 @@ class FreeKeys:
         )
 
     def _breaking(self, breaking: Iterable[Object]) -> list[_Region]:
+        """The parts of the regions in which a member breaks a rule of every given object."""
         regions = self.regions
         for avoided in breaking:
             regions = [

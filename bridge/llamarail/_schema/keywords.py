@@ -39,9 +39,10 @@ from llamarail._schema.shapes import (
 )
 from llamarail._schema.visitors import SubschemaReader
 
-# A key that no JSON document can hold. Its value is a list of `Language`s for a string to be in.
+# Private keywords for `_pydantic`. They are not strings, so no JSON document can hold them.
+# This one lists `Language`s that a string must be in.
 LANGUAGES: Any = object()
-# Another, for an array that is read into a set.
+# This one marks an array that Pydantic reads into a set.
 IS_SET: Any = object()
 
 _NUMBER = frozenset(
@@ -163,7 +164,7 @@ def _read_number(reader: SubschemaReader, place: Place, unlimited: Number) -> Nu
         if (step := _rational(place, "multipleOf")) <= 0:
             raise place.error("multipleOf", "must be above 0")
         limits.append(Number(multiple_of=step))
-    if (span := INTEGER_FORMATS.get(_format(place))) and not reader.is_literal:
+    if (span := INTEGER_FORMATS.get(_format(place))) and not reader.is_draft_only:
         limits.append(Number(unlimited.integer, Bound(span[0]), Bound(span[1])))
     shape: Number | None = unlimited
     for limit in limits:
@@ -195,7 +196,7 @@ def _read_array(reader: SubschemaReader, place: Place, unlimited: Array) -> Shap
     rest = reader.child(place, tail) if tail in content else ANYTHING
     if "prefixItems" in content and is_tuple:
         raise place.error("prefixItems", "stands beside a list in items; keep only one of them")
-    if "prefixItems" in reader.foreign and tail == "items":  # There, `items` covers every item.
+    if "prefixItems" in reader.foreign and tail == "items":  # Before 2020-12 it covers all items.
         prefix = tuple(both(item, rest) for item in prefix)
     contains = _read_contains(reader, place) if "contains" in content else ()
     if not isinstance(content.get("uniqueItems", False), bool):
@@ -221,8 +222,8 @@ def _read_contains(reader: SubschemaReader, place: Place) -> tuple[Contains, ...
     low, high = _count(place, "minContains"), _count(place, "maxContains")
     if low is None or "minContains" in reader.foreign:
         low = low or 1
-    # A maximum negates, so it must count every item that a validator would.
-    wanted, counted = reader.child(place, "contains"), reader.literal.child(place, "contains")
+    # `maxContains` must count every item that a validator would, so it takes the wider reading.
+    wanted, counted = reader.child(place, "contains"), reader.draft_only.child(place, "contains")
     if high is None or wanted is counted:
         return (Contains(wanted, low, high),)
     return Contains(wanted, low), Contains(counted, 0, high)
@@ -292,7 +293,7 @@ def _unmatched(reader: SubschemaReader, place: Place, patterns: Iterable[str]) -
     for pattern in patterns:
         try:
             unmatched = both(unmatched, opposite(_matching(reader, place, pattern)))
-        except ConstraintError:  # It is reported where it stands.
+        except ConstraintError:  # `_pattern_rules` reports the pattern.
             return NEVER
     return unmatched
 

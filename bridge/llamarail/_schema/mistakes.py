@@ -11,15 +11,26 @@ from llamarail._schema.shapes import NEVER, Object, Schema
 from llamarail._schema.subschemas import NESTING, subschemas
 from llamarail._schema.type_names import has_type
 
-_TEXTS = frozenset({"title", "description", "id", "$id", "$comment", "markdownDescription"})
-ANNOTATIONS = _TEXTS | {"default", "examples", "example", "deprecated", "readOnly", "writeOnly"}
+_TEXT_ANNOTATIONS = frozenset(
+    {"title", "description", "id", "$id", "$comment", "markdownDescription"}
+)
+ANNOTATIONS = _TEXT_ANNOTATIONS | {
+    "default",
+    "examples",
+    "example",
+    "deprecated",
+    "readOnly",
+    "writeOnly",
+}
 _HARMLESS = (
     ANNOTATIONS
     | {"$schema", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary"}
     | {"contentEncoding", "contentMediaType", "contentSchema", "nullable", "optional"}
 )
 # Beside one of these, an unknown key is more likely an extension than a field.
-_SHAPING = frozenset({"properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "enum"})
+_STRUCTURAL = frozenset(
+    {"properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "enum"}
+)
 _KNOWN = KEYWORDS | NESTING | {"$defs", "definitions"}
 
 
@@ -32,7 +43,7 @@ def has_keyword(schema: Mapping[str, Any]) -> bool:
 def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> str | None:
     """A warning for a dict that says what it wants in no keyword, such as a bare map of fields."""
     schema = place.content
-    if not _SHAPING.isdisjoint(schema) or schema.get("type", "object") != "object":
+    if not _STRUCTURAL.isdisjoint(schema) or schema.get("type", "object") != "object":
         return None
     if has_keyword(schema):
         effect = "has fields outside properties"
@@ -48,21 +59,21 @@ def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> s
 
 
 def _is_stray(key: str, value: Any) -> bool:
-    if key in _TEXTS:  # Fields often have these names.
+    if key in _TEXT_ANNOTATIONS:  # Fields often have these names.
         return isinstance(value, dict)
     return key not in _HARMLESS and not key.startswith("x-")
 
 
-def required_too_high(place: Place) -> str | None:
+def misplaced_required(place: Place) -> str | None:
     """A warning for a required name that only a nested object declares.
 
-    It cannot be moved there, since the standard asks for an undeclared key of that name.
+    It is not moved there, since by the standard the outer object needs a key of that name.
     """
     required, properties = place.content.get("required"), place.content.get("properties")
     if type(required) is not list or type(properties) is not dict:
         return None
     undeclared = [name for name in required if type(name) is str and name not in properties]
-    if not undeclared or len(_SHAPING.intersection(place.content)) > 1:
+    if not undeclared or len(_STRUCTURAL.intersection(place.content)) > 1:
         return None
     owners = {name: key for key, inner in properties.items() for name in _declared_in(inner)}
     if (name := next(filter(owners.__contains__, undeclared), None)) is None:

@@ -45,7 +45,7 @@ _MINUS, _E = text("-"), chars(charset.of("eE"))
 _MANTISSA = seq(integers(1, 9), optional(seq(text("."), repeat(DIGIT, 1, _MANTISSA_PLACES))))
 _SYMBOLS = "0123456789.-"
 
-_Limit = Rational | None
+_InclusiveBound = Rational | None
 
 
 class StepError(LimitError):
@@ -63,21 +63,26 @@ def write_number(shape: Number) -> Expr:
     places = max(
         (_places(divisor) for divisor in (step, *shape.not_multiple_of) if divisor), default=0
     )
-    low, high = _limit(shape.low, 1, shape.integer), _limit(shape.high, -1, shape.integer)
+    low, high = (
+        _inclusive_bound(shape.low, 1, shape.integer),
+        _inclusive_bound(shape.high, -1, shape.integer),
+    )
     if shape.integer and step and step > 1 and not shape.not_multiple_of:
         if low is not None and high is not None and high - low < _MAX_LISTED * step:
             multipliers = range(ceil(Fraction(low) / step), floor(Fraction(high) / step) + 1)
             return nodes.words(str(multiplier * step) for multiplier in multipliers)
         if step % 10 == 0:
-            return _tens(low, high, int(step))
+            return _round_multiples(low, high, int(step))
     if shape.not_multiple_of or (step and step * 10**places != 1):
         return _multiples(shape, low, high, places)
     if step:
         digits = MAX_DIGITS if shape.integer else _SAFE_DIGITS - places
-        number = _signed(low, high, lambda a, b: _plain(a, b, places, digits))
+        number = _signed(low, high, lambda a, b: _without_exponent(a, b, places, digits))
         return number if shape.integer or places else seq(number, optional(text(".0")))
     return _signed(
-        low, high, lambda a, b: alt(_plain(a, b, MAX_DIGITS, MAX_DIGITS), _as_repr_would(a, b))
+        low,
+        high,
+        lambda a, b: alt(_without_exponent(a, b, MAX_DIGITS, MAX_DIGITS), _with_exponent(a, b)),
     )
 
 
@@ -105,13 +110,13 @@ def _any_number() -> Expr:
     )
 
 
-def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
+def _inclusive_bound(bound: Bound | None, inward: int, is_integer: bool) -> _InclusiveBound:
     """The closest value to a bound that may be written. `inward` is the way into the range."""
     if bound is None:
         return None
     value = bound.value
     if is_integer:
-        value = _within_float(value, inward)
+        value = _tightened_for_float(value, inward)
         return inward * (floor(inward * value) + 1 if bound.exclusive else ceil(inward * value))
     if not -_FLOAT_MAX < value < _FLOAT_MAX:
         return value + inward * bound.exclusive
@@ -125,8 +130,11 @@ def _limit(bound: Bound | None, inward: int, is_integer: bool) -> _Limit:
     return exact(rounded) if isfinite(rounded) else value + inward
 
 
-def _within_float(bound: Rational, inward: int) -> Rational:
-    """Past 2**53 a float is not its shortest spelling, and validators compare with either."""
+def _tightened_for_float(bound: Rational, inward: int) -> Rational:
+    """The tighter of a float bound's shortest decimal spelling and its binary value.
+
+    Past 2**53 they are different integers, and a validator may compare with either.
+    """
     if isinstance(bound, int) or not 2**53 <= max(bound, -bound) <= _FLOAT_MAX:
         return bound
     if exact(float(bound)) != bound:
@@ -135,7 +143,12 @@ def _within_float(bound: Rational, inward: int) -> Rational:
     return binary if (binary > bound) == (inward > 0) else bound
 
 
-def _signed(low: _Limit, high: _Limit, magnitudes: Callable[[Rational, _Limit], Expr]) -> Expr:
+def _signed(
+    low: _InclusiveBound,
+    high: _InclusiveBound,
+    magnitudes: Callable[[Rational, _InclusiveBound], Expr],
+) -> Expr:
+    """The numbers in a range, given a function that writes a range of absolute values."""
     if low is not None and high is not None and low > high:
         return NOTHING
     options = []
@@ -146,10 +159,16 @@ def _signed(low: _Limit, high: _Limit, magnitudes: Callable[[Rational, _Limit], 
     return alt(*options)
 
 
-def _plain(low: Rational, high: _Limit, places: int, digits: int | None) -> Expr:
-    """Decimals with no exponent. The cap of `digits` before the point gives way to a bound."""
+def _without_exponent(
+    low: Rational, high: _InclusiveBound, places: int, digits: int | None
+) -> Expr:
+    """Decimals with up to `places` digits after the point.
+
+    If `high` is None or too long to write, `digits` caps those before the point. The cap is raised
+    where `low` needs more.
+    """
     unit = 10**places
-    low, high = _within_float(low, 1), high and _within_float(high, -1)
+    low, high = _tightened_for_float(low, 1), high and _tightened_for_float(high, -1)
     if low >= 10**MAX_BOUND_DIGITS and places:
         return NOTHING
     if low >= 10**MAX_BOUND_DIGITS or places > MAX_BOUND_DIGITS:
@@ -163,8 +182,8 @@ def _plain(low: Rational, high: _Limit, places: int, digits: int | None) -> Expr
     )
 
 
-def _as_repr_would(low: Rational, high: _Limit) -> Expr:
-    """The magnitudes for which Python writes an exponent."""
+def _with_exponent(low: Rational, high: _InclusiveBound) -> Expr:
+    """The magnitudes for which Python's `repr` writes an exponent."""
     high = _FLOAT_MAX if high is None else min(high, _FLOAT_MAX)
     tiny = _scientific(max(low, _FLOAT_MIN), min(high, Fraction(1, 10**4)))
     return alt(tiny, _scientific(max(low, 10**16), high))
@@ -192,7 +211,9 @@ def _mantissas_and_exponents(low: Rational, high: Rational) -> Expr:
     )
     if first == last:
         return seq(decimals(least, most, _MANTISSA_PLACES), _exponents(first, last))
-    final = _top_mantissas() if high == _FLOAT_MAX else decimals(unit, most, _MANTISSA_PLACES)
+    final = (
+        _mantissas_to_float_max() if high == _FLOAT_MAX else decimals(unit, most, _MANTISSA_PLACES)
+    )
     options = [seq(final, _exponents(last, last))]
     if least > unit:
         initial = decimals(least, 10 * unit - 1, _MANTISSA_PLACES)
@@ -201,8 +222,8 @@ def _mantissas_and_exponents(low: Rational, high: Rational) -> Expr:
     return alt(seq(_MANTISSA, _exponents(first, last - 1)), *options)
 
 
-def _top_mantissas() -> Expr:
-    """Those up to the largest float's. They share one tail, since most grammars hold them."""
+def _mantissas_to_float_max() -> Expr:
+    """From 1 to 1.797..., with one shared tail to keep small what most grammars hold."""
     tail, rest = repeat(DIGIT, 0, _MANTISSA_PLACES), EMPTY
     for digit in reversed(repr(sys.float_info.max)[2 : 2 + _MANTISSA_PLACES]):
         lower = chars(charset.span("0", chr(ord(digit) - 1)))
@@ -231,7 +252,7 @@ def _places(divisor: Rational) -> int:
     raise LimitError.past(MAX_BOUND_DIGITS, "decimal places in multipleOf")
 
 
-def _tens(low: _Limit, high: _Limit, step: int) -> Expr:
+def _round_multiples(low: _InclusiveBound, high: _InclusiveBound, step: int) -> Expr:
     """Multiples of a round step: zero, or a multiple of its leading digits and then its zeros."""
     leading = str(step).rstrip("0")
     scale, zeros = step // int(leading), text(str(step).removeprefix(leading))
@@ -243,8 +264,11 @@ def _tens(low: _Limit, high: _Limit, step: int) -> Expr:
     return alt(seq(nonzero, zeros), text("0") if has_zero else NOTHING)
 
 
-def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
-    """Runs the range's DFA beside the remainder of the digits so far."""
+def _multiples(shape: Number, low: _InclusiveBound, high: _InclusiveBound, places: int) -> Expr:
+    """The product of the range's DFA with one that tracks the remainder of the digits so far.
+
+    Decimals are scaled to integers: for a step of 0.25, "1.5" is 150, and 150 % 25 is 0.
+    """
     unit = 10**places
     step = int((step_of(shape) or 0) * unit)
     avoided = [int(divisor * unit) for divisor in shape.not_multiple_of]
@@ -255,7 +279,9 @@ def _multiples(shape: Number, low: _Limit, high: _Limit, places: int) -> Expr:
     written_places = (
         0 if shape.integer else max(places, 1) if step else max(places + 1, _SAFE_DIGITS)
     )
-    bounds = determinize(_signed(low, high, lambda a, b: _plain(a, b, written_places, None)))
+    bounds = determinize(
+        _signed(low, high, lambda a, b: _without_exponent(a, b, written_places, None))
+    )
     symbols = [
         next(i for i, c in enumerate(bounds.classes) if charset.contains(c, ord(s)))
         for s in _SYMBOLS

@@ -38,7 +38,7 @@ from llamarail._schema.visitors import ValueWriter
 
 _OPEN, _CLOSE = text("{"), text("}")
 # A free key that repeats would be valid, and is only pointless.
-_HARMLESS = Need()
+_AVOID_REPEATS = Need()
 _START, _IN_KEY, _AFTER_VALUE, _END = range(4)
 
 # The phase; the next known key; how many members are written, while that matters; and a bit for
@@ -52,7 +52,7 @@ def write_object(writer: ValueWriter, shape: Object, pointer: str) -> Expr:
         shape = shape._replace(avoiding=tuple(relevant))
     is_open = writer.extra_keys or shape.declared is None
     if shape.avoiding or shape.min > len(shape.required) or shape.max is not None:
-        inside = _related_members(writer, shape, is_open, pointer)
+        inside = _machine_members(writer, shape, is_open, pointer)
     else:
         inside = _plain_members(writer, shape, is_open)
     return seq(_OPEN, writer.marks.gap, inside, _CLOSE)
@@ -60,7 +60,7 @@ def write_object(writer: ValueWriter, shape: Object, pointer: str) -> Expr:
 
 def _plain_members(writer: ValueWriter, shape: Object, is_open: bool) -> Expr:
     names, known = known_names(shape, is_open)
-    free = FreeKeys(writer, shape, known, is_open).member(_HARMLESS)
+    free = FreeKeys(writer, shape, known, is_open).member(_AVOID_REPEATS)
 
     def entries() -> Iterator[Entry]:
         for name in names:
@@ -73,26 +73,26 @@ def _plain_members(writer: ValueWriter, shape: Object, is_open: bool) -> Expr:
     return members(entries(), free, writer.marks.in_object, is_ordered=is_ordered)
 
 
-def _related_members(writer: ValueWriter, shape: Object, is_open: bool, pointer: str) -> Expr:
-    related = _RelatedMembers(writer, shape, is_open, pointer)
-    written = related.in_order()
+def _machine_members(writer: ValueWriter, shape: Object, is_open: bool, pointer: str) -> Expr:
+    builder = _MemberMachine(writer, shape, is_open, pointer)
+    written = builder.in_order()
     if written is NOTHING and not is_open and (shape.min or shape.avoiding):
         # The declared keys are not enough, so the schema asks for others.
-        related = _RelatedMembers(writer, shape, True, pointer)
-        written = related.in_order()
-    if related.needs_distinct_keys:
-        counted = related.in_order(_FreeKeysCount.EACH)
+        builder = _MemberMachine(writer, shape, True, pointer)
+        written = builder.in_order()
+    if builder.needs_distinct_keys:
+        counted = builder.in_order(_FreeKeysCount.EACH)
         written = counted if written is NOTHING else fallback(counted, written)
         if (
             written is NOTHING
-            and (written := related.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
+            and (written := builder.in_order(_FreeKeysCount.REPEATS_TOO)) is not NOTHING
         ):
             writer.report(Unenforced("minProperties", pointer, "too few distinct keys were found"))
             return written
     if written is NOTHING and sum(bool(other.rules) for other in shape.avoiding) > 1:
-        writer.doubtful_places.append(pointer)
+        writer.maybe_satisfiable.append(pointer)
     if writer.key_order == "any" and written is not NOTHING:
-        return fallback(related.in_any_order(written), written)
+        return fallback(builder.in_any_order(written), written)
     return written
 
 
@@ -101,11 +101,18 @@ class _FreeKeysCount(Enum):
 
     # All together as one, which holds even in an export, where they can repeat.
     AS_ONE = auto()
+    # One each, while the matcher's memory keeps them distinct.
     EACH = auto()
+    # One each, even if they repeat, which leaves the keyword unenforced.
     REPEATS_TOO = auto()
 
 
-class _RelatedMembers:
+class _MemberMachine:
+    """Writes the members of an object that counts them or avoids other objects.
+
+    A state is a `_Position`. The known keys are taken or skipped in order, and free keys come last.
+    """
+
     def __init__(self, writer: ValueWriter, shape: Object, is_open: bool, pointer: str) -> None:
         self._writer = writer
         self._shape = shape
@@ -113,7 +120,7 @@ class _RelatedMembers:
         self._counting = _FreeKeysCount.AS_ONE
         self._names, known = known_names(shape, is_open)
         self._free_keys = FreeKeys(writer, shape, known, is_open)
-        self._free_member = self._free_keys.member(_HARMLESS)
+        self._free_member = self._free_keys.member(_AVOID_REPEATS)
         self._members: dict[tuple[str, Schema], Expr] = {}
         self._separator = writer.marks.in_object.separator
         self._min = shape.min if shape.min > len(shape.required) else 0
@@ -145,20 +152,20 @@ class _RelatedMembers:
         free = self._free_member
         if low - len(case.required) > 1 and free is not NOTHING:
             declared = sum(value is not NOTHING and is_encodable(key) for key, value, _ in entries)
-            free = self._counted_member if len(self._spare) + declared >= low else NOTHING
+            free = self._counted_member if len(self._sampled_members) + declared >= low else NOTHING
         return members(entries, free, writer.marks.in_object, is_ordered=False, low=low, high=high)
 
     @cached_property
-    def _spare(self) -> list[str]:
-        """As many free members as the minimum could need, if there are so many."""
+    def _sampled_members(self) -> list[str]:
+        """Sample free members with distinct keys: as many as the minimum, or all that are found."""
         return self._free_keys.distinct_members(self._shape.min)
 
     @cached_property
     def _counted_member(self) -> Expr:
-        return self._free_keys.member(self._need(self._spare))
+        return self._free_keys.member(self._need(self._sampled_members))
 
-    def _need(self, spare: list[str]) -> Need:
-        return self._writer.need("minProperties", self._pointer, longest(spare) + 1)
+    def _need(self, sampled: list[str]) -> Need:
+        return self._writer.need("minProperties", self._pointer, longest(sampled) + 1)
 
     def _member(self, name: str, value: Schema) -> Expr:
         if (name, value) not in self._members:
@@ -218,23 +225,27 @@ class _RelatedMembers:
             member = self._free_member
         elif self._counting is _FreeKeysCount.REPEATS_TOO:
             member = self._free_keys.member(None)
-        elif self._counting is _FreeKeysCount.EACH and len(self._spare) >= missing:
+        elif self._counting is _FreeKeysCount.EACH and len(self._sampled_members) >= missing:
             member = self._counted_member
         else:
             return NOTHING
         if not unbroken:
             return seq(member, repeat(seq(self._separator, member), missing - 1, room))
-        witness = self._witness(self._avoidance.objects(unbroken), missing)
-        return seq(repeat(seq(member, self._separator), missing - 1, room), witness)
+        last = self._breaking_member(self._avoidance.objects(unbroken), missing)
+        return seq(repeat(seq(member, self._separator), missing - 1, room), last)
 
-    def _witness(self, avoided: list[Object], missing: int) -> Expr:
-        """A member that breaks objects. If its keys are few, it may repeat one: the last wins."""
+    def _breaking_member(self, avoided: list[Object], missing: int) -> Expr:
+        """A free member that breaks every object in `avoided`.
+
+        If few keys can do so, it may repeat an earlier key. Parsers keep the last value, so it
+        still breaks them.
+        """
         keys = self._free_keys
         if self._counting is _FreeKeysCount.REPEATS_TOO or not keys.never_run_out(avoided):
             is_counted = missing > 1 and self._counting is _FreeKeysCount.EACH
             return NOTHING if is_counted else keys.member(None, avoided)
-        spare = keys.distinct_members(missing, avoided)
-        need = self._need(spare) if missing > 1 else Need(spare_bytes=longest(spare) + 1)
+        sampled = keys.distinct_members(missing, avoided)
+        need = self._need(sampled) if missing > 1 else Need(spare_bytes=longest(sampled) + 1)
         return keys.member(need, avoided)
 
 
@@ -244,7 +255,7 @@ def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None
     mentioned = dict.fromkeys(shape.properties)
     for other in shape.avoiding:
         mentioned.update(dict.fromkeys([*other.required, *other.properties]))
-        # To avoid an object that lacks a key is to ask for that key, as `dependencies` does.
+        # An object that forbids a key is broken by writing that key. `dependencies` relies on it.
         written.update(
             (name, None)
             for name, value in other.properties.items()

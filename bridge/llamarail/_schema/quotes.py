@@ -35,7 +35,7 @@ def fitting_span(source: Source, dfa: Dfa, low: int, high: int | None) -> Expr:
     distances = distances_to(finals, rows)
 
     def can_finish(state: int) -> bool:
-        """Past the first character, a span has only one way to go on."""
+        """Whether a span can end within the bounds. After its first edge it has one path."""
         for _ in range(low - 1):
             if not rows[state]:
                 return False

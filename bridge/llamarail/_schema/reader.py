@@ -45,13 +45,14 @@ _SCALAR_TYPES = ("string", "number", "integer", "boolean")
 class Reader:
     """Gives each subschema of one document its `Schema`.
 
-    A keyword of another draft, or OpenAPI's integer format, is enforced as its author meant, though
-    a validator would ignore it. That narrows, so whatever gets negated is read by a second,
-    `is_literal` reader, which ignores it too.
+    A `foreign` keyword (one of another draft) and OpenAPI's integer formats are enforced as the
+    author meant, though a validator ignores them. That allows fewer values, which is safe, but
+    under a negation it would allow more. So whatever gets negated is read by a second reader,
+    `draft_only`, which ignores them as a validator does.
     """
 
-    def __init__(self, document: Document, is_literal: bool = False) -> None:
-        self.is_literal = is_literal
+    def __init__(self, document: Document, is_draft_only: bool = False) -> None:
+        self.is_draft_only = is_draft_only
         self.foreign = _FOREIGN[document.draft]
         self.document = document
         self._schemas: dict[object, Schema] = {}
@@ -95,9 +96,13 @@ class Reader:
         """The subschema of each property, named after it."""
         found = {}
         for name, content in declared.items():
-            # Most say no more than a scalar's type, and one such has been read already.
+            # Most properties give only a scalar type, and `schema` caches those by its name.
             kind = content.get("type") if type(content) is dict else None
-            known = type(kind) is str and _LIMITS.isdisjoint(content) and self._schemas.get(kind)
+            known = (
+                type(kind) is str
+                and _KEYWORDS_BUT_TYPE.isdisjoint(content)
+                and self._schemas.get(kind)
+            )
             found[name] = known or self.schema(self.document.child(place, "properties", name), name)
         return found
 
@@ -112,22 +117,22 @@ class Reader:
         if source not in self._patterns:
             try:
                 self._patterns[source] = pattern_language(source)
-            except ConstraintError as error:  # Finding out that it is too large takes seconds.
+            except ConstraintError as error:  # Cached too, as failing can take seconds.
                 self._patterns[source] = error
         if isinstance(language := self._patterns[source], ConstraintError):
             raise language
         return language
 
     @cached_property
-    def literal(self) -> "Reader":
-        if self.is_literal or not self.document.mentions({*self.foreign, *INTEGER_FORMATS}):
+    def draft_only(self) -> "Reader":
+        if self.is_draft_only or not self.document.mentions({*self.foreign, *INTEGER_FORMATS}):
             return self
-        literal = Reader(self.document, is_literal=True)
-        literal._patterns = self._patterns
-        return literal
+        draft_only = Reader(self.document, is_draft_only=True)
+        draft_only._patterns = self._patterns
+        return draft_only
 
     def _read(self, place: Place) -> Form:
-        if self.is_literal:
+        if self.is_draft_only:
             place = place._replace(
                 content={k: v for k, v in place.content.items() if k not in self.foreign}
             )
@@ -135,8 +140,9 @@ class Reader:
         form = read_types(self, place)
         if _APPLICATORS.keys().isdisjoint(place.content):
             return form
-        # The type's own keywords go first, since they rule out branches early. Working outwards
-        # from them still merges the declared keys from left to right.
+        # The type's own keywords go first, since they rule out branches early. `intersect` puts
+        # its left side's keys first, so to keep the document's order, keywords that stand before
+        # `properties` join from the left, and the others from the right.
         keywords = list(place.content)
         middle = keywords.index("properties") if "properties" in keywords else 0
         for keyword in reversed(keywords[:middle]):
@@ -169,9 +175,8 @@ class Reader:
         form = EVERY_SHAPE
         for member in self.each(place, keyword):
             form = intersect(form, member.shapes)
-            if len(form) > len(
-                EVERY_SHAPE
-            ):  # Drop what the context rules out, before it multiplies.
+            # Drop what the sibling keywords rule out, before it multiplies.
+            if len(form) > len(EVERY_SHAPE):
                 form = tuple(shape for shape in form if within((shape,)))
         return within(form)
 
@@ -181,16 +186,16 @@ class Reader:
         )
 
     def _one_of(self, place: Place, keyword: str, within: "_Within") -> Form:
-        rivals = self.literal.each(place, keyword)
+        draft_only_branches = self.draft_only.each(place, keyword)
         shapes: list[Shape] = []
         for index, branch in enumerate(self.each(place, keyword)):
-            others = rivals[:index] + rivals[index + 1 :]
-            removed = union(shape for rival in others for shape in rival.shapes)
+            others = draft_only_branches[:index] + draft_only_branches[index + 1 :]
+            removed = union(shape for other in others for shape in other.shapes)
             shapes += subtract(within(branch.shapes), removed)
         return union(shapes)
 
     def _not(self, place: Place, keyword: str, within: "_Within") -> Form:
-        return subtract(within(EVERY_SHAPE), self.literal.child(place, "not").shapes)
+        return subtract(within(EVERY_SHAPE), self.draft_only.child(place, "not").shapes)
 
     def _if(self, place: Place, keyword: str, within: "_Within") -> Form:
         then, otherwise = (
@@ -199,7 +204,7 @@ class Reader:
         )
         if then is otherwise:
             return within(then.shapes)
-        condition = self.literal.child(place, "if").shapes
+        condition = self.draft_only.child(place, "if").shapes
         holds = intersect(undeclared(condition), then.shapes)
         return union([*within(holds), *subtract(within(otherwise.shapes), condition)])
 
@@ -239,4 +244,4 @@ _APPLICATORS: dict[str, Callable[[Reader, Place, str, _Within], Form]] = {
     "dependentSchemas": Reader._dependencies,
 }
 KEYWORDS = TYPE_KEYWORDS.union(_APPLICATORS)
-_LIMITS = KEYWORDS - _ONLY_TYPE
+_KEYWORDS_BUT_TYPE = KEYWORDS - _ONLY_TYPE

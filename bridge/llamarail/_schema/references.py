@@ -58,8 +58,12 @@ class Document:
         if keyword == "$dynamicRef":
             name = _split(place.base, place.content[keyword])[1]
             if _has_dynamic_anchor(target, name):
-                rivals = (self._named.get((uri, name)) for uri in (self.root.base, *place.scope))
-                target = next((it for it in rivals if it and _has_dynamic_anchor(it, name)), target)
+                candidates = (
+                    self._named.get((uri, name)) for uri in (self.root.base, *place.scope)
+                )
+                target = next(
+                    (it for it in candidates if it and _has_dynamic_anchor(it, name)), target
+                )
         scope = self._entering(place.scope, target.base)
         return target if scope == target.scope else target._replace(scope=scope)
 

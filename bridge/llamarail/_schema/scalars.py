@@ -55,6 +55,7 @@ def negate_number(shape: Number) -> Iterator[Number]:
 
 
 def step_of(shape: Number) -> Rational | None:
+    """What every value of the shape is a multiple of, or None."""
     return common_multiple(1, shape.multiple_of) if shape.integer else shape.multiple_of
 
 

@@ -1,6 +1,9 @@
 """The normal form: a schema is a union of shapes, each of one JSON type.
 
-Shapes hold exact meanings, so they can be negated. Narrowing waits until they are written.
+`{"type": ["integer", "null"], "minimum": 0}` is `(Number(integer=True, low=Bound(0)), Null())`.
+
+Shapes hold exact meanings, so they can be negated. Narrowing, such as capping a number's digits or
+leaving out undeclared keys, waits until they are written.
 """
 
 from __future__ import annotations
@@ -103,6 +106,7 @@ class Number(NamedTuple):
 class String(NamedTuple):
     min: int = 0
     max: int | None = None
+    # The value is in every language of `matching`, and in none of `avoiding`.
     matching: tuple[Language, ...] = ()
     avoiding: tuple[Language, ...] = ()
     values: tuple[str, ...] | None = None
@@ -129,7 +133,7 @@ class Array(NamedTuple):
     # The pointer of the schema that asks for unique items, if one does.
     unique: str | None = None
     unenforced: tuple[Unenforced, ...] = ()
-    # Whether the reader merges equal items, so that a repeat is valid but pointless.
+    # Whether Pydantic merges equal items, so that a repeat is valid but pointless.
     is_set: bool = False
 
     def item(self, index: int) -> Schema:
@@ -141,12 +145,13 @@ class KeyRule(NamedTuple):
 
     keys: Schema
     value: Schema
-    # Whether the schema asks for such keys, as opposed to only limiting them.
+    # Whether such keys are written even without `extra_keys`, as for `patternProperties`.
+    # `propertyNames` only limits keys, and asks for none.
     is_requested: bool = False
 
 
 class Object(NamedTuple):
-    # Everything that holds for a name that is known, whatever `rules` say.
+    # The whole schema of each known key's value. `rules` apply only to other keys.
     properties: Mapping[str, Schema] = {}
     # The names to write, in order, or None if the schema has no `properties` keyword.
     declared: Collection[str] | None = None

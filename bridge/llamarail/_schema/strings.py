@@ -58,7 +58,7 @@ class StringWriter:
         return self._overlaps[a, b]
 
     def _span(self, shape: String) -> Expr:
-        """A quote that has this shape besides, to be filled in from a source."""
+        """A placeholder for a quote of this shape, which is filled in once there is a source."""
         self.has_quotes = True
         fill: Callable[[Source], Expr]
         if shape.values is not None:
@@ -110,7 +110,7 @@ def any_key_but(excluded: Iterable[str]) -> Expr:
 
 
 def sure_values(shape: String) -> tuple[str, ...]:
-    """The listed values that no format leaves in doubt."""
+    """The listed values, without those that a format known only in part cannot confirm."""
     if not (shape.matching or shape.avoiding):
         return shape.values or ()
     others = shape._replace(values=None, unenforced=())

@@ -12,11 +12,12 @@ from llamarail._schema.strings import StringWriter
 
 class SubschemaReader(Protocol):
     document: Document
-    is_literal: bool
+    is_draft_only: bool
+    # The keywords that the document's draft lacks.
     foreign: set[str]
 
     @property
-    def literal(self) -> "SubschemaReader": ...
+    def draft_only(self) -> "SubschemaReader": ...
     def child(self, place: Place, keyword: str, *steps: str | int) -> Schema: ...
     def each(self, place: Place, keyword: str) -> list[Schema]: ...
     def properties(self, place: Place, declared: dict[str, Any]) -> dict[str, Schema]: ...
@@ -28,7 +29,7 @@ class ValueWriter(Protocol):
     strings: StringWriter
     extra_keys: bool
     key_order: KeyOrder
-    doubtful_places: list[str]
+    maybe_satisfiable: list[str]
     has_empty_member: bool
 
     def value(self, schema: Schema) -> Expr: ...

@@ -26,7 +26,7 @@ from llamarail._schema.shapes import (
 from llamarail._schema.spelling import KeyOrder, Whitespace, punctuation
 from llamarail._schema.strings import StringWriter, without_patterns
 
-# Schemas below this depth wait their turn, so that no nesting can exhaust Python's stack.
+# Schemas nested deeper than this are deferred, so that no nesting can exhaust Python's stack.
 _MAX_DEPTH = 20
 _NULL = nodes.text("null")
 _BOOLEAN = rule("boolean", nodes.words(["true", "false"]))
@@ -47,9 +47,10 @@ class Writer:
         self.strings = StringWriter()
         self.unenforced: dict[Unenforced, None] = {}
         # The pointers of the schemas found to hold nothing, innermost first.
-        self.empty_places: list[str] = []
-        # Those that might have held something, if several free keys could be relied on.
-        self.doubtful_places: list[str] = []
+        self.empty_pointers: list[str] = []
+        # Those of empty objects that several free keys might satisfy. The writer only tries to
+        # break all avoided objects with a single free key.
+        self.maybe_satisfiable: list[str] = []
         # Whether some object has a key for which no value can be written.
         self.has_empty_member = False
         # None marks a schema that is being written.
@@ -57,32 +58,32 @@ class Writer:
         self._whitespace = whitespace
         self._strict = strict
         self._advisory = advisory
-        self._declared: dict[Schema, Rule] = {}
-        self._waiting: list[Schema] = []
+        self._forward_rules: dict[Schema, Rule] = {}
+        self._deferred: list[Schema] = []
         self._depth = 0
 
     def write(self, root: Schema) -> Expr:
         grammar = self.value(root)
-        for schema in self._waiting:
-            self._declared[schema].define(self._body(schema))
-        return grammar if surely_finish(self._declared.values()) else trim(grammar)
+        for schema in self._deferred:
+            self._forward_rules[schema].define(self._body(schema))
+        return grammar if surely_finish(self._forward_rules.values()) else trim(grammar)
 
     def value(self, schema: Schema) -> Expr:
         """The grammar of a schema. It may be a rule that has no body yet."""
         if schema in self.written:
-            return self.written[schema] or self._declare(schema)
+            return self.written[schema] or self._forward_rule(schema)
         if schema is ANYTHING:
             return _any_value(self._whitespace)
         self.written[schema] = None
         if self._depth == _MAX_DEPTH:
-            self._waiting.append(schema)
-            return self._declare(schema)
+            self._deferred.append(schema)
+            return self._forward_rule(schema)
         self._depth += 1
         body = self._body(schema)
         self._depth -= 1
-        if schema in self._declared:
-            self._declared[schema].define(body)
-            body = self._declared[schema]
+        if schema in self._forward_rules:
+            self._forward_rules[schema].define(body)
+            body = self._forward_rules[schema]
         elif type(body) is not Rule:
             body = rule(schema.name, body)
         self.written[schema] = body
@@ -97,14 +98,15 @@ class Writer:
         self.unenforced[unmet] = None
 
     def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need:
-        """For a keyword that the masks enforce from memory."""
+        """A request that the matcher keep values distinct, on behalf of a keyword."""
         is_strict = self._strict and keyword not in self._advisory
         return Need(f"{keyword} at {pointer}", is_strict, spare_bytes)
 
-    def _declare(self, schema: Schema) -> Rule:
-        if schema not in self._declared:
-            self._declared[schema] = nodes.declare(schema.name)
-        return self._declared[schema]
+    def _forward_rule(self, schema: Schema) -> Rule:
+        """A rule whose body is defined later, for a schema that is recursive or deferred."""
+        if schema not in self._forward_rules:
+            self._forward_rules[schema] = nodes.declare(schema.name)
+        return self._forward_rules[schema]
 
     def _body(self, schema: Schema) -> Expr:
         try:
@@ -113,7 +115,7 @@ class Writer:
             raise error.at(f"the schema at {schema.pointer}") from None
         body = options[0] if len(options) == 1 else alt(*options)
         if body is NOTHING:
-            self.empty_places.append(schema.pointer)
+            self.empty_pointers.append(schema.pointer)
         return body
 
     def _shape(self, shape: Shape, pointer: str) -> Expr:
