@@ -19,29 +19,34 @@ _NEED_HOST = ("http", "https", "ws", "wss", "ftp")
 _IMPLY_A_HOST = ("host_required", "default_host", "default_port", "default_path")
 _IN_PATH = "A-Za-z0-9._~!$&()*+,;=:@"
 _IN_USER = "[A-Za-z0-9._~!$*+-]"
-# With each part counted apart, a URL is at most this long, and needs no count of the whole.
-_ROOMY = 2083
+# When each part has its own maximum, a URL is at most this long. A `max_length` of this or more
+# then needs no count of the whole.
+_LONGEST_COUNTED_URL = 2083
 
 
 def url(schema: Core, site: Site) -> Json:
     low, high = site.limits.plus(schema).lengths
     # An outer limit measures the URL as Pydantic respells it, with the defaults filled in.
-    is_measured = any(site.limits.lengths)
-    if high is not None and is_measured:
+    has_outer_limit = any(site.limits.lengths)
+    if high is not None and has_outer_limit:
         defaults = (schema.get(name) for name in ("default_port", "default_path"))
         high = max(high - sum(len(f":{value}") for value in defaults if value), 0)
     # Counted parts make too large a DFA to intersect with a user's pattern or format.
-    is_roomy = not (is_measured or site.is_narrowed) and high is not None and high >= _ROOMY
+    counts_each_part = (
+        not (has_outer_limit or site.is_narrowed)
+        and high is not None
+        and high >= _LONGEST_COUNTED_URL
+    )
     schemes = tuple(schema.get("allowed_schemes") or ())
     spellings = _urls(
         schemes,
         needs_host=any(schema.get(name) for name in _IMPLY_A_HOST),
-        has_many_hosts=schema["type"] == "multi-host-url" and not is_roomy,
-        is_counted=is_roomy,
-        is_normal=is_measured,
+        has_many_hosts=schema["type"] == "multi-host-url" and not counts_each_part,
+        counts_each_part=counts_each_part,
+        is_normalized=has_outer_limit,
         is_strict=bool(schema.get("strict", site.config.get("strict"))),
     )
-    return string_in(spellings) | ({} if is_roomy else counts("Length", low, high))
+    return string_in(spellings) | ({} if counts_each_part else counts("Length", low, high))
 
 
 @lru_cache(maxsize=64)
@@ -50,12 +55,12 @@ def _urls(
     *,
     needs_host: bool,
     has_many_hosts: bool,
-    is_counted: bool,
-    is_normal: bool,
+    counts_each_part: bool,
+    is_normalized: bool,
     is_strict: bool,
 ) -> Language:
     def up_to(count: int) -> str:
-        return f"{{0,{count}}}" if is_counted else "*"
+        return f"{{0,{count}}}" if counts_each_part else "*"
 
     # Two hyphens together could claim to be Punycode, and a last label of digits to be IPv4.
     label = f"(?:-?[A-Za-z0-9_]){up_to(31)}"
@@ -63,7 +68,7 @@ def _urls(
     host = regex(rf"{name}(?:\.{name}){up_to(5)}|{IPV4}")
     # Strict mode refuses what a parser would mend: brackets in a path, a stray `%` or `#`.
     percent = f"%{_HEX}{{2}}" if is_strict else "%"
-    if is_normal:
+    if is_normalized:
         segment = f"[A-Za-z0-9_~-][{_IN_PATH}-]*"
         path = tail = regex(
             rf"/(?:{segment}(?:/{segment})*/?)?(?:\?(?:[{_IN_PATH}/-]|{percent})+)?"
@@ -78,7 +83,7 @@ def _urls(
             path, tail = regex(f"/{rest}{fragment}"), regex(f"(?:[/?]{rest})?{fragment}")
         word = f"(?:{_IN_USER}|{percent})*"
         # A counted name that might be a user or a host is slow in GBNF, and rare on the web.
-        user = EMPTY if is_counted else regex(f"(?:{word}(?::{word})?@)?")
+        user = EMPTY if counts_each_part else regex(f"(?:{word}(?::{word})?@)?")
         port = optional(seq(text(":"), integers(0, 65535)))
         server = seq(alt(host, regex(rf"\[{IPV6}\]")), port)
         authority = seq(

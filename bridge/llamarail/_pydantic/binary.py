@@ -16,22 +16,23 @@ from llamarail._schema.languages import Language
 # The last two letters of each Base64 alphabet, by Pydantic's name for it.
 ALPHABETS = {"base64": "+/", "base64url": "-_"}
 
-_Span = tuple[int, int]
-_TAIL: _Span = (0x80, 0xBF)
+_ByteRange = tuple[int, int]
+_CONTINUATION: _ByteRange = (0x80, 0xBF)
 # The bytes that each UTF-8 lead byte needs after it.
-_SEQUENCES: dict[_Span, tuple[_Span, ...]] = {
+_SEQUENCES: dict[_ByteRange, tuple[_ByteRange, ...]] = {
     (0x00, 0x7F): (),
-    (0xC2, 0xDF): (_TAIL,),
-    (0xE0, 0xE0): ((0xA0, 0xBF), _TAIL),
-    (0xE1, 0xEC): (_TAIL, _TAIL),
-    (0xED, 0xED): ((0x80, 0x9F), _TAIL),
-    (0xEE, 0xEF): (_TAIL, _TAIL),
-    (0xF0, 0xF0): ((0x90, 0xBF), _TAIL, _TAIL),
-    (0xF1, 0xF3): (_TAIL, _TAIL, _TAIL),
-    (0xF4, 0xF4): ((0x80, 0x8F), _TAIL, _TAIL),
+    (0xC2, 0xDF): (_CONTINUATION,),
+    (0xE0, 0xE0): ((0xA0, 0xBF), _CONTINUATION),
+    (0xE1, 0xEC): (_CONTINUATION, _CONTINUATION),
+    (0xED, 0xED): ((0x80, 0x9F), _CONTINUATION),
+    (0xEE, 0xEF): (_CONTINUATION, _CONTINUATION),
+    (0xF0, 0xF0): ((0x90, 0xBF), _CONTINUATION, _CONTINUATION),
+    (0xF1, 0xF3): (_CONTINUATION, _CONTINUATION, _CONTINUATION),
+    (0xF4, 0xF4): ((0x80, 0x8F), _CONTINUATION, _CONTINUATION),
 }
 # The state of a DFA over the decoded bytes, and the count and value of the bits left over.
 _Position = tuple[int, int, int]
+# After the first `=` of two, and after the last `=`.
 _HALF_PADDED: _Position = (0, -1, 0)
 _PADDED: _Position = (0, -2, 0)
 
@@ -74,11 +75,11 @@ def base64_bytes(extra_letters: str, low: int, high: int | None) -> Language:
 def base64_text(extra_letters: str) -> Language:
     """The encodings of well-formed UTF-8."""
 
-    def moves(needed: tuple[_Span, ...]) -> Iterator[tuple[int, tuple[_Span, ...]]]:
+    def moves(needed: tuple[_ByteRange, ...]) -> Iterator[tuple[int, tuple[_ByteRange, ...]]]:
         for (first, last), then in ({needed[0]: needed[1:]} if needed else _SEQUENCES).items():
             yield from ((byte, then) for byte in range(first, last + 1))
 
-    start: tuple[_Span, ...] = ()
+    start: tuple[_ByteRange, ...] = ()
     _, edges = explore(start, moves)
     return _as_base64(extra_letters, list(map(dict, edges)), {0})
 

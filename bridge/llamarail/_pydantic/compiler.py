@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import bounded_work
-from llamarail._pydantic.narrowing import sift
+from llamarail._pydantic.narrowing import keep_compatible
 from llamarail._pydantic.sites import Core, Site
 from llamarail._pydantic.translator import Translator
 from llamarail._pydantic.v1 import refuse_v1_models
@@ -27,9 +27,9 @@ def compile_core_schema(
     `name` is what messages call the whole type.
     """
     refuse_v1_models(schema, name)
-    met: dict[str, None] = {}
+    seen: dict[str, None] = {}
 
-    def attempt(is_wanted: Callable[[str], bool]) -> tuple[CompiledSchema, dict[str, str]]:
+    def compile_with(is_wanted: Callable[[str], bool]) -> tuple[CompiledSchema, dict[str, str]]:
         translator = Translator(extra_keys, is_wanted)
         relaxed: list[str] = []
         try:
@@ -37,24 +37,25 @@ def compile_core_schema(
                 document = translator.value(schema, Site(name, None if strict else relaxed))
                 compiled = translator.compile(document, whitespace, strict, key_order)
         finally:
-            met.update(translator.narrower.met)
+            seen.update(translator.narrower.seen)
         compiled = replace(compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed])))
         return compiled, translator.narrower.unenforced
 
     def obstacle(kept: list[str], added: Sequence[str]) -> str | None:
         try:
-            attempt({*kept, *added}.__contains__)
+            compile_with({*kept, *added}.__contains__)
         except ConstraintError as error:
             return f"with it, {error}"
         return None
 
     try:
-        return attempt(lambda keyword: True)
+        return compile_with(lambda keyword: True)
     except ConstraintError:
-        if not met:
+        if not seen:
             raise
-    # A keyword that fits its own field can still defeat the whole, as by forcing endless nesting.
-    attempt(lambda keyword: False)  # This raises if the type itself is at fault.
-    kept, refused = sift(list(met), obstacle)
-    compiled, unenforced = attempt(set(kept).__contains__)
+    # A declared keyword can suit its own field and still make the whole type fail, as by forcing
+    # endless nesting. Find such keywords, and leave them out.
+    compile_with(lambda keyword: False)  # This raises if the type itself is at fault.
+    kept, refused = keep_compatible(list(seen), obstacle)
+    compiled, unenforced = compile_with(set(kept).__contains__)
     return compiled, unenforced | dict(refused)

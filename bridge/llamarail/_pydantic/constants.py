@@ -12,7 +12,7 @@ from llamarail._pydantic.sites import Core, Json, Site
 
 
 def listed(schema: Core, site: Site) -> Json:
-    """A literal or an enum. Pydantic has the last word, as its rules for JSON are irregular."""
+    """A literal or an enum. Pydantic's rules for JSON are irregular, so each value is tried."""
     members = schema["members"] if schema["type"] == "enum" else schema["expected"]
     within = (member for member in members if _is_within_limits(member, site))
     values = [member.value if isinstance(member, Enum) else member for member in within]

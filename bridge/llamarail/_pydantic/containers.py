@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from llamarail._pydantic.documents import counts
-from llamarail._pydantic.merging import one_spelling
+from llamarail._pydantic.merging import distinctness_keywords
 from llamarail._pydantic.sites import Core, Json, Site
 from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.finite import finite_values
@@ -29,7 +29,7 @@ def sequence(translator: InnerTranslator, schema: Core, site: Site) -> Json:
         # JSON tells true from 1, but a Python set does not, inside a tuple or model either.
         kinds = {type(shape) for shape in root.shapes}
         may_merge = kinds >= {Boolean, Number} or kinds & {Array, Object}
-        narrowing = one_spelling(
+        narrowing = distinctness_keywords(
             schema.get("items_schema", ANY), site.inside("[]"), translator.resolve
         )
         if not may_merge and finite_values([root]) is not None:
@@ -43,12 +43,12 @@ def sequence(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     return {**document, IS_SET: True}
 
 
-def fixed_tuple(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def plain_tuple(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     parts = list(schema["items_schema"])
     low, high = site.limits.plus(schema).lengths
     variadic = schema.get("variadic_item_index")
     if variadic != len(parts) - 1:
-        if variadic is not None:  # Items that follow a run have no fixed index, so it is one long.
+        if variadic is not None:  # Write the variadic item once, so later ones have a fixed index.
             return _positions(translator, parts, site, max(low, len(parts)), high)
         return _positions(translator, parts, site, max(low, _count_required(parts, site)), high)
     rest = translator.value(parts.pop(), site.inside("[]", must_hash=site.must_hash))
@@ -76,7 +76,9 @@ def mapping(translator: InnerTranslator, schema: Core, site: Site) -> Json:
             closed = {"type": "object", "properties": properties, "additionalProperties": False}
             return closed | counts("Properties", low, high)
         key_site = replace(site.inside(" (its keys)"), is_key=True)
-        narrowing = one_spelling(schema.get("keys_schema", ANY), key_site, translator.resolve)
+        narrowing = distinctness_keywords(
+            schema.get("keys_schema", ANY), key_site, translator.resolve
+        )
         if narrowing is not None:
             return _map(_narrowed(keys, narrowing), values) | counts("Properties", low, high)
         reason = "keys that differ in JSON could be one key to Pydantic"
@@ -104,11 +106,11 @@ def check_container(site: Site, name: str, *, is_hashable: bool) -> None:
     if site.is_key:
         raise site.unwritable(f"a JSON key is a string, never a {name}", "Use a list of pairs")
     if not is_hashable:
-        check_unhashed(site, name)
+        refuse_if_hashed(site, name)
 
 
-def check_unhashed(site: Site, name: str) -> None:
-    """Refuse a value that has no hash where one is needed."""
+def refuse_if_hashed(site: Site, name: str) -> None:
+    """For an unhashable type: raise if the site is a set's item or a dict's key."""
     if site.must_hash:
         raise site.unwritable(
             f"a set's items and a dict's keys must be hashable, and a {name} is not",
@@ -117,12 +119,12 @@ def check_unhashed(site: Site, name: str) -> None:
 
 
 def has_default(schema: Core) -> bool:
-    """`OnErrorOmit` is of the same kind, but gives no value."""
+    """`OnErrorOmit` also makes a schema of type "default", but one with no default value."""
     return schema["type"] == "default" and ("default" in schema or "default_factory" in schema)
 
 
 def _count_required(parts: list[Core], site: Site) -> int:
-    """A default need not be hashable, so it is not relied on where that matters."""
+    """How many leading items to require: all if the tuple is hashed, as a default may not be."""
     is_required = (site.must_hash or not has_default(part) for part in parts)
     return max((n + 1 for n, required in enumerate(is_required) if required), default=0)
 

@@ -63,7 +63,9 @@ def declared(schema: Core, by_reference: Mapping[str, Core]) -> tuple[list[Diffe
 
     # Definitions can be most of a large type, so they are emitted only if the user touched one.
     found = compare()
-    if without.definitions == whole.definitions and not any(each.refers for each in found):
+    if without.definitions == whole.definitions and not any(
+        each.may_have_reference for each in found
+    ):
         return found, {}
     without.complete()
     whole.complete()
@@ -87,7 +89,10 @@ def _layers(schema: Core) -> Iterator[Core]:
 
 
 def _is_users(hook: Any) -> bool:
-    """Two of Pydantic's hooks speak for the user. That of `SkipValidation` gives the annotation."""
+    """Whether a hook is the user's, or one of the two in Pydantic that emit what the user wrote.
+
+    `WithJsonSchema` emits the user's schema, and `SkipValidation` that of the annotated type.
+    """
     if not (getattr(hook, "__module__", None) or "").startswith("pydantic."):
         return True
     return hook.__qualname__.partition(".")[0] in ("WithJsonSchema", "SkipValidation")
@@ -118,6 +123,7 @@ def _without_extras(cls: type) -> type:
 
 
 def _spelled_out(schema: Core) -> set[str]:
+    """The keywords that the user gives in a dict, as opposed to through a function."""
     owners = (getattr(hook, "__self__", None) for layer in _layers(schema) for hook in hooks(layer))
     replacements = [
         owner.json_schema

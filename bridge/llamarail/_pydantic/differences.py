@@ -27,22 +27,22 @@ class Difference(NamedTuple):
     schema: Json
     # Leads from the whole value to the one that the keyword is about, as in `.tags[]`.
     path: str = ""
-    # Holds the values that have something at `path`.
-    reaching: Json = {}  # noqa: RUF012
+    # A schema for the values that have something at `path`.
+    has_path: Json = {}  # noqa: RUF012
 
     @property
-    def refers(self) -> bool:
+    def may_have_reference(self) -> bool:
         """Whether it may hold a reference."""
         return "$ref" in repr(self.schema)
 
     def in_property(self, name: str) -> "Difference":
-        reaching = {"type": "object", "properties": {name: self.reaching}, "required": [name]}
+        has_path = {"type": "object", "properties": {name: self.has_path}, "required": [name]}
         schema = {"properties": {name: self.schema}}
-        return Difference(self.keyword, schema, f".{name}{self.path}", reaching)
+        return Difference(self.keyword, schema, f".{name}{self.path}", has_path)
 
     def in_items(self) -> "Difference":
-        reaching = {"type": "array", "prefixItems": [self.reaching], "minItems": 1}
-        return Difference(self.keyword, {"items": self.schema}, f"[]{self.path}", reaching)
+        has_path = {"type": "array", "prefixItems": [self.has_path], "minItems": 1}
+        return Difference(self.keyword, {"items": self.schema}, f"[]{self.path}", has_path)
 
 
 def differences(before: Json, after: Json) -> Iterator[Difference]:
@@ -76,7 +76,9 @@ def differences(before: Json, after: Json) -> Iterator[Difference]:
                 yield from map(Difference.in_items, compare(old.get("items"), value, followed))
             elif keyword in KEYWORDS:
                 isolated = _isolated(keyword, new)
-                if keyword not in old or _bare(isolated) != _bare(_isolated(keyword, old)):
+                if keyword not in old or _without_annotations(isolated) != _without_annotations(
+                    _isolated(keyword, old)
+                ):
                     yield Difference(keyword, isolated)
 
     return compare(before, after, ())
@@ -95,16 +97,16 @@ def _isolated(keyword: str, schema: Json) -> Json:
     return siblings | {keyword: schema[keyword]}
 
 
-def _bare(schema: Any) -> Any:
+def _without_annotations(schema: Any) -> Any:
     """A schema, or a list of them, without annotations."""
     if isinstance(schema, list):
-        return list(map(_bare, schema))
+        return list(map(_without_annotations, schema))
     if not isinstance(schema, dict):
         return schema
     bare = {keyword: value for keyword, value in schema.items() if keyword in _MEANINGFUL}
     for keyword, value in bare.items():
         if keyword in _MEMBERS and isinstance(value, dict):
-            bare[keyword] = {name: _bare(member) for name, member in value.items()}
+            bare[keyword] = {name: _without_annotations(member) for name, member in value.items()}
         elif keyword not in ("enum", "const"):
-            bare[keyword] = _bare(value)
+            bare[keyword] = _without_annotations(value)
     return bare

@@ -18,10 +18,10 @@ _MINUTE, _HOUR, _DAY = 60 * _SECOND, 3600 * _SECOND, 86400 * _SECOND
 _YEAR = 365 * _DAY
 _LONGEST = 10_000 * _YEAR - 1
 
-# The units that Pydantic writes, each of which holds less than the one before.
-_CARRIED = ((_YEAR, "Y"), (_DAY, "D"), (_HOUR, "H"), (_MINUTE, "M"))
-# What stands around a count that makes up a whole duration, as in PT90M, and the greatest count.
-_SINGLE = {
+# The units that Pydantic writes, largest first, as in P1Y2DT3H4M. Seconds take the rest.
+_UNITS = ((_YEAR, "Y"), (_DAY, "D"), (_HOUR, "H"), (_MINUTE, "M"))
+# For a duration in one unit, such as PT90M: its prefix, its suffix and the greatest count.
+_SINGLE_UNITS = {
     30 * _DAY: ("P", "M", 999),
     7 * _DAY: ("P", "W", 999),
     _DAY: ("P", "D", 99_999),
@@ -59,8 +59,8 @@ def _durations(low: int, high: int, step: int) -> Language:
 def _positive(low: int, high: int, step: int) -> Expr:
     if low > high:
         return NOTHING
-    options = [seq(text("P"), _carried(low, high, 0))] if step == 1 else []
-    for size, (before, after, most) in _SINGLE.items():
+    options = [seq(text("P"), _in_units(low, high, 0))] if step == 1 else []
+    for size, (before, after, most) in _SINGLE_UNITS.items():
         first, last, every = -(-low // size), min(high // size, most), lcm(step, size) // size
         if first <= last and every <= last:
             counts = write_number(Number(True, Bound(first), Bound(last), every))
@@ -68,20 +68,20 @@ def _positive(low: int, high: int, step: int) -> Expr:
     return alt(*options)
 
 
-def _carried(low: int, high: int, index: int, is_after_t: bool = False) -> Expr:
+def _in_units(low: int, high: int, index: int, is_after_t: bool = False) -> Expr:
     """The amounts in a range, written in the units from `index` on. Zero may be left out."""
     if low > high:
         return NOTHING
-    nothing = NOTHING if low else EMPTY
-    if index == len(_CARRIED):
-        return alt(nothing, seq(decimals(low, high, 6), text("S")))
-    size, letter = _CARRIED[index]
+    omitted = NOTHING if low else EMPTY
+    if index == len(_UNITS):
+        return alt(omitted, seq(decimals(low, high, 6), text("S")))
+    size, letter = _UNITS[index]
     if size == _HOUR and not is_after_t:
-        return alt(nothing, seq(text("T"), _carried(max(low, 1), high, index, is_after_t=True)))
+        return alt(omitted, seq(text("T"), _in_units(max(low, 1), high, index, is_after_t=True)))
 
     def part(first: int, last: int, least: int, most: int) -> Expr:
         count = seq(integers(first, last), text(letter))
-        rest = _carried(least, most, index + 1, is_after_t)
+        rest = _in_units(least, most, index + 1, is_after_t)
         return seq(count if first else optional(count), rest)
 
     (first, least), (last, most) = divmod(low, size), divmod(high, size)

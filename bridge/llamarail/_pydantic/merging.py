@@ -12,8 +12,8 @@ _CONVERSIONS = ("strip_whitespace", "to_lower", "to_upper")
 _MAX_EXACT_INTEGER = 2**53
 
 
-def one_spelling(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> Json | None:
-    """Keywords under which no two JSON values of a type are read as one, if there are any."""
+def distinctness_keywords(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> Json | None:
+    """Keywords that narrow a type so that distinct JSON values stay distinct, or None."""
     schema = resolve(schema)
     if schema["type"] == "uuid":
         return {"pattern": "^[-0-9a-f]*$"}
@@ -23,10 +23,10 @@ def one_spelling(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> J
         return {"minimum": -_MAX_EXACT_INTEGER, "maximum": _MAX_EXACT_INTEGER}
     if site.is_key and schema["type"] not in ("str", "date", "any"):
         return None
-    return {} if _stays_apart(schema, site, resolve) else None
+    return {} if _stays_distinct(schema, site, resolve) else None
 
 
-def _stays_apart(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> bool:
+def _stays_distinct(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> bool:
     schema = resolve(schema)
     match schema["type"]:
         case "str":
@@ -36,14 +36,16 @@ def _stays_apart(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> b
             kinds = {type(getattr(member, "value", member)) for member in members}
             return not (bool in kinds and kinds & {int, float})
         case "nullable":
-            return _stays_apart(schema["schema"], site, resolve)
+            return _stays_distinct(schema["schema"], site, resolve)
         case "tuple":
-            # A tuple of itself has no end, so this does not follow references.
-            return all(_stays_apart(part, site, lambda it: it) for part in schema["items_schema"])
+            # References are not followed, since a tuple may refer to itself.
+            return all(
+                _stays_distinct(part, site, lambda it: it) for part in schema["items_schema"]
+            )
         case "union":
             choices = [each[0] if isinstance(each, tuple) else each for each in schema["choices"]]
             return all(
-                each["type"] in ("str", "int") and _stays_apart(each, site, resolve)
+                each["type"] in ("str", "int") and _stays_distinct(each, site, resolve)
                 for each in choices
             )
     return schema["type"] in ("int", "bool", "none", "date") or (

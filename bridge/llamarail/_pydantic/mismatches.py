@@ -1,4 +1,7 @@
-"""Pydantic puts any constraint on any type, as on each branch of a union, and fails only later."""
+"""Refuses a constraint that does not suit its type, such as `max_length` on an int.
+
+Pydantic accepts one when it builds the type, as on each branch of a union, and fails on validating.
+"""
 
 from llamarail._pydantic.sites import Core, Site
 

@@ -1,4 +1,4 @@
-"""Dates, times and datetimes. ISO spellings sort as they do, so a range is a span of texts."""
+"""Dates, times and datetimes. ISO spellings sort in time order, so a range is a range of texts."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,7 +35,7 @@ class _Bound(NamedTuple):
 
 
 class _Zone(NamedTuple):
-    """How a moment may end, and the least and the greatest offset that this can stand for."""
+    """A pattern for the UTC offset, and the least and greatest that it spells. None is naive."""
 
     pattern: str
     offsets: tuple[timedelta, timedelta] | None = None
@@ -86,6 +86,7 @@ def _now(schema: Core) -> datetime:
 
 
 def _around_now(schema: Core, now: date, margin: timedelta) -> Core:
+    """The bound that a type such as `PastDate` or `FutureDatetime` stands for."""
     bounds = {"past": {"lt": now}, "future": {"gt": now + margin}}
     return bounds.get(schema.get("now_op", ""), {})
 
@@ -105,7 +106,8 @@ def _zones(schema: Core, site: Site, bounds: list[_Bound]) -> list[_Zone]:
     zones = [_Zone("")] if wanted != "aware" else []
     if wanted != "naive":
         zones.append(_Zone(_ANY_OFFSET, (-_DAY, _DAY)))
-        # Within a day of an aware bound, only the offsets that are likely there are worked out.
+        # An arbitrary offset is safe only a day or more inside an aware bound. Closer to it,
+        # offer UTC and the bounds' own offsets.
         if offsets := {bound.offset for bound in bounds if bound.offset is not None}:
             whole = {offset for offset in offsets if not offset % timedelta(minutes=1)}
             zones += map(_fixed_zone, sorted({timedelta(0), *whole}))

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _CONTRADICTS = "the type allows no value that satisfies it"
 _FOR_NUMBERS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-# A pointer into a trial means nothing to the user, who is told the field instead.
+# Errors point into the document that `_write` makes up. The user is told the field instead.
 _POINTER = re.compile(r" at #\S*|, in .*")
 
 
@@ -33,7 +33,7 @@ class Narrower:
     ) -> None:
         """`definitions` is the translator's, and grows. `is_wanted` picks keywords by name."""
         # Every keyword by its name, such as `enum at Ticket.desk`, and why some took no effect.
-        self.met: dict[str, None] = {}
+        self.seen: dict[str, None] = {}
         self.unenforced: dict[str, str] = {}
         self._definitions = definitions
         self._extra_keys = extra_keys
@@ -57,12 +57,12 @@ class Narrower:
             if site.is_key and any(each.keyword in _FOR_NUMBERS for each in added):
                 return "a JSON key is a string"
             # A keyword on an optional property must leave that property a value, too.
-            parts = [*narrowed([*kept, *added])["allOf"], *(each.reaching for each in added)]
-            # A trial has a budget of its own, so that one which fails costs the type nothing.
+            parts = [*narrowed([*kept, *added])["allOf"], *(each.has_path for each in added)]
+            # A new context has a new work budget, so a failed trial does not use up the type's.
             return Context().run(self._obstacle, parts)
 
-        self.met |= dict.fromkeys(map(name, differences))
-        kept, refused = sift(
+        self.seen |= dict.fromkeys(map(name, differences))
+        kept, refused = keep_compatible(
             [each for each in differences if self._is_wanted(name(each))], obstacle
         )
         self.unenforced |= {name(difference): reason for difference, reason in refused}
@@ -86,12 +86,13 @@ class Narrower:
             return writer.write(Reader(document).schema(document.root, "value")), writer.unenforced
 
 
-def sift(
+def keep_compatible(
     items: Sequence[T], obstacle: Callable[[list[T], Sequence[T]], str | None]
 ) -> tuple[list[T], list[tuple[T, str]]]:
     """The items that can be kept together, earlier ones first, and the others with their reasons.
 
-    `obstacle` says why some items cannot join those kept. Bisecting asks it once if all can.
+    `obstacle` says why a group cannot join those kept. A group that cannot is halved, so the usual
+    case, in which all fit, takes one call.
     """
     kept: list[T] = []
     refused = []

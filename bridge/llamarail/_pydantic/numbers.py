@@ -26,7 +26,8 @@ _MAX_INEXACT_MULTIPLE = 4_000_000
 _QUOTIENT_DIGITS = 28
 # Past this, a float holds only some of the integers.
 _MAX_EXACT_INTEGER = 2**53
-# Pydantic's core divides by a step and rounds, which finds any written multiple of one this large.
+# Pydantic's core tests a multiple by dividing and rounding. From this step up, every multiple that
+# is written passes that test.
 _WIDE_STEP = 32
 
 _WHOLE = f"(?:0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}})"
@@ -53,17 +54,17 @@ def real(schema: Core, site: Site) -> Json:
 
 
 def _largest_multiple(own_step: Any, outer: Limits) -> int | None:
-    """The size up to which a multiple is still taken for one once it is a float, if there is one.
+    """The size below which a multiple still validates after rounding to a float, or None for any.
 
-    A bound multiplies the states that a step takes, so none is set where it is plainly not needed:
-    a multiple is written with 16 digits at most, and a float holds every even number that short.
+    A bound multiplies the DFA's states, so none is set where it is plainly not needed: a multiple
+    is written with 16 digits at most, and a float holds every even number that short.
     """
     if own_step and _is_inexact(own_step):
         return _MAX_INEXACT_MULTIPLE
     sizes = []
     for step in filter(None, [own_step, *outer.all("multiple_of")]):
         numerator = abs(_exact(step).numerator)
-        twos = numerator & -numerator
+        twos = numerator & -numerator  # The largest power of two that divides it.
         is_safe = abs(step) >= _WIDE_STEP and (twos > 1 or not outer.all("multiple_of"))
         if numerator != twos and not is_safe:
             sizes.append(twos * _MAX_EXACT_INTEGER)
@@ -88,7 +89,9 @@ def decimal(schema: Core, site: Site) -> Json:
             size = min(size, ceil(finest * 10**_QUOTIENT_DIGITS))
         stepped = meet_numbers(shape, Number(multiple_of=Fraction(1, 10**places)))
         if part := stepped and meet_numbers(stepped, _within(size)):
-            spellings.append(write_number(part) if shape.multiple_of else _plain(part, places))
+            spellings.append(
+                write_number(part) if shape.multiple_of else _decimals_in(part, places)
+            )
             room = _default(whole, _FLOAT_DIGITS - min(places, _FLOAT_PLACES))
             fits = room + places <= _FLOAT_DIGITS and not site.is_key
             numbers.append(meet_numbers(part, _within(10**room)) if fits else None)
@@ -142,7 +145,7 @@ def _is_inexact(step: Any) -> bool:
 
 
 def _as_python_compares(limits: Limits) -> Limits:
-    """In Python an exact number meets a float's binary value: 0.1 is a little over 1/10."""
+    """Python compares a Decimal with the binary value of a float bound: 0.1 is just over 1/10."""
     return Limits(
         tuple(
             (name, Decimal(value) if isinstance(value, float) and name != "multiple_of" else value)
@@ -179,7 +182,7 @@ def _places_of(step: Rational) -> int:
     return next((n for n in range(MAX_DIGITS) if (step * 10**n).denominator == 1), MAX_DIGITS)
 
 
-def _plain(shape: Number, places: int) -> Expr:
+def _decimals_in(shape: Number, places: int) -> Expr:
     """Every decimal in a bounded range. Unlike `write_number`, it need not survive a float."""
     assert shape.low and shape.high
     low, high = shape.low.value * 10**places, shape.high.value * 10**places

@@ -63,7 +63,7 @@ def instance(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     if not schema.get("root_model"):
         containers.check_container(site, cls.__name__, is_hashable=True)
     if cls.__hash__ is None or (_hashes_its_fields(cls) and _hashes_a_mutable_default(cls)):
-        containers.check_unhashed(site, cls.__name__)
+        containers.refuse_if_hashed(site, cls.__name__)
     inner = replace(
         site,
         path=cls.__name__,
@@ -102,7 +102,9 @@ def fields(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     if not isinstance(declared, Mapping):
         declared = {member["name"]: member for member in declared}
     lookups = {name: _lookups(name, member, site.config) for name, member in declared.items()}
-    readers = Counter(key for paths in lookups.values() for key in {path[0] for path in paths})
+    fields_per_key = Counter(
+        key for paths in lookups.values() for key in {path[0] for path in paths}
+    )
     root = _Slot()
     for name, member in declared.items():
         paths, inner = lookups[name], member["schema"]
@@ -122,9 +124,9 @@ def fields(translator: InnerTranslator, schema: Core, site: Site) -> Json:
                 continue
             raise
         # Pydantic takes the first path that is present, which could be another field's key.
-        is_contested = len(paths) > 1 and any(readers[path[0]] > 1 for path in paths)
-        path = paths[0] if is_contested else min(paths, key=lambda path: len(path) > 1)
-        is_required = not is_optional or is_contested or _needs_writing(inner, path, site)
+        shares_a_key = len(paths) > 1 and any(fields_per_key[path[0]] > 1 for path in paths)
+        path = paths[0] if shares_a_key else min(paths, key=lambda path: len(path) > 1)
+        is_required = not is_optional or shares_a_key or _needs_writing(inner, path, site)
         root.put(path, value, is_required)
 
     document = root.as_object() | counts("Properties", *site.limits.lengths)
@@ -137,7 +139,7 @@ def fields(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     if extra == "allow":
         document |= _extras(translator, schema, site, list(root.inner))
     # An extra key, which a user's own keywords can also ask for, must not be read as a field.
-    for key in (*readers, *declared):
+    for key in (*fields_per_key, *declared):
         document["properties"].setdefault(key, False)
     return document
 
@@ -167,7 +169,10 @@ def alias_paths(alias: str | list[Any]) -> list[_Path]:
 
 
 def _needs_writing(schema: Core, path: _Path, site: Site) -> bool:
-    """Whether a default will not do: a union reads the field as its tag, or it may be refused."""
+    """Whether a field must be written although it has a default.
+
+    It must if a union reads it as the tag, or if the default could fail to validate or to hash.
+    """
     is_validated = schema.get("validate_default", site.config.get("validate_default"))
     if path[0] in site.tags or is_validated or site.must_hash:
         return True

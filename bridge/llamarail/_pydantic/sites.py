@@ -53,7 +53,7 @@ class Limits:
 class Site:
     # Such as `Invoice.total`, for messages.
     path: str
-    # Collects what is left to the finished value. It is None where that is an error.
+    # Collects the constraints that only the finished value is checked for. None if strict.
     relaxed: list[str] | None
     config: Core = field(default_factory=dict)
     # What enclosing validators check once this part has been converted.
@@ -68,7 +68,7 @@ class Site:
     is_embedded: bool = False
     # Whether the user's own JSON Schema keywords are added to this part.
     is_narrowed: bool = False
-    # Whether a user's hook says what the input is, so that an annotation need not be relied on.
+    # Whether a user's JSON Schema hook describes the input, in place of the annotated type.
     is_described: bool = False
 
     def inside(self, step: str, *, must_hash: bool = False) -> Site:

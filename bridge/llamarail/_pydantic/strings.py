@@ -16,8 +16,8 @@ from llamarail._schema.languages import Language
 
 ASCII = r"[\x00-\x7f]*"
 # Not whitespace to Rust, whose `trim` is what Pydantic strips with.
-_SOLID = r"[^\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
-_STRIPPED = f"(?s:{_SOLID}(?:.*{_SOLID})?)?"
+_NON_SPACE = r"[^\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+_STRIPPED = f"(?s:{_NON_SPACE}(?:.*{_NON_SPACE})?)?"
 _CONFIGURABLE = ("min_length", "max_length", "strip_whitespace", "to_lower", "to_upper")
 _LAST_CASED_PLANE_END = 0x20000
 

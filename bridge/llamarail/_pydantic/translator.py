@@ -1,4 +1,4 @@
-"""Walks a core schema, and builds the JSON Schema document that it comes to."""
+"""Translates a core schema, recursively, into a JSON Schema document."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -62,7 +62,7 @@ class Translator:
             strict=strict,
             key_order=key_order,
             # A keyword that the type only declares is never a reason to refuse it.
-            advisory={name.partition(" ")[0] for name in self.narrower.met},
+            advisory={name.partition(" ")[0] for name in self.narrower.seen},
         )
 
     def value(self, schema: Core, site: Site) -> Json:
@@ -75,7 +75,8 @@ class Translator:
 
     def unchecked(self, schema: Core, site: Site) -> Json:
         """A value that the core does not check: go by what the type says of itself, if anything."""
-        if site.is_described:  # Only a function can make something hashable of a list.
+        if site.is_described:
+            # With no validator function to convert them, arrays and objects are unhashable.
             return _SCALAR if site.must_hash and schema["type"] == "any" else {}
         # `PlainValidator` keeps the annotated type only for serializing.
         if annotated := schema.get("serialization", {}).get("schema"):
@@ -86,7 +87,7 @@ class Translator:
         return _shallow_value(_EMBEDDED_DEPTH) if site.is_embedded else {}
 
     def _builder(self, schema: Core) -> Callable[[Core, Site], Json]:
-        """The caller calls it, since every frame on the way down lessens how deep a type may be."""
+        """Returned and not called, to save a stack frame for each level of a nested type."""
         return self._narrowed if declarations.may_declare(schema) else self._unnamed
 
     def _narrowed(self, schema: Core, site: Site) -> Json:
@@ -255,7 +256,7 @@ _BRANCHES: dict[str, Callable[[Translator, Core, Site], Json]] = {
     **{f"function-{mode}": validators.validated for mode in ("before", "after", "wrap", "plain")},
     **dict.fromkeys(("list", "deque", "set", "frozenset", "generator"), containers.sequence),
     **dict.fromkeys(("dict", "frozendict", "ordered-dict", "counter"), containers.mapping),
-    "tuple": containers.fixed_tuple,
+    "tuple": containers.plain_tuple,
     "named-tuple": lambda self, schema, site: containers.named_tuple(self, schema["fields"], site),
     "model": objects.instance,
     "dataclass": objects.instance,

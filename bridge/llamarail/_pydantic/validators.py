@@ -39,7 +39,7 @@ _UNENFORCEABLE = {
 
 def validated(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     function = schema["function"]["function"]
-    name, inner = _own_name(function), schema.get("schema")
+    name, inner = _builtin_name(function), schema.get("schema")
     if name.endswith("_validator") and isinstance(function, partial) and inner:
         # A constraint that Pydantic could not put on the type itself, as after a validator.
         return translator.value(inner, site.limited(function.keywords))
@@ -71,7 +71,7 @@ def chained(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     """Only the first step reads JSON. Later ones that check a string add to its limits."""
     first, *later = schema["steps"]
     for step in later:
-        if step["type"] == "function-wrap" and _own_name(step["function"]["function"]):
+        if step["type"] == "function-wrap" and _builtin_name(step["function"]["function"]):
             step = {**step["schema"], "needs_text": "coerce_numbers_to_str" not in step["schema"]}
         if step["type"] == "str":
             site = site.limited(step)
@@ -84,26 +84,30 @@ def _check_result(schema: Core, name: str, site: Site) -> None:
     """Where the class of a validator's result is known, what surrounds it must suit that class."""
     function = schema["function"]["function"]
     if name == "NameEmail._validate":
-        containers.check_unhashed(site, "NameEmail")
-    if isinstance(function, type) and not issubclass(function, Hashable) and _has_last_word(schema):
-        containers.check_unhashed(site, function.__name__)
+        containers.refuse_if_hashed(site, "NameEmail")
+    if (
+        isinstance(function, type)
+        and not issubclass(function, Hashable)
+        and _gives_final_value(schema)
+    ):
+        containers.refuse_if_hashed(site, function.__name__)
     if (found := _UNSIZED.search(name)) and not site.is_converted:
         check_measurable(site, found[0], is_sized=False, is_text=False)
 
 
-def _has_last_word(schema: Core) -> bool:
+def _gives_final_value(schema: Core) -> bool:
     """Whether a validator's result is the value. That of a `before` one is validated in turn."""
     return bool(schema["type"] != "function-before" or schema["schema"]["type"] == "any")
 
 
-def _own_name(function: Any) -> str:
+def _builtin_name(function: Any) -> str:
     """The name of a function of Pydantic's or of `ipaddress`, and "" for any other."""
     function = function.func if isinstance(function, partial) else function
     module = getattr(function, "__module__", None) or ""
     if module.endswith("_decorators_v1"):  # These only wrap a user's `@validator`.
         return ""
-    is_own = module.partition(".")[0] in ("pydantic", "ipaddress")
-    return getattr(function, "__qualname__", "") if is_own else ""
+    is_builtin = module.partition(".")[0] in ("pydantic", "ipaddress")
+    return getattr(function, "__qualname__", "") if is_builtin else ""
 
 
 def _string_language(name: str) -> Language | None:
@@ -149,7 +153,7 @@ def _custom(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     declared = schema.get("json_schema_input_schema", {"type": "any"})
     if declared["type"] != "any":
         return translator.value(declared, replace(site, limits=Limits()))
-    converts = _has_last_word(schema) and not _own_name(schema["function"]["function"])
+    converts = _gives_final_value(schema) and not _builtin_name(schema["function"]["function"])
     if converts:
         site = replace(site, is_converted=bool(site.limits.pairs))
     if inner := schema.get("schema"):
