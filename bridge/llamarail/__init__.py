@@ -16,7 +16,7 @@ from llamarail._packages import naming_missing_packages as _naming_missing_packa
 from llamarail._quote import Quote
 
 # These load on first use, so that a program pays only for the dependencies that it needs.
-_HOMES = {
+_LAZY_MODULES = {
     "Backend": "_backends.base",
     "Completion": "_backends.results",
     "LlamaCpp": "_backends.llama.backend",
@@ -58,10 +58,10 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with _naming_missing_packages():
-            globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+            globals()[name] = getattr(_import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

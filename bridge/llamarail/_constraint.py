@@ -214,7 +214,7 @@ class Constraint(Generic[T_co]):
         return bound
 
     def _bind(self, source: str) -> Constraint[T_co]:
-        """The constraint whose quotes are spans of `source`: this one, if none lacks a source."""
+        """This constraint with its quotes drawn from `source`, or itself if none is unbound."""
         if not isinstance(source, str):
             raise TypeError(f"source must be a str, not {type(source).__name__}")
         if not self._needs_source:
@@ -242,11 +242,11 @@ class Constraint(Generic[T_co]):
                 rebuild=partial(Constraint._bind, self, source),
             )
         )
-        bound._late_leaves = list(self._tokens)
+        bound._unbound_leaves = list(self._tokens)
         return bound
 
     @cached_property
-    def _late_leaves(self) -> list[Expr]:
+    def _unbound_leaves(self) -> list[Expr]:
         """The leaves that wait for a source or for a vocabulary."""
         if self._definition.is_all_text:
             return []
@@ -255,11 +255,11 @@ class Constraint(Generic[T_co]):
 
     @cached_property
     def _needs_source(self) -> bool:
-        return any(type(leaf) is Placeholder for leaf in self._late_leaves)
+        return any(type(leaf) is Placeholder for leaf in self._unbound_leaves)
 
     @cached_property
     def _tokens(self) -> list[Token]:
-        return [leaf for leaf in self._late_leaves if type(leaf) is Token]
+        return [leaf for leaf in self._unbound_leaves if type(leaf) is Token]
 
     @cached_property
     def _bound_tokens(self) -> WeakKeyDictionary[Vocabulary, tuple[Expr, Vocabulary]]:
@@ -276,9 +276,16 @@ class Constraint(Generic[T_co]):
         return self._definition.grammar
 
     def _mismatch(self, text: str) -> Mismatch | None:
-        """A server cannot keep a set's items or a map's keys distinct, and need not."""
+        """Where a text fails to match. Repeats that are valid, as in a set, are allowed.
+
+        The masks prevent them, but a server's grammar cannot.
+        """
         mismatch = self._recognizer.mismatch(text)
-        return self._lenient.mismatch(text) if mismatch and mismatch.is_repeat else mismatch
+        return (
+            self._recognizer_allowing_repeats.mismatch(text)
+            if mismatch and mismatch.is_repeat
+            else mismatch
+        )
 
     @cached_property
     def _recognizer(self) -> Recognizer:
@@ -288,7 +295,7 @@ class Constraint(Generic[T_co]):
         return Recognizer(self._text_grammar)
 
     @cached_property
-    def _lenient(self) -> Recognizer:
+    def _recognizer_allowing_repeats(self) -> Recognizer:
         from llamarail._engine.recognizer import Recognizer
         from llamarail._grammar.memoryless import with_harmless_repeats
 

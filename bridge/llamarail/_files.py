@@ -1,4 +1,4 @@
-"""Reads files as people save them, and writes files whole or not at all."""
+"""Reads text files in any Unicode encoding, and writes files atomically."""
 
 import errno
 import io
@@ -45,8 +45,8 @@ class TextFile:
             self._stream.seek(0)
             sample = self._stream.read(_SAMPLE_BYTES)
             found = _WIDE_ASCII.match(sample)
-            telling = found[1] or found[2] if found else sample
-            encoding = self._encoding or json.detect_encoding(telling)
+            evidence = found[1] or found[2] if found else sample
+            encoding = self._encoding or json.detect_encoding(evidence)
             self._stream.seek(0)
             reader = io.TextIOWrapper(self._stream, encoding, newline="" if exact else None)
             number = 0
@@ -112,7 +112,7 @@ def parse_json(text: str, name: str, first_line: int = 1, *, allow_nan: bool = F
         raise FileError(f"{name}: the file is empty")
     try:
         value = json.loads(text)
-        _refuse_doubtful_json(text, allow_nan)
+        _refuse_nan_and_repeated_keys(text, allow_nan)
     except json.JSONDecodeError as error:
         place = f"{name}, line {first_line + error.lineno - 1}, column {error.colno}"
         rest = text[error.pos :].partition("\n")[0][:40]
@@ -126,7 +126,7 @@ def parse_json(text: str, name: str, first_line: int = 1, *, allow_nan: bool = F
     return value
 
 
-def _refuse_doubtful_json(text: str, allow_nan: bool) -> None:
+def _refuse_nan_and_repeated_keys(text: str, allow_nan: bool) -> None:
     """Python reads NaN, and lets the last of two equal keys win, which would drop a keyword."""
     keys: list[set[str]] = []
     for token in _JSON_TOKEN.finditer(text):
@@ -160,17 +160,17 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".llamarail-{secrets.token_hex(8)}")
+        temporary = target.with_name(f".llamarail-{secrets.token_hex(8)}")
         try:
-            with draft.open("xb") as stream:
+            with temporary.open("xb") as stream:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def check_writable(path: str) -> None:
@@ -178,7 +178,7 @@ def check_writable(path: str) -> None:
     with reporting(path):
         if os.path.isdir(path) or not os.path.basename(path):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if os.path.exists(path) and not os.access(path, os.W_OK):  # Renaming would not ask.
+        if os.path.exists(path) and not os.access(path, os.W_OK):  # A rename ignores this.
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         if is_plain_file(path):
             tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()

@@ -16,7 +16,7 @@ _UNSPACED = (
     *("THAI ", "LAO ", "KHMER ", "MYANMAR ", "TIBETAN ", "JAVANESE ", "BALINESE ", "TAI "),
     "NEW TAI ",
 )
-# It reads the kinds of the characters: a letter, a combining mark, a digit, or anything else.
+# Matched against the `_kind` of each character: L is a letter, M a combining mark and N a digit.
 _SEGMENT = re.compile("L[LM]*|N+|.")
 
 
@@ -48,7 +48,11 @@ class Quote(str):
 
 
 class Source:
-    """A text to quote from. A quote is one or more of its segments in a row."""
+    """A text to quote from. A quote is one or more of its segments in a row.
+
+    A segment is a word, a run of digits or any other single character, so "No. 42a" has the
+    segments "No", ".", " ", "42" and "a". In a script without spaces, each letter is one.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text

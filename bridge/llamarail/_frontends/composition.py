@@ -23,7 +23,7 @@ T = TypeVar("T")
 Part = Constraint[Any]
 Describe = Callable[[Part], str]
 Spell = Callable[[Any, Part], str]
-# How many parts or items have been read, and the place in the text where the next one starts.
+# How many parts or items have been read, and the byte offset where the next one starts.
 _Progress = tuple[int, int]
 
 
@@ -74,7 +74,7 @@ def either(*sides: object) -> Constraint[Any]:
     parts: list[Part] = []
     for side in (_part(side, "a side of |") for side in sides):
         inner = side._definition.composition
-        # A side with a source of its own is more than its parts.
+        # Flatten a nested `|`, unless binding a source has changed its grammar.
         is_flat = isinstance(inner, _Either) and inner.grammar is side._definition.grammar
         parts += inner.parts if inner and is_flat else [side]
     return _constraint(_Either(parts), partial(either, *parts), _union_schema(parts))
@@ -152,12 +152,12 @@ class _Repetition(Composition):
     def convert(self, text: str) -> list[Any]:
         data, separator, (item,) = text.encode(), self._separator.encode(), self.parts
 
-        def may_end(place: int) -> bool:
-            return place == len(data) or data.startswith(separator, place)
+        def may_end(offset: int) -> bool:
+            return offset == len(data) or data.startswith(separator, offset)
 
         def moves(progress: _Progress) -> Iterator[tuple[str, _Progress]]:
-            count, place = progress
-            start = place + len(separator) * (count > 0)
+            count, offset = progress
+            start = offset + len(separator) * (count > 0)
             if count == self._high:
                 return
             # Without a maximum, all counts past the minimum are alike.
@@ -191,7 +191,7 @@ class _Either(Composition):
         self.grammar = nodes.alt(*(side._definition.grammar for side in sides))
 
     def convert(self, text: str) -> Any:
-        # Many templates can be told apart with no recognizer.
+        # The opening literal often leaves one side, which saves building recognizers.
         sides = [it for it in self.parts if text.startswith(_opening(it._definition.grammar))]
         if len(sides) == 1:
             return sides[0]._definition.convert(text)
@@ -281,6 +281,7 @@ def _as_rule(name: str, part: Part) -> nodes.Expr:
 
 
 def _opening(grammar: nodes.Expr) -> str:
+    """Literal text that every match starts with. It may be empty."""
     first = grammar.parts[0] if type(grammar) is nodes.Seq else grammar
     return first.text if type(first) is nodes.Text else ""
 

@@ -25,7 +25,7 @@ def as_constraint(output: Any) -> Constraint[Any]:
 
 
 def cache_period() -> float:
-    """A compiled type is kept for one period, since it fixes the "now" of a `FutureDatetime`."""
+    """A cache key that expires, since compiling fixes the "now" of a `FutureDatetime`."""
     return time.monotonic() // _CACHE_SECONDS
 
 

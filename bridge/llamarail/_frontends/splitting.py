@@ -16,14 +16,14 @@ Label = TypeVar("Label")
 def match_ends(
     part: Constraint[Any], data: bytes, start: int, may_end: Callable[[int], bool]
 ) -> Iterator[int]:
-    """In rising order, each place that `may_end` allows where a match from `start` ends."""
+    """In rising order, each offset where a match from `start` ends, if `may_end` allows it."""
     if (bound := with_current_source(part)) is None:
         return
     matcher = bound._text_matcher(byte_vocabulary())
-    for place in range(start, len(data) + 1):
-        if may_end(place) and matcher.is_accepting:
-            yield place
-        if place == len(data) or not matcher.accept_token(data[place]):
+    for offset in range(start, len(data) + 1):
+        if may_end(offset) and matcher.is_accepting:
+            yield offset
+        if offset == len(data) or not matcher.accept_token(data[offset]):
             return
 
 

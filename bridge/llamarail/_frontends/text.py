@@ -45,14 +45,14 @@ def choice(options: Iterable[str]) -> Constraint[str]:
     if isinstance(options, str | bytes):
         raise TypeError("choice takes a list of strings, not one string")
     listed = tuple(options)
-    for place, option in enumerate(listed):
+    for index, option in enumerate(listed):
         if not isinstance(option, str):
-            raise TypeError(f"option {place} must be a str, not {type(option).__name__}")
+            raise TypeError(f"option {index} must be a str, not {type(option).__name__}")
     description = "\n".join(["Answer with exactly one of these options:", *listed])
     check_source(description)
     if not nodes.is_encodable(description):
-        place = next(i for i, option in enumerate(listed) if not nodes.is_encodable(option))
-        raise ConstraintError(f"option {place} holds a lone surrogate, which has no UTF-8 form")
+        index = next(i for i, option in enumerate(listed) if not nodes.is_encodable(option))
+        raise ConstraintError(f"option {index} holds a lone surrogate, which has no UTF-8 form")
     grammar = nodes.words(map(str.__str__, listed))
     return text_constraint(
         grammar, "choice", description, partial(choice, listed), tuple(dict.fromkeys(listed))

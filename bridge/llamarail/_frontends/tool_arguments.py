@@ -37,6 +37,7 @@ class CompiledTool:
     convert: Callable[[str], Any]
     # The JSON Schema that the model is shown.
     parameters: Callable[[], Json]
+    # Warnings about the schema.
     mistakes: tuple[str, ...] = ()
 
     @property
@@ -67,8 +68,8 @@ class CompiledTool:
 
 def compile_tools(sources: Iterable[Tool], strict: bool) -> list[CompiledTool]:
     by_name: dict[str, CompiledTool] = {}
-    for place, source in enumerate(sources):
-        tool = _compile_tool(source, place, strict)
+    for index, source in enumerate(sources):
+        tool = _compile_tool(source, index, strict)
         if by_name.setdefault(tool.name, tool) is not tool:
             raise ConstraintError(f"two tools are named {tool.name!r}")
     return list(by_name.values())
@@ -78,10 +79,10 @@ def tool_name(tool: Tool) -> Any:
     return name_of(tool) if callable(tool) else tool["name"]
 
 
-def _compile_tool(source: Tool, place: int, strict: bool) -> CompiledTool:
+def _compile_tool(source: Tool, index: int, strict: bool) -> CompiledTool:
     name = tool_name(source)
     if not isinstance(name, str) or name in ("", "<lambda>") or not nodes.is_encodable(name):
-        raise ConstraintError(f"tool {place} needs a name")
+        raise ConstraintError(f"tool {index} needs a name")
     try:
         if callable(source):
             tool = _compile_callable(name, source, strict)
@@ -106,8 +107,8 @@ def _compile_definition(name: str, source: Json, strict: bool) -> CompiledTool:
     schema = compile_schema(document, whitespace="spaced", extra_keys=False, strict=strict)
     description = inspect.cleandoc(str(source["description"] or ""))
     convert = partial(read_value, document, schema)
-    placed = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
-    return CompiledTool(name, description, source, schema, convert, lambda: document, placed)
+    located = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
+    return CompiledTool(name, description, source, schema, convert, lambda: document, located)
 
 
 def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> CompiledTool:

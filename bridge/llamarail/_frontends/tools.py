@@ -46,7 +46,7 @@ def tools(
 
 
 def one_call(options: Sequence[CompiledTool]) -> Constraint[ToolCall]:
-    """Each tool is compiled alone, so its references and its type's own rules stay as they are."""
+    """A call to any one of the tools. Each is compiled apart, so their `$ref`s cannot clash."""
     calls = either(*map(_call_to, options))._definition
     grammar = nodes.rule("call", calls.grammar)
     return Constraint(

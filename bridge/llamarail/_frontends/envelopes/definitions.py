@@ -14,9 +14,10 @@ _WRAPPERS = ("function", "tool_spec", "custom", "system_tool")
 _SCHEMAS = ("parameters", "input_schema", "parameters_json_schema", "schema")
 _LISTS = ("tools", "function_declarations", "functions")
 _LIST_WRAPPERS = ("tool_config", "result", "config")
-# Keys that no API has but that plainly hold arguments, and how those for a result's schema start.
+# Keys that no API has, but that plainly hold arguments.
 _MISPLACED = ("properties", "arguments", "args", "params", "input", "inputs")
-_RESULTS = ("output", "response", "return", "result")
+# A key that starts with one of these holds the schema of the result, not of the arguments.
+_RESULT_PREFIXES = ("output", "response", "return", "result")
 
 
 def read_tools(options: Any) -> list[Tool]:
@@ -26,19 +27,19 @@ def read_tools(options: Any) -> list[Tool]:
     if isinstance(listed, str) or not isinstance(listed, Iterable):
         raise TypeError("tools takes a list of tools, even for one")
     tools: list[Tool] = []
-    for place, option in enumerate(map(as_data, listed)):
+    for index, option in enumerate(map(as_data, listed)):
         fields = Fields(option)
         if not isinstance(option, Mapping):
             if not callable(option):
                 raise TypeError(
-                    f"tool {place} must be a function, a Pydantic model or a tool definition, "
+                    f"tool {index} must be a function, a Pydantic model or a tool definition, "
                     f"not {type(option).__name__}"
                 )
             tools.append(option)
         elif not is_tool(fields) and listed_tools(fields) is not None:
             tools += read_tools(option)
         elif fields.get("cache_point") is None:  # Bedrock marks a cached prefix among its tools.
-            tools.append(_read_definition(fields, place))
+            tools.append(_read_definition(fields, index))
     return tools
 
 
@@ -63,9 +64,9 @@ def is_tool(outer: Fields) -> bool:
     return any(map(is_json_object, fields.each(*_SCHEMAS)))
 
 
-def _read_definition(outer: Fields, place: int) -> Json:
+def _read_definition(outer: Fields, index: int) -> Json:
     if not isinstance(outer.get("function") or {}, Mapping):
-        raise TypeError(f'tool {place} needs a dict as its "function"')
+        raise TypeError(f'tool {index} needs a dict as its "function"')
     fields = outer.inside(*_WRAPPERS)
     name = fields.get("name")
     schemas = [*fields.each(*_SCHEMAS), *outer.each(*_SCHEMAS)]
@@ -79,7 +80,7 @@ def _read_definition(outer: Fields, place: int) -> Json:
     return {"name": name, "description": description, "parameters": schema}
 
 
-def _parameters(schemas: list[Any], strays: list[Any]) -> Mapping[str, Any]:
+def _parameters(schemas: list[Any], required_lists: list[Any]) -> Mapping[str, Any]:
     """The schema, with any `required` that was written beside it instead of in it."""
     schema = decoded(next(filter(None, schemas), {}))
     if isinstance(schema, Mapping) and schema.keys() == {"json"}:  # Bedrock's wrapper.
@@ -87,14 +88,19 @@ def _parameters(schemas: list[Any], strays: list[Any]) -> Mapping[str, Any]:
     if not isinstance(schema, Mapping):
         raise ConstraintError('"parameters" must be a JSON Schema object')
     own = schema.get("required") or []
-    names = [name for stray in strays if isinstance(stray, list | tuple) for name in stray]
+    names = [
+        name
+        for required in required_lists
+        if isinstance(required, list | tuple)
+        for name in required
+    ]
     if not names or not isinstance(own, list | tuple):
         return schema
     return {**schema, "required": list(dict.fromkeys(map(str, [*own, *names])))}
 
 
 def _check_takes_nothing(outer: Fields, fields: Fields) -> None:
-    """A definition with no schema must be a function without arguments, or they would be lost."""
+    """Refuse a definition with no schema, unless it really is a function without arguments."""
     name, kind = fields.get("name"), outer.get("type")
     if kind not in (None, "function", "object") or outer.get("system_tool"):
         raise _has_no_schema(name or kind)
@@ -102,7 +108,7 @@ def _check_takes_nothing(outer: Fields, fields: Fields) -> None:
         is_nested = isinstance(value, Mapping)
         if name is None and kind is None and is_nested:  # As in Gemini's {"googleSearch": {}}.
             raise _has_no_schema(key)
-        is_schema = is_nested and "properties" in value and not key.startswith(_RESULTS)
+        is_schema = is_nested and "properties" in value and not key.startswith(_RESULT_PREFIXES)
         if name and value and (is_schema or key in _MISPLACED):
             raise ConstraintError(
                 f'tool {name!r} has its arguments under {key!r}; put their schema in "parameters"'

@@ -1,4 +1,7 @@
-"""Finds the schema in a response format or a tool. Read as a schema, most would allow anything."""
+"""Finds the schema in a response format or a tool.
+
+An envelope has few keywords or none, so read as a schema itself it would usually allow any JSON.
+"""
 
 from collections.abc import Mapping
 from typing import Any, get_origin
@@ -56,7 +59,7 @@ def _is_schema(document: Mapping[str, Any]) -> bool:
 
 
 def _is_field_map(fields: Fields) -> bool:
-    """Whether a key such as "schema" is only one field among others."""
+    """Whether this maps field names to schemas, so that a key such as "schema" is a field."""
     is_named = isinstance(fields.get("name", "type"), str)
     return not is_named and sum(map(has_type, fields.given.values())) > 1
 
