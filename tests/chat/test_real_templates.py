@@ -135,7 +135,7 @@ def test_the_answer_and_the_thoughts_start_in_their_places(render, name):
     answer, thoughts, end = FAMILIES[name]
     assert render(source_of(name), "Hi").endswith(answer)
     assert render(source_of(name), "Hi", thinking=True).endswith(thoughts)
-    assert JinjaTemplate(source_of(name)).family.markers(None).end == end
+    assert JinjaTemplate(source_of(name)).family.markers_for(None).end == end
 
 
 @pytest.mark.parametrize(

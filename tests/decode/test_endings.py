@@ -5,7 +5,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama.prompter import prompter_for
-from llamarail._decode.endings import Endings
+from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.masks import tokens_in
 
 LAST_NUMBER = lr.json_schema({"properties": {"n": {"type": "number"}}, "type": "object"})
@@ -28,7 +28,7 @@ LAST_STRING = lr.json_schema({"properties": {"s": {"type": "string"}}, "type": "
 )
 def test_the_likeliest_allowed_token(llm, constraint, written, wanted, expected):
     tokenizer = prompter_for(llm).tokenizer
-    endings = Endings(tokenizer, is_json=constraint._definition.schema is not None)
+    endings = EndingsCorrection(tokenizer, is_json=constraint._definition.schema is not None)
     matcher = constraint.matcher(tokenizer.vocab)
     for token in tokenizer.spell_out(written):
         assert matcher.accept_token(token)

@@ -5,7 +5,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama.prompter import prompter_for
-from llamarail._decode.layout import Layout
+from llamarail._decode.layout import LayoutCorrection
 from llamarail._decode.masks import tokens_in
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "array"}, "b": {"type": "string"}}}
@@ -25,7 +25,7 @@ SCHEMA = {"type": "object", "properties": {"a": {"type": "array"}, "b": {"type":
 )
 def test_the_likeliest_allowed_token(llm, whitespace, written, wanted, expected):
     tokenizer = prompter_for(llm).tokenizer
-    layout = Layout(tokenizer)
+    layout = LayoutCorrection(tokenizer)
     matcher = lr.json_schema(SCHEMA, whitespace=whitespace).matcher(tokenizer.vocab)
     for token in tokenizer.spell_out(written):
         assert matcher.accept_token(token)

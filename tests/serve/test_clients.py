@@ -15,7 +15,7 @@ from pydantic_ai import Agent, NativeOutput
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from llamarail._backends.openai_shapes import Finish, Shapes
+from llamarail._backends.openai_shapes import Finish, ResponseBuilder
 from llamarail._backends.turn import Delta
 from tests.support.servers import new_llamarail_server
 
@@ -57,7 +57,7 @@ def test_openai_stream(client):
 
 
 def test_openai_reads_a_stream_whose_last_choice_writes_first():
-    shapes, state = Shapes("m", is_legacy=False), ChatCompletionStreamState()
+    shapes, state = ResponseBuilder("m", is_legacy=False), ChatCompletionStreamState()
     for index in (2, 0, 1):
         for event in Delta(str(index)), Finish("stop"):
             for chunk in shapes.chunks_for(event, index):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Backend(ABC):
     """A way to run a model: `LlamaCpp`, `LlamaServer` or `Ollama`. Threads may share one."""
 
-    _can_close: ClassVar[bool] = False
+    _can_steer_to_end: ClassVar[bool] = False
     _description_room = DEFAULT_ROOM
 
     @overload
@@ -290,7 +290,7 @@ class Backend(ABC):
         return self._checked_task(Task.of(constraint, options, self._description_room))
 
     def _checked_task(self, task: Task) -> Task:
-        if task.settings.on_limit == "close" and not self._can_close:
+        if task.settings.on_limit == "close" and not self._can_steer_to_end:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
             )

@@ -33,14 +33,14 @@ class Compute:
     function: Callable[[], Any]
 
 
-class _Dialogue:
+class _FlowIterator:
     """Iterates over what a flow yields, and resumes it with the outcome of each."""
 
     def __init__(self, flow: Flow[None]) -> None:
         self._flow = flow
         self._resume: Callable[[], Any] = flow.__next__
 
-    def __iter__(self) -> "_Dialogue":
+    def __iter__(self) -> "_FlowIterator":
         return self
 
     def __next__(self) -> Any:
@@ -60,46 +60,46 @@ class _Dialogue:
 
 def drive(flow: Flow[None], client: httpx.Client) -> Generator[Any, None, None]:
     """An `httpx.Request` is answered with a response whose body is still to be read."""
-    dialogue = _Dialogue(flow)
+    needs = _FlowIterator(flow)
     bodies = {}
     with closing(flow), ExitStack() as responses:
-        for need in dialogue:
-            with dialogue.passing_errors():
+        for need in needs:
+            with needs.passing_errors():
                 match need:
                     case httpx.Request():
                         response = client.send(need, stream=True)
                         responses.callback(response.close)
                         bodies[response] = response.iter_bytes()
-                        dialogue.reply(response)
+                        needs.reply(response)
                     case Read(response):
-                        dialogue.reply(next(bodies[response], None))
+                        needs.reply(next(bodies[response], None))
                     case Close(response):
                         response.close()
                     case Compute(function):
-                        dialogue.reply(function())
+                        needs.reply(function())
                     case _:
                         yield need
 
 
 async def adrive(flow: Flow[None], client: httpx.AsyncClient) -> AsyncGenerator[Any, None]:
     """As `drive`. It closes the client at the end."""
-    dialogue = _Dialogue(flow)
+    needs = _FlowIterator(flow)
     bodies = {}
     async with client, AsyncExitStack() as responses:
         responses.callback(flow.close)
-        for need in dialogue:
-            with dialogue.passing_errors():
+        for need in needs:
+            with needs.passing_errors():
                 match need:
                     case httpx.Request():
                         response = await client.send(need, stream=True)
                         responses.push_async_callback(response.aclose)
                         bodies[response] = response.aiter_bytes()
-                        dialogue.reply(response)
+                        needs.reply(response)
                     case Read(response):
-                        dialogue.reply(await anext(bodies[response], None))
+                        needs.reply(await anext(bodies[response], None))
                     case Close(response):
                         await response.aclose()
                     case Compute(function):
-                        dialogue.reply(await asyncio.to_thread(function))
+                        needs.reply(await asyncio.to_thread(function))
                     case _:
                         yield need

@@ -32,7 +32,7 @@ def usage(prompt_tokens: int, completion_tokens: int) -> Json:
     return counts | {"total_tokens": sum(counts.values())}
 
 
-class Shapes:
+class ResponseBuilder:
     """The shapes of one response.
 
     `is_legacy` says that the request used `functions`, which came before `tools`.

@@ -19,7 +19,7 @@ from llamarail._chat.flow import Flow
 from llamarail._chat.template import RenderedChat, TemplateError
 from llamarail._decode.loops import LoopDetector, loop_message
 from llamarail._decode.settings import Settings
-from llamarail._decode.thinking import Thinking, Thoughts
+from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import TruncatedError
 
 T = TypeVar("T")
@@ -74,14 +74,14 @@ class RemoteBackend(Backend):
     def _batch(
         self, items: Iterable[Request | T]
     ) -> Generator[Completion[Any] | Exception | T, None, None]:
-        was_left = Event()
+        was_abandoned = Event()
 
         def outcome(item: Request | T) -> Completion[Any] | Exception | T:
             if not isinstance(item, Request):
                 return item
             try:
                 with closing(self._write(item, is_streamed=False)) as events:
-                    wanted = takewhile(lambda _: not was_left.is_set(), events)
+                    wanted = takewhile(lambda _: not was_abandoned.is_set(), events)
                     return completion_of(item, wanted, stacklevel=1)
             except Exception as error:
                 return outcome(again) if (again := item.retry(error)) else error
@@ -89,7 +89,7 @@ class RemoteBackend(Backend):
         try:
             yield from map_in_order(outcome, items, self._slots())
         finally:
-            was_left.set()
+            was_abandoned.set()
 
     @abstractmethod
     def _slots(self) -> int:
@@ -111,7 +111,7 @@ class RemoteBackend(Backend):
         if budget == 0:
             return (yield from self._answer(request, _after("", chat, chat.thinking), max_tokens))
 
-        thoughts, written = Thoughts(chat.thinking), []
+        thoughts, written = ThoughtFilter(chat.thinking), []
 
         def relay(text: str) -> Piece:
             written.append(text)
@@ -154,7 +154,7 @@ def template_refusals() -> Iterator[None]:
         raise TemplateError(str(error)) from error
 
 
-def _after(thoughts: str, chat: RenderedChat, thinking: Thinking) -> RenderedChat:
+def _after(thoughts: str, chat: RenderedChat, thinking: ThinkingMarkers) -> RenderedChat:
     """The prompt for the answer that follows these thoughts."""
     if thinking.closing.startswith("\n"):
         thoughts = thoughts.removesuffix("\n")

@@ -39,7 +39,7 @@ class Request:
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
     # The examples and the description, with no text to answer. Empty if nothing is described.
-    blank: list[Message] = field(default_factory=list)
+    content_free: list[Message] = field(default_factory=list)
     # Written for the model at the start of its reply, by the back ends that can.
     prefill: str = ""
     # Set for a turn of `chat`. The constraint is then its `whole`.
@@ -114,7 +114,7 @@ class Task:
             self.constraint._bind(user_text if source is None else source),
             self.settings,
             user_text,
-            blank=self._instructed(read_messages("")) if self.description else [],
+            content_free=self._instructed(read_messages("")) if self.description else [],
             prefill=CHOICE_PREFILL if is_choice and starts_afresh else "",
             reply=self.reply,
         )

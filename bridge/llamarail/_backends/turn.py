@@ -15,7 +15,7 @@ from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.examples import chat_example_turns
 from llamarail._chat.messages import Prompt
-from llamarail._chat.reply import Progress, ReplyFormat, Said
+from llamarail._chat.reply import ParsedReply, Progress, ReplyFormat
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.settings import Options
 from llamarail._frontends.outputs import as_constraint, cache_period
@@ -110,7 +110,7 @@ def chat_task(reply: ReplyFormat, options: Options, room: int) -> Task:
     return Task(whole, settings, reply.describe(room) if settings.describe else "", examples, reply)
 
 
-def reply_of(done: Completion[Said]) -> Reply[Any]:
+def reply_of(done: Completion[ParsedReply]) -> Reply[Any]:
     said = done.value
     has_called = said.calls and done.finish_reason == "stop"
     return Reply(
@@ -135,7 +135,7 @@ class Deltas:
         self._ids: list[str] = []
         self._lengths: list[int] = []
 
-    def after(self, partial: Partial[Said]) -> Iterator[Delta | Reply[Any]]:
+    def after(self, partial: Partial[ParsedReply]) -> Iterator[Delta | Reply[Any]]:
         if thoughts := (partial.reasoning or "")[len(self._thoughts) :]:
             self._thoughts += thoughts
             yield Delta(reasoning=thoughts)

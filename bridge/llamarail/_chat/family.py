@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from llamarail._chat.messages import REASONING_KEYS, Message, call_id
-from llamarail._decode.thinking import Thinking
+from llamarail._decode.thinking import ThinkingMarkers
 
 _QUESTION, _THOUGHTS, _ANSWER = "question0label", "thoughts0label", "answer0label"
 _MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 
-_THINK_TAGS = Thinking.ending_with("</think>")
+_THINK_TAGS = ThinkingMarkers.ending_with("</think>")
 # For templates that name their markers, but render no thoughts that a probe could hand them.
 _KNOWN = (
-    Thinking("<|inner_prefix|>", "<|inner_suffix|>", "<|inner_suffix|>"),  # Apertus
-    Thinking("[THINK]", "[/THINK]", "[/THINK]"),  # Magistral, and Ministral on Ollama
+    ThinkingMarkers("<|inner_prefix|>", "<|inner_suffix|>", "<|inner_suffix|>"),  # Apertus
+    ThinkingMarkers("[THINK]", "[/THINK]", "[/THINK]"),  # Magistral, and Ministral on Ollama
 )
 
 
@@ -27,7 +27,7 @@ class Probe(NamedTuple):
     messages: list[Message]
     thinks: bool
     # Whether to render the start of the next turn after the messages.
-    prompts: bool = False
+    add_generation_prompt: bool = False
 
 
 def _reply(*, thinks: bool, **fields: Any) -> Probe:
@@ -39,8 +39,12 @@ _WITH_THOUGHTS = dict.fromkeys(REASONING_KEYS, _THOUGHTS)
 _CALL = {"id": call_id(0), "type": "function", "function": {"name": "tool", "arguments": {}}}
 _PARTS = [{"type": "thinking", "thinking": _THOUGHTS}, {"type": "text", "text": _ANSWER}]
 PROBES = {
-    "prompt": Probe([{"role": "user", "content": _QUESTION}], thinks=False, prompts=True),
-    "thinking prompt": Probe([{"role": "user", "content": _QUESTION}], thinks=True, prompts=True),
+    "prompt": Probe(
+        [{"role": "user", "content": _QUESTION}], thinks=False, add_generation_prompt=True
+    ),
+    "thinking prompt": Probe(
+        [{"role": "user", "content": _QUESTION}], thinks=True, add_generation_prompt=True
+    ),
     "answer": _reply(thinks=False),
     "thoughts": _reply(thinks=True, **_WITH_THOUGHTS),
     "thoughts as a part": _reply(thinks=True, content=_PARTS),
@@ -53,7 +57,7 @@ class Family:
     # What stands between a prompt that leaves no thoughts open and the answer.
     answer_prefix: str = ""
     # None if the template shows no way of thinking.
-    thinking: Thinking | None = None
+    thinking: ThinkingMarkers | None = None
 
     @property
     def thinking_markers(self) -> list[str]:
@@ -61,12 +65,12 @@ class Family:
         thinking = self.thinking
         return _MARKER.findall(thinking.opening + thinking.end) if thinking else []
 
-    def markers(self, thinking_end: str | None) -> Thinking:
+    def markers_for(self, thinking_end: str | None) -> ThinkingMarkers:
         """The family's own, unless the caller names another end."""
         own = self.thinking or _THINK_TAGS
-        return own if thinking_end in (None, own.end) else Thinking.ending_with(thinking_end)
+        return own if thinking_end in (None, own.end) else ThinkingMarkers.ending_with(thinking_end)
 
-    def up_to_choice(self, answer_opening: str) -> Self:
+    def without_answer_opening(self, answer_opening: str) -> Self:
         """For a model that writes the end of an answer's header itself, or else a call."""
         thinking = self.thinking and replace(
             self.thinking, closing=self.thinking.closing.removesuffix(answer_opening)
@@ -74,9 +78,9 @@ class Family:
         prefix = self.answer_prefix.removesuffix(answer_opening)
         return replace(self, answer_prefix=prefix, thinking=thinking)
 
-    def before_answer(self, prompt: str, markers: Thinking) -> str:
+    def before_answer(self, prompt: str, markers: ThinkingMarkers) -> str:
         """A rendered chat, taken on to where the answer starts."""
-        for thinking in (markers, self.markers(None)):
+        for thinking in (markers, self.markers_for(None)):
             if thinking.is_open(prompt):
                 return prompt + thinking.closing
         return prompt + self.answer_prefix
@@ -111,7 +115,7 @@ def _answer_prefix(tails: Mapping[str, str]) -> str:
     return ""
 
 
-def _from_thoughts(tails: Mapping[str, str], answer_prefix: str) -> Thinking | None:
+def _from_thoughts(tails: Mapping[str, str], answer_prefix: str) -> ThinkingMarkers | None:
     """The markers round the thoughts of a made-up reply."""
     for name in ("thoughts", "thoughts as a part", "thoughts before a call"):
         before, found, after = tails[name].partition(_THOUGHTS)
@@ -122,7 +126,7 @@ def _from_thoughts(tails: Mapping[str, str], answer_prefix: str) -> Thinking | N
             continue
         if not has_answer:
             closing = closing[: end.end()] + answer_prefix
-        return Thinking(_opening(before, tails["thinking prompt"]), end[0], closing)
+        return ThinkingMarkers(_opening(before, tails["thinking prompt"]), end[0], closing)
     return None
 
 
@@ -134,7 +138,7 @@ def _opening(before_thoughts: str, prompt: str) -> str:
     return words if words.strip() and not _MARKER.search(words) else _last_marker(before_thoughts)
 
 
-def _from_empty_block(tails: Mapping[str, str], answer_prefix: str) -> Thinking | None:
+def _from_empty_block(tails: Mapping[str, str], answer_prefix: str) -> ThinkingMarkers | None:
     """The markers of the empty block with which a template switches thinking off."""
     prompt, thinking_prompt = tails["prompt"], tails["thinking prompt"]
     block = prompt.removeprefix(thinking_prompt)
@@ -146,14 +150,14 @@ def _from_empty_block(tails: Mapping[str, str], answer_prefix: str) -> Thinking 
     # An empty block lacks the newlines that stand round real thoughts.
     if end == _THINK_TAGS.end and opening.endswith("\n"):
         return replace(_THINK_TAGS, opening="<think>\n")
-    return Thinking(opening, end, closing + answer_prefix)
+    return ThinkingMarkers(opening, end, closing + answer_prefix)
 
 
-def _from_open_block(tails: Mapping[str, str], answer_prefix: str) -> Thinking | None:
+def _from_open_block(tails: Mapping[str, str], answer_prefix: str) -> ThinkingMarkers | None:
     """The markers of a block, such as `<reasoning>`, that the prompt opens and no reply shows."""
     opening = _last_marker(tails["thinking prompt"])
     tag = re.fullmatch(r"([<\[]\|?)([\w:]*(?:think|thought|reason)\w*\|?[>\]])\s*", opening, re.I)
-    return tag and replace(Thinking.ending_with(f"{tag[1]}/{tag[2]}"), opening=opening)
+    return tag and replace(ThinkingMarkers.ending_with(f"{tag[1]}/{tag[2]}"), opening=opening)
 
 
 def _last_marker(text: str) -> str:
@@ -162,7 +166,7 @@ def _last_marker(text: str) -> str:
     return text[starts[-1] :] if starts else ""
 
 
-_LEARNERS: tuple[Callable[[Mapping[str, str], str], Thinking | None], ...] = (
+_LEARNERS: tuple[Callable[[Mapping[str, str], str], ThinkingMarkers | None], ...] = (
     _from_thoughts,
     _from_empty_block,
     _from_open_block,

@@ -15,7 +15,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from llamarail._chat.family import PROBES, Family, Probe, learn_family
 from llamarail._chat.flow import Flow
 from llamarail._chat.messages import Message
-from llamarail._chat.rewrites import LAYOUTS, REWRITES
+from llamarail._chat.rewrites import DATA_REWRITES, REWRITES
 from llamarail._chat.template import ChatTemplate, TemplateError
 
 # For a model that has no template. llama-server falls back on the same format.
@@ -28,7 +28,7 @@ CHATML = (
 class JinjaTemplate(ChatTemplate):
     """A template whose source is at hand."""
 
-    _rewrites = (*REWRITES, *LAYOUTS)
+    _rewrites = (*REWRITES, *DATA_REWRITES)
 
     def __init__(self, source: str, *, bos: str = "", eos: str = "") -> None:
         super().__init__()
@@ -61,7 +61,11 @@ class JinjaTemplate(ChatTemplate):
             return ""
 
     def _render(
-        self, messages: list[Message], thinks: bool | None, prompts: bool, tools: Sequence[Any]
+        self,
+        messages: list[Message],
+        thinks: bool | None,
+        add_generation_prompt: bool,
+        tools: Sequence[Any],
     ) -> str:
         switch = {} if thinks is None else {"enable_thinking": thinks}
         variables = self._variables | ({"tools": tools} if tools else {})
@@ -70,7 +74,7 @@ class JinjaTemplate(ChatTemplate):
             given = deepcopy({"messages": messages, **switch, **variables})
             template = _compile(self._source)
             today = {"datetime": _now("%b %d %Y"), "date_string": _now("%d %b %Y")}
-            return template.render(given | today, add_generation_prompt=prompts)
+            return template.render(given | today, add_generation_prompt=add_generation_prompt)
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateError(f"the chat template failed: {error}") from error
 

@@ -14,7 +14,7 @@ from typing import Any
 CUT = f"{secrets.randbits(128):039}"
 
 
-class Shield:
+class MarkerEscaper:
     """Cuts the given markers wherever they are spelled."""
 
     def __init__(self, markers: Iterable[str]) -> None:

@@ -20,13 +20,13 @@ from llamarail._schema.compiler import CompiledSchema
 
 # Where no marker sets calls apart, talk must not start as one does: as JSON, in a code fence, or
 # with a tag that the model may have been trained on.
-TALK = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
+PROSE = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
 FREE_TEXT = regex("(?s).*")
 # Templates differ from their own models in the white space round calls.
-_GAP = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)
+_PADDING = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)
 
 
-class Said(NamedTuple):
+class ParsedReply(NamedTuple):
     """A finished turn."""
 
     content: str
@@ -58,7 +58,7 @@ class ReplyFormat:
         self.offer = Offer(toolset.definitions if toolset else [], self._opening)
 
     @cached_property
-    def whole(self) -> Constraint[Said]:
+    def whole(self) -> Constraint[ParsedReply]:
         """Everything that the model may write."""
         if not self.toolset:
             content: Definition[Any] = self.answer._definition
@@ -69,7 +69,7 @@ class ReplyFormat:
             self.toolset.literals.text(self._opening), self.answer._definition.grammar
         )
         if self._trigger and not self.output:
-            calls = nodes.seq(self.toolset.grammar, _GAP)
+            calls = nodes.seq(self.toolset.grammar, _PADDING)
             return self._constraint(nodes.seq(answer, nodes.optional(calls)))
         return self._constraint(nodes.alt(self.calls._definition.grammar, answer))
 
@@ -79,15 +79,15 @@ class ReplyFormat:
         if self.output or not self.toolset or self._opening:
             return self.output or FREE_TEXT
         if not self._trigger:
-            return regex(TALK)
+            return regex(PROSE)
         return self._constraint(nodes.rule("talk", before_marker(self._trigger).to_expr()))
 
     @cached_property
-    def calls(self) -> Constraint[Said]:
+    def calls(self) -> Constraint[ParsedReply]:
         """The replies that are nothing but calls."""
         assert self.toolset
-        before = _GAP if self._trigger else nodes.EMPTY
-        after = nodes.EMPTY if self.toolset.is_generic else _GAP
+        before = _PADDING if self._trigger else nodes.EMPTY
+        after = nodes.EMPTY if self.toolset.is_generic else _PADDING
         grammar = nodes.seq(before, self.toolset.grammar, after)
         return self._constraint(grammar, self.toolset.schema())
 
@@ -126,11 +126,13 @@ class ReplyFormat:
             content, [] if self.output else self.toolset.calls_in(calls, is_whole=False)
         )
 
-    def cut_short(self, text: str) -> Said | None:
+    def cut_short(self, text: str) -> ParsedReply | None:
         """The reply that a text is even without its end, if it is mere talk."""
         content, calls = self._split(text)
         return (
-            Said(content, was_cut=True) if content and calls is None and not self.output else None
+            ParsedReply(content, was_cut=True)
+            if content and calls is None and not self.output
+            else None
         )
 
     def _split(self, text: str) -> tuple[str, str | None]:
@@ -147,16 +149,16 @@ class ReplyFormat:
 
     def _constraint(
         self, grammar: nodes.Expr, schema: CompiledSchema | None = None
-    ) -> Constraint[Said]:
+    ) -> Constraint[ParsedReply]:
         return Constraint(Definition(grammar, self._read, str, lambda: self.whole, schema))
 
-    def _read(self, text: str) -> Said:
+    def _read(self, text: str) -> ParsedReply:
         assert self.toolset
         content, calls = self._split(text)
         if calls is None or not self._is_calls(text):
             return self._answered(text.removeprefix(self._opening))
         written = self.toolset.calls_in(calls, is_whole=True)
-        return Said(content, calls=tuple(self._validated(call, text) for call in written))
+        return ParsedReply(content, calls=tuple(self._validated(call, text) for call in written))
 
     def _is_calls(self, text: str) -> bool:
         """Whether a text that starts as calls do is not an answer after all."""
@@ -165,8 +167,8 @@ class ReplyFormat:
         calls = with_current_source(self.calls)
         return calls is not None and not calls._mismatch(text)
 
-    def _answered(self, text: str) -> Said:
-        return Said(text, self.output and self.output._definition.convert(text))
+    def _answered(self, text: str) -> ParsedReply:
+        return ParsedReply(text, self.output and self.output._definition.convert(text))
 
     def _validated(self, call: WrittenCall, text: str) -> ToolCall:
         tool = self.tools[call.name]

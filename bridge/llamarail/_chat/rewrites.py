@@ -57,7 +57,8 @@ def tools_as_text(chat: Chat) -> Chat:
 def _other_roles_as_user(chat: Chat) -> Chat:
     known = ("system", "user", "assistant", "tool")
     return [
-        it if it["role"] in known else _signed(it, it["role"]) | {"role": "user"} for it in chat
+        it if it["role"] in known else _with_author(it, it["role"]) | {"role": "user"}
+        for it in chat
     ]
 
 
@@ -79,7 +80,9 @@ def _user_first(chat: Chat) -> Chat:
 
 def _names_as_text(chat: Chat) -> Chat:
     return [
-        _signed(_without(it, "name"), it["name"]) if it.get("name") and it["role"] != "tool" else it
+        _with_author(_without(it, "name"), it["name"])
+        if it.get("name") and it["role"] != "tool"
+        else it
         for it in chat
     ]
 
@@ -161,7 +164,7 @@ def _map_calls(change: Callable[[dict[str, Any]], dict[str, Any]], chat: Chat) -
     ]
 
 
-def _signed(message: Message, author: str) -> Message:
+def _with_author(message: Message, author: str) -> Message:
     return message | {"content": f"{author}: {message['content']}"}
 
 
@@ -184,4 +187,4 @@ REWRITES: tuple[Rewrite, ...] = (
     _short_ids,
 )
 # These change only how the data is laid out, which a server sees to by itself.
-LAYOUTS: tuple[Rewrite, ...] = (arguments_as_text, _empty_thoughts, _content_as_parts)
+DATA_REWRITES: tuple[Rewrite, ...] = (arguments_as_text, _empty_thoughts, _content_as_parts)

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
 from llamarail._chat.labels import LabelledChat
-from llamarail._chat.markers import CUT, Shield
+from llamarail._chat.markers import CUT, MarkerEscaper
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import REWRITES, Rewrite, forms
-from llamarail._decode.thinking import Thinking
+from llamarail._decode.thinking import ThinkingMarkers
 from llamarail._errors import BackendError, LlamarailWarning
 
 _MAX_REMEMBERED_SHAPES = 256
@@ -41,7 +41,7 @@ class RenderedChat:
     # The text, cut inside each marker that a message spells. Tokenize each piece alone.
     pieces: list[str]
     # Set if the model starts with its thoughts.
-    thinking: Thinking | None = None
+    thinking: ThinkingMarkers | None = None
 
     @property
     def text(self) -> str:
@@ -75,7 +75,7 @@ class ChatTemplate(ABC):
     def render(
         self,
         messages: list[Message],
-        shield: Shield,
+        escaper: MarkerEscaper,
         *,
         thinks: bool | None,
         thinking_end: str | None = None,
@@ -89,9 +89,9 @@ class ChatTemplate(ABC):
         for rewrite in (yield from self._rewrites_for(LabelledChat(messages), thinks, tools)):
             messages = rewrite(messages)
         self._family = self._family or (yield from self._learn())
-        family = self._family.up_to_choice(offer.answer_opening)
-        markers = family.markers(thinking_end)
-        prompt = yield from self._apply(shield(messages), thinks, shield(tools))
+        family = self._family.without_answer_opening(offer.answer_opening)
+        markers = family.markers_for(thinking_end)
+        prompt = yield from self._apply(escaper(messages), thinks, escaper(tools))
         if thinks:
             prompt = family.before_thoughts(prompt)
         elif thinks is not None and not _continues(prompt, last):

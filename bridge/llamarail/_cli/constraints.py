@@ -20,7 +20,7 @@ _JSON_DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "strict": True}
 
 
 @dataclass(frozen=True)
-class Source:
+class LoadedConstraint:
     """A constraint, and what the user wrote to get it."""
 
     constraint: Constraint[Any]
@@ -32,7 +32,7 @@ class Source:
         return self.constraint._definition.schema is not None
 
 
-def load_constraint(arguments: Namespace) -> Source:
+def load_constraint(arguments: Namespace) -> LoadedConstraint:
     given = {name: value for name in _JSON_DEFAULTS if (value := vars(arguments)[name]) is not None}
     if arguments.key_order == "any":  # Stamps that predate this option must stay valid.
         given["key_order"] = "any"
@@ -50,30 +50,30 @@ def load_constraint(arguments: Namespace) -> Source:
         return _regex(arguments.regex) if arguments.choice is None else _choice(arguments.choice)
 
 
-def _regex(pattern: str) -> Source:
+def _regex(pattern: str) -> LoadedConstraint:
     from llamarail._frontends.text import regex
 
-    return Source(regex(pattern), lambda: ["regex", pattern])
+    return LoadedConstraint(regex(pattern), lambda: ["regex", pattern])
 
 
-def _choice(options: list[str]) -> Source:
+def _choice(options: list[str]) -> LoadedConstraint:
     from llamarail._frontends.text import choice
 
     if len(options) == 1:
         say(f"warning: {options[0]!r} is the only option; repeat --choice to give more")
-    return Source(choice(options), lambda: ["choice", sorted(set(options))])
+    return LoadedConstraint(choice(options), lambda: ["choice", sorted(set(options))])
 
 
-def _grammar(path: str) -> Source:
+def _grammar(path: str) -> LoadedConstraint:
     from llamarail._frontends.gbnf import gbnf
 
     text = read_text(path)
     with _naming(display_name(path)):
         constraint = gbnf(text)
-    return Source(constraint, lambda: ["gbnf", text.strip()])
+    return LoadedConstraint(constraint, lambda: ["gbnf", text.strip()])
 
 
-def _schema(path: str, options: dict[str, Any]) -> Source:
+def _schema(path: str, options: dict[str, Any]) -> LoadedConstraint:
     from llamarail._frontends.schema import json_schema
 
     document = read_json(path)
@@ -81,10 +81,10 @@ def _schema(path: str, options: dict[str, Any]) -> Source:
         if not isinstance(document, dict | bool):
             raise ConstraintError("a JSON Schema is an object, true or false")
         constraint = json_schema(document, **options)
-    return Source(constraint, lambda: ["schema", document, options])
+    return LoadedConstraint(constraint, lambda: ["schema", document, options])
 
 
-def _type(reference: str, options: dict[str, Any]) -> Source:
+def _type(reference: str, options: dict[str, Any]) -> LoadedConstraint:
     from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
     from llamarail._frontends.typed import typed
@@ -92,24 +92,24 @@ def _type(reference: str, options: dict[str, Any]) -> Source:
     annotation = _import_type(reference)
     # `typed` runs schema hooks too, and one with side effects must not shift the stamp.
     try:
-        outline, failure = _outline(annotation, reference), None
+        schema, failure = _json_schema_of(annotation, reference), None
     except Exception as error:  # A hook may raise anything, which matters only to a stamp.
-        outline, failure = None, error
+        schema, failure = None, error
 
     def identity() -> list[Any]:
         if failure:
             raise failure
-        return ["type", outline, options]
+        return ["type", schema, options]
 
     with _naming(reference):
         try:
             constraint = typed(annotation, **options)
         except (PydanticUserError, PydanticUndefinedAnnotation) as error:
             raise ConstraintError(error.message.partition("\n")[0]) from error
-    return Source(constraint, identity)
+    return LoadedConstraint(constraint, identity)
 
 
-def _outline(annotation: Any, reference: str) -> Any:
+def _json_schema_of(annotation: Any, reference: str) -> Any:
     from pydantic import PydanticUserError, TypeAdapter
 
     try:

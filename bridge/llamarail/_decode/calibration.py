@@ -51,12 +51,12 @@ def biases_from(prior: Scoring, pieces: Sequence[bytes]) -> Biases:
     biases: Biases = {}
     trie = prior.trie
     for node in {*trie.children, *trie.paths}:
-        ways = dict.fromkeys(trie.children.get(node, [END]), 0.0)
+        branches = dict.fromkeys(trie.children.get(node, [END]), 0.0)
         if scores := prior.next_scores.get(node):
             logs = np.array(list(scores.values()))
             shares = (1 - _SMOOTHING) * np.exp(logs - log_sum(logs)) + _SMOOTHING / len(logs)
-            ways = dict(zip(scores, (-np.log(shares)).tolist(), strict=True))
-        biases.setdefault(b"".join(pieces[token] for token in node), {}).update(ways)
+            branches = dict(zip(scores, (-np.log(shares)).tolist(), strict=True))
+        biases.setdefault(b"".join(pieces[token] for token in node), {}).update(branches)
     return biases
 
 
@@ -81,8 +81,8 @@ class Calibration:
             if token != END:
                 corrected[token] = logits[token] + bias
             elif (ends := allowed_among(mask, self._ends)).size:
-                refused_too = log_sum(logits[self._ends]) - log_sum(logits[ends])
-                corrected[ends] = logits[ends] + refused_too + bias
+                refused_share = log_sum(logits[self._ends]) - log_sum(logits[ends])
+                corrected[ends] = logits[ends] + refused_share + bias
         return corrected
 
 

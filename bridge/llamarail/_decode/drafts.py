@@ -19,7 +19,7 @@ _JSON_ESCAPES = {b'\\"': b" ", b"\\n": b"\n", b"\\t": b"\t", b"\\r": b"\r"}
 
 # The share of right guesses to expect at first, by the bit length of the match's size in bytes.
 _PRIOR_RATES = {2: 0.2, 3: 0.3, 4: 0.5, 5: 0.75, 6: 0.9}
-_PRIOR_WEIGHT, _MEMORY = 4, 48
+_PRIOR_WEIGHT, _MAX_WEIGHT = 4, 48
 # How much of a sequence's own record is kept at each guess.
 _DECAY = 0.8
 
@@ -43,7 +43,7 @@ class Acceptance:
 
     def record(self, kind: Kind, was_right: bool) -> None:
         rate, weight = self._rates.get(kind, (self.rate(kind), _PRIOR_WEIGHT))
-        self._rates[kind] = rate + (was_right - rate) / (weight + 1), min(weight + 1, _MEMORY)
+        self._rates[kind] = rate + (was_right - rate) / (weight + 1), min(weight + 1, _MAX_WEIGHT)
 
 
 class Drafter:
@@ -64,8 +64,8 @@ class Drafter:
 
     def chance(self, guess: Guess) -> float:
         """The shared rate, lowered if this sequence has been copying less than the others."""
-        form = min((self._right + 0.5) / (self._expected + 0.5), 1)
-        return self._acceptance.rate(guess.kind) * form
+        discount = min((self._right + 0.5) / (self._expected + 0.5), 1)
+        return self._acceptance.rate(guess.kind) * discount
 
     def record(self, guess: Guess, was_right: bool) -> None:
         self._right = _DECAY * self._right + was_right

@@ -17,7 +17,7 @@ _NEAR = 5
 _MOST_TOKENS = 32
 
 
-class Endings:
+class EndingsCorrection:
     """Follows the text, to know whether it stands in a number or in a JSON string."""
 
     def __init__(self, tokenizer: Tokenizer, *, is_json: bool) -> None:
@@ -37,26 +37,33 @@ class Endings:
         near = np.flatnonzero(logits > logits.max() - _NEAR)
         credited = logits
         for token in near[np.argsort(-logits[near])[:_MOST_TOKENS]].tolist():
-            if not allows(mask, token) and (heir := self._heir(token, logits, mask)) is not None:
+            if (
+                not allows(mask, token)
+                and (substitute := self._substitute_for(token, logits, mask)) is not None
+            ):
                 credited = logits.copy() if credited is logits else credited
-                credited[heir] = np.logaddexp(credited[heir], logits[token])
+                credited[substitute] = np.logaddexp(credited[substitute], logits[token])
         return credited
 
-    def _heir(self, token: int, logits: NDArray[np.single], mask: Mask) -> int | None:
+    def _substitute_for(self, token: int, logits: NDArray[np.single], mask: Mask) -> int | None:
         """The allowed token that ends the value where a refused one would have."""
         tokenizer = self._tokenizer
         piece = tokenizer.vocab.pieces[token]
         if self._position.in_string:
             text, quote, _ = piece.partition(b'"')
-            heirs = [tokenizer.by_piece.get(text + quote)] if quote and b"\\" not in text else []
+            candidates = (
+                [tokenizer.by_piece.get(text + quote)] if quote and b"\\" not in text else []
+            )
         elif piece[:1].isalnum():
-            heirs = []
+            candidates = []
         else:
             closers = (b",", b"}", b"]") if self._is_json else ()
-            heirs = [*map(tokenizer.by_piece.get, closers), *tokenizer.end_tokens]
+            candidates = [*map(tokenizer.by_piece.get, closers), *tokenizer.end_tokens]
             # What starts as the constraint allows, such as ".x" where ".5" may come, goes on.
             start = tokenizer.by_piece.get(piece[:1])
             if start is not None and allows(mask, start):
-                heirs = [start] if start in heirs else []
-        allowed = allowed_among(mask, np.array([it for it in heirs if it is not None], np.intp))
+                candidates = [start] if start in candidates else []
+        allowed = allowed_among(
+            mask, np.array([it for it in candidates if it is not None], np.intp)
+        )
         return int(allowed[logits[allowed].argmax()]) if allowed.size else None

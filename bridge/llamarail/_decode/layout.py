@@ -15,7 +15,7 @@ from llamarail._decode.tokenizer import Tokenizer
 from llamarail_jit.dfa import Mask
 
 
-class Layout:
+class LayoutCorrection:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._position = JsonPosition()

@@ -15,7 +15,7 @@ from llamarail._decode.drafts import Drafter, Guess
 from llamarail._decode.guide import Guide
 from llamarail._decode.loops import LoopDetector
 from llamarail._decode.masks import allows, count_in, tokens_in
-from llamarail._decode.reasoning import Reasoning
+from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._decode.tokenizer import Tokenizer
 from llamarail._engine.logits import apply_mask
 from llamarail_jit.dfa import Mask
@@ -69,7 +69,7 @@ class Sequence:
         room: int,
         max_tokens: int | None,
         jump_forward: bool = False,
-        reasoning: Reasoning | None = None,
+        thinking: ThinkingPhase | None = None,
         drafter: Drafter | None = None,
         corrections: Iterable[Correction] = (),
         loops: LoopDetector | None = None,
@@ -87,7 +87,7 @@ class Sequence:
         self._tokenizer = tokenizer
         self._pieces = tokenizer.vocab.pieces
         self._jumps = jump_forward
-        self._reasoning = reasoning
+        self._thinking = thinking
         self._drafter = drafter
         self._corrections = list(corrections)
         self._loops = loops
@@ -96,7 +96,7 @@ class Sequence:
         # The tokens that the shortest answer needs, which thoughts must leave.
         self._reserve = guide.closer.tokens_needed() if guide.closer else 0
         # A marker written for the model takes room in the context, but is not charged for.
-        room -= len(reasoning.closing) if reasoning else 0
+        room -= len(thinking.closing) if thinking else 0
         self._budget = self._left = check_budget(self._reserve, max_tokens, room)
 
     @property
@@ -120,8 +120,8 @@ class Sequence:
 
     def advance(self, logits: Logits, sampler: Sampler) -> None:
         """Write the token that is drawn, and then whatever it forces."""
-        if self._reasoning:
-            self._think(self._reasoning, logits, sampler)
+        if self._thinking:
+            self._think(self._thinking, logits, sampler)
         else:
             corrected = logits
             for correction in self._corrections:
@@ -138,9 +138,9 @@ class Sequence:
 
     def write_forced(self) -> None:
         """Write the tokens that need no logits."""
-        if self._reasoning:
-            self._limit_thoughts(self._reasoning)
-        while self._jumps and not self._reasoning and not self.reason:
+        if self._thinking:
+            self._limit_thoughts(self._thinking)
+        while self._jumps and not self._thinking and not self.reason:
             forced = self._guide.forced(self._tokenizer, self._answer) or self._only_choice()
             if not forced:
                 return
@@ -155,7 +155,7 @@ class Sequence:
         The first guess past it is not drafted but is still checked, which keeps the rates true.
         """
         self._guesses.clear()
-        if self._drafter is None or self._reasoning:
+        if self._drafter is None or self._thinking:
             return []
         chance, worthwhile = 1.0, 0
         for guess in islice(self._drafter.guesses(self._answer), self._left):
@@ -231,10 +231,10 @@ class Sequence:
         favourite = int(logits.argmax())
         return None if allows(mask, favourite) else self._tokenizer.spelling(favourite)
 
-    def _think(self, reasoning: Reasoning, logits: Logits, sampler: Sampler) -> None:
-        mask = reasoning.mask
+    def _think(self, thinking: ThinkingPhase, logits: Logits, sampler: Sampler) -> None:
+        mask = thinking.mask
         token = sampler.pick(logits, mask, self.tokens)
-        is_kept, rest = reasoning.read(token)
+        is_kept, rest = thinking.read(token)
         if is_kept:
             piece, overridden = self._tokenizer.spelling(token), self._overridden(logits, mask)
             chance = probability_of(token, logits, mask)
@@ -244,17 +244,17 @@ class Sequence:
         if rest is not None:
             self._end_thoughts(rest)
 
-    def _limit_thoughts(self, reasoning: Reasoning) -> None:
-        if self.spent == reasoning.budget:
-            self._end_thoughts(reasoning.closing)
+    def _limit_thoughts(self, thinking: ThinkingPhase) -> None:
+        if self.spent == thinking.budget:
+            self._end_thoughts(thinking.closing)
         elif self._left <= self._reserve and self._guide.closer:
             self.was_closed = True
-            self._end_thoughts(reasoning.closing)
+            self._end_thoughts(thinking.closing)
         elif self._left <= self._reserve:
             self.reason = "length"
 
     def _end_thoughts(self, closing: list[int]) -> None:
-        self._reasoning = None
+        self._thinking = None
         self.tokens += closing
         spellings = map(self._tokenizer.spelling, closing)
         self.steps += (Step(piece, True, 1, is_thought=True) for piece in spellings)

@@ -6,7 +6,7 @@ from typing import Self
 
 
 @dataclass(frozen=True)
-class Thinking:
+class ThinkingMarkers:
     """For Qwen these are `<think>` and a newline, `</think>`, and that between newlines."""
 
     # What starts the thoughts, or "" if that is not known.
@@ -36,10 +36,10 @@ class Thinking:
         return bool(self.opening) and prompt.rstrip().endswith(self.opening.strip())
 
 
-class Thoughts:
+class ThoughtFilter:
     """Takes the markers out of thoughts that arrive in pieces."""
 
-    def __init__(self, thinking: Thinking) -> None:
+    def __init__(self, thinking: ThinkingMarkers) -> None:
         self.is_over = False
         self._end = thinking.end
         self._opener = thinking.opening.strip()

@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from llamarail._backends.base import Backend
-from llamarail._backends.openai_shapes import Event, Shapes
+from llamarail._backends.openai_shapes import Event, ResponseBuilder
 from llamarail._decode.settings import Options
 from llamarail._serve.body import Chat, read_chat
 from llamarail._serve.choices import run_choices
@@ -93,11 +93,11 @@ class Service:
     async def _answer(self, chat: Chat, request: Request, send: Send) -> None:
         if chat.model not in (None, self._name):
             self._log_once(f"warning: a client asked for {chat.model!r:.80}, and gets {self._name}")
-        shapes = Shapes(self._name, chat.is_legacy)
+        builder = ResponseBuilder(self._name, chat.is_legacy)
         async with aclosing(run_choices(self._model, chat)) as events:
             if chat.is_streamed:
                 # The status waits for the first event, so that a refusal can still be a 400.
-                lines = self._lines(await anext(events), events, shapes, chat.includes_usage)
+                lines = self._lines(await anext(events), events, builder, chat.includes_usage)
                 headers = {"Cache-Control": "no-cache"}
                 async with aclosing(lines):
                     stream = StreamingResponse(
@@ -108,13 +108,13 @@ class Service:
             choices: list[list[Event]] = [[] for _ in range(chat.n)]
             async for index, event in events:
                 choices[index].append(event)
-        await json_response(shapes.completion(*choices))(request.scope, request.receive, send)
+        await json_response(builder.completion(*choices))(request.scope, request.receive, send)
 
     async def _lines(
-        self, first: tuple[int, Event], rest: Events, shapes: Shapes, includes_usage: bool
+        self, first: tuple[int, Event], rest: Events, builder: ResponseBuilder, includes_usage: bool
     ) -> AsyncGenerator[str, None]:
         def lines_for(index: int, event: Event) -> str:
-            return "".join(map(server_event, shapes.chunks_for(event, index)))
+            return "".join(map(server_event, builder.chunks_for(event, index)))
 
         yield lines_for(*first)
         try:
@@ -124,7 +124,7 @@ class Service:
             yield server_event(self._reported(error).body)
             return
         if includes_usage:
-            yield server_event(shapes.usage_chunk())
+            yield server_event(builder.usage_chunk())
         yield END_OF_STREAM
 
     def _reported(self, error: Exception) -> ApiError:

@@ -36,7 +36,7 @@ _DEFAULTS_ONLY: dict[str, list[Any]] = {
     "include_obfuscation": [False],
 }
 # They are for the caller's own records, and have no bearing on the answer.
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
+_IGNORED = ("user", "metadata", "safety_identifier", "prompt_cache_key")
 
 
 class _Fields(BaseModel):
@@ -44,13 +44,13 @@ class _Fields(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_fields(cls, data: Any) -> Any:
+    def _without_no_op_fields(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         return {
             name: value
             for name, value in data.items()
-            if value is not None and name not in _LABELS
+            if value is not None and name not in _IGNORED
             if value not in _DEFAULTS_ONLY.get(name, ())
         }
 

@@ -5,7 +5,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama.context import Context
-from llamarail._decode.thinking import Thinking, Thoughts
+from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 ALWAYS_OPENS = TURNS + "<|im_start|>assistant\n<think>\n{{ '' }}"
@@ -102,7 +102,7 @@ def test_thoughts_stream_ahead_of_the_answer(llm):
 def test_markers_are_removed_however_the_text_is_split():
     text = "\n<think>a < b </thin c</think>dropped"
     for size in range(1, len(text)):
-        thoughts, kept = Thoughts(Thinking.ending_with("</think>")), ""
+        thoughts, kept = ThoughtFilter(ThinkingMarkers.ending_with("</think>")), ""
         for start in range(0, len(text), size):
             kept += "" if thoughts.is_over else thoughts.add(text[start : start + size])
         assert kept == "a < b </thin c"

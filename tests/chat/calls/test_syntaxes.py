@@ -14,9 +14,9 @@ from llamarail._backends.turn import Turn, reply_format
 from llamarail._chat.calls.support import tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import JinjaTemplate
-from llamarail._chat.markers import CUT, Shield
+from llamarail._chat.markers import CUT, MarkerEscaper
 from llamarail._chat.messages import call_id
-from llamarail._chat.rewrites import LAYOUTS, forms
+from llamarail._chat.rewrites import DATA_REWRITES, forms
 from llamarail._engine.closing import Closer
 from tests.support.templates import NAMES, source_of
 
@@ -80,7 +80,7 @@ class Model:
         self.support = tool_support(
             self.template.with_tools, self.template.family, self.special, ends
         )
-        self.shield = Shield(self.special)
+        self.escaper = MarkerEscaper(self.special)
 
     def _sample(self):
         """Some templates put their markers together from parts."""
@@ -92,8 +92,10 @@ class Model:
     def written(self, reply, message):
         """What the template adds to our prompt for a message, with cuts in that one's markers."""
         offer = reply.offer
-        prompt = result_of(self.template.render([QUESTION], self.shield, thinks=False, offer=offer))
-        chats = forms([QUESTION, self.shield(message)], LAYOUTS)
+        prompt = result_of(
+            self.template.render([QUESTION], self.escaper, thinks=False, offer=offer)
+        )
+        chats = forms([QUESTION, self.escaper(message)], DATA_REWRITES)
         texts = (self.template.with_tools(chat, offer.definitions) for _, chat in chats)
         whole = next(filter(None, texts)).partition(QUESTION["content"])[2]
         expected = self._without_thoughts(prompt.text.partition(QUESTION["content"])[2])

@@ -24,8 +24,8 @@ class Access:
         # What must be freed before the model is.
         self.dependents: WeakSet[Dependent] = WeakSet()
         self._users: Counter[int] = Counter()
-        self._left = threading.Condition()
-        self._turn = threading.RLock()
+        self._user_left = threading.Condition()
+        self._exclusive_lock = threading.RLock()
         self._unfinished: WeakMethod[Callable[[], None]] | None = None
 
     def check_open(self) -> None:
@@ -36,24 +36,24 @@ class Access:
     def using(self) -> Iterator[None]:
         """Keep the model from being freed. Any number of threads may do so at once."""
         thread = threading.get_ident()
-        with self._left:
+        with self._user_left:
             self.check_open()
             self._users[thread] += 1
         try:
             yield
         finally:
-            with self._left:
+            with self._user_left:
                 self._users -= Counter([thread])
-                self._left.notify_all()
+                self._user_left.notify_all()
 
     @contextmanager
-    def turn(self, finish: Callable[[], None] | None = None) -> Iterator[None]:
+    def exclusive(self, finish: Callable[[], None] | None = None) -> Iterator[None]:
         """Have the model's context to oneself.
 
         Work that keeps state in the `Llama` between its turns names a method that finishes it,
         which is called before anyone else gets a turn.
         """
-        with self._turn, self.using():
+        with self._exclusive_lock, self.using():
             unfinished, self._unfinished = self._unfinished and self._unfinished(), None
             if unfinished and unfinished != finish:
                 unfinished()
@@ -66,9 +66,9 @@ class Access:
         This thread is still inside if a signal handler or a logits processor closes the model.
         """
         thread = threading.get_ident()
-        with self._left:
+        with self._user_left:
             self.is_closed = True
-            self._left.wait_for(lambda: self._users.keys() <= {thread})
+            self._user_left.wait_for(lambda: self._users.keys() <= {thread})
             return not self._users
 
     def close(self) -> None:

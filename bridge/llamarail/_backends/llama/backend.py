@@ -32,12 +32,12 @@ from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
 from llamarail._decode.drafts import Drafter
-from llamarail._decode.endings import Endings
+from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.guide import Guide, MaskGuide
-from llamarail._decode.layout import Layout
-from llamarail._decode.reasoning import Reasoning
+from llamarail._decode.layout import LayoutCorrection
 from llamarail._decode.sequence import Correction, Sampler, Sequence, Step
 from llamarail._decode.settings import Options
+from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, LlamarailWarning
 from llamarail_jit import compiler
@@ -58,7 +58,7 @@ class LlamaCpp(Backend):
     options go to `Llama`.
     """
 
-    _can_close = True
+    _can_steer_to_end = True
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class LlamaCpp(Backend):
 
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
         if self._warmup and self._warmup.is_compiling():
-            self._read_ahead(request)
+            self._cache_prompt(request)
             self._warmup.wait()
         corrections = self._corrections(request)
         with self._access.using():
@@ -194,7 +194,7 @@ class LlamaCpp(Backend):
             )
         return Reader(request, job, chat.thinking)
 
-    def _read_ahead(self, request: Request) -> None:
+    def _cache_prompt(self, request: Request) -> None:
         """Read the prompt, which needs no kernel. The last token is left for the real job."""
         with self._access.using():
             chat = self._prompter.chat_for(request)
@@ -209,8 +209,8 @@ class LlamaCpp(Backend):
             job.cancel()
 
     def _corrections(self, request: Request) -> list[Correction]:
-        endings = Endings(self._prompter.tokenizer, is_json=request.has_json)
-        layout = Layout(self._prompter.tokenizer) if request.has_json else None
+        endings = EndingsCorrection(self._prompter.tokenizer, is_json=request.has_json)
+        layout = LayoutCorrection(self._prompter.tokenizer) if request.has_json else None
         calibration = self._scorer.calibration_for(request)
         return [it for it in (endings, layout, calibration) if it]
 
@@ -226,7 +226,7 @@ class LlamaCpp(Backend):
             room=room_after(prompt, self._context_size),
             max_tokens=settings.max_tokens,
             jump_forward=self.jump_forward,
-            reasoning=Reasoning(chat.thinking, tokenizer, budget) if chat.thinking else None,
+            thinking=ThinkingPhase(chat.thinking, tokenizer, budget) if chat.thinking else None,
             drafter=self._drafter(request, prompt) if drafts else None,
             corrections=corrections,
             loops=request.loop_detector(),

@@ -70,12 +70,12 @@ class PrefixCache:
 
     def acquire(self, tokens: Tokens, prefix_length: int) -> Slot:
         """An idle slot, made to hold as much of the start of `tokens` as is cached anywhere."""
-        slot = self._least_missed(tokens)
+        slot = self._slot_to_overwrite(tokens)
         source = max([slot, *self._holders], key=lambda holder: self._reusable(holder, tokens))
         length = self._reusable(source, tokens)
         if source is not slot:
             self._touch(source)
-        if len(self.slots) == 1 and not self._is_spare(slot, tokens):
+        if len(self.slots) == 1 and not self._keeps_prefix(slot, tokens):
             self._save(slot)
         if source is not slot:
             self._fill(slot, source)
@@ -101,7 +101,11 @@ class PrefixCache:
             self._save(slot)
             return
         snapshots = [other for other in self.slots if other.is_snapshot]
-        spare = snapshots[0] if len(snapshots) >= SPARE_PREFIXES else self._least_missed(array("i"))
+        spare = (
+            snapshots[0]
+            if len(snapshots) >= SPARE_PREFIXES
+            else self._slot_to_overwrite(array("i"))
+        )
         self._fill(spare, slot)
         spare.is_snapshot = True
         self._touch(spare)
@@ -140,14 +144,14 @@ class PrefixCache:
             return length if length >= holder.earliest_cut else 0
         return length if length and length >= self.context.earliest_cut(holder.id) else 0
 
-    def _is_spare(self, slot: Slot, tokens: Tokens) -> bool:
+    def _keeps_prefix(self, slot: Slot, tokens: Tokens) -> bool:
         """Whether a slot's prefix would survive if these tokens took its place."""
         shared = shared_length(slot.tokens, tokens)
         return not slot.is_snapshot and shared + WORTH_KEEPING > slot.prefix_length
 
-    def _least_missed(self, tokens: Tokens) -> Slot:
+    def _slot_to_overwrite(self, tokens: Tokens) -> Slot:
         idle = [slot for slot in self.slots if not slot.is_busy]
-        if spare := [slot for slot in idle if self._is_spare(slot, tokens)]:
+        if spare := [slot for slot in idle if self._keeps_prefix(slot, tokens)]:
             return max(spare, key=lambda slot: shared_length(slot.tokens, tokens))
         return idle[0]
 
@@ -163,16 +167,16 @@ class PrefixCache:
     def _save(self, slot: Slot) -> None:
         context, length = self.context, len(slot.tokens)
         # A saved state leaves out whatever the window has passed.
-        is_rigid = context.is_recurrent or 0 < context.window <= length
-        saved = _Saved(slot.tokens[:], context.save(slot.id), length if is_rigid else 0)
+        cannot_rewind = context.is_recurrent or 0 < context.window <= length
+        saved = _Saved(slot.tokens[:], context.save(slot.id), length if cannot_rewind else 0)
         # It replaces an older one with the same prefix, which can be cut back to it just as well.
-        self._saved = [it for it in self._saved if is_rigid or not self._covers(slot, it)]
+        self._saved = [it for it in self._saved if cannot_rewind or not self._supersedes(slot, it)]
         self._saved = [*self._saved, saved][-SPARE_PREFIXES:]
         while sum(len(it.tokens) for it in self._saved) > context.size:
             del self._saved[0]
 
-    def _covers(self, slot: Slot, saved: _Saved) -> bool:
-        return bool(slot.prefix_length) and self._is_spare(slot, saved.tokens)
+    def _supersedes(self, slot: Slot, saved: _Saved) -> bool:
+        return bool(slot.prefix_length) and self._keeps_prefix(slot, saved.tokens)
 
     def _touch(self, holder: Slot | _Saved) -> None:
         holders: list[Any] = self.slots if isinstance(holder, Slot) else self._saved

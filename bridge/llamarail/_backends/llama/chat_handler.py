@@ -8,9 +8,9 @@ from typing import Any, Literal, cast
 from llama_cpp import Llama
 
 from llamarail._backends.llama.completions import free_reply
-from llamarail._backends.llama.handler_model import HandlerModel, Steering
+from llamarail._backends.llama.handler_model import HandlerModel, HandlerOptions
 from llamarail._backends.llama.samplers import Tuning
-from llamarail._backends.openai_shapes import Event, Shapes
+from llamarail._backends.openai_shapes import Event, ResponseBuilder
 from llamarail._backends.remote import SAMPLING
 from llamarail._backends.turn import Turn
 from llamarail._chat.response_format import response_constraint
@@ -75,8 +75,8 @@ def _handle(
         events = _constrained_reply(HandlerModel.of(llama, chat_template), turn, options, request)
     else:
         events = free_reply(llama, chat_template, request)
-    shapes = Shapes(request.get("model") or llama.model_path, is_legacy)
-    return shapes.chunks(events) if request.get("stream") else shapes.completion(events)
+    builder = ResponseBuilder(request.get("model") or llama.model_path, is_legacy)
+    return builder.chunks(events) if request.get("stream") else builder.completion(events)
 
 
 def _constrained_reply(
@@ -94,11 +94,11 @@ def _constrained_reply(
     # As in `create_completion`, each seed follows from the last, starting with the `Llama`'s.
     model.llm.set_seed(sampling.setdefault("seed", Random(model.llm._seed).randint(0, MAX_SEED)))
     stop = given.get("stop", ())
-    steering = Steering(
+    handler_options = HandlerOptions(
         Tuning(**{key: given[key] for key in given.keys() & Tuning._fields}),
         given.get("logits_processor", ()),
         given.get("logit_bias", {}),
         # A stop string would cut an output's JSON.
         stops=() if turn.output else [stop] if isinstance(stop, str) else stop,
     )
-    return model.steered(turn, steering, options | cast(Options, sampling))
+    return model.reply_events(turn, handler_options, options | cast(Options, sampling))

@@ -29,8 +29,8 @@ def free_reply(
         prompter = prompter_for(llm, chat_template)
         prompt = prompter.tokenize(prompter.render(read_messages(request["messages"]), thinks=None))
     if options.get("stream"):
-        return _events(_stream_in_turn(llm, prompt, options))
-    return _events([_complete_in_turn(llm, prompt, options)])
+        return _events(_stream_exclusively(llm, prompt, options))
+    return _events([_complete_exclusively(llm, prompt, options)])
 
 
 def _events(results: Iterable[Json]) -> Generator[Event, None, None]:
@@ -42,19 +42,19 @@ def _events(results: Iterable[Json]) -> Generator[Event, None, None]:
             yield Finish(choice["finish_reason"], result.get("usage"))
 
 
-def _complete_in_turn(llm: Llama, prompt: list[int], options: Json) -> Json:
+def _complete_exclusively(llm: Llama, prompt: list[int], options: Json) -> Json:
     access = access_to(llm)
-    with access.turn():
+    with access.exclusive():
         result: Json = _create(llm, prompt, options)
     access.check_open()
     return result
 
 
-def _stream_in_turn(llm: Llama, prompt: list[int], options: Json) -> Iterator[Json]:
+def _stream_exclusively(llm: Llama, prompt: list[int], options: Json) -> Iterator[Json]:
     """A paused stream keeps nobody waiting: whoever comes next first reads it to its end."""
     access, stream = access_to(llm), _Stream(_create(llm, prompt, options))
     while True:
-        with access.turn(finish=stream.read_rest):
+        with access.exclusive(finish=stream.read_rest):
             chunk = stream.next()
         access.check_open()
         if chunk is None:

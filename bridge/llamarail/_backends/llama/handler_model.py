@@ -27,7 +27,7 @@ from llamarail_jit.dfa import Mask
 
 
 @dataclass(frozen=True)
-class Steering:
+class HandlerOptions:
     tuning: Tuning
     processors: Sequence[Processor]
     bias: Mapping[int, float]
@@ -35,8 +35,8 @@ class Steering:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SteeredRequest(Request):
-    steering: Steering
+class _HandlerRequest(Request):
+    handler_options: HandlerOptions
     # Its job, once it has one, which has the counts of tokens even if the reply is cut.
     jobs: list[WritingJob] = field(default_factory=list)
 
@@ -50,14 +50,16 @@ class HandlerModel(LlamaCpp):
             model = _in_use.get(key) or cls(llm, chat_template=chat_template, parallel=1)
             return _in_use.setdefault(key, model)
 
-    def steered(
-        self, turn: Turn, steering: Steering, options: Options
+    def reply_events(
+        self, turn: Turn, handler_options: HandlerOptions, options: Options
     ) -> Generator[Event, None, None]:
-        request = _SteeredRequest(**vars(self._chat_request(turn, options)), steering=steering)
+        request = _HandlerRequest(
+            **vars(self._chat_request(turn, options)), handler_options=handler_options
+        )
         return self._events(request)
 
-    def _events(self, request: _SteeredRequest) -> Generator[Event, None, None]:
-        stops, reason = Stops(request.steering.stops), "stop"
+    def _events(self, request: _HandlerRequest) -> Generator[Event, None, None]:
+        stops, reason = Stops(request.handler_options.stops), "stop"
         with closing(self._deltas(request)) as events:
             try:
                 for event in events:
@@ -74,31 +76,33 @@ class HandlerModel(LlamaCpp):
         yield Finish(reason, usage(len(job.prompt), job.sequence.spent))
 
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
-        assert isinstance(request, _SteeredRequest)
+        assert isinstance(request, _HandlerRequest)
         reader = super()._prepare(request, is_streamed)
         request.jobs.append(reader.job)
         return reader
 
     def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
-        assert isinstance(request, _SteeredRequest)
-        steering = request.steering
-        sampler = TokenSampler(self.llm, request.settings, steering.tuning)
-        is_plain = not (steering.processors or steering.bias)
-        return sampler if is_plain else _ProcessingSampler(sampler, steering, prompt)
+        assert isinstance(request, _HandlerRequest)
+        handler_options = request.handler_options
+        sampler = TokenSampler(self.llm, request.settings, handler_options.tuning)
+        is_plain = not (handler_options.processors or handler_options.bias)
+        return sampler if is_plain else _ProcessingSampler(sampler, handler_options, prompt)
 
 
 class _ProcessingSampler:
     """Runs the caller's logits processors and bias ahead of the mask."""
 
-    def __init__(self, sampler: Sampler, steering: Steering, prompt: list[int]) -> None:
+    def __init__(
+        self, sampler: Sampler, handler_options: HandlerOptions, prompt: list[int]
+    ) -> None:
         self._sampler = sampler
-        self._steering = steering
+        self._handler_options = handler_options
         self._prompt = prompt
 
     def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
         input_ids, scores = np.array([*self._prompt, *history], np.intc), logits.copy()
-        run_processors(self._steering.processors, input_ids, scores)
-        for token, bias in self._steering.bias.items():
+        run_processors(self._handler_options.processors, input_ids, scores)
+        for token, bias in self._handler_options.bias.items():
             scores[int(token)] += bias
         check_some_token(scores[tokens_in(mask)])
         return self._sampler.pick(scores, mask, history)

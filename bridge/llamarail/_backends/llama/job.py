@@ -62,17 +62,17 @@ class Job(ABC):
 
     def draft(self, least_chance: float) -> list[int]:
         """More tokens to read after `tokens`, each for its own row of logits."""
-        with self._failing_alone():
+        with self._recording_errors():
             return self._draft(least_chance)
         return []
 
     def advance(self, rows: list[Logits], draft: list[int]) -> None:
         """Take the logits, and move `tokens` on. Row n follows n tokens of the draft."""
-        with self._failing_alone():
+        with self._recording_errors():
             self._advance(rows, draft)
 
     @contextmanager
-    def _failing_alone(self) -> Iterator[None]:
+    def _recording_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -81,19 +81,19 @@ class Scorer:
     def calibration_for(self, request: Request) -> Calibration | None:
         """None unless the answer starts with a label, straight after a prompt that describes it."""
         labels = leading_labels(request.constraint)
-        if len(labels) < 2 or not request.blank or request.settings.thinks:
+        if len(labels) < 2 or not request.content_free or request.settings.thinks:
             return None
         # After a reset, a seed must meet the same steps as it did the first time.
         if not self._llm.n_tokens or len(self._priors) >= _REMEMBERED_PRIORS:
             self._priors.clear()
-        key = _key(labels, request.blank, request.prefill)
+        key = _key(labels, request.content_free, request.prefill)
         if (prior := self._priors.get(key)) is None:
             try:
                 trie = self._trie(labels, request)
             except ConstraintError:  # The model can still write the other labels.
                 return None
-            blank = replace(request, messages=request.blank, user_text="")
-            (scoring,) = self._score([blank], trie, trie.up_to_forks(_MOST_FORKS))
+            content_free = replace(request, messages=request.content_free, user_text="")
+            (scoring,) = self._score([content_free], trie, trie.up_to_forks(_MOST_FORKS))
             biases = biases_from(scoring, self._prompter.tokenizer.vocab.pieces)
             prior = self._priors[key] = trie, biases
         return Calibration(*prior)

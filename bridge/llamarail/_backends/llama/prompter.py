@@ -12,7 +12,7 @@ from llamarail._backends.request import LongPromptError, Request
 from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
-from llamarail._chat.markers import Shield
+from llamarail._chat.markers import MarkerEscaper
 from llamarail._chat.messages import Message
 from llamarail._chat.template import NO_TOOLS, Offer, RenderedChat
 
@@ -27,7 +27,9 @@ class Prompter:
         self._tool_template = (
             JinjaTemplate(tool_source, bos=bos, eos=eos) if tool_source else self._template
         )
-        self._shield = Shield([*tokenizer.controls, *self._template.family.thinking_markers])
+        self._escaper = MarkerEscaper(
+            [*tokenizer.controls, *self._template.family.thinking_markers]
+        )
 
     @cached_property
     def tool_support(self) -> ToolSupport | None:
@@ -48,7 +50,7 @@ class Prompter:
         template = self._tool_template if offer.definitions else self._template
         return result_of(
             template.render(
-                messages, self._shield, thinks=thinks, thinking_end=thinking_end, offer=offer
+                messages, self._escaper, thinks=thinks, thinking_end=thinking_end, offer=offer
             )
         )
 

@@ -8,19 +8,19 @@ from llamarail._backends.request import Request
 from llamarail._backends.transcript import Ending, Piece
 from llamarail._decode.confidence import confidence_of
 from llamarail._decode.sequence import Step
-from llamarail._decode.thinking import Thinking, Thoughts
+from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import BackendError
 
 _new_decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Reader:
-    def __init__(self, request: Request, job: WritingJob, thinking: Thinking | None) -> None:
+    def __init__(self, request: Request, job: WritingJob, thinking: ThinkingMarkers | None) -> None:
         self.request = request
         self.job = job
         self.has_ended = False
         self._answer: list[Step] = []
-        self._thoughts = thinking and Thoughts(thinking)
+        self._thoughts = thinking and ThoughtFilter(thinking)
         # Thoughts are free bytes, and a budget may cut them inside a character.
         self._thought_decoder, self._answer_decoder = (
             _new_decoder("ignore"),

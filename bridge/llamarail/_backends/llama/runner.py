@@ -40,7 +40,7 @@ class Runner:
                     return
                 self._is_stepping = True
             try:
-                with self._access.turn():
+                with self._access.exclusive():
                     self.scheduler.step()
             except BackendError:
                 self.scheduler.fail_all(_CLOSED)
@@ -67,7 +67,7 @@ class Runner:
     def stop(self) -> None:
         """End every call with an error, and free what the scheduler opened."""
         self.scheduler.fail_all(_CLOSED)  # Whoever runs steps then has no reason to go on.
-        with self._access.turn():
+        with self._access.exclusive():
             self.scheduler.close()
 
     def _serve_listeners(self) -> None:

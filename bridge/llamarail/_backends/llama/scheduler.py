@@ -46,7 +46,7 @@ class Scheduler:
         self._submitted: deque[Job] = deque()
         self._waiting: list[Job] = []
         self._running: dict[Job, Slot] = {}
-        self._wide: Context | None = None
+        self._second_context: Context | None = None
         self._acceptances: WeakKeyDictionary[Expr, Acceptance] = WeakKeyDictionary()
         self._forget()
 
@@ -64,7 +64,7 @@ class Scheduler:
 
     def step(self) -> None:
         try:
-            self._follow_llama()
+            self._sync_from_llama()
             self._retire()
             self._admit()
             if self._running:
@@ -75,7 +75,7 @@ class Scheduler:
             if not isinstance(error, Exception):
                 raise
         finally:
-            self._update_llama()
+            self._sync_to_llama()
 
     def fail_all(self, message: str) -> None:
         for job in (*self._submitted, *self._waiting, *self._running):
@@ -83,12 +83,12 @@ class Scheduler:
 
     def close(self) -> None:
         """Free the second context."""
-        self._narrow()
-        if self._wide:
-            self._wide.close()
-            self._wide = None
+        self._move_to_own_context()
+        if self._second_context:
+            self._second_context.close()
+            self._second_context = None
 
-    def _narrow(self) -> None:
+    def _move_to_own_context(self) -> None:
         """Go back to the `Llama`'s own context. The running jobs start again from their tokens."""
         self._suspend_all()
         self._cache = self._own
@@ -99,21 +99,21 @@ class Scheduler:
         self._prompts: deque[Tokens] = deque(maxlen=_REMEMBERED_PROMPTS)
         self._costs = StepCosts()
 
-    def _follow_llama(self) -> None:
+    def _sync_from_llama(self) -> None:
         """Take note if the caller has reset the `Llama` since the last step, or used it."""
         llm, (slot,) = self._llm, self._own.slots
         held = array("i", llm.input_ids[: llm.n_tokens].tobytes())
         if held == slot.tokens:
             return
         if not held:
-            self._narrow()
+            self._move_to_own_context()
             self._forget()
         if self._cache is self._own:
             self._suspend_all()
         slot.tokens, slot.prefix_length = held, 0
         self._own.cut(slot, len(held))
 
-    def _update_llama(self) -> None:
+    def _sync_to_llama(self) -> None:
         """Tell the `Llama` what its context holds, so that its own calls can build on that."""
         llm, (slot,) = self._llm, self._own.slots
         llm.n_tokens = len(slot.tokens)
@@ -150,7 +150,7 @@ class Scheduler:
         sequences = [job.tokens, *(other.tokens for other in self._running)]
         if distinct_length(sequences) + _HEADROOM * len(sequences) > self._cache.context.size:
             return False
-        if self._cache is self._own and not self._widen():
+        if self._cache is self._own and not self._move_to_second_context():
             return False
         # A prefix that another job is about to read can be copied once it has.
         wanted = self._cache.cached_length(job.tokens) + WORTH_KEEPING
@@ -160,20 +160,22 @@ class Scheduler:
                 return False
         return True
 
-    def _widen(self) -> bool:
+    def _move_to_second_context(self) -> bool:
         """Move to a context of several sequences. The running job is admitted to it again."""
         if not self._own.slots[0].tokens:  # With none there, a later reset would not show.
             return False
-        self._wide = self._wide or Context.beside(self._llm, self.parallel + SPARE_PREFIXES)
-        if self._wide is None:
+        self._second_context = self._second_context or Context.beside(
+            self._llm, self.parallel + SPARE_PREFIXES
+        )
+        if self._second_context is None:
             self.parallel = 1
             message = "there is no memory for a second cache, so requests will take turns"
             warnings.warn(message, LlamarailWarning, stacklevel=1)
             return False
         (job,) = self._running
         self._suspend(job)
-        self._wide.clear()
-        self._cache = PrefixCache(self._wide)
+        self._second_context.clear()
+        self._cache = PrefixCache(self._second_context)
         self._cache.take_over(self._own)
         self._waiting.remove(job)
         self._running[job] = self._cache.acquire(job.tokens, self._own.slots[0].prefix_length)
@@ -191,7 +193,7 @@ class Scheduler:
         for job, chunk, _ in plans:
             self._running[job].tokens.extend(chunk.tokens)
         for (job, _, draft), rows in zip(plans, logits, strict=True):
-            self._take(job, draft, rows)
+            self._sample(job, draft, rows)
 
     def _gather(self) -> list[_Plan]:
         """Jobs that are writing go first, and prompts get what is left of the batch."""
@@ -203,18 +205,18 @@ class Scheduler:
             stop = min([len(job.tokens), position + room, *job.snapshots])
             if stop <= position:
                 continue
-            samples = stop == len(job.tokens)
+            is_sampling = stop == len(job.tokens)
             draft = []
-            if samples:
+            if is_sampling:
                 draft = job.draft(least_chance)[: room - (stop - position)]
             tokens = [*job.tokens[position:stop], *draft]
             plans.append(
-                (job, Chunk(running[job].id, position, tokens, samples + len(draft)), draft)
+                (job, Chunk(running[job].id, position, tokens, is_sampling + len(draft)), draft)
             )
             room -= len(tokens)
         return plans
 
-    def _take(self, job: Job, draft: list[int], rows: list[Logits]) -> None:
+    def _sample(self, job: Job, draft: list[int], rows: list[Logits]) -> None:
         """Sample for one job, and drop the part of its draft that was wrong."""
         slot = self._running[job]
         if job.snapshots[:1] == [len(slot.tokens)]:
@@ -223,10 +225,12 @@ class Scheduler:
         if rows:
             job.advance(rows, draft)
             # The last token is left to be read, since the next step needs its logits.
-            right = min(shared_length(slot.tokens, job.tokens), len(job.tokens) - (not job.is_over))
-            if right < len(slot.tokens):
-                self._cache.cut(slot, right)
-            if len(slot.tokens) < right:  # The model could not rewind, so a snapshot must serve.
+            accepted = min(
+                shared_length(slot.tokens, job.tokens), len(job.tokens) - (not job.is_over)
+            )
+            if accepted < len(slot.tokens):
+                self._cache.cut(slot, accepted)
+            if len(slot.tokens) < accepted:  # The model could not rewind, so a snapshot must serve.
                 self._suspend(job)
 
     def _make_room(self) -> None:

@@ -39,7 +39,7 @@ class Warmup:
 
     def __init__(self) -> None:
         # Set as soon as Numba has missed its cache, or else when the thread ends.
-        self._is_known = threading.Event()
+        self._has_checked_cache = threading.Event()
         self._has_ended = False
         # Not a daemon: the process could crash if it exited while LLVM was at work.
         self._thread = threading.Thread(target=self._run, name="llamarail-warmup")
@@ -48,7 +48,7 @@ class Warmup:
             os.register_at_fork(before=self.wait)
 
     def is_compiling(self) -> bool:
-        self._is_known.wait()
+        self._has_checked_cache.wait()
         return not self._has_ended
 
     def wait(self) -> None:
@@ -57,11 +57,11 @@ class Warmup:
     def _run(self) -> None:
         try:
             # The first request meets any fault again, where there is a caller to tell.
-            with suppress(Exception), _announcing(self._is_known):
+            with suppress(Exception), _announcing(self._has_checked_cache):
                 _use_common_kernels()
         finally:
             self._has_ended = True
-            self._is_known.set()
+            self._has_checked_cache.set()
 
 
 @cache

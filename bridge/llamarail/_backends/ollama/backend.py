@@ -12,6 +12,7 @@ import httpx
 from llamarail._backends.address import parse_url
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError
+from llamarail._backends.ollama.call_detector import CallDetector
 from llamarail._backends.ollama.model import (
     WHOLE_PROMPT,
     NoPromptError,
@@ -19,7 +20,6 @@ from llamarail._backends.ollama.model import (
     images_in,
     ollama_messages,
 )
-from llamarail._backends.ollama.opening import Opening
 from llamarail._backends.ollama.store import ollama_variable
 from llamarail._backends.remote import (
     SAMPLING,
@@ -78,9 +78,9 @@ class Ollama(RemoteBackend):
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
         yield from self._model.look_up()
-        shield = yield from self._model.shield(request.messages)
+        escaper = yield from self._model.escaper(request.messages)
         thinks, end = request.settings.thinks, request.settings.thinking_end
-        render = self._model.render(request.messages, shield, thinks=thinks, thinking_end=end)
+        render = self._model.render(request.messages, escaper, thinks=thinks, thinking_end=end)
         return (yield from render)
 
     def _generate(self, request: Request) -> Flow[Ending]:
@@ -117,16 +117,16 @@ class Ollama(RemoteBackend):
 
     def _reply(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         if (reply := request.reply) and _starts_freely(reply):
-            opening, loops = Opening(reply), request.loop_detector()
+            detector, loops = CallDetector(reply), request.loop_detector()
 
             def relay(more: str) -> Piece:
-                check_for_loop(loops, opening.text)
-                return Piece(opening.add(more))
+                check_for_loop(loops, detector.text)
+                return Piece(detector.add(more))
 
-            ending = yield from self._run(request, fields, limit, [], relay, opening.needs_format)
-            if opening.is_talk:
+            ending = yield from self._run(request, fields, limit, [], relay, detector.needs_format)
+            if detector.is_prose:
                 return ending
-            chosen = reply.calls if opening.is_call else reply.answer
+            chosen = reply.calls if detector.is_call else reply.answer
             request = replace(request, constraint=_bound(chosen, request))
         return (yield from self._constrained(request, fields, limit))
 
@@ -146,7 +146,9 @@ class Ollama(RemoteBackend):
         ending = yield from self._run(
             request, fields | {"format": lowered.schema}, limit, [], relay
         )
-        if _is_closed(reply):  # Ollama may pad a finished value with spaces until it is cut off.
+        if _is_whole_json(
+            reply
+        ):  # Ollama may pad a finished value with spaces until it is cut off.
             ending = replace(ending, reason="stop")
         elif ending.reason == "length" and not ending.prompt_tokens:
             raise TruncatedError(
@@ -227,7 +229,7 @@ def _ending(message: Json) -> Ending:
     return Ending("stop", prompt_tokens, max(count - 1, 0))  # Ollama counts the end token.
 
 
-def _is_closed(reply: str) -> bool:
+def _is_whole_json(reply: str) -> bool:
     """Whether a reply is a whole JSON value. A bare number could always have gone on."""
     try:
         json.loads(reply, parse_int=str)

@@ -10,7 +10,7 @@ from llamarail._backends.http import Connection, Json, OutageError
 from llamarail._backends.remote import template_refusals
 from llamarail._chat.family import PROBES, Family, learn_family
 from llamarail._chat.flow import Flow
-from llamarail._chat.markers import Shield, texts_in
+from llamarail._chat.markers import MarkerEscaper, texts_in
 from llamarail._chat.messages import Message
 from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
 from llamarail._engine.vocabulary import is_marker
@@ -42,7 +42,7 @@ class OllamaModel(ChatTemplate):
         self._connection = connection
         self._options = options
         self._card: Json | None = None
-        self._shield: Shield | None = None
+        self._escaper: MarkerEscaper | None = None
         self._bos = ""
 
     def look_up(self) -> Flow[None]:
@@ -52,41 +52,45 @@ class OllamaModel(ChatTemplate):
 
     @property
     def is_in_cloud(self) -> bool:
-        return bool(self._told("remote_host") or re.search(r":(.*-)?cloud$", self.name))
+        return bool(self._card_field("remote_host") or re.search(r":(.*-)?cloud$", self.name))
 
     @property
     def why_format_is_ignored(self) -> str | None:
-        is_mlx = self._told("details").get("format") == "safetensors"
+        is_mlx = self._card_field("details").get("format") == "safetensors"
         kind = "a cloud model" if self.is_in_cloud else "an MLX model" if is_mlx else None
         return kind and f"{self.name!r} is {kind}, for which Ollama ignores `format`"
 
-    def shield(self, messages: list[Message]) -> Flow[Shield]:
+    def escaper(self, messages: list[Message]) -> Flow[MarkerEscaper]:
         # The list of tokens is megabytes long, so it is fetched only once something needs it.
         if not any(map(_MAY_BE_MARKER.search, texts_in(messages))):
-            return Shield(())
+            return MarkerEscaper(())
         return (yield from self._read_tokens())
 
     def raw_prompt(self, chat: RenderedChat) -> Flow[str]:
         """A chat as /api/generate takes it. Ollama adds its own start token in front."""
-        facts = self._told("model_info")
-        if not facts.get("tokenizer.ggml.add_bos_token", facts.get("tokenizer.ggml.pre") == "lfm2"):
+        model_info = self._card_field("model_info")
+        if not model_info.get(
+            "tokenizer.ggml.add_bos_token", model_info.get("tokenizer.ggml.pre") == "lfm2"
+        ):
             return chat.text
         yield from self._read_tokens()
         return chat.text.removeprefix(self._bos)
 
-    def render(self, messages: list[Message], shield: Shield, **options: Any) -> Flow[RenderedChat]:
+    def render(
+        self, messages: list[Message], escaper: MarkerEscaper, **options: Any
+    ) -> Flow[RenderedChat]:
         if self.is_in_cloud:
             raise NoPromptError(
                 f"{self.name!r} is a cloud model, whose prompt Ollama does not show"
             )
-        chat = yield from super().render(messages, shield, **options)
+        chat = yield from super().render(messages, escaper, **options)
         text = _WORD_JOINER.join(chat.pieces)
         if not all(f"{_IMAGE_TAG}{number}]" in text for number in range(len(images_in(messages)))):
             raise BackendError(f"the template of {self.name!r} leaves out an image")
         return RenderedChat([text], chat.thinking)
 
     def _pass_images(self, place: str) -> None:
-        if "vision" not in (self._told("capabilities") or ["vision"]):
+        if "vision" not in (self._card_field("capabilities") or ["vision"]):
             raise BackendError(f"{place} has an image, and {self.name!r} cannot see images")
 
     def _apply(
@@ -109,11 +113,11 @@ class OllamaModel(ChatTemplate):
                 rendered[name] = yield from self._apply(probe.messages, probe.thinks, ())
         return learn_family(rendered, self._source)
 
-    def _read_tokens(self) -> Flow[Shield]:
-        if self._shield is None:
-            facts = (yield from self._show(verbose=True)).get("model_info") or {}
+    def _read_tokens(self) -> Flow[MarkerEscaper]:
+        if self._escaper is None:
+            model_info = (yield from self._show(verbose=True)).get("model_info") or {}
             tokens, types = (
-                facts.get(f"tokenizer.ggml.{it}") or () for it in ("tokens", "token_type")
+                model_info.get(f"tokenizer.ggml.{it}") or () for it in ("tokens", "token_type")
             )
             source = self._source + _BUILT_IN_MARKERS
             markers = [
@@ -122,10 +126,10 @@ class OllamaModel(ChatTemplate):
                 if kind in (_UNKNOWN, _CONTROL)
                 or (kind == _USER_DEFINED and is_marker(token, source))
             ]
-            bos = facts.get("tokenizer.ggml.bos_token_id")
+            bos = model_info.get("tokenizer.ggml.bos_token_id")
             self._bos = tokens[bos] if tokens and bos is not None else ""
-            self._shield = Shield([*markers, _IMAGE_TAG])
-        return self._shield
+            self._escaper = MarkerEscaper([*markers, _IMAGE_TAG])
+        return self._escaper
 
     def _show(self, *, verbose: bool) -> Flow[Json]:
         try:
@@ -138,9 +142,9 @@ class OllamaModel(ChatTemplate):
 
     @property
     def _source(self) -> str:
-        return str(self._told("template") or "")
+        return str(self._card_field("template") or "")
 
-    def _told(self, key: str) -> Any:
+    def _card_field(self, key: str) -> Any:
         return (self._card or {}).get(key) or {}
 
 

@@ -64,10 +64,10 @@ class LlamaServer(RemoteBackend):
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
         messages, offer = request.messages, request.offer
-        shield = yield from self._template.shield([*messages, *offer.definitions])
+        escaper = yield from self._template.escaper([*messages, *offer.definitions])
         thinks, end = request.settings.thinks, request.settings.thinking_end
         chat = yield from self._template.render(
-            messages, shield, thinks=thinks, thinking_end=end, offer=offer
+            messages, escaper, thinks=thinks, thinking_end=end, offer=offer
         )
         # The model would end an option with a quote, which the grammar refuses, and so go on.
         options = sorted(request.constraint._definition.options)

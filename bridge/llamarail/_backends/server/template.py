@@ -11,7 +11,7 @@ from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
 from llamarail._chat.jinja import JinjaTemplate
-from llamarail._chat.markers import Shield, texts_in
+from llamarail._chat.markers import MarkerEscaper, texts_in
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import arguments_as_text
 from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
@@ -26,15 +26,15 @@ class ServerTemplate(ChatTemplate):
         self._user_defined: dict[int, str] | None = None
         self._tool_support: list[ToolSupport | None] = []
 
-    def shield(self, messages: list[Message]) -> Flow[Shield]:
+    def escaper(self, messages: list[Message]) -> Flow[MarkerEscaper]:
         """The server does not list its markers, but its tokenizer shows those in a text."""
         text = "\n".join(it for it in texts_in(messages) if "<" in it or "[" in it or "]" in it)
         if not text:
-            return Shield(())
+            return MarkerEscaper(())
         source = yield from self._source()
         plain = yield from self._pieces(text, parse_special=False)
         special = yield from self._pieces(text, parse_special=True)
-        return Shield(
+        return MarkerEscaper(
             piece
             for token, piece in special.items()
             if (token not in plain and not {*"<[]"}.isdisjoint(piece)) or is_marker(piece, source)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from llamarail._chat.calls.syntax import Form, Layout, Slot
+from llamarail._chat.calls.syntax import CallField, Form, Layout
 from llamarail._grammar import nodes, tokens
 from llamarail._grammar.nodes import Expr
 from llamarail._regex.compiler import compile_regex
@@ -21,10 +21,10 @@ class Literals:
         self.text = cache(self._text)
 
     def form(self, form: Form, name: str = "") -> Expr:
-        def piece(part: str | Slot) -> Expr:
-            if part is Slot.NAME:
+        def piece(part: str | CallField) -> Expr:
+            if part is CallField.NAME:
                 return nodes.text(escape(name))
-            return _slot(part) if isinstance(part, Slot) else self.text(part)
+            return _field_grammar(part) if isinstance(part, CallField) else self.text(part)
 
         return nodes.seq(*map(piece, form))
 
@@ -42,7 +42,7 @@ def calls_grammar(
     """`arguments` has the grammar of each tool's arguments, by its name."""
 
     def any_call(form: Form) -> Expr:
-        shared = form.index(Slot.NAME)
+        shared = form.index(CallField.NAME)
         calls = (nodes.seq(literals.form(form[shared:], it), arguments[it]) for it in arguments)
         return nodes.seq(literals.form(form[:shared]), nodes.rule("call", nodes.alt(*calls)))
 
@@ -54,5 +54,5 @@ def calls_grammar(
 
 
 @cache
-def _slot(slot: Slot) -> Expr:
+def _field_grammar(slot: CallField) -> Expr:
     return compile_regex(slot.value)

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
-from llamarail._chat.calls.syntax import Form, Layout, Slot, Syntax, Tags
+from llamarail._chat.calls.syntax import CallField, Form, Layout, Syntax, Tags
 from llamarail._chat.family import Family
 from llamarail._chat.messages import Message, call_id
-from llamarail._chat.rewrites import LAYOUTS, forms
+from llamarail._chat.rewrites import DATA_REWRITES, forms
 from llamarail._schema.spelling import Whitespace
 
 Json = dict[str, Any]
@@ -30,7 +30,7 @@ _NESTED = {_LATER_KEY: [True, None, {"z": 1.5, "a": "s"}], _KEY: 'a "b"'}
 _OTHER_VALUES = (4217, True, None, ["s", 4217, True], {"a": 4217, "b": "s"}, False)
 _SEPARATORS: dict[Whitespace, tuple[str, str]] = {"spaced": (", ", ": "), "compact": (",", ":")}
 _MARKER = re.compile(r"<[^<>]+>|\[[A-Z_/]+\]")
-_SLOT = re.compile(f"({'|'.join(_NAMES)}|call[0-9]{{5}}|[0-9]+)")
+_CALL_FIELD = re.compile(f"({'|'.join(_NAMES)}|call[0-9]{{5}}|[0-9]+)")
 
 _PROPERTIES = {key: {"type": "string", "description": "text"} for key in _STRINGS}
 _PARAMETERS = {"type": "object", "properties": _PROPERTIES, "required": [_KEY]}
@@ -43,10 +43,10 @@ _TOOLS = [
 ]
 # Harmony lets the recipient stand on either side of the channel. Its template writes it before,
 # and its models after.
-_HARMONY: Form = (" to=functions.", Slot.NAME, "<|channel|>commentary")
+_HARMONY: Form = (" to=functions.", CallField.NAME, "<|channel|>commentary")
 _HARMONY_AS_WRITTEN: Form = (
     "<|channel|>commentary to=functions.",
-    Slot.NAME,
+    CallField.NAME,
     " <|constrain|>json<|message|>",
 )
 
@@ -58,18 +58,18 @@ def learn_syntax(render: Render, family: Family) -> Syntax | None:
     arguments, whitespace, tags = written
     head, _, tail = probe.calls(_STRINGS).partition(arguments)
     before_answer, _, after_answer = probe.reply({"content": _ANSWER}).partition(_ANSWER)
-    head, answer_opening = _fork(head, before_answer, family)
+    head, answer_opening = _after_common_header(head, before_answer, family)
     trigger = "" if answer_opening else _trigger(head.lstrip())
     first = _form(head.lstrip() if trigger else head)
     pieces = probe.calls(_STRINGS, 3).split(arguments)
     # What closes one call before the next also closes the last, even if it closes an answer too.
     closing = _shared_tags(pieces[1], tail) if len(pieces) > 2 else ""
     end = _form(max(_without_end_of_turn(tail, after_answer), closing, key=len))
-    is_told_from_talk = answer_opening or trigger or head.startswith(("{", "[{"))
+    differs_from_prose = answer_opening or trigger or head.startswith(("{", "[{"))
     # A model that closed its answer with the trigger would then have to call.
     if trigger and after_answer.lstrip().startswith(trigger):
         return None
-    if Slot.NAME not in first or Slot.NAME in end or not is_told_from_talk:
+    if CallField.NAME not in first or CallField.NAME in end or not differs_from_prose:
         return None
     layouts = [Layout(first, _later_form(pieces), end)]
     if first[:2] == _HARMONY[:2] and str(first[2]).startswith(str(_HARMONY[2])):
@@ -85,7 +85,7 @@ class _Probe:
     def reply(self, fields: Message) -> str:
         """All that follows the question, in the first layout that the template takes."""
         chat = [{"role": "user", "content": _QUESTION}, {"role": "assistant", **fields}]
-        texts = (self._render(form, _TOOLS) for _, form in forms(chat, LAYOUTS))
+        texts = (self._render(form, _TOOLS) for _, form in forms(chat, DATA_REWRITES))
         # A dict that is printed as Python spells it was wanted as JSON text.
         taken = (text for text in texts if text and f"{{'{_KEY}'" not in text)
         return next(taken, "").partition(_QUESTION)[2]
@@ -165,7 +165,7 @@ def _bare(value: Any, quote: str) -> str:
     return re.sub(r'"(\w+)":', r"\1:", compact).replace('"', quote)
 
 
-def _fork(before_call: str, before_answer: str, family: Family) -> tuple[str, str]:
+def _after_common_header(before_call: str, before_answer: str, family: Family) -> tuple[str, str]:
     """What is left of each from the place where a call and an answer part ways."""
     place = len(_shared_start(before_call, before_answer))
     for marker in _MARKER.finditer(before_answer):
@@ -198,19 +198,21 @@ def _without_end_of_turn(tail: str, after_answer: str) -> str:
 
 def _later_form(pieces: list[str]) -> Form | None:
     """`pieces` stand round the arguments of three calls, if the template writes that many."""
-    if len(pieces) != 4 or Slot.NAME not in (form := _form(pieces[1], beside=pieces[2])):
+    if len(pieces) != 4 or CallField.NAME not in (form := _form(pieces[1], beside=pieces[2])):
         return None
     return form
 
 
 def _form(text: str, beside: str | None = None) -> Form:
     """A text with slots for names and ids, and for the numbers that differ in the text beside."""
-    form: list[str | Slot] = [""]
-    for piece, other in zip(_SLOT.split(text), _SLOT.split(beside or text), strict=False):
+    form: list[str | CallField] = [""]
+    for piece, other in zip(
+        _CALL_FIELD.split(text), _CALL_FIELD.split(beside or text), strict=False
+    ):
         if piece in _NAMES or re.fullmatch("call[0-9]{5}", piece):
-            form += [Slot.NAME if piece in _NAMES else Slot.ID, ""]
+            form += [CallField.NAME if piece in _NAMES else CallField.ID, ""]
         elif piece.isdecimal() and piece != other:
-            form += [Slot.NUMBER, ""]
+            form += [CallField.NUMBER, ""]
         else:
             form[-1] = f"{form[-1]}{piece}"
     return tuple(filter(None, form))

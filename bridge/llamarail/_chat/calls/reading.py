@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from llamarail._chat.calls.syntax import Form, Layout, Slot
+from llamarail._chat.calls.syntax import CallField, Form, Layout
 from llamarail._schema.spelling import escape
 
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\[\]{}]', re.DOTALL)
@@ -57,12 +57,16 @@ def _pattern(form: Form, names: Collection[str]) -> re.Pattern[str]:
     """A name counts only once something follows it, as it could be the start of another."""
     name = f"({'|'.join(re.escape(escape(name)) for name in names)})(?=[^\\w.-])"
     pieces = (
-        name if part is Slot.NAME else part.value if isinstance(part, Slot) else re.escape(part)
+        name
+        if part is CallField.NAME
+        else part.value
+        if isinstance(part, CallField)
+        else re.escape(part)
         for part in form
     )
     return re.compile("".join(pieces))
 
 
 def _opening(form: Form, name: str) -> str:
-    known = takewhile(lambda part: part not in (Slot.ID, Slot.NUMBER), form)
+    known = takewhile(lambda part: part not in (CallField.ID, CallField.NUMBER), form)
     return "".join(part if isinstance(part, str) else escape(name) for part in known)

@@ -22,7 +22,7 @@ class NoSpelling(ConstraintError):
     """A syntax has no way to write some tool or its arguments."""
 
 
-class Slot(Enum):
+class CallField(Enum):
     """What varies from call to call. Only the tool's name means anything."""
 
     NAME = r"[\w.-]+"
@@ -30,7 +30,7 @@ class Slot(Enum):
     NUMBER = "[0-9]{1,3}"
 
 
-Form = tuple[str | Slot, ...]
+Form = tuple[str | CallField, ...]
 
 
 class Layout(NamedTuple):
@@ -82,6 +82,6 @@ class Syntax:
         return texts_in([self.layouts, self.tags, self.answer_opening])
 
 
-_CALL: Form = ('{"name": "', Slot.NAME, '", "arguments": ')
+_CALL: Form = ('{"name": "', CallField.NAME, '", "arguments": ')
 # One call as `tools()` writes it, or a JSON list of them.
 GENERIC = Syntax((Layout(_CALL, None, ("}",)), Layout(("[", *_CALL), ("}, ", *_CALL), ("}]",))))

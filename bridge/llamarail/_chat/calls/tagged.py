@@ -126,8 +126,8 @@ def _members(
     names = sorted(names, key=str.lower) if sorts else names
     free_value = _free_value(shape)
     has_room = shape.max is None or (free_value is NEVER and shape.max >= len(names))
-    is_related = not all(algebra.are_disjoint(shape, other) for other in shape.avoiding)
-    if shape.min > len(shape.required) or not has_room or is_related:
+    has_dependencies = not all(algebra.are_disjoint(shape, other) for other in shape.avoiding)
+    if shape.min > len(shape.required) or not has_room or has_dependencies:
         raise NoSpelling("the keys of an object depend on each other")
     if not all(re.fullmatch(KEY, name) for name in names):
         raise NoSpelling("a key holds punctuation of the syntax")
@@ -180,11 +180,11 @@ def _raw_string(shape: String, closing: str) -> Expr:
         return nodes.words(sure_values(shape))
     if not (shape.matching or shape.avoiding or shape.excluded):
         return _free_text(closing, shape.min, shape.max)
-    is_apart = not all(_may_write_a_tag(language.narrow) for language in shape.matching)
-    if is_apart and shape._replace(unenforced=()) == String(matching=shape.matching[:1]):
+    cannot_hold_closing = not all(_may_write_a_tag(language.narrow) for language in shape.matching)
+    if cannot_hold_closing and shape._replace(unenforced=()) == String(matching=shape.matching[:1]):
         return nodes.rule(shape.matching[0].name, shape.matching[0].narrow)
     dfas = [language.dfa for language in shape.matching]
-    dfa = reduce(Dfa.intersection, dfas if is_apart else [*dfas, before_marker(closing)])
+    dfa = reduce(Dfa.intersection, dfas if cannot_hold_closing else [*dfas, before_marker(closing)])
     dfa = reduce(Dfa.difference, (language.widened.dfa for language in shape.avoiding), dfa)
     if excluded := list(filter(nodes.is_encodable, shape.excluded)):
         dfa = dfa.without(excluded)

@@ -9,7 +9,7 @@ from typing import Self
 from llamarail._chat.calls.grammar import Literals, calls_grammar
 from llamarail._chat.calls.reading import CallReader, ReadArguments, WrittenCall, read_json
 from llamarail._chat.calls.support import ToolSupport
-from llamarail._chat.calls.syntax import GENERIC, NoSpelling, Slot
+from llamarail._chat.calls.syntax import GENERIC, CallField, NoSpelling
 from llamarail._chat.calls.tagged import tagged_objects
 from llamarail._chat.calls.tagged_reading import TaggedReader
 from llamarail._frontends.tool_arguments import CompiledTool
@@ -53,7 +53,7 @@ class Toolset:
         cls, tools: Sequence[CompiledTool], support: ToolSupport | None, *, is_parallel: bool
     ) -> Self:
         """In the model's own syntax if that can say all of them, and else in the generic form."""
-        if support and all(re.fullmatch(Slot.NAME.value, tool.name) for tool in tools):
+        if support and all(re.fullmatch(CallField.NAME.value, tool.name) for tool in tools):
             with suppress(NoSpelling, LimitError), bounded_work():
                 return cls(tools, support, is_parallel=is_parallel)
         return cls(tools, None, is_parallel=is_parallel)

@@ -46,7 +46,7 @@ class Tally:
 
 
 def run_batch(arguments: Namespace) -> Exit:
-    job = Job(arguments)
+    job = BatchRun(arguments)
     with ExitStack() as stack:
         file = stack.enter_context(open_text(arguments.input, arguments.encoding))
         rows = Rows(file, arguments.input_format, job.fields)
@@ -83,15 +83,15 @@ def run_batch(arguments: Namespace) -> Exit:
     return Exit.FAILED if tally.failed else Exit.OK
 
 
-class Job:
+class BatchRun:
     """Turns rows into records."""
 
     def __init__(self, arguments: Namespace) -> None:
         self._arguments = arguments
         self._options = generation_options(arguments)
-        source = load_constraint(arguments)
-        self.constraint = source.constraint
-        self.recorder = Recorder(source.identity(), is_json=source.is_json)
+        loaded = load_constraint(arguments)
+        self.constraint = loaded.constraint
+        self.recorder = Recorder(loaded.identity(), is_json=loaded.is_json)
         self.fields = Fields(
             arguments.prompt, arguments.prompt_field, arguments.id_field, arguments.source_field
         )
@@ -152,7 +152,7 @@ class Job:
     def _request(self, task: Task, item: Item) -> Request | Record:
         """What to ask the model, or the record of a row that needs none."""
         row, earlier = item
-        if earlier and not earlier.failed and self.recorder.answers(earlier, row):
+        if earlier and not earlier.failed and self.recorder.is_record_of(earlier, row):
             return earlier
         if row.fault:
             return self.recorder.failure(row, InputError(row.fault))
@@ -188,6 +188,6 @@ class Job:
         file = stack.enter_context(open_text(self._arguments.reuse))
         records = (Record.parse(line.encode()) for _, line in file.lines() if line.strip())
         first = next(records, None)
-        if first is None or not self.recorder.made(first):
+        if first is None or not self.recorder.has_same_constraint(first):
             raise FileError(f"{file.name} is not the output of a batch under this constraint")
         return chain([first], records)

@@ -122,11 +122,11 @@ def _fault(record: Record | None, row: Row | None, recorder: Recorder) -> str | 
         return "this is not a result of llamarail batch"
     if not record.stamp.startswith(f"{VERSION}:"):
         return "a later release of llamarail wrote this"
-    if not recorder.made(record):
+    if not recorder.has_same_constraint(record):
         return "this was written under another constraint"
     if row is None:
         return "the input has fewer rows than this"
-    if not recorder.answers(record, row):
+    if not recorder.is_record_of(record, row):
         return f"this is not the result for line {row.line} of the input, so one of them changed"
     return None
 

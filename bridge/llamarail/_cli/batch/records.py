@@ -57,7 +57,7 @@ class Recorder:
         source = [] if row.source is None else [row.source]
         return self._stamp(row.id, row.content, *source)
 
-    def answers(self, record: Record, row: Row) -> bool:
+    def is_record_of(self, record: Record, row: Row) -> bool:
         """Whether a record is this row's, even if its release judged the row otherwise."""
         others = row.if_unreadable if record.failed else []
         readings = [*others, *row.if_readable]
@@ -65,7 +65,7 @@ class Recorder:
             record.stamp == self._stamp(*reading) for reading in readings
         )
 
-    def made(self, record: Record) -> bool:
+    def has_same_constraint(self, record: Record) -> bool:
         """Whether a record was written under this constraint."""
         return record.stamp.startswith(self._prefix)
 
