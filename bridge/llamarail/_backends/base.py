@@ -303,20 +303,13 @@ class Backend(ABC):
         task = chat_task(reply_format(turn, self._tool_support), options, self._description_room)
         return self._checked_task(task).request(turn.messages)
 
-    def _chat_stream(
-        self, turn: Turn, **options: Unpack[Options]
-    ) -> Generator[Delta | Reply[Any], None, None]:
-        """As `chat`: each `Delta` as it comes, and last the `Reply` that they add up to.
-
-        If the tokens run out in a call or an `output`, `TruncatedError` takes the reply's place.
-        """
-        _refuse_retries(options)
-        return self._deltas(self._chat_request(turn, options))
-
     async def _achat_stream(
         self, turn: Turn, **options: Unpack[Options]
     ) -> AsyncGenerator[Delta | Reply[Any], None]:
-        """As `_chat_stream`, for `async for`."""
+        """As `achat`: each `Delta` as it comes, and last the `Reply` that they add up to.
+
+        If the tokens run out in a call or an `output`, `TruncatedError` takes the reply's place.
+        """
         _refuse_retries(options)
         request = await asyncio.to_thread(self._chat_request, turn, options)
         deltas = Deltas(request)
