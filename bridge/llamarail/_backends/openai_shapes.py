@@ -33,7 +33,7 @@ def usage(prompt_tokens: int, completion_tokens: int) -> Json:
 
 
 class ResponseBuilder:
-    """The shapes of one response.
+    """Builds one response, whole or as chunks.
 
     `is_legacy` says that the request used `functions`, which came before `tools`.
     """

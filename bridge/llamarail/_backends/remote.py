@@ -33,7 +33,7 @@ _NO_LIMIT = -1
 
 
 class RemoteBackend(Backend):
-    """A subclass writes its protocol as flows, which yield their needs and the pieces of text."""
+    """A subclass writes its protocol as flows, which yield I/O requests and pieces of text."""
 
     _connection: Connection
 

@@ -31,14 +31,14 @@ class LongPromptError(BackendError):
 
 @dataclass(frozen=True)
 class Request:
-    """One generation. Each message's content is a string, and the shape is already described."""
+    """One generation. Each message's content is a string, and the description is already added."""
 
     messages: list[Message]
     constraint: Constraint[Any]
     settings: Settings
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
-    # The examples and the description, with no text to answer. Empty if nothing is described.
+    # For calibration: the examples and the description alone. Empty if nothing is described.
     content_free: list[Message] = field(default_factory=list)
     # Written for the model at the start of its reply, by the back ends that can.
     prefill: str = ""
@@ -105,7 +105,7 @@ class Task:
         """Quotes come from the task's source, or else this one, or else the user's last message."""
         messages = read_messages(prompt)
         user_text = last_user_text(messages)
-        # After thoughts, examples or the caller's own start of a reply, it would be out of place.
+        # A prefill is out of place after thoughts, examples or the caller's own start of a reply.
         starts_afresh = not (self.settings.thinks or self.examples)
         starts_afresh &= messages[-1]["role"] != "assistant"
         is_choice = bool(self.constraint._definition.options and self.description)

@@ -65,7 +65,7 @@ def reply_format(
     _, tools, tool_choice, parallel_tool_calls, output = turn
     if not isinstance(parallel_tool_calls, bool):
         raise TypeError(f"parallel_tool_calls must be a bool, not {parallel_tool_calls!r}")
-    # With the default, a choice that stands beside the tools in their envelope counts.
+    # The default, "auto", gives way to a choice that comes in the tools' envelope.
     chosen, choice = chosen_tools(tools or [], None if tool_choice == "auto" else tool_choice)
     key = (
         tuple(tool if callable(tool) else as_text(tool) for tool in chosen),
@@ -73,7 +73,7 @@ def reply_format(
         choice.mode == "required",
         parallel_tool_calls and not choice.is_one_call,
         find_support() if chosen else None,
-        # Only a Python type can depend on the time.
+        # Only a Python tool can have bounds that depend on the clock, so only its entry expires.
         cache_period() * any(map(callable, chosen)),
     )
     try:

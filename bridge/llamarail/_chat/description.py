@@ -14,7 +14,7 @@ from llamarail._errors import LlamarailWarning
 DEFAULT_ROOM = 4096
 # A longer regex or grammar tells a model little, and crowds out the prompt.
 _LONGEST_SOURCE = 1000
-# Left to itself, a model opens with a sentence, and an option then wins by looking like its start.
+# Without this a model tries to start a sentence, and the option that looks most like one wins.
 CHOICE_PREFILL = 'The option that fits best is "'
 _CHOICE = "Answer with exactly one of these options:"
 
@@ -22,7 +22,7 @@ _CHOICE = "Answer with exactly one of these options:"
 def describe(constraint: Constraint[Any], room: int) -> str:
     """The fullest description of at most `room` characters. A warning names what it leaves out."""
     definition = constraint._definition
-    # A tool that is not shown cannot be chosen.
+    # This is a list of tools. It is never shortened, as the model cannot choose one it cannot see.
     if definition.schema and not definition.document and not definition.composition:
         return definition.describe()
     text, left_out = next(it for it in _descriptions(constraint, room) if len(it[0]) <= room)

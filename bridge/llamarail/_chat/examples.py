@@ -53,7 +53,7 @@ def _turns(examples: Any, said: Callable[[Any], Message]) -> list[Message]:
 
 
 def _answer(value: Any, constraint: Constraint[Any]) -> str:
-    """The first spelling that the constraint takes. If there is none, the last one's fault."""
+    """The first spelling that the constraint takes. If none, raises the last one's error."""
     if (bound := with_current_source(constraint)) is None:
         raise OutputError("no span of its prompt fits a required quote")
     constraint, schema = bound, bound._definition.schema

@@ -71,7 +71,7 @@ class Family:
         return own if thinking_end in (None, own.end) else ThinkingMarkers.ending_with(thinking_end)
 
     def without_answer_opening(self, answer_opening: str) -> Self:
-        """For a model that writes the end of an answer's header itself, or else a call."""
+        """Ends the prompt early, so that the model can start an answer's header or a call's."""
         thinking = self.thinking and replace(
             self.thinking, closing=self.thinking.closing.removesuffix(answer_opening)
         )
@@ -89,7 +89,7 @@ class Family:
         """A rendered chat, taken on to where the thoughts start."""
         if self.thinking is None:
             return prompt
-        # A template with a switch of its own shuts the block whatever it is told.
+        # A template that ignores `enable_thinking` may have closed the block, so reopen it.
         if prompt.rstrip().endswith(self.thinking.end):
             prompt = prompt.rstrip().removesuffix(self.thinking.end)
         return prompt if self.thinking.is_open(prompt) else prompt + self.thinking.opening

@@ -1,4 +1,8 @@
-"""Tells which parts of a chat a template leaves out, by rendering a label in place of each."""
+"""Tells which parts of a chat a template leaves out, by rendering a label in place of each.
+
+A system text and a question become `part0label` and `part1label`. If the prompt then lacks
+`part0label`, the template drops system messages.
+"""
 
 import json
 from typing import Any
@@ -20,7 +24,7 @@ class LabelledChat:
     def missing_from(self, prompt: str) -> list[str]:
         """The places of the parts that a rendering lacks.
 
-        A dict that was printed as Python spells it counts as lost: the template wanted JSON text.
+        Arguments printed as a dict's repr count as lost, since the template expects JSON text.
         """
         return [
             place

@@ -47,7 +47,7 @@ def texts_in(value: Any) -> list[str]:
 
 
 def overlap_start(text: str, marker: str) -> int:
-    """Where the longest end of a text begins that is also a start of the marker."""
+    """The start of the longest suffix of a text that is a prefix of the marker."""
     places = range(max(len(text) - len(marker), 0), len(text) + 1)
     return next(place for place in places if marker.startswith(text[place:]))
 

@@ -105,7 +105,7 @@ def _read_message(given: Any, place: str) -> Message:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """The fields that are set. A template takes a key that is there for one that has a value."""
+    """The fields that are set. Templates test whether a key exists, so None must be dropped."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
     if not isinstance(value, Mapping):

@@ -18,7 +18,7 @@ from llamarail._grammar import charset, nodes
 from llamarail._grammar.markers import before_marker
 from llamarail._schema.compiler import CompiledSchema
 
-# Where no marker sets calls apart, talk must not start as one does: as JSON, in a code fence, or
+# Where no marker sets calls apart, prose must not start as one does: as JSON, in a code fence, or
 # with a tag that the model may have been trained on.
 PROSE = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
 FREE_TEXT = regex("(?s).*")
@@ -36,14 +36,14 @@ class ParsedReply(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What is sure of an unfinished turn. Later progress only adds to it."""
+    """The part of an unfinished turn that cannot change. Later progress only adds to it."""
 
     content: str
     calls: list[WrittenCall]
 
 
 class ReplyFormat:
-    """A reply is calls, perhaps after some talk, or else an answer, which `output` may hold."""
+    """A reply is calls, perhaps after some prose, or else an answer, which `output` may hold."""
 
     def __init__(
         self, toolset: Toolset | None, output: Constraint[Any] | None, *, must_call: bool
@@ -127,7 +127,7 @@ class ReplyFormat:
         )
 
     def cut_short(self, text: str) -> ParsedReply | None:
-        """The reply that a text is even without its end, if it is mere talk."""
+        """The reply for a text that ran out of tokens. Only prose is usable unfinished."""
         content, calls = self._split(text)
         return (
             ParsedReply(content, was_cut=True)

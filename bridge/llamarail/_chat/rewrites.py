@@ -24,7 +24,10 @@ Rewrite = Callable[[Chat], Chat]
 
 
 def forms(chat: Chat, rewrites: Sequence[Rewrite]) -> Iterator[tuple[list[Rewrite], Chat]]:
-    """Each mix of rewrites with its result. A rewrite is tried only after all the later ones."""
+    """Each subset of the rewrites, with the chat that it gives, mildest first.
+
+    For [a, b] the order is [], [b], [a], [a, b]. A rewrite that changes nothing is skipped.
+    """
     if not rewrites:
         yield [], chat
         return
@@ -186,5 +189,5 @@ REWRITES: tuple[Rewrite, ...] = (
     _named_results,
     _short_ids,
 )
-# These change only how the data is laid out, which a server sees to by itself.
+# These change only the data types that a template is given. A server does that by itself.
 DATA_REWRITES: tuple[Rewrite, ...] = (arguments_as_text, _empty_thoughts, _content_as_parts)

@@ -27,7 +27,7 @@ class Offer(NamedTuple):
 
     # For the template to show, in OpenAI's shape.
     definitions: Sequence[dict[str, Any]] = ()
-    # The end of an answer's header. The prompt leaves it out, as a call has its own.
+    # The end of an answer's header. The prompt stops before it, so the model can call instead.
     answer_opening: str = ""
 
 

@@ -90,7 +90,8 @@ def _type(reference: str, options: dict[str, Any]) -> LoadedConstraint:
     from llamarail._frontends.typed import typed
 
     annotation = _import_type(reference)
-    # `typed` runs schema hooks too, and one with side effects must not shift the stamp.
+    # This comes before `typed`, which also runs the type's schema hooks. A hook with side effects
+    # would otherwise change the stamp.
     try:
         schema, failure = _json_schema_of(annotation, reference), None
     except Exception as error:  # A hook may raise anything, which matters only to a stamp.

@@ -30,8 +30,8 @@ _OLLAMA = {
 
 def generation_options(arguments: Namespace) -> Options:
     """The options that were given, checked now so that a mistake does not wait for the model."""
-    # These flags mean other things than the options of their names.
     names = Options.__annotations__.keys() & vars(arguments).keys()
+    # These flags share a name with an option, but mean something else.
     names -= {"context", "retries", "examples"}
     given = {name: vars(arguments)[name] for name in names}
     options = cast(Options, {name: value for name, value in given.items() if value is not None})

@@ -69,7 +69,7 @@ def _collect_garbage_sooner() -> None:
     """A constraint that leaves the cache is a few objects in a cycle, which hold large arrays.
 
     The collector counts objects and not bytes, so thousands would wait for a full collection.
-    With all that is loaded by now left out of them, full collections can be quick and frequent.
+    Freezing all that is loaded by now makes full collections quick, so they can be frequent.
     """
     gc.freeze()
     gc.set_threshold(700, 2, 2)

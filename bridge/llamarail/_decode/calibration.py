@@ -1,7 +1,7 @@
 """Contextual calibration: a label is judged by how much likelier the text makes it.
 
-A small model favours a few labels whatever it reads. Its liking for each is measured once, on a
-prompt with no text, and divided out wherever the labels' tokens part.
+A small model favours a few labels whatever it reads. This prior is measured once, on a
+content-free prompt, and divided out wherever the trie of the labels' tokens branches.
 """
 
 import json
@@ -16,12 +16,12 @@ from llamarail._decode.scoring import END, OptionTrie, Scoring, log_sum
 from llamarail._schema.shapes import Object, Schema, String
 from llamarail_jit.dfa import Mask
 
-# So much of the prior is uniform. That bounds the correction, so a model that is sure still wins.
+# The weight of a uniform distribution in the prior. It bounds the bias, so a sure model still wins.
 _SMOOTHING = 0.1
-# In logits. Other spellings of a label stay possible, in case the budget needs one.
+# The logit penalty for leaving the trie. It is finite, as the budget may need other tokens.
 _OFF_TRIE = 30
 
-# For each text in the labels' trie, what to add to the logit of each way on.
+# For each text in the labels' trie, what to add to the logit of each next token.
 Biases = dict[bytes, dict[int, float]]
 
 
@@ -81,6 +81,7 @@ class Calibration:
             if token != END:
                 corrected[token] = logits[token] + bias
             elif (ends := allowed_among(mask, self._ends)).size:
+                # The prior counted every end token, so the allowed ones get the mass of all.
                 refused_share = log_sum(logits[self._ends]) - log_sum(logits[ends])
                 corrected[ends] = logits[ends] + refused_share + bias
         return corrected

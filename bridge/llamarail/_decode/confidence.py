@@ -36,7 +36,7 @@ def confidence_of(pieces: list[bytes], chances: list[float], *, is_json: bool) -
 
 
 def _scalars(text: bytes) -> Iterator[tuple[str, int, int]]:
-    """Each scalar's JSON pointer and its span. A number's takes in the byte that ends it."""
+    """Each scalar's JSON pointer and span. A number's span includes the byte that ends it."""
     path: list[Any] = []  # An index for each open array, and a key or None for each open object.
     for token in _JSON_TOKEN.finditer(text):
         match token[0]:

@@ -24,7 +24,7 @@ class StepCosts:
             self._best_times[width] = min(seconds, self._best_times.get(width, seconds) * _DRIFT)
 
     def refit(self) -> None:
-        """Start to use the timings so far. Until then the plans, and so the logits, repeat."""
+        """Fit the timings so far. Between fits, draft widths and so logits are reproducible."""
         times = self._best_times
         if len(times) >= 3:
             per_token, fixed = linear_regression(list(times), list(times.values()))
@@ -34,8 +34,8 @@ class StepCosts:
     def least_chance(self, sequences: int) -> float:
         """The chance above which a guess saves time.
 
-        Drafting a token always costs its part. A right one spares that part, and the sequence's
-        share of the fixed part of a later step.
+        A drafted token always costs the time per token. If it is right, it saves that time in a
+        later step, and also this sequence's share of that step's fixed time.
         """
         share = self._token_share
         return _MARGIN * share / (share + (1 - share) / sequences)

@@ -19,8 +19,9 @@ _JSON_ESCAPES = {b'\\"': b" ", b"\\n": b"\n", b"\\t": b"\t", b"\\r": b"\r"}
 
 # The share of right guesses to expect at first, by the bit length of the match's size in bytes.
 _PRIOR_RATES = {2: 0.2, 3: 0.3, 4: 0.5, 5: 0.75, 6: 0.9}
+# In guesses: what the prior counts for, and the most that the running mean counts for.
 _PRIOR_WEIGHT, _MAX_WEIGHT = 4, 48
-# How much of a sequence's own record is kept at each guess.
+# The factor by which a sequence's own counts decay at each guess.
 _DECAY = 0.8
 
 # The bit length of the match's size, and the guessed token's place in a word.
@@ -47,7 +48,7 @@ class Acceptance:
 
 
 class Drafter:
-    """Finds the end of the current value in one prompt."""
+    """Prompt lookup: finds the text just written in the prompt, and guesses what follows."""
 
     def __init__(
         self, prompt: Sequence[int], tokenizer: Tokenizer, acceptance: Acceptance, *, is_json: bool
@@ -73,7 +74,7 @@ class Drafter:
         self._acceptance.record(guess.kind, was_right)
 
     def guesses(self, written: bytearray) -> Iterator[Guess]:
-        """The tokens that follow the longest end of the value that the prompt holds."""
+        """The tokens that follow the longest suffix of the current value that is in the prompt."""
         value = self._value_in(bytes(written[-_LONGEST_MATCH:]))
         sizes = range(_SHORTEST_MATCH, len(value) + 1)
         found = bisect_left(sizes, True, key=lambda size: value[-size:] not in self._text)

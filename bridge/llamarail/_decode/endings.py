@@ -1,7 +1,7 @@
-"""Lets a refused token count towards ending the value, if that is what it would have done.
+"""Moves the probability of a refused token that would end a value to an allowed one that does.
 
-After the last number of an object, a model that wants `,` may not have it. Its next choice is often
-`0`, again and again. It meant that the number is over, so the probability of `,` goes to `}`.
+After the last number of an object, the mask refuses the `,` that a model wants. Its next choice is
+often `0`, again and again. It meant that the number is over, so the probability of `,` goes to `}`.
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ class EndingsCorrection:
         self._position.read(piece if self._is_json else piece.replace(b'"', b"'"))
 
     def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
-        """The logits, or a copy in which each ending has gained what its refused kin had."""
+        """The logits, or a copy with each refused token's probability added to its substitute."""
         position = self._position
         if position.is_escaped or not (position.in_string or position.in_number):
             return logits
@@ -59,7 +59,7 @@ class EndingsCorrection:
         else:
             closers = (b",", b"}", b"]") if self._is_json else ()
             candidates = [*map(tokenizer.by_piece.get, closers), *tokenizer.end_tokens]
-            # What starts as the constraint allows, such as ".x" where ".5" may come, goes on.
+            # A token whose first byte continues the value, as ".x" where ".5" fits, ends nothing.
             start = tokenizer.by_piece.get(piece[:1])
             if start is not None and allows(mask, start):
                 candidates = [start] if start in candidates else []

@@ -12,7 +12,7 @@ from llamarail_jit.dfa import Mask
 
 
 class Guide(ABC):
-    """One that cannot look ahead forces no text and lets nothing be drafted."""
+    """By default a guide cannot look ahead, so it forces no text and accepts no draft."""
 
     # Set where the text must finish within its budget.
     closer: Closer | None = None
@@ -47,7 +47,7 @@ class MaskGuide(Guide):
 
     def forced(self, tokenizer: Tokenizer, written: bytearray) -> list[int]:
         tokens = forced_tokens(self._matcher, tokenizer, written)
-        # A token that the constraint names as a token cannot write text.
+        # The tokenizer may pick a token that the constraint reserves for a token rule.
         return tokens[: self.count_allowed(tokens)]
 
     def count_allowed(self, tokens: Iterable[int]) -> int:

@@ -18,7 +18,7 @@ def forced_tokens(matcher: Matcher, tokenizer: Tokenizer, written: bytearray) ->
     """The tokens that can follow `written` without asking the model.
 
     The tail is held back wherever an allowed token could span the end of the forced text. Writing
-    `"` where the model knows only `"$` would put it on ground that it never saw in training.
+    `"` where the model knows only `"$` would give it a tokenization that it never saw in training.
     """
     forced = matcher.forced_bytes()
     if not forced:

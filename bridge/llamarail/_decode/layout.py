@@ -24,7 +24,7 @@ class LayoutCorrection:
         self._position.read(piece)
 
     def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
-        """The logits, or a copy in which what a line break leads to has gained its probability."""
+        """The logits, or a copy with a refused line break's probability given to its meaning."""
         position, tokenizer = self._position, self._tokenizer
         if position.in_string or position.in_number or position.last_byte in b",: ":
             return logits

@@ -9,7 +9,7 @@ from llamarail._errors import ConstraintError
 if TYPE_CHECKING:
     from llamarail._engine.matcher import Matcher
 
-# A loop is a text of at most `_LONGEST_PERIOD` bytes that has come so often, and filled so much.
+# A loop repeats a cycle at least `_REPEATS` times, over at least `_BYTES` bytes.
 _REPEATS, _BYTES = 10, 400
 _LONGEST_PERIOD = 400
 _BYTES_BETWEEN_CHECKS = 32
@@ -44,7 +44,7 @@ class LoopDetector:
         return True
 
     def _is_demanded(self, text: bytes | bytearray, period: int) -> bool:
-        """Whether the last rounds brought the end nearer, as under `minItems`."""
+        """Whether the last repeats brought the end nearer, as under `minItems`."""
         from llamarail._engine.closing import Closer  # Loading Numba would delay every start.
 
         matcher, needed = self._new_matcher(byte_vocabulary()), []

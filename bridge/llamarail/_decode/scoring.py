@@ -11,7 +11,7 @@ from llamarail._decode.tokenizer import Tokenizer
 
 Path = tuple[int, ...]
 
-# Stands for all the tokens that end an option, where another option goes on from it.
+# A child that stands for all the end tokens, where one option is a prefix of another.
 END = -1
 
 
@@ -30,7 +30,7 @@ class OptionTrie:
         self.end_tokens = np.array([*tokenizer.end_tokens, *quotes], np.intp)
 
     def up_to_forks(self, most: int) -> set[Path]:
-        """The first nodes where options part, and the nodes that lead to them."""
+        """The `most` shallowest nodes that branch, and their ancestors."""
         forks = sorted((node for node, ways in self.children.items() if len(ways) > 1), key=len)
         return {fork[:depth] for fork in forks[:most] for depth in range(len(fork) + 1)}
 
@@ -54,7 +54,7 @@ class Scoring:
         return self._unread[-1]
 
     def branch(self) -> list[int]:
-        """The tokens that lead on from `node` through nodes that are still to be read."""
+        """The tokens of a chain of unread nodes below `node`, which one step can read."""
         last = self.node
         for node in reversed(self._unread[:-1]):
             if node[:-1] != last:

@@ -152,7 +152,7 @@ class Sequence:
     def draft(self, least_chance: float) -> list[int]:
         """The next tokens, as far as the chance that they are all right stays above a threshold.
 
-        The first guess past it is not drafted but is still checked, which keeps the rates true.
+        The first guess below it is not drafted but is still scored, so that a low rate can recover.
         """
         self._guesses.clear()
         if self._drafter is None or self._thinking:
@@ -171,7 +171,7 @@ class Sequence:
 
     def _draw(self, logits: Logits, sampler: Sampler) -> tuple[int, Mask]:
         mask = self._guide.mask()
-        # The budget is tried only on the token drawn, so it changes nothing until it binds.
+        # Only the drawn token is checked against the budget, so an ample budget changes nothing.
         token = sampler.pick(logits, mask, self.tokens)
         if not self._fits(token):
             assert self._guide.closer
@@ -197,7 +197,7 @@ class Sequence:
                 self._guesses.clear()
 
     def _printed(self, token: int) -> bytes:
-        """A control token is written only where the constraint names it, and then shows."""
+        """A token's text. A control token that the constraint names appears as its spelling."""
         return b"" if token in self._tokenizer.end_tokens else self._tokenizer.spelling(token)
 
     def _break_loop(self) -> None:
@@ -220,7 +220,7 @@ class Sequence:
         return allowed[:1] if len(allowed) == 1 or end_tokens.issuperset(allowed) else []
 
     def _fits(self, token: int) -> bool:
-        """Whether a token leaves room to finish. If it does not, the budget has bound."""
+        """Whether a token leaves room to finish. If not, this sets `was_closed`."""
         closer = self._guide.closer
         if not closer or token in self._tokenizer.end_tokens or closer.fits(token, self._left):
             return True

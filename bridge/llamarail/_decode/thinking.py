@@ -7,7 +7,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class ThinkingMarkers:
-    """For Qwen these are `<think>` and a newline, `</think>`, and that between newlines."""
+    """For Qwen these are "<think>\\n", "</think>" and "\\n</think>\\n\\n"."""
 
     # What starts the thoughts, or "" if that is not known.
     opening: str

@@ -38,6 +38,6 @@ class ThinkingPhase:
             return True, tokenizer.fragment(after_end)
         if overhang.isspace() and not after_end.strip():
             return True, []
-        # The token runs on into the answer, unchecked: write only the marker's part of it.
+        # The token spills into the answer, which no mask has checked. Keep only the marker's part.
         rest = piece.removesuffix(overhang).decode(errors="ignore") + after_end
         return False, min(tokenizer.fragment(rest), self.closing, key=len)

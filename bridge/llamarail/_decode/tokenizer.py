@@ -33,7 +33,7 @@ class Tokenizer(ABC):
 
     def continuation(self, before: bytes, text: bytes) -> list[int]:
         """The tokens of `text` as it stands after `before`, or none if one token joins the two."""
-        # The newline takes the space that SentencePiece puts in front of a text.
+        # SentencePiece puts a space in front of a text. A leading newline absorbs it.
         tokens = self.tokenize(b"\n" + before + text)
         start, left = len(tokens), len(text)
         while start and left > 0:
@@ -43,7 +43,7 @@ class Tokenizer(ABC):
         return tail if b"".join(self.vocab.pieces[token] for token in tail) == text else []
 
     def spell_out(self, text: bytes) -> list[int]:
-        """The tokens with which the model would write a text, in which no marker is a token."""
+        """The tokens with which the model would write a text, with markers as plain text."""
         tokens = self.continuation(b"", text)
         if tokens or not text:
             return tokens
@@ -59,7 +59,7 @@ class Tokenizer(ABC):
             if part in self.controls:
                 tokens.append(self.controls[part])
             elif data := part.encode():
-                # A letter joins neither white space nor the punctuation that markers start with.
+                # "a" is a safe context: no token joins it to white space or to a marker's start.
                 tokens += self.continuation(b"a", data) or self.tokenize(data)
         return tokens
 

@@ -22,7 +22,7 @@ from llamarail._serve.errors import ApiError, bad_field, blaming
 
 _ROLES = ("system", "user", "assistant", "tool")
 _CONSTRAINING = ("structured_outputs", "response_format", "tools", "functions")
-# Fields that cannot be honoured, each with the values that ask for nothing.
+# Fields that cannot be honoured, each with the values that have no effect.
 _DEFAULTS_ONLY: dict[str, list[Any]] = {
     "frequency_penalty": [0],
     "presence_penalty": [0],
@@ -162,7 +162,7 @@ def _turn(body: _Body) -> Turn:
     with blaming(names[1]):
         chosen_tools(tools, tool_choice)
     with blaming(names[0]):
-        reply_format(turn)  # Each choice then finds it in the cache.
+        reply_format(turn)  # Compile now, so that an error names this field.
     return turn
 
 

@@ -17,7 +17,7 @@ from llamarail._serve.errors import bad_field
 
 async def run_choices(model: Backend, chat: Chat) -> AsyncGenerator[tuple[int, Event], None]:
     """Each event comes with its choice's index. An error in one choice, or closing, stops all."""
-    # It is short, so that a client that reads slowly slows its own generation.
+    # The queue is short, so that a client that reads slowly slows its own generation.
     events: asyncio.Queue[tuple[int, Event | Exception]] = asyncio.Queue(chat.n)
     # A stop string has to be seen as it is written.
     write = _streamed if chat.is_streamed or chat.stops else _whole

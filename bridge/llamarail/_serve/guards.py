@@ -26,7 +26,7 @@ class Guard:
     max_body: int
 
     def check_host(self, request: Request) -> None:
-        """A web page can point its own name at this machine, but cannot hide that name."""
+        """Stops DNS rebinding: a page can point its name at this machine, but Host shows it."""
         header = request.headers.get("host", "")
         match = _HOST.fullmatch(header.lower())
         name = (match["ipv6"] or match["name"] or "") if match else ""
@@ -47,7 +47,7 @@ class Guard:
             raise ApiError(HTTPStatus.UNAUTHORIZED, message, code="invalid_api_key")
 
     async def read_body(self, request: Request) -> bytes:
-        """A browser must ask before it sends JSON to another site, and is never told yes."""
+        """Requiring JSON stops cross-site posts: they need a CORS preflight, which is refused."""
         media_type = request.headers.get("content-type", "").partition(";")[0]
         if media_type.strip().lower() != "application/json":
             message = "the Content-Type must be application/json"

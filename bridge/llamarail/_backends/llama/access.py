@@ -50,8 +50,8 @@ class Access:
     def exclusive(self, finish: Callable[[], None] | None = None) -> Iterator[None]:
         """Have the model's context to oneself.
 
-        Work that keeps state in the `Llama` between its turns names a method that finishes it,
-        which is called before anyone else gets a turn.
+        A stream keeps state in the `Llama` between its calls. It passes `finish`, which runs it to
+        its end and is called before anyone else gets the context.
         """
         with self._exclusive_lock, self.using():
             unfinished, self._unfinished = self._unfinished and self._unfinished(), None

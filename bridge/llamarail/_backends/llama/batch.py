@@ -20,7 +20,7 @@ _READ_AHEAD = 16
 def run_batch(
     items: Iterable[Request | T], runner: Runner, prepare: Callable[[Request], Reader]
 ) -> Generator[Completion[Any] | Exception | T, None, None]:
-    """It needs no threads, so the same batch always meets the same steps."""
+    """It uses no threads, so a batch is split into the same steps on every run."""
     parallel = runner.scheduler.parallel
     rows: deque[Reader | Exception | T] = deque()
     jobs: list[Job] = []

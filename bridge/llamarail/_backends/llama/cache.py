@@ -12,7 +12,7 @@ from llamarail._backends.llama.context import Context
 
 Tokens: TypeAlias = "array[int]"
 
-# Fewer tokens than this are as quickly read again as kept.
+# A shorter prefix is not worth caching, as it is quick to evaluate again.
 WORTH_KEEPING = 16
 # How many prefixes stay warm beside the sequences that run.
 SPARE_PREFIXES = 4
@@ -62,7 +62,7 @@ class PrefixCache:
 
     @property
     def needs_snapshots(self) -> bool:
-        """Whether a prefix must be kept as it is passed, for want of a way back to it."""
+        """Whether a prefix must be copied when it is reached, as the model cannot rewind to it."""
         return self.context.is_recurrent or self.context.window > 0
 
     def cached_length(self, tokens: Tokens) -> int:
@@ -150,6 +150,7 @@ class PrefixCache:
         return not slot.is_snapshot and shared + WORTH_KEEPING > slot.prefix_length
 
     def _slot_to_overwrite(self, tokens: Tokens) -> Slot:
+        """The idle slot that matches best and loses no prefix, or else the least recently used."""
         idle = [slot for slot in self.slots if not slot.is_busy]
         if spare := [slot for slot in idle if self._keeps_prefix(slot, tokens)]:
             return max(spare, key=lambda slot: shared_length(slot.tokens, tokens))

@@ -87,7 +87,7 @@ def _constrained_reply(
     given = {key: value for key, value in request.items() if value is not None}
     sampling = {key: given[key] for key in given.keys() & SAMPLING}
     sampling["top_k"] = max(sampling.get("top_k", Settings.top_k), 0)
-    if sampling.get("temperature", 0) < 0:  # It means that nothing reshapes the odds.
+    if sampling.get("temperature", 0) < 0:  # In llama-cpp-python this is plain sampling.
         sampling |= {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
     if given.get("max_tokens", 0) > 0:
         sampling["max_tokens"] = given["max_tokens"]

@@ -37,7 +37,7 @@ class HandlerOptions:
 @dataclass(frozen=True, kw_only=True)
 class _HandlerRequest(Request):
     handler_options: HandlerOptions
-    # Its job, once it has one, which has the counts of tokens even if the reply is cut.
+    # `_prepare` puts the job here, so that the token counts are known even if the reply is cut.
     jobs: list[WritingJob] = field(default_factory=list)
 
 

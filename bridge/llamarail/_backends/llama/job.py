@@ -48,13 +48,14 @@ class Job(ABC):
 
     @property
     def has_news(self) -> bool:
+        """Whether the caller has something to read: new tokens of a stream, or the end."""
         return self.is_over
 
     def cancel(self) -> None:
         self.is_cancelled = True
 
     def plan_snapshots(self, cached: int, shared: int) -> None:
-        """Stop where other prompts are known, or likely, to go their own way."""
+        """Plan a snapshot wherever other prompts are known, or likely, to diverge from this one."""
         self.snapshots = []
         for length in sorted({self.prefix_length, min(shared, len(self.prompt) - 1)}):
             if length >= max([cached, *self.snapshots]) + WORTH_KEEPING:

@@ -83,7 +83,7 @@ class Scorer:
         labels = leading_labels(request.constraint)
         if len(labels) < 2 or not request.content_free or request.settings.thinks:
             return None
-        # After a reset, a seed must meet the same steps as it did the first time.
+        # A reset drops the priors, so that a seeded request repeats the steps of its first run.
         if not self._llm.n_tokens or len(self._priors) >= _REMEMBERED_PRIORS:
             self._priors.clear()
         key = _key(labels, request.content_free, request.prefill)

@@ -64,7 +64,7 @@ class Prompter:
         first, *rest = (piece.encode() for piece in chat.pieces)
         tokens = tokenizer.tokenize(first, special=True)
         for piece in rest:
-            # The newline takes the space that SentencePiece puts in front of a text.
+            # SentencePiece puts a space in front of a text. A leading newline absorbs it.
             skipped = len(tokenizer.tokenize(b"\n"))
             tokens += tokenizer.tokenize(b"\n" + piece, special=True)[skipped:]
         if tokenizer.bos is not None and tokens[:1] != [tokenizer.bos]:
@@ -75,7 +75,7 @@ class Prompter:
         """How many of a chat's tokens come before the last place that holds a text."""
         prompt = chat.text
         start = self.tokenize(RenderedChat([prompt[: max(prompt.rfind(text.strip()), 0)]]))
-        # Another text could join the last of them.
+        # The last token is left out, as it could merge with the text that follows.
         return shared_length(array("i", start[:-1]), array("i", tokens))
 
 

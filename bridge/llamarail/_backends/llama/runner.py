@@ -1,7 +1,7 @@
 """Decides which thread runs the scheduler's steps.
 
-A caller who waits runs them, for everybody, so nothing happens behind a program's back and Ctrl-C
-lands where it should. Only async calls need a thread of their own, which ends with them.
+A waiting caller runs them for all requests, so nothing runs in the background and Ctrl-C reaches
+that caller. Only async calls need a thread of their own, which ends with them.
 """
 
 import asyncio

@@ -36,7 +36,7 @@ _Plan = tuple[Job, Chunk, list[int]]
 class Scheduler:
     """One request at a time runs in the `Llama`'s own context, and several in a second one.
 
-    Call `step` and `close` only with a turn at the model. `submit` is safe at any time.
+    Call `step` and `close` only inside `Access.exclusive`. `submit` is safe at any time.
     """
 
     def __init__(self, llm: Llama, parallel: int) -> None:
@@ -94,7 +94,7 @@ class Scheduler:
         self._cache = self._own
 
     def _forget(self) -> None:
-        """Drop all that earlier requests taught, so that a seed gives the same text again."""
+        """Drop the state from earlier requests, so that a seed gives the same text again."""
         self._own.forget_saved()
         self._prompts: deque[Tokens] = deque(maxlen=_REMEMBERED_PROMPTS)
         self._costs = StepCosts()
@@ -152,7 +152,7 @@ class Scheduler:
             return False
         if self._cache is self._own and not self._move_to_second_context():
             return False
-        # A prefix that another job is about to read can be copied once it has.
+        # If a running job is about to read a shared prefix, wait, and then copy it from the cache.
         wanted = self._cache.cached_length(job.tokens) + WORTH_KEEPING
         for other, slot in self._running.items():
             shared = shared_length(job.tokens, other.tokens)
@@ -162,7 +162,7 @@ class Scheduler:
 
     def _move_to_second_context(self) -> bool:
         """Move to a context of several sequences. The running job is admitted to it again."""
-        if not self._own.slots[0].tokens:  # With none there, a later reset would not show.
+        if not self._own.slots[0].tokens:  # A reset of an empty `Llama` could not be seen.
             return False
         self._second_context = self._second_context or Context.beside(
             self._llm, self.parallel + SPARE_PREFIXES

@@ -56,7 +56,7 @@ class Warmup:
 
     def _run(self) -> None:
         try:
-            # The first request meets any fault again, where there is a caller to tell.
+            # Any error recurs in the first request, which can raise it to a caller.
             with suppress(Exception), _announcing(self._has_checked_cache):
                 _use_common_kernels()
         finally:

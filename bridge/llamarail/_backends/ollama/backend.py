@@ -176,7 +176,7 @@ class Ollama(RemoteBackend):
         limit: int | None,
         stop: list[str],
         relay: Relay,
-        has_enough: Callable[[], bool] = bool,
+        has_enough: Callable[[], bool] = lambda: False,
     ) -> Flow[Ending]:
         options = {**sampling(request.settings), "num_predict": token_limit(limit), "stop": stop}
         body = {"model": self._model.name, "stream": True, "think": False, **WHOLE_PROMPT, **fields}

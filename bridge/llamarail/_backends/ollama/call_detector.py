@@ -19,7 +19,7 @@ class CallDetector:
         self.text = ""
 
     def add(self, more: str) -> str:
-        """The text that is now known to be talk, which needs no second request."""
+        """The text that is now known to be prose, which needs no second request."""
         shown = self.text if self.is_prose else ""
         self.text = (self.text + more).lstrip() if self._reply.tools else self.text + more
         return self.text[len(shown) :] if self.is_prose else ""

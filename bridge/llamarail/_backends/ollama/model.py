@@ -16,11 +16,11 @@ from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
 from llamarail._engine.vocabulary import is_marker
 from llamarail._errors import BackendError
 
-# By default Ollama drops the start of a long prompt, and says nothing. A request that sets these
-# otherwise than the last one restarts the model.
+# By default Ollama drops the start of a long prompt, and says nothing. Every request sends these,
+# since a change in them restarts the model.
 WHOLE_PROMPT = {"truncate": False, "shift": False}
 
-# Ollama finds markers in any text, so only an invisible character between the pieces keeps one cut.
+# Ollama takes the prompt as one text, so an invisible character must break up an escaped marker.
 _WORD_JOINER = "\u2060"
 _IMAGE_TAG = "[img-"
 _MAY_BE_MARKER = re.compile(r"<\S|\[[^\s\"\d\]{]|\]~")

@@ -26,6 +26,7 @@ from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
 from llamarail._grammar.tokens import Token
 
+# After so many characters, and then ever more rarely, the text is checked against the grammar.
 _FIRST_CHECK = 64
 # An empty list would leave the server's own stop strings in force. No grammar matches NUL.
 _NO_STOP = ["\0"]
@@ -69,7 +70,8 @@ class LlamaServer(RemoteBackend):
         chat = yield from self._template.render(
             messages, escaper, thinks=thinks, thinking_end=end, offer=offer
         )
-        # The model would end an option with a quote, which the grammar refuses, and so go on.
+        # After the prefill the model ends an option with a quote, which the grammar refuses. If one
+        # option is a prefix of another, that would push it into the longer one.
         options = sorted(request.constraint._definition.options)
         can_go_on = any(longer.startswith(option) for option, longer in pairwise(options))
         return chat if can_go_on else chat.followed_by(request.prefill)
@@ -95,7 +97,7 @@ class LlamaServer(RemoteBackend):
         return text
 
     def _check_token(self, token: Token) -> Flow[None]:
-        """A server that cannot load a grammar writes freely, and only text can be checked after."""
+        """Refuse a bad token rule now: the server would drop the grammar and write freely."""
         if token.ids:
             raise ConstraintError(f"llama-server takes token rules only by name, not as {token}")
         reply = yield from self._connection.fetch("/tokenize", {"content": token.name})

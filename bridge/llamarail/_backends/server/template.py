@@ -24,6 +24,7 @@ class ServerTemplate(ChatTemplate):
         self._connection = connection
         self._properties: Json | None = None
         self._user_defined: dict[int, str] | None = None
+        # Empty until it is known, since None is a result too.
         self._tool_support: list[ToolSupport | None] = []
 
     def escaper(self, messages: list[Message]) -> Flow[MarkerEscaper]:
@@ -82,7 +83,7 @@ class ServerTemplate(ChatTemplate):
         first, *rest = chat.pieces
         if not rest:
             return first
-        # The newline takes the space that SentencePiece puts in front of a text.
+        # SentencePiece puts a space in front of a text. A leading newline absorbs it.
         skipped = len((yield from self._tokenize("\n")))
         prompt: list[Any] = [first]
         for piece in rest:

@@ -11,7 +11,7 @@ _MOST_REFERENCES = 100
 
 
 def for_template(tool: CompiledTool, *, defaults_as_text: bool) -> Json:
-    """gpt-oss's template takes the default of an enum to be a string."""
+    """`defaults_as_text` is for gpt-oss's template, which needs an enum's default as a string."""
     parameters = _without_references(tool.parameters())
     properties = {key: _plain(it) for key, it in parameters.get("properties", {}).items()}
     for schema in properties.values() if defaults_as_text else ():
@@ -33,7 +33,7 @@ def _plain(given: Json | bool) -> Json:
         case {"type": [_, _, *_] as types} if "null" in types:
             rest = [it for it in types if it != "null"]
             schema |= {"type": rest if len(rest) > 1 else rest[0], "nullable": True}
-    if schema.get("type") == "array":  # Without the key, a template finds the dict's own method.
+    if schema.get("type") == "array":  # Without the key, Jinja's `.items` is the dict's method.
         schema.setdefault("items", {})
     for keyword in ("items", "additionalProperties"):
         if isinstance(schema.get(keyword), dict):

@@ -86,7 +86,7 @@ class _Probe:
         """All that follows the question, in the first layout that the template takes."""
         chat = [{"role": "user", "content": _QUESTION}, {"role": "assistant", **fields}]
         texts = (self._render(form, _TOOLS) for _, form in forms(chat, DATA_REWRITES))
-        # A dict that is printed as Python spells it was wanted as JSON text.
+        # If the template printed a dict's repr, it expects the arguments as JSON text.
         taken = (text for text in texts if text and f"{{'{_KEY}'" not in text)
         return next(taken, "").partition(_QUESTION)[2]
 
@@ -99,7 +99,7 @@ class _Probe:
         return self.reply({"content": "", "tool_calls": calls})
 
 
-# How the template writes `_STRINGS`, and any other arguments.
+# The text that the template writes for `_STRINGS`, then the white space and tags that it uses.
 _Written = tuple[str, Whitespace, Tags | None]
 
 
@@ -116,6 +116,7 @@ def _tagged_arguments(probe: _Probe) -> _Written | None:
     pieces = re.split(f"{_KEY}|{_VALUE}|{_LATER_KEY}|{_LATER_VALUE}", rendered)
     if len(pieces) != 5:
         return None
+    # The text is: head KEY opening VALUE between LATER_KEY opening LATER_VALUE tail.
     head, opening, between, _, tail = pieces
     closing = _shared_tags(between, tail)
     gap = between.removeprefix(closing)
@@ -166,12 +167,12 @@ def _bare(value: Any, quote: str) -> str:
 
 
 def _after_common_header(before_call: str, before_answer: str, family: Family) -> tuple[str, str]:
-    """What is left of each from the place where a call and an answer part ways."""
+    """A call's header and an answer's, without their common prefix. No marker is split."""
     place = len(_shared_start(before_call, before_answer))
     for marker in _MARKER.finditer(before_answer):
         place = marker.start() if marker.start() < place < marker.end() else place
     head, opening = before_call[place:], before_answer[place:]
-    # Whether there are thoughts is settled before the model gets here.
+    # A thinking block is no part of the syntax: the prompt or the thoughts have already closed it.
     if (thinking := family.thinking) and head.lstrip().startswith(thinking.opening.strip() or "\0"):
         before_end, has_end, after_end = head.partition(thinking.end)
         head = after_end if has_end and _NAMES[0] not in before_end else head
@@ -188,7 +189,7 @@ def _trigger(head: str) -> str:
 
 
 def _without_end_of_turn(tail: str, after_answer: str) -> str:
-    """A turn that calls ends as an answer does, or else with a marker of its own."""
+    """Strips the end of the turn: the text that ends an answer too, or else a last marker."""
     tail, after_answer = tail.rstrip(), after_answer.strip()
     if tail.endswith(after_answer):
         return tail.removesuffix(after_answer).rstrip()
@@ -204,7 +205,7 @@ def _later_form(pieces: list[str]) -> Form | None:
 
 
 def _form(text: str, beside: str | None = None) -> Form:
-    """A text with slots for names and ids, and for the numbers that differ in the text beside."""
+    """A text with fields for names, ids, and the numbers that differ in `beside`."""
     form: list[str | CallField] = [""]
     for piece, other in zip(
         _CALL_FIELD.split(text), _CALL_FIELD.split(beside or text), strict=False

@@ -30,10 +30,13 @@ class CallField(Enum):
     NUMBER = "[0-9]{1,3}"
 
 
+# The text before, between or after arguments: literal parts and fields.
 Form = tuple[str | CallField, ...]
 
 
 class Layout(NamedTuple):
+    """The text before the first call's arguments, before each later call's, and at the end."""
+
     first: Form
     # None if there can be only one call.
     later: Form | None
@@ -69,7 +72,7 @@ class Syntax:
     tags: Tags | None = None
     # The marker up to which the model may write text before its calls, if there is one.
     trigger: str = ""
-    # The last part of an answer's header, in whose place a call has its own.
+    # The end of an answer's header, which a call replaces. In Harmony it names the final channel.
     answer_opening: str = ""
     # Whether the template tells the model of its tools.
     shows_tools: bool = False

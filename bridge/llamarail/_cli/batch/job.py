@@ -164,8 +164,8 @@ class BatchRun:
     def _record(self, row: Row, outcome: Completion[Any] | Exception) -> Record:
         if not isinstance(outcome, Exception):
             return self.recorder.success(row, outcome)
-        # Only what this row wrote may have passed a limit. For the other faults no row is to
-        # blame, and all the rest would fail too.
+        # These errors would fail every row, so they stop the batch. A `LimitError` does not, since
+        # this row's own text may have caused it.
         is_general = isinstance(outcome, OutageError | SetupError | ConstraintError)
         if is_general and not isinstance(outcome, LimitError):
             raise outcome

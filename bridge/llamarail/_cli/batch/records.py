@@ -58,7 +58,7 @@ class Recorder:
         return self._stamp(row.id, row.content, *source)
 
     def is_record_of(self, record: Record, row: Row) -> bool:
-        """Whether a record is this row's, even if its release judged the row otherwise."""
+        """Whether a record is this row's, even if another release read the row differently."""
         others = row.if_unreadable if record.failed else []
         readings = [*others, *row.if_readable]
         return record.stamp == self.stamp(row) or any(

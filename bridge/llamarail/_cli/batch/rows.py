@@ -34,8 +34,8 @@ class Row:
     source: str | None = None
     # What is wrong with the row, if anything.
     fault: str | None = None
-    # Releases differ in which rows they can read. These are the id and the content that another
-    # one may have stamped this row with.
+    # Releases differ in which rows they can read, and so in what they hash for the stamp. These are
+    # the (id, content) pairs of a release that could not read this row, and of one that could.
     if_unreadable: Sequence[tuple[Any, Any]] = ()
     if_readable: Sequence[tuple[Any, Any]] = ()
 

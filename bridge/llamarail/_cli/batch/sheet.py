@@ -48,7 +48,7 @@ class Sheet:
         self._file = file
         self._header = self._find_header(required)
         self.separator = self._header.separator if len(self._header.cells) > 1 else ","
-        # A spreadsheet separates with semicolons where the comma is taken for numbers.
+        # A spreadsheet separates with semicolons where the comma is the decimal point.
         self.decimal_point = "," if self.separator == ";" else "."
         self.headings = [cell.strip() for cell in self._header.cells]
         self._positions = {
@@ -61,7 +61,7 @@ class Sheet:
         self._counts: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row of data with its first line. None has fewer cells than the header."""
+        """Each row of data with its first line. Short rows are padded to the header's width."""
         self._counts.clear()
         width = len(self.headings)
         for line, cells in self._rows(self._header.separator if width > 1 else _NO_SEPARATOR):
@@ -124,7 +124,7 @@ class Sheet:
         if matching := [row for row in rows if not _missing(names, row.cells)]:
             return min(matching, key=lambda row: (row.may_be_title, row.line, -len(row.cells)))
         if not rows:
-            next(self._rows(_SEPARATORS[0]), None)
+            next(self._rows(_SEPARATORS[0]), None)  # Raise the quoting error, if there was one.
             raise FileError(f"{self._file.name}: there are no prompts in it")
         # The likeliest header is the first row of the width that the most rows have.
         shapes = Counter((row.separator, len(row.cells)) for row in rows)
