@@ -32,8 +32,8 @@ def usage(prompt_tokens: int, completion_tokens: int) -> Json:
     return counts | {"total_tokens": sum(counts.values())}
 
 
-class Shapes:
-    """The shapes of one response.
+class ResponseBuilder:
+    """Builds one response, whole or as chunks.
 
     `is_legacy` says that the request used `functions`, which came before `tools`.
     """

@@ -15,7 +15,7 @@ from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.examples import chat_example_turns
 from llamarail._chat.messages import Prompt
-from llamarail._chat.reply import Progress, ReplyFormat, Said
+from llamarail._chat.reply import ParsedReply, Progress, ReplyFormat
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.settings import Options
 from llamarail._frontends.outputs import as_constraint, cache_period
@@ -65,7 +65,7 @@ def reply_format(
     _, tools, tool_choice, parallel_tool_calls, output = turn
     if not isinstance(parallel_tool_calls, bool):
         raise TypeError(f"parallel_tool_calls must be a bool, not {parallel_tool_calls!r}")
-    # With the default, a choice that stands beside the tools in their envelope counts.
+    # The default, "auto", gives way to a choice that comes in the tools' envelope.
     chosen, choice = chosen_tools(tools or [], None if tool_choice == "auto" else tool_choice)
     key = (
         tuple(tool if callable(tool) else as_text(tool) for tool in chosen),
@@ -73,7 +73,7 @@ def reply_format(
         choice.mode == "required",
         parallel_tool_calls and not choice.is_one_call,
         find_support() if chosen else None,
-        # Only a Python type can depend on the time.
+        # Only a Python tool can have bounds that depend on the clock, so only its entry expires.
         cache_period() * any(map(callable, chosen)),
     )
     try:
@@ -110,7 +110,7 @@ def chat_task(reply: ReplyFormat, options: Options, room: int) -> Task:
     return Task(whole, settings, reply.describe(room) if settings.describe else "", examples, reply)
 
 
-def reply_of(done: Completion[Said]) -> Reply[Any]:
+def reply_of(done: Completion[ParsedReply]) -> Reply[Any]:
     said = done.value
     has_called = said.calls and done.finish_reason == "stop"
     return Reply(
@@ -135,7 +135,7 @@ class Deltas:
         self._ids: list[str] = []
         self._lengths: list[int] = []
 
-    def after(self, partial: Partial[Said]) -> Iterator[Delta | Reply[Any]]:
+    def after(self, partial: Partial[ParsedReply]) -> Iterator[Delta | Reply[Any]]:
         if thoughts := (partial.reasoning or "")[len(self._thoughts) :]:
             self._thoughts += thoughts
             yield Delta(reasoning=thoughts)

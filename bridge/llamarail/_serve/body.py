@@ -22,7 +22,7 @@ from llamarail._serve.errors import ApiError, bad_field, blaming
 
 _ROLES = ("system", "user", "assistant", "tool")
 _CONSTRAINING = ("structured_outputs", "response_format", "tools", "functions")
-# Fields that cannot be honoured, each with the values that ask for nothing.
+# Fields that cannot be honoured, each with the values that have no effect.
 _DEFAULTS_ONLY: dict[str, list[Any]] = {
     "frequency_penalty": [0],
     "presence_penalty": [0],
@@ -36,7 +36,7 @@ _DEFAULTS_ONLY: dict[str, list[Any]] = {
     "include_obfuscation": [False],
 }
 # They are for the caller's own records, and have no bearing on the answer.
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
+_IGNORED = ("user", "metadata", "safety_identifier", "prompt_cache_key")
 
 
 class _Fields(BaseModel):
@@ -44,13 +44,13 @@ class _Fields(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_fields(cls, data: Any) -> Any:
+    def _without_no_op_fields(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         return {
             name: value
             for name, value in data.items()
-            if value is not None and name not in _LABELS
+            if value is not None and name not in _IGNORED
             if value not in _DEFAULTS_ONLY.get(name, ())
         }
 
@@ -162,7 +162,7 @@ def _turn(body: _Body) -> Turn:
     with blaming(names[1]):
         chosen_tools(tools, tool_choice)
     with blaming(names[0]):
-        reply_format(turn)  # Each choice then finds it in the cache.
+        reply_format(turn)  # Compile now, so that an error names this field.
     return turn
 
 

@@ -48,13 +48,14 @@ class Job(ABC):
 
     @property
     def has_news(self) -> bool:
+        """Whether the caller has something to read: new tokens of a stream, or the end."""
         return self.is_over
 
     def cancel(self) -> None:
         self.is_cancelled = True
 
     def plan_snapshots(self, cached: int, shared: int) -> None:
-        """Stop where other prompts are known, or likely, to go their own way."""
+        """Plan a snapshot wherever other prompts are known, or likely, to diverge from this one."""
         self.snapshots = []
         for length in sorted({self.prefix_length, min(shared, len(self.prompt) - 1)}):
             if length >= max([cached, *self.snapshots]) + WORTH_KEEPING:
@@ -62,17 +63,17 @@ class Job(ABC):
 
     def draft(self, least_chance: float) -> list[int]:
         """More tokens to read after `tokens`, each for its own row of logits."""
-        with self._failing_alone():
+        with self._recording_errors():
             return self._draft(least_chance)
         return []
 
     def advance(self, rows: list[Logits], draft: list[int]) -> None:
         """Take the logits, and move `tokens` on. Row n follows n tokens of the draft."""
-        with self._failing_alone():
+        with self._recording_errors():
             self._advance(rows, draft)
 
     @contextmanager
-    def _failing_alone(self) -> Iterator[None]:
+    def _recording_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -12,7 +12,7 @@ from llamarail._backends.request import LongPromptError, Request
 from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
-from llamarail._chat.markers import Shield
+from llamarail._chat.markers import MarkerEscaper
 from llamarail._chat.messages import Message
 from llamarail._chat.template import NO_TOOLS, Offer, RenderedChat
 
@@ -27,7 +27,9 @@ class Prompter:
         self._tool_template = (
             JinjaTemplate(tool_source, bos=bos, eos=eos) if tool_source else self._template
         )
-        self._shield = Shield([*tokenizer.controls, *self._template.family.thinking_markers])
+        self._escaper = MarkerEscaper(
+            [*tokenizer.controls, *self._template.family.thinking_markers]
+        )
 
     @cached_property
     def tool_support(self) -> ToolSupport | None:
@@ -48,7 +50,7 @@ class Prompter:
         template = self._tool_template if offer.definitions else self._template
         return result_of(
             template.render(
-                messages, self._shield, thinks=thinks, thinking_end=thinking_end, offer=offer
+                messages, self._escaper, thinks=thinks, thinking_end=thinking_end, offer=offer
             )
         )
 
@@ -62,7 +64,7 @@ class Prompter:
         first, *rest = (piece.encode() for piece in chat.pieces)
         tokens = tokenizer.tokenize(first, special=True)
         for piece in rest:
-            # The newline takes the space that SentencePiece puts in front of a text.
+            # SentencePiece puts a space in front of a text. A leading newline absorbs it.
             skipped = len(tokenizer.tokenize(b"\n"))
             tokens += tokenizer.tokenize(b"\n" + piece, special=True)[skipped:]
         if tokenizer.bos is not None and tokens[:1] != [tokenizer.bos]:
@@ -73,7 +75,7 @@ class Prompter:
         """How many of a chat's tokens come before the last place that holds a text."""
         prompt = chat.text
         start = self.tokenize(RenderedChat([prompt[: max(prompt.rfind(text.strip()), 0)]]))
-        # Another text could join the last of them.
+        # The last token is left out, as it could merge with the text that follows.
         return shared_length(array("i", start[:-1]), array("i", tokens))
 
 

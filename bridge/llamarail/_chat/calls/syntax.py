@@ -22,7 +22,7 @@ class NoSpelling(ConstraintError):
     """A syntax has no way to write some tool or its arguments."""
 
 
-class Slot(Enum):
+class CallField(Enum):
     """What varies from call to call. Only the tool's name means anything."""
 
     NAME = r"[\w.-]+"
@@ -30,10 +30,13 @@ class Slot(Enum):
     NUMBER = "[0-9]{1,3}"
 
 
-Form = tuple[str | Slot, ...]
+# The text before, between or after arguments: literal parts and fields.
+Form = tuple[str | CallField, ...]
 
 
 class Layout(NamedTuple):
+    """The text before the first call's arguments, before each later call's, and at the end."""
+
     first: Form
     # None if there can be only one call.
     later: Form | None
@@ -69,7 +72,7 @@ class Syntax:
     tags: Tags | None = None
     # The marker up to which the model may write text before its calls, if there is one.
     trigger: str = ""
-    # The last part of an answer's header, in whose place a call has its own.
+    # The end of an answer's header, which a call replaces. In Harmony it names the final channel.
     answer_opening: str = ""
     # Whether the template tells the model of its tools.
     shows_tools: bool = False
@@ -82,6 +85,6 @@ class Syntax:
         return texts_in([self.layouts, self.tags, self.answer_opening])
 
 
-_CALL: Form = ('{"name": "', Slot.NAME, '", "arguments": ')
+_CALL: Form = ('{"name": "', CallField.NAME, '", "arguments": ')
 # One call as `tools()` writes it, or a JSON list of them.
 GENERIC = Syntax((Layout(_CALL, None, ("}",)), Layout(("[", *_CALL), ("}, ", *_CALL), ("}]",))))
