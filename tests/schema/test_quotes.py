@@ -4,7 +4,8 @@ import json
 import pickle
 import random
 import re
-from typing import Annotated
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Annotated, NamedTuple
 
 import pytest
 from pydantic import BaseModel, Field, Json
@@ -96,6 +97,29 @@ def test_a_model_holds_quotes_at_their_first_whole_occurrence():
 def test_a_quote_with_a_pattern_keeps_its_offsets():
     constraint = lr.typed(Party, source="Bo in 1999")
     assert constraint.parse('{"name": "Bo", "others": [], "year": "1999"}').year.start == 6
+
+
+Year = Annotated[lr.Quote, Field(pattern="^[0-9]+$")]
+
+
+class Dated(NamedTuple):
+    year: Year
+
+
+@pytest.mark.parametrize(
+    ("container", "text"),
+    [
+        *((kind, '["1999"]') for kind in (set[Year], tuple[Year, ...], deque[Year], Dated)),
+        *(
+            (kind, '{"1999": 1}')
+            for kind in (Counter[Year], OrderedDict[Year, int], defaultdict[Year, int])
+        ),
+    ],
+)
+def test_a_quote_with_a_pattern_keeps_its_offsets_in_a_container(container, text):
+    value = lr.typed(container, source="Bo in 1999").parse(text)
+    assert type(value) is getattr(container, "__origin__", container)
+    assert [quote.start for quote in value] == [6]
 
 
 def test_schemas_and_tools_give_quotes():

@@ -1,5 +1,6 @@
 """Gives quotes back their offsets. Pydantic's check of a pattern returns a plain `str`."""
 
+from collections import deque
 from typing import Any
 
 from llamarail._pydantic.sites import Core
@@ -40,8 +41,19 @@ def restore_quotes(value: Any, root: Core) -> Any:
                 return tuple(visit(item, items[min(i, last)]) for i, item in enumerate(value))
             case {"items_schema": dict(items)} if type(value) in (list, set, frozenset):
                 return type(value)(visit(item, items) for item in value)
-            case {"keys_schema": keys, "values_schema": values} if type(value) is dict:
-                return {visit(key, keys): visit(item, values) for key, item in value.items()}
+            case {"items_schema": dict(items)} if type(value) is deque:
+                return deque((visit(item, items) for item in value), value.maxlen)
+            # Before version 2.14, Pydantic builds a named tuple by a call.
+            case {"type": "named-tuple", "cls": cls, "fields": fields} | {
+                "function": cls,
+                "arguments_schema": {"arguments_schema": fields},
+            } if type(value) is cls and isinstance(value, tuple):
+                return cls._make(map(visit, value, fields))
+            case {"keys_schema": keys, "values_schema": values} if isinstance(value, dict):
+                pairs = [(visit(key, keys), visit(item, values)) for key, item in value.items()]
+                value.clear()  # In place, to keep a subclass's state, such as a default factory.
+                for key, item in pairs:
+                    value[key] = item
             case {"schema": inner}:
                 return visit(value, inner)
         return value
