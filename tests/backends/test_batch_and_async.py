@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import warnings
 from contextlib import suppress
 from itertools import count
 
@@ -39,6 +40,13 @@ def test_a_rows_error_comes_in_its_place(backend):
     assert next(rows).value
     with pytest.raises(TypeError, match=r"prompts\[1\]"):
         next(rows)
+
+
+def test_a_row_with_nothing_to_quote_fails_alone(backend):
+    quote = lr.json_schema({"type": "string", "x-quote": True, "pattern": "^a$"})
+    with warnings.catch_warnings(action="ignore"):  # Ollama cannot enforce a quote.
+        rows = list(backend.batch(["a", "b", "a"], quote, return_exceptions=True))
+    assert [isinstance(row, lr.ConstraintError) for row in rows] == [False, True, False]
 
 
 def test_rows_before_a_fault_of_the_input_are_not_lost(backend):

@@ -372,7 +372,7 @@ class Backend(ABC):
                 for prompt in prompts:
                     try:
                         yield task.request(prompt)
-                    except (TypeError, ValueError) as error:
+                    except Exception as error:
                         yield error
             except Exception as error:  # The rows before it are still worth finishing.
                 unreadable.append(error)
