@@ -85,3 +85,8 @@ def test_real_schemas_show_each_top_level_key(shared):
             checked += 1
             assert member is False or f"- {key} (" in text, case["name"]
     assert checked > 1000
+
+
+def test_a_scale_keeps_all_its_digits():
+    days = {"type": "integer", "minimum": 20240101, "maximum": 20240107.0}
+    assert "from 20240101 to 20240107" in describe(lr.json_schema(days), 1000)

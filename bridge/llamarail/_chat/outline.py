@@ -191,7 +191,7 @@ def _scale(schema: Json) -> str:
         and isinstance(high, int | float)
         and high - low <= _WIDEST_SCALE
     ):
-        return f" from {low:g} to {high:g}"
+        return " from {} to {}".format(*(str(it).removesuffix(".0") for it in (low, high)))
     return ""
 
 
