@@ -208,3 +208,8 @@ def test_tool_choices(choice, names, may_talk):
 def test_a_wrong_tool_choice_is_named(choice):
     with pytest.raises(ValueError, match="tool_choice"):
         reply_format(Turn("", [LEND], choice))
+
+
+def test_a_choice_of_no_tool_is_named_as_the_cause():
+    with pytest.raises(lr.ConstraintError, match='tool_choice is "none"'):
+        lr.tools({"tools": [{"name": "f", "parameters": {}}], "tool_choice": "none"})

@@ -36,7 +36,9 @@ def tools(
     API. The list may stand in that API's envelope. `strict` is as for `json_schema`.
     """
     with bounded_work():
-        listed, _ = chosen_tools(options, None)
+        listed, choice = chosen_tools(options, None)
+        if choice.mode == "none":
+            raise ConstraintError('tool_choice is "none", so no tool may be called')
         if not listed:
             raise ConstraintError("the list of tools is empty")
         compiled = compile_tools(listed, strict)
