@@ -35,13 +35,13 @@ def helper(function: Function) -> Function:
     return _compile_helper(function)
 
 
-def hot(function: Function) -> Function:
-    """A helper that is inlined, as passing it every table would cost more than its work."""
+def inlined(function: Function) -> Function:
+    """A helper that is always inlined, as passing it every table would cost more than its work."""
     return _compile_helper(function, forceinline=True)
 
 
-def part(function: Function) -> Function:
-    """A helper with one caller. It compiles as part of that, rather than once more by itself."""
+def single_caller(function: Function) -> Function:
+    """A helper that Numba compiles only inside its one caller, which saves compile time."""
     return _compile_helper(function, inline="always")
 
 
@@ -61,10 +61,10 @@ def _compile_helper(function: Function, **inlining: Any) -> Function:
 
 
 class Direct(Generic[Result]):
-    """`call` is a kernel's machine code, for callers that always pass the same types.
+    """Calls a kernel's machine code directly, for callers that always pass the same types.
 
     Numba's dispatcher works out the type of every table on every call, which takes longer than a
-    typical mask. This does it once. The caller must guarantee the types, as nothing checks them.
+    typical mask. `call` does it the first time only, and nothing checks the types after that.
     """
 
     call: Callable[..., Result]

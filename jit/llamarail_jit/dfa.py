@@ -5,7 +5,11 @@ loop that it is in, and `frame` says where to go when its rule returns. Both sta
 interned *sets* of items. A frame holds every caller of one rule at one position, so ambiguous
 recursion shares its stacks instead of doubling them.
 
+`_engine/program.py` lists the program of `a{2,5}`. After `aa` its state is {(5, 2, f)}: the head of
+the loop, two rounds done, and the frame f = {(2, 0, DEAD)}, which goes on at the ACCEPT.
+
 A set of keys is interned likewise, with the item (0, k, DEAD) for key k. A count of -n means set n.
+*Plain* text is defined in `tokens.py`.
 
 The walk and all that it calls share this file, because Numba's cache misses edits to other files.
 """
@@ -15,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail_jit.compiler import helper, hot, kernel, part
+from llamarail_jit.compiler import helper, inlined, kernel, single_caller
 from llamarail_jit.instructions import (
     ACCEPT,
     BYTE_RUN,
@@ -55,9 +59,14 @@ _RANGE_SIZE = len(INSTRUCTIONS[RANGES].branch)
 PC, COUNT, FRAME = range(ITEM_COLUMNS := 3)
 SLOT, SAME_SLOT, LAST_CALLER, EARLIER_CALLER, NEW_FRAME = range(3, WORK_COLUMNS := 8)
 LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
-# Columns of `sets`. A state's row covers WIDTH bytes from BASE. ROOM is how many plain characters
-# surely fit next, and LOOP is the item of the one loop that reads them, if there is just one.
-# PREVIOUS is a state whose row differs only by being one round earlier in a run of bytes.
+# Columns of `sets`. Those from ROW on are filled in when a state is expanded.
+#   FIRST, SIZE        its rows in `items`
+#   HASH, SAME_BUCKET  its hash, and the next set in its bucket
+#   VIEW               the result of `view`, once that is known
+#   PREVIOUS           the state one round earlier in a BYTE_RUN, whose transitions it can copy
+#   ROW, BASE, WIDTH   its transitions: WIDTH cells from ROW on, for the bytes from BASE on
+#   ROOM               how many plain characters surely fit next
+#   LOOP               the set of the one item that reads them, or UNKNOWN if there is not just one
 FIRST, SIZE, HASH, SAME_BUCKET, VIEW, PREVIOUS = range(6)
 ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, EVENTS = range(6, SET_COLUMNS := 13)
 # Bits of EVENTS, for the instructions that the state's threads have reached.
@@ -116,16 +125,16 @@ class TooManySteps(Exception):
 
 
 @kernel
-def advance(dfa: Tables, state: int, data: bytes, pauses: bool) -> tuple[int, int, int]:
+def advance(dfa: Tables, state: int, data: bytes, stop_at_events: bool) -> tuple[int, int, int]:
     """Read as much of `data` as fits. Returns the state reached, the bytes read, and any events.
 
-    With `pauses`, it goes no further than a byte that leads to a state with events.
+    With `stop_at_events`, it goes no further than a byte that leads to a state with events.
     """
     dfa.used[STEPS] = 0
     for position in range(len(data) + 1):
         if dfa.sets[state, ROW] == UNKNOWN:
             _expand(dfa, state)
-        events = dfa.sets[state, EVENTS] if pauses and position else 0
+        events = dfa.sets[state, EVENTS] if stop_at_events and position else 0
         if events or position == len(data) or _target(dfa, state, data[position]) == DEAD:
             break
         state = _target(dfa, state, data[position])
@@ -148,14 +157,14 @@ def view(dfa: Tables, state: int, stack: Ints) -> int:
     dfa.used[STEPS] = 0
     stack[0], depth = state, 1
     while depth:
-        top, waiting = stack[depth - 1], depth
+        top, old_depth = stack[depth - 1], depth
         first, end = sets[top, FIRST], sets[top, FIRST] + sets[top, SIZE]
         for i in range(first, end):
             if sets[items[i, FRAME], VIEW] == UNKNOWN:
                 stack[depth] = items[i, FRAME]
                 depth += 1
                 break
-        if depth == waiting:
+        if depth == old_depth:  # Every frame under `top` has its view.
             dfa.used[SEEDS] = 0
             for i in range(first, end):
                 count = _clamp(dfa.counters, items[i, PC], items[i, COUNT])
@@ -197,38 +206,39 @@ def fill_mask(
     return False
 
 
-@part
+@single_caller
 def _walk(dfa: Tables, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
+    """Allow each token of the trie that the DFA can read, skipping the subtrees that it cannot."""
     sets, cells = dfa.sets, dfa.cells
-    _enter(path, 0, sets, state, 0)
+    _set_path(path, 0, sets, state, 0)
     for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
         if _target(dfa, state, first_byte) == DEAD:
             continue
         node, end = int(trie.by_first_byte[first_byte]), trie.by_first_byte[first_byte + 1]
         while node < end:
-            depth = _index(trie.depth[_index(node)])
-            column = int(trie.byte[_index(node)]) - path[depth, PATH_BASE]
+            depth = _nonnegative(trie.depth[_nonnegative(node)])
+            column = int(trie.byte[_nonnegative(node)]) - path[depth, PATH_BASE]
             if column >= path[depth, PATH_WIDTH]:  # Its later siblings have higher bytes still.
                 node = path[depth, PATH_END]
                 continue
-            target = cells[_index(path[depth, PATH_ROW] + column)] if column >= 0 else DEAD
-            after = trie.skip[_index(node)]
+            target = cells[_nonnegative(path[depth, PATH_ROW] + column)] if column >= 0 else DEAD
+            after = trie.skip[_nonnegative(node)]
             if target == DEAD:
                 node = after
                 continue
-            token = trie.token[_index(node)]
+            token = trie.token[_nonnegative(node)]
             _allow(mask, token)
             if len(targets) and token >= 0:
                 targets[token] = target
-            if sets[_index(target), ROW] == UNKNOWN and after > node + 1:
+            if sets[_nonnegative(target), ROW] == UNKNOWN and after > node + 1:
                 _expand(dfa, target)
-            _enter(path, depth + 1, sets, target, after)
+            _set_path(path, depth + 1, sets, target, after)
             node += 1
 
 
 @helper
-def _enter(path: Ints, depth: int, sets: Ints, state: int, end: int) -> None:
-    level, info = path[_index(depth)], sets[_index(state)]
+def _set_path(path: Ints, depth: int, sets: Ints, state: int, end: int) -> None:
+    level, info = path[_nonnegative(depth)], sets[_nonnegative(state)]
     level[PATH_ROW], level[PATH_BASE], level[PATH_WIDTH] = info[ROW], info[BASE], info[WIDTH]
     level[PATH_END] = end
 
@@ -236,16 +246,16 @@ def _enter(path: Ints, depth: int, sets: Ints, state: int, end: int) -> None:
 @helper
 def _allow(mask: Mask, token: int) -> None:
     """Set a token's bit, or none for -1. A branch here would be mispredicted half the time."""
-    mask[_index(max(token, 0) >> 5)] |= np.uint32(int(token >= 0) << int(token & 31))
+    mask[_nonnegative(max(token, 0) >> 5)] |= np.uint32(int(token >= 0) << int(token & 31))
 
 
 @helper
-def _index(value: int) -> int:
+def _nonnegative(value: int) -> int:
     """Tells the compiler that an index is not negative, which spares it the wrap-around."""
     return value & 0x7FFFFFFF
 
 
-@part
+@single_caller
 def _exact_room(dfa: Tables, state: int, longest: int) -> int:
     """n if the allowed plain tokens are just those of at most n characters, or else 0."""
     room, loop = dfa.sets[state, ROOM], dfa.sets[state, LOOP]
@@ -268,6 +278,7 @@ def _exact_room(dfa: Tables, state: int, longest: int) -> int:
 
 @helper
 def _starts_plain_text(low: int, high: int) -> bool:
+    """Whether a range of bytes can start a plain character. It errs towards yes."""
     return high >= 0x20 and not (low == high and low in (0x22, 0x5C, 0x7F))
 
 
@@ -279,8 +290,9 @@ def _target(dfa: Tables, state: int, byte: int) -> int:
     return DEAD
 
 
-@part
+@single_caller
 def _clamp(counters: Ints, pc: int, count: int) -> int:
+    """The count that stands for this one in a view."""
     for i in range(len(counters) if count > 0 else 0):
         if counters[i, START] <= pc < counters[i, END]:
             if count <= counters[i, EARLY]:
@@ -298,7 +310,7 @@ def _expand(dfa: Tables, state: int) -> None:
     if dfa.sets[state, PREVIOUS] != UNKNOWN:
         _continue_run(dfa, state)
         return
-    _close(dfa, state)
+    _fill_closure(dfa, state)
     _build_frames(dfa)
     edge_count = _collect_edges(dfa, state)
     _apply_vetoes(dfa, edge_count)
@@ -306,11 +318,13 @@ def _expand(dfa: Tables, state: int) -> None:
     _start_run(dfa, state, edge_count)
 
 
-@part
+@single_caller
 def _start_run(dfa: Tables, state: int, edge_count: int) -> None:
-    """If one loop alone reads its bytes here, the row of its next round can be copied from this.
+    """In a BYTE_RUN, let the state of the next round copy this one's row, by setting PREVIOUS.
 
-    Tokens of whitespace take each gap in JSON through all its rounds, so most states are such.
+    The rows are alike if the loop is past its minimum, short of its maximum, and the only reader of
+    its bytes. Tokens of whitespace take each gap in JSON through all its counts, so most states are
+    built this way.
     """
     sets, edges, item = dfa.sets, dfa.edges, dfa.items[dfa.sets[state, FIRST]]
     pc, count, following = item[PC], item[COUNT], DEAD
@@ -328,8 +342,9 @@ def _start_run(dfa: Tables, state: int, edge_count: int) -> None:
         sets[following, PREVIOUS] = state
 
 
-@part
+@single_caller
 def _continue_run(dfa: Tables, state: int) -> None:
+    """Copy the row of the round before, with the loop's own bytes leading one round further."""
     sets, item = dfa.sets, dfa.items[dfa.sets[state, FIRST]]
     previous, row = sets[state, PREVIOUS], dfa.used[CELLS]
     dfa.used[SEEDS] = 0
@@ -346,11 +361,12 @@ def _continue_run(dfa: Tables, state: int) -> None:
     dfa.used[CELLS] += len(copy)
 
 
-@part
-def _close(dfa: Tables, state: int) -> None:
-    """List in `work` every item that the state's own reach without reading a byte.
+@single_caller
+def _fill_closure(dfa: Tables, state: int) -> None:
+    """List in `work` every item that the state reaches without reading a byte.
 
-    A rule that is entered here has no frame yet. Its items hold ~n, for its ENTER at `work[n]`.
+    A rule that is entered here has no frame until `_build_frames`. Meanwhile its items have ~n for
+    a frame, where `work[n]` is its ENTER.
     """
     code, work, items, sets = dfa.code, dfa.work, dfa.items, dfa.sets
     dfa.used[WORK] = 0
@@ -379,12 +395,12 @@ def _close(dfa: Tables, state: int) -> None:
             _visit(dfa, after, min(count + 1, code[pc + 1]), frame)
         elif IS_LABEL[op] or (op in (ITEM_END, KEY_END) and not is_repeat):
             _visit(dfa, after, count, frame)
-        elif op == REPEATED:  # It has a lower address than any routine, so it is met in time.
+        elif op == REPEATED:  # Items are sorted by address, so it precedes any ITEM_END or KEY_END.
             is_repeat = True
         elif op == PICK:
-            required, room, branch_count = code[pc + 1], code[pc + 2], code[pc + 3]
-            has_room = _tally(dfa, -count, required, UNBOUNDED) < room
-            for key in range(branch_count if has_room else required):
+            required, max_optional, branch_count = code[pc + 1], code[pc + 2], code[pc + 3]
+            offers_optional = _tally(dfa, -count, required, UNBOUNDED) < max_optional
+            for key in range(branch_count if offers_optional else required):
                 if not _tally(dfa, -count, key, key + 1):
                     _visit(dfa, pc + code[after + key], count, frame)
         elif op == TAKE:
@@ -412,7 +428,7 @@ def _bisect(items: Ints, low: int, high: int, key: int) -> int:
     return int(low)
 
 
-@part
+@single_caller
 def _with_key(dfa: Tables, keys: int, start: int, stop: int) -> int:
     """The set after TAKE. Within one range, keys are taken in ascending order."""
     key = start + _tally(dfa, keys, start, stop)
@@ -449,7 +465,7 @@ def _visit(dfa: Tables, pc: int, count: int, frame: int) -> int:
     return int(size)
 
 
-@part
+@single_caller
 def _build_frames(dfa: Tables) -> None:
     """Intern the callers of each rule entered in `work`, once their own frames are known."""
     work = dfa.work
@@ -478,7 +494,7 @@ def _frame_of(work: Ints, item: int) -> int:
     return int(frame if frame >= 0 else work[~frame, NEW_FRAME])
 
 
-@part
+@single_caller
 def _collect_edges(dfa: Tables, state: int) -> int:
     """List in `edges` the bytes that `work` can read, and set the state's flags."""
     code, work, edges = dfa.code, dfa.work, dfa.edges
@@ -519,7 +535,7 @@ def _collect_edges(dfa: Tables, state: int) -> int:
     return size
 
 
-@part
+@single_caller
 def _apply_vetoes(dfa: Tables, edge_count: int) -> None:
     """Empty each edge that leads to a veto, and the edge that it vetoes."""
     code, edges = dfa.code, dfa.edges
@@ -534,7 +550,7 @@ def _apply_vetoes(dfa: Tables, edge_count: int) -> None:
                     edges[edge, HIGH_BYTE] = -1
 
 
-@part
+@single_caller
 def _fill_row(dfa: Tables, state: int, edge_count: int) -> None:
     """Find the target of each run of bytes that the same edges read."""
     edges, cells, row = dfa.edges, dfa.cells, dfa.used[CELLS]
@@ -561,7 +577,7 @@ def _fill_row(dfa: Tables, state: int, edge_count: int) -> None:
     dfa.used[CELLS] += width
 
 
-@hot
+@inlined
 def _add_seed(dfa: Tables, pc: int, count: int, frame: int) -> None:
     """Add an item to the set being built.
 
@@ -616,7 +632,7 @@ def _intern_seeds(dfa: Tables) -> int:
     return int(new)
 
 
-@part
+@single_caller
 def _sort_unique(items: Ints, size: int) -> int:
     """Shell-sort the first `size` items and drop repeats. Returns how many remain."""
     gap = size

@@ -51,10 +51,10 @@ BYTE_RUN = _define("BYTE_RUN", "low high", is_label=True)
 # End this thread, and the one of the same frame that has just arrived at the offset.
 VETO = _define("VETO", "offset")
 
-# In a routine for keys in any order, the count is no number but the set of keys taken so far.
+# In a routine for keys in any order, the count register holds the set of keys taken so far.
 # Take branch k for each key k that is not in the set. Keys from `required` on are optional, and are
-# left out once the set holds `room` of those.
-PICK = _define("PICK", "required room n", "offset")
+# left out once the set holds `max_optional` of those.
+PICK = _define("PICK", "required max_optional n", "offset")
 # Add to the set the least key from `start` up to `stop` that it lacks, if there is one.
 TAKE = _define("TAKE", "start stop")
 # Go on if the set holds from `low` to `high` of the keys from `start` up to `stop`.
@@ -69,7 +69,7 @@ KEY_END = _define("KEY_END")
 # The matcher adds a thread here when the value just read is a repeat. Nothing else leads here.
 REPEATED = _define("REPEATED")
 
-# For the kernels, by first word: the words ahead of any branches, and `is_label`.
+# For the kernels, indexed by opcode: the size without any branches, and `is_label`.
 SIZES = np.array([1 + len(each.operands) for each in INSTRUCTIONS], np.int32)
 IS_LABEL = np.array([each.is_label for each in INSTRUCTIONS])
 

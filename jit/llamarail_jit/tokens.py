@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail_jit.compiler import kernel, part
+from llamarail_jit.compiler import kernel, single_caller
 from llamarail_jit.dfa import Ints, Trie
 
 Bytes = NDArray[np.uint8]
@@ -24,7 +24,7 @@ PLAIN = (
 def measure_plain(data: Bytes, offsets: Ints, lengths: Ints) -> None:
     """Write each token's length in characters if it is plain text, or else 0.
 
-    A last character that is cut short counts, provided that a plain one can start so.
+    A last character that is cut short counts, if its bytes can start a plain one.
     """
     for token in range(len(lengths)):
         at, end, length = offsets[token], offsets[token + 1], 0
@@ -38,7 +38,7 @@ def measure_plain(data: Bytes, offsets: Ints, lengths: Ints) -> None:
         lengths[token] = length
 
 
-@part
+@single_caller
 def _plain_character_size(data: Bytes, at: int, end: int) -> int:
     lead = int(data[at])
     if 0x80 <= lead < 0xC2 or lead > 0xF4:
@@ -88,9 +88,11 @@ def fill_trie(data: Bytes, offsets: Ints, order: Ints, overlaps: Ints, trie: Tri
 
 @kernel
 def fewest_tokens(trie: Trie, text: bytes, counts: Ints, first_tokens: Ints) -> None:
-    """From each place in `first_tokens`, write the fewest tokens to the end, and the first of them.
+    """Spell `text` in the fewest tokens, by dynamic programming from its end.
 
-    On entry `counts` holds a huge number for those places, and the answers for the rest of `text`.
+    For each i below `len(first_tokens)`, it writes how many tokens spell the text from byte i on,
+    and the first of them. On entry `counts` holds a huge number there, and the answers for the
+    later bytes.
     """
     for start in range(len(first_tokens) - 1, -1, -1):
         node, end = trie.by_first_byte[text[start]], trie.by_first_byte[int(text[start]) + 1]
