@@ -77,7 +77,7 @@ class Automaton:
         return self._column(state, kernels.ROOM)
 
     def has_room_to_differ(self, state: int) -> bool:
-        """Whether any two plain characters fit next, which is more ways than can have been used."""
+        """Whether any two plain characters fit next: too many choices for all to be repeats."""
         return self.room(state) > 1
 
     def is_plain_loop(self, state: int) -> bool:
@@ -111,7 +111,7 @@ class Automaton:
         return self._run(_intern, np.array(items, np.int32))
 
     def view(self, state: int) -> int:
-        """The state that stands for all those that no token can tell from this one."""
+        """The state that stands for all those with this one's mask. See `views.py`."""
         if len(self._view_stack) <= state:  # A frame is older than any set that refers to it.
             self._view_stack = np.empty(2 * state, np.int32)
         return self._run(_view, state, self._view_stack)
@@ -133,7 +133,7 @@ class Automaton:
         return copies[state]
 
     def frames_under(self, state: int, skip: Callable[[int], bool] = lambda _: False) -> list[int]:
-        """A state and the frames that it rests on, each after its own."""
+        """A state and all the frames below it, ordered so that a set follows its own frames."""
         found = {state}
         queue = [state]
         for current in queue:

@@ -52,7 +52,7 @@ class Closer:
         if self._matcher.is_finished:
             return mask
         with self._lock:
-            refused = self._tokens_past(mask, budget - 1)
+            refused = self._tokens_over_budget(mask, budget - 1)
             self._charge()
         if refused is None:
             return mask
@@ -92,8 +92,11 @@ class Closer:
         return self._best
 
     def _follow_matcher(self) -> None:
-        """Take the matcher's place, and keep its planner until the next token even if the cache
-        drops it. A new planner may break ties otherwise, and lose the plan by which a token fit."""
+        """Copy the matcher's position, and hold on to its planner until the next token.
+
+        The cache may drop the planner meanwhile. A new one could break ties differently, and so
+        lose the plan that made a token fit.
+        """
         self._epoch = self._matcher._current()
         self._planner = self._epoch.planner(self._matcher._index.endings())
         self._walker = self._matcher._walker(self._epoch)
@@ -123,12 +126,12 @@ class Closer:
             return self._detours.ends_within(after, budget)
         return self._planner.ends_within(after.state, budget)
 
-    def _tokens_past(self, mask: Mask, budget: int) -> Flags | None:
-        """Tokens are judged by the state that they lead to, or one by one if that is not enough."""
+    def _tokens_over_budget(self, mask: Mask, budget: int) -> Flags | None:
+        """Tokens are judged by the state that they lead to, and singly if they risk a repeat."""
         state = self._cursor.state
         if not self._detours:
-            return self._planner.tokens_past(state, budget)
-        refused = self._planner.tokens_past(state, budget, self._detours.reserve)
+            return self._planner.tokens_over_budget(state, budget)
+        refused = self._planner.tokens_over_budget(state, budget, self._detours.reserve)
         rechecker = self._epoch.rechecker(self._walker)
         for token in rechecker.maybe_at_risk(self._cursor, mask):
             fits = self._ends_within(token, budget)

@@ -26,7 +26,7 @@ class Completions:
         self._by_item: Known = {}
         self._by_set: dict[int, Rope | None] = {DEAD: b""}
         # The states within a free key that could still spell a declared one.
-        self._at_risk: set[int] = set()
+        self._may_be_vetoed: set[int] = set()
         self._past_vetoes: dict[int, Rope | None] = {}
 
     @property
@@ -36,7 +36,7 @@ class Completions:
     def shortest(self, state: int) -> Rope | None:
         """The text, or None if it is out of reach."""
         text = self._ignoring_vetoes(state)
-        if state not in self._at_risk:
+        if state not in self._may_be_vetoed:
             return text
         if state not in self._past_vetoes:
             self._past_vetoes[state] = self._search_past_vetoes(state)
@@ -51,7 +51,7 @@ class Completions:
             *_, text, state = heapq.heappop(queue)
             if state in seen or (rest := self._ignoring_vetoes(state)) is None:
                 continue
-            if state not in self._at_risk:
+            if state not in self._may_be_vetoed:
                 return concat(text, rest)
             seen.add(state)
             for target, byte in distinct_moves(self._automaton, state).items():
@@ -73,8 +73,8 @@ class Completions:
             item = pc, -self._keys(register) if register < 0 else register
             ending = self._endings.from_item(item, self._by_item)
             if ending is None:
-                if state not in self._at_risk and self._endings.leads_to_veto(pc):
-                    self._at_risk.add(state)
+                if state not in self._may_be_vetoed and self._endings.leads_to_veto(pc):
+                    self._may_be_vetoed.add(state)
             elif (rest := self._by_set[frame]) is not None:
                 options.append(concat(ending, rest))
         return min(options, key=len, default=None)

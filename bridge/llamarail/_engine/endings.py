@@ -22,7 +22,7 @@ _EXTRA_ROUNDS = 4
 _FILLERS = b" a0x-A1"
 BYTES_BY_PREFERENCE = bytes(dict.fromkeys([*_FILLERS, *range(256)]))
 
-# An address and a count. A set of keys is a negative count here: minus its bits.
+# An address and a count. For a set of keys, the count is its bitmask, negated.
 Item = tuple[int, int]
 # The ending of each (pc, count) that has been searched, or None if it is out of reach.
 Known = dict[Item, Rope | None]
@@ -112,6 +112,7 @@ class Endings:
         return ending
 
     def _steps(self, item: Item, goal: Item, known: Known) -> Iterator[tuple[Rope, Item]]:
+        """The edges of the search that leave an item, each with the text that it reads."""
         pc, count = item
         if item in known:
             if (ending := known[item]) is not None:
@@ -148,11 +149,15 @@ class Endings:
     def _picks(self, pc: int, keys: int) -> list[int]:
         """The branches worth trying. All required keys must come, so one order will do."""
         head = pc + op.size_of(op.PICK)
-        required, room, branch_count = self._code[pc + 1 : head]
+        required, max_optional, branch_count = self._code[pc + 1 : head]
         first_missing = (~keys & (keys + 1)).bit_length() - 1
         if first_missing < required:
             return [pc + self._code[head + first_missing]]
-        others = range(required, branch_count) if _tally(keys, required, UNBOUNDED) < room else ()
+        others = (
+            range(required, branch_count)
+            if _tally(keys, required, UNBOUNDED) < max_optional
+            else ()
+        )
         return [pc + self._code[head + key] for key in others if not keys >> key & 1]
 
     def _end_of_text(self, pc: int, limit: int) -> int:
@@ -176,7 +181,7 @@ def _tally(keys: int, start: int, stop: int) -> int:
 
 
 def _lets_pass(word: int, operands: Sequence[int], count: int) -> bool:
-    """Whether a thread simply goes on. An ending knows nothing of repeats."""
+    """Whether a thread goes straight on. Repeats are left to `memory/detours.py`."""
     if word == op.GUARD:
         return operands[0] <= count <= operands[1]
     if word == op.TALLY:

@@ -12,8 +12,8 @@ from llamarail._engine.endings import Endings
 from llamarail._engine.lexicon import (
     build_lexicon,
     pack,
+    plain_ascii_tokens,
     spells_every_byte,
-    whole_plain_tokens,
     writable_characters,
 )
 from llamarail._engine.lowering import lower
@@ -30,8 +30,8 @@ from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
 from llamarail_jit.dfa import DEAD, Mask
 
-# The move of a token that meets an event, and so leads wherever the matcher's memory says.
-EVENTFUL = -2
+# In `Epoch.moves`: the token raises an event, so where it leads depends on the matcher's memory.
+NEEDS_MEMORY = -2
 _ENTRY_BYTES = 128  # What one remembered move or shared mask costs in a dict.
 
 
@@ -49,11 +49,11 @@ class MaskCache:
         self.lexicon = build_lexicon(self.pieces, self.end_tokens)
         self.writable = writable_characters(self.lexicon)
         self.spells_every_byte = spells_every_byte(self.lexicon)
-        self.is_plain = whole_plain_tokens(self.pieces, self.lexicon)
+        self.is_plain_ascii = plain_ascii_tokens(self.pieces, self.lexicon)
         self.lookahead = max(map(len, self.pieces)) + 1
         self.end_mask = pack(np.isin(np.arange(len(self.pieces)), self.end_tokens))
         self.indexes: WeakKeyDictionary[Expr, Index] = WeakKeyDictionary()
-        # The bytes in use, or more: it does not notice when a constraint is dropped.
+        # An upper bound on the bytes in use, as it does not fall when a constraint is dropped.
         self.estimate = 0
         self._epochs: WeakKeyDictionary[Epoch, None] = WeakKeyDictionary()  # By age.
         self._lock = Lock()
@@ -86,7 +86,8 @@ class Epoch:
     Readers look in `masks` and `moves` without a lock. Retiring empties both, so a matcher soon
     misses, and then carries its state over to the index's next epoch.
 
-    `masks` holds only what is final for a matcher that remembers nothing yet.
+    `state_masks` holds each state's mask, ignoring repeats. `masks` holds those of them that need
+    no recheck while the matcher remembers no value.
     """
 
     def __init__(self, index: "Index") -> None:
@@ -126,7 +127,7 @@ class Epoch:
             added += mask.nbytes
         self.state_masks[state] = self.state_masks[view] = mask
         if self._suspects is not None and all(
-            self.find_move(state, token) != EVENTFUL
+            self.find_move(state, token) != NEEDS_MEMORY
             for token in allowed_among(mask, self._suspects)
         ):
             self.masks[state] = mask
@@ -134,9 +135,10 @@ class Epoch:
         return mask
 
     def find_move(self, state: int, token: int) -> int:
+        """Find and cache the state after a token, which may be `DEAD` or `NEEDS_MEMORY`."""
         piece = self._cache.pieces[token]
         target, read, events = self.automaton.advance_to_event(state, piece)
-        target = EVENTFUL if events else target if piece and read == len(piece) else DEAD
+        target = NEEDS_MEMORY if events else target if piece and read == len(piece) else DEAD
         if target == state and self.automaton.is_plain_loop(state):
             self.plain_loops.add(state)
         self.moves[state, token] = target
@@ -201,7 +203,7 @@ class Index:
         self._endings: Endings | None = None
 
     def endings(self) -> Endings:
-        """They are found on first use, as only closing needs them."""
+        """The program's endings, found on first use, as only closing needs them."""
         if self._endings is None:
             self._endings = Endings(self.program)
         return self._endings
@@ -214,6 +216,7 @@ class Index:
         return epoch
 
     def precompute(self) -> None:
+        """Find the mask of every reachable state, unless they pass the cache's cap."""
         with self.lock:
             epoch = self.epoch()
             states = [START]

@@ -33,7 +33,7 @@ def build_lexicon(pieces: Sequence[bytes], end_tokens: Sequence[int]) -> Lexicon
 
 
 def pack(allowed: Flags) -> Mask:
-    """The bitmask of one flag a token."""
+    """The bitmask of an array with one flag for each token."""
     mask = np.zeros(-(-len(allowed) // 32), np.uint32)
     packed = np.packbits(allowed, bitorder="little")
     mask.view(np.uint8)[: len(packed)] = packed
@@ -72,8 +72,8 @@ def spells_every_byte(lexicon: Lexicon) -> bool:
     return len(singles) == np.count_nonzero(np.bincount(trie.byte))
 
 
-def whole_plain_tokens(pieces: Sequence[bytes], lexicon: Lexicon) -> bytes:
-    """A flag for each token that is plain text, and surely ends with a whole character."""
+def plain_ascii_tokens(pieces: Sequence[bytes], lexicon: Lexicon) -> bytes:
+    """A flag for each token that is plain ASCII, and so cannot end inside a character."""
     is_plain = np.unpackbits(lexicon.plain_masks[-1].view(np.uint8), bitorder="little")
     is_ascii = np.fromiter(map(bytes.isascii, pieces), np.uint8, len(pieces))
     return (is_plain[: len(pieces)] & is_ascii).tobytes()

@@ -116,6 +116,7 @@ class _Routine:
         self.code = array("i", (ENTER,))  # `fromlist` is much faster than `extend`.
         # Weak, or a recursive rule would keep itself alive through `_routines`.
         self.calls: list[tuple[int, ref[Expr]]] = []
+        # If it counts: the `first_low`, `last_low` and `first_high` of its `Counter`.
         self.thresholds: tuple[int, int, int] | None = None
         self.distinct: set[Memory] = set()
         body = node.body if type(node) is Rule else node
@@ -206,12 +207,12 @@ class _Routine:
             exits.append(self._jump())
         self._jump_here(exits)
 
-    def _words(self, words: list[bytes], ending: int) -> None:
-        """One branch a word, which ends in `ending` with the offset of what follows them all.
+    def _words(self, words: list[bytes], last_op: int) -> None:
+        """A branch for each word, ending in `last_op` (JUMP or VETO) to the code after them all.
 
         The lazy DFA merges the branches into a trie, and only as far as it is walked.
         """
-        tail = size_of(ending)
+        tail = size_of(last_op)
         sizes = [len(word) + tail for word in words]
         starts = list(accumulate(sizes, initial=size_of(FORK, len(words))))
         fork, size = len(self.code), starts.pop()
@@ -220,7 +221,7 @@ class _Routine:
         code = self.code
         for end in [*starts[1:], size]:
             at = end - tail
-            code[fork + at], code[fork + at + 1] = ending, size - at
+            code[fork + at], code[fork + at + 1] = last_op, size - at
 
     def _spans(self, node: Spans) -> None:
         """A fork to each start, and after each segment a way to return.
@@ -248,7 +249,7 @@ class _Routine:
         self._branch_here(fork, 0)
         if skip is not None:
             self._jump_here([skip])
-            self.code += self.code[head:fork]  # The first round is just as wide.
+            self.code += self.code[head:fork]  # A PLAIN_RUN holds for the first round too.
         self._emit(body)
         if high is None:
             self._jump(head)
@@ -264,7 +265,7 @@ class _Routine:
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
-        if node.body.nullable:  # A bare call never matches empty, so no round counts in vain.
+        if node.body.nullable:  # A CALL must read something, so no empty round is counted.
             self.code += _CALL
             self.calls.append((len(self.code) - 1, ref(node.body)))
         else:
@@ -277,13 +278,13 @@ class _Routine:
     def _machine(self, node: Machine) -> None:
         code = self.code
         guards = self._guards(node) if node.is_counted else None
-        wide = _wide_states(node, guards)
+        plain_runs = _plain_run_states(node, guards)
         addresses = []
         jumps = []
         for state, edges in enumerate(node.edges):
             addresses.append(len(code))
-            if state in wide:
-                code.fromlist([PLAIN_RUN, wide[state]])
+            if state in plain_runs:
+                code.fromlist([PLAIN_RUN, plain_runs[state]])
             ways = len(edges) + (state in node.finals)
             fork = self._fork(ways) if ways > 1 else 0
             for branch, (label, target) in enumerate(edges):
@@ -315,7 +316,7 @@ class _Routine:
         self._emit_each((marks.colon, value, marks.after_value))
 
     def _in_order(self, node: Members) -> None:
-        """An optional member has a fork that skips it, and one that may be last a way out."""
+        """A fork ahead of each optional member skips it. One after each possible last one exits."""
         code, marks, has_free = self.code, node.marks, node.free is not NOTHING
         required = [index for index, entry in enumerate(node.entries) if entry[2]]
         last = None if has_free else len(node.entries) - 1
@@ -340,20 +341,20 @@ class _Routine:
             self._branch_here(fork, 1)
 
     def _any_order(self, node: Members) -> None:
-        """Number the members as keys, required ones first.
+        """A loop around a PICK, whose keys are the members' numbers, required ones first.
 
-        The key of the free member's branch is never taken, so PICK always offers it. Free members
-        take the keys after it, for as long as a bound depends on how many there are.
+        The free member has the last branch. Its key is never taken, so that it can come again.
+        Where `min` or `max` needs free members counted, each takes one of the keys after that.
         """
         code, has_free = self.code, node.free is not NOTHING
         entries = sorted(node.entries, key=itemgetter(2), reverse=True)
         required, branches = sum(map(itemgetter(2), entries)), len(entries) + has_free
-        room = UNBOUNDED if has_free else len(entries) - required
+        max_optional = UNBOUNDED if has_free else len(entries) - required
         if node.max is not None:
-            room = node.max - required
+            max_optional = node.max - required
         self._emit(node.marks.opening)
         pick = len(code)
-        code.fromlist([PICK, required, room, branches] + [0] * branches)
+        code.fromlist([PICK, required, max_optional, branches] + [0] * branches)
         exits, first_branch = [], pick + size_of(PICK)
         for number, (key, value, _) in enumerate(entries):
             code[first_branch + number] = len(code) - pick
@@ -363,7 +364,7 @@ class _Routine:
         if has_free:
             code[first_branch + len(entries)] = len(code) - pick
             self._emit(node.free)
-            counted = max(node.min - required, 0) if node.max is None else room
+            counted = max(node.min - required, 0) if node.max is None else max_optional
             code.fromlist([TAKE, branches, min(branches + counted, UNBOUNDED)])
         self._jump_here(exits)
 
@@ -373,7 +374,7 @@ class _Routine:
         code.fromlist([TALLY, 0, required, 0, required - 1])
         to_separator = self._jump()
         self._branch_here(fork, 1)
-        code.fromlist([TALLY, required, UNBOUNDED, 0, room - 1])
+        code.fromlist([TALLY, required, UNBOUNDED, 0, max_optional - 1])
         self._jump_here([to_separator])
         self._emit(node.marks.separator)
         self._jump(pick)
@@ -389,6 +390,7 @@ class _Routine:
         self.distinct.add(Memory(node.need.can_run_out, node.need.spare_bytes))
 
     def _except(self, node: Except) -> None:
+        """Read any key, and beside it each declared name, which vetoes the key if it matches."""
         end = node.end.encode()
         fork = self._fork(2)
         self._branch_here(fork, 0)
@@ -433,7 +435,7 @@ def _covers_plain(ranges: charset.Ranges) -> bool:
     return charset.intersection(ranges, PLAIN) == PLAIN
 
 
-def _wide_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, int]:
+def _plain_run_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, int]:
     """The states from which any plain text may follow, each with the count at which that ends."""
     if not any(
         type(label) is not Seq and charset.contains(_leading_set(label), PLAIN[-1][1])
@@ -458,7 +460,7 @@ def _wide_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[in
 
 
 def _leading_set(label: Expr) -> charset.Ranges:
-    """Characters that are matches of a DFA's label, which lists them before any escapes."""
+    """Single characters that a DFA's label matches: its first option, as escapes come later."""
     if type(label) is Rule:
         label = label.body
     return single_characters(label.options[0] if type(label) is Alt else label)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._engine.automaton import START
-from llamarail._engine.index import EVENTFUL, Epoch, Index
+from llamarail._engine.index import NEEDS_MEMORY, Epoch, Index
 from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, scan
 from llamarail._engine.tokens import FIRST_UNUSED_BYTE
 from llamarail_jit.dfa import DEAD, Mask
@@ -19,7 +19,7 @@ _INT32 = np.dtype(np.int32)
 _NO_BITMASK = object()
 _FINISHED = -1
 _MAX_FORCED_BYTES = 65_536
-# A longer rollback replays the text. A place may hold much of that, so not all are kept.
+# A longer rollback replays the text. The history is capped because scanners can hold long texts.
 _MAX_HISTORY = 1024
 
 
@@ -32,7 +32,7 @@ class Matcher:
     def __init__(self, index: Index) -> None:
         self._index = index
         # The checks on a bitmask cost as much as filling it, so the last one is remembered.
-        self._last_target: tuple[object, int, Mask] = _NO_BITMASK, 0, np.empty(0, np.uint32)
+        self._last_checked: tuple[object, int, Mask] = _NO_BITMASK, 0, np.empty(0, np.uint32)
         self.reset()
 
     def reset(self) -> None:
@@ -42,9 +42,10 @@ class Matcher:
         self._state = START
         self._tokens: list[int] = []
         self._scanners: Scanners = ()
-        # The last place whose mask was rechecked, which most tokens inside a string do not leave.
+        # The last recheck, as (state's mask, state, scanners, result). Most tokens inside a string
+        # change none of these.
         self._rechecked: tuple[Mask, int, Scanners, Mask] | None = None
-        # The place before each of the latest tokens, no further back than this epoch reaches.
+        # The state and scanners before each recent token. A new epoch clears it.
         self._history: deque[tuple[int, Scanners]] = deque(maxlen=_MAX_HISTORY)
 
     @property
@@ -62,10 +63,10 @@ class Matcher:
 
     def fill_next_token_bitmask(self, bitmask: NDArray[np.int32], row: int = 0) -> None:
         """Write the allowed tokens into one row of an int32 array of shape (rows, ⌈V/32⌉)."""
-        last_bitmask, last_row, target = self._last_target
+        last_bitmask, last_row, target = self._last_checked
         if bitmask is not last_bitmask or row is not last_row:
             target = self._checked_row(bitmask, row)
-            self._last_target = bitmask, row, target
+            self._last_checked = bitmask, row, target
         mask = self._epoch.masks.get(self._state)
         target[...] = self._mask() if mask is None or self._scanners else mask
 
@@ -79,7 +80,7 @@ class Matcher:
         """Move past a token if it is allowed, and say whether it was."""
         token_id = operator.index(token_id)
         target, scanners = self._epoch.moves.get((self._state, token_id)), self._scanners
-        if target is None or target == EVENTFUL or scanners:
+        if target is None or target == NEEDS_MEMORY or scanners:
             target, scanners = self._find_move(token_id, target)
         if target == DEAD:
             return False
@@ -158,11 +159,11 @@ class Matcher:
             return narrowed
 
     def _find_move(self, token: int, target: int | None) -> tuple[int, Scanners]:
-        """Where a token leads. `target` is its state's own move, if that is known."""
+        """The state and scanners after a token. `target` is its entry in `moves`, if any."""
         cache, scanners = self._index.cache, self._scanners
         if not 0 <= token < len(cache.pieces):
             raise ValueError(f"token {token} is outside the vocabulary of {len(cache.pieces)}")
-        if not scanners and self._state in self._epoch.plain_loops and cache.is_plain[token]:
+        if not scanners and self._state in self._epoch.plain_loops and cache.is_plain_ascii[token]:
             return self._state, ()
         piece = cache.pieces[token]
         if not piece or self._state == _FINISHED:
@@ -172,7 +173,7 @@ class Matcher:
                 target = self._current().find_move(self._state, token)
             elif target is None:
                 target = self._epoch.find_move(self._state, token)
-            if target != EVENTFUL:
+            if target != NEEDS_MEMORY:
                 after = scanners and scan(scanners, piece)
                 if not after or target == DEAD or not is_at_risk(after):
                     return target, after

@@ -55,12 +55,12 @@ class Planner:
         plan = self.plan_from(state)
         return plan is not None and len(plan) <= budget
 
-    def tokens_past(
+    def tokens_over_budget(
         self, state: int, budget: int, reserve: Callable[[int], int] = lambda state: 0
     ) -> Flags | None:
-        """The tokens after which the text cannot end within the budget, if there are any.
+        """The tokens after which the text cannot end within the budget, or None if there are none.
 
-        `reserve` gives the tokens to keep in hand, beyond a state's plan.
+        `reserve` gives the margin, in tokens, to add to a state's plan.
         """
         targets = None
         if state not in self._successors:

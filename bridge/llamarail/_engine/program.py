@@ -30,10 +30,10 @@ class Counter(NamedTuple):
 
     start: int
     end: int
-    # The least and the greatest count that some guard waits for.
+    # The least and the greatest of the guards' lower bounds.
     first_low: int
     last_low: int
-    # The greatest count that no guard finds too high.
+    # The least of their upper bounds.
     first_high: int
 
 
@@ -64,7 +64,10 @@ class Program:
             pc = instruction.end
 
     def for_texts_up_to(self, length: int) -> "Program":
-        """The same on texts of up to so many characters. It counts only as far as matters there."""
+        """A program that judges texts of up to `length` characters alike, with fewer states.
+
+        A loop whose maximum such a text cannot reach stops counting at its minimum.
+        """
         distant = [loop for loop in self.counters if length <= loop.first_high < UNBOUNDED - 1]
         code = self.code.copy() if distant else self.code
         for loop in distant:

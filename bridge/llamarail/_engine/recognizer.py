@@ -89,12 +89,13 @@ class Recognizer:
         return Mismatch(position, repr(text[position]), self._expected(cursor.state))
 
     def _within_cap(self, state: int) -> int:
+        """The same state, copied into a new automaton if the present one has grown too large."""
         old = self._automaton
         if old.size <= self._cap:
             return state
         self._automaton = Automaton(self._program)
         state = self._automaton.adopt(old, state)
-        # A deep stack is not copied again soon.
+        # A deep stack may fill the cap by itself, and would then be copied for every chunk.
         self._cap = max(_CACHE_BYTES, 4 * self._automaton.size)
         return state
 

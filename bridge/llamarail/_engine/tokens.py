@@ -3,8 +3,9 @@
 UTF-8 never uses the bytes from 0xF8 up. Each token that a terminal names is respelled with those,
 in the vocabulary and in the grammar alike, and so neither matches text nor can be forged by it.
 
-A terminal for exactly one token of any other kind must see where tokens start and end. Only then
-is each piece put between two more such bytes, which the grammar's characters skip.
+A lone negated terminal, such as `!<think>`, matches exactly one token, so it must see where tokens
+start and end. For a grammar that has one, each piece is *framed*: put between two more such bytes,
+which the grammar's characters skip.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Finds the tokens with a comma that no memory can refuse, from the DFA alone.
+"""Finds, from the DFA alone, the tokens with a comma that are safe whatever has been written.
 
 In an array of unique strings, `",` is always fine: what follows can be a string that nobody has
 used. In an array of unique booleans, `true,` may be a dead end. Only the second needs a recheck.
@@ -20,7 +20,7 @@ _MAX_SEARCHED_STATES = 64
 
 class CommaFilter:
     def __init__(self, automaton: Automaton, suspects: Suspects) -> None:
-        # The bytes that cached answers have taken, for the owner to collect.
+        # The bytes that cached answers have taken since the epoch last charged for them.
         self.growth = 0
         self._automaton = automaton
         self._suspects = suspects
@@ -36,9 +36,9 @@ class CommaFilter:
             @cache
             def is_safe(piece: bytes) -> bool:
                 head, comma, tail = piece.partition(b",")
-                if not comma or b"e-" in head.lower():  # `7e-999` repeats 0 with no warning.
+                if not comma or b"e-" in head.lower():  # `7e-999` rounds to 0, perhaps a repeat.
                     return False
-                after = self._without_ending(automaton.advance(state, head)[0], comma + tail)
+                after = self._advance_within_value(automaton.advance(state, head)[0], comma + tail)
                 return after is not None and leads_to_room(after)
 
             tokens = suspects.with_comma_after_string if in_string else suspects.with_comma
@@ -48,8 +48,8 @@ class CommaFilter:
         listed: list[int] = found.tolist()
         return listed
 
-    def _without_ending(self, state: int, data: bytes) -> int | None:
-        """The state after some text, unless a distinct value ends in it."""
+    def _advance_within_value(self, state: int, data: bytes) -> int | None:
+        """The state after `data`, or None if it is refused or a distinct value ends in it."""
         while data:
             state, read, events = self._automaton.advance_to_event(state, data)
             if events & (AT_ITEM_END | AT_KEY_END) or not read:
@@ -66,6 +66,6 @@ class CommaFilter:
             moves = self._automaton.moves(state)
             visible = [byte for byte in moves if byte not in WHITESPACE] or moves
             for target, byte in {moves[byte]: byte for byte in visible}.items():
-                if target not in states and self._without_ending(state, bytes([byte])):
+                if target not in states and self._advance_within_value(state, bytes([byte])):
                     states.append(target)
         return False

@@ -13,13 +13,13 @@ from llamarail._engine.program import Memory
 from llamarail._engine.rope import concat, flatten
 from llamarail_jit.dfa import AT_ITEM_END, AT_KEY_END
 
-# Another value in an ending also splits the tokens on each side of it.
+# The margin for each value that a detour replaces, as the text around it may take more tokens.
 _SPLIT_TOKENS = 8
 _UP_TO_COMMA = re.compile(rb"[^,]*,|[^,]+")
 
 
 class DetourPlanner:
-    """Its cursors come from a walk, and a plan is what follows their `text`."""
+    """`Planner` for cursors. A plan spells what comes after the cursor's own `text`."""
 
     def __init__(self, planner: Planner, walker: Walker, memory: Memory) -> None:
         self._planner = planner
@@ -28,7 +28,7 @@ class DetourPlanner:
 
     def plan_from(self, start: Cursor) -> Plan | None:
         planner, written = self._planner, len(start.text)
-        cursor = self._way_out(start)
+        cursor = self._leave_risk(start)
         while cursor and len(cursor.text) <= MAX_ENDING_BYTES:
             if (rest := planner.shortest(cursor.state)) is None:
                 break
@@ -38,11 +38,11 @@ class DetourPlanner:
                 cursor = self._walker.advance(cursor, part)
                 if not cursor or is_at_risk(cursor.scanners):
                     break
-            cursor = cursor and self._way_out(cursor)
+            cursor = cursor and self._leave_risk(cursor)
         return None
 
     def ends_within(self, start: Cursor, budget: int) -> bool:
-        if not (cursor := self._way_out(start)):
+        if not (cursor := self._leave_risk(start)):
             return False
         text = self._planner.shortest(cursor.state)
         detour = len(cursor.text) - len(start.text)
@@ -63,7 +63,7 @@ class DetourPlanner:
             text, values = text[read:], values + bool(events & (AT_ITEM_END | AT_KEY_END))
         return values * (self._spare_bytes + _SPLIT_TOKENS)
 
-    def _way_out(self, start: Cursor) -> Cursor | None:
+    def _leave_risk(self, start: Cursor) -> Cursor | None:
         """A* search for the cursor out of risk whose whole text can end soonest."""
         walker, order = self._walker, count()
         queue = [(0, is_at_risk(start.scanners), 0, next(order), start)]

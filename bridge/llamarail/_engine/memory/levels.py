@@ -35,7 +35,7 @@ class Level:
 
     @property
     def is_watched(self) -> bool:
-        """Only the brackets of other levels need following."""
+        """Whether its members matter. In any other level, only the brackets are followed."""
         return self.is_compared or self.seen is not None
 
     @property

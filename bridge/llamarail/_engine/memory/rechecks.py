@@ -17,6 +17,7 @@ _PLAIN_ASCII = re.compile(rb'[ !#-\[\]-~]*"')
 
 
 class Findings(NamedTuple):
+    # Tokens that write a repeat or lead only to one, in groups that share a prefix.
     dead: list[Tokens]
     # Tokens in which a repeat ends some threads but not all.
     past_repeat: list[int]
@@ -32,11 +33,11 @@ class Rechecker:
         self._walker = walker
         self._suspects = suspects
         self._can_run_out = memory.can_run_out
-        # Runs of whitespace lead to the same few places.
+        # Cached because the many tokens of whitespace lead to the same few cursors.
         self._verdicts: dict[tuple[int, Scanners], bool] = {}
 
     def narrow(self, cursor: Cursor, mask: Mask) -> Mask:
-        """The cursor's mask, given its state's, which is returned itself if all of it holds."""
+        """The state's `mask` without the tokens that the memory refuses. It is not changed."""
         scanners = cursor.scanners
         dead: list[Tokens] = []
         if self._can_run_out and len(scanners) == 1:
@@ -44,9 +45,9 @@ class Rechecker:
         elif self._can_run_out or len(scanners) > 1:
             doubtful = allowed_among(mask, self._with_comma(scanners))
         else:
-            doubtful = self._reaching_keys(scanners, mask)
+            doubtful = self._tokens_starting_used_keys(scanners, mask)
         if is_at_risk(scanners):
-            if (closing := self._closing_rivals(cursor)) is None:
+            if (closing := self._tokens_closing_rivals(cursor)) is None:
                 dead, past_repeat, _ = self._follow_rivals(cursor)
                 doubtful += past_repeat
             else:
@@ -60,7 +61,7 @@ class Rechecker:
         return mask
 
     def maybe_at_risk(self, cursor: Cursor, mask: Mask) -> list[int]:
-        """Tokens of the cursor's mask, among them all that end at risk or meet a repeat."""
+        """A superset of the mask's tokens that end at risk or write a repeat."""
         found = []
         if is_at_risk(cursor.scanners):
             _, past_repeat, at_risk = self._follow_rivals(cursor)
@@ -89,8 +90,8 @@ class Rechecker:
             return self._suspects.with_comma_after_string
         return self._suspects.with_comma
 
-    def _reaching_keys(self, scanners: Scanners, mask: Mask) -> list[int]:
-        """Where a new key can always be found, a token is safe unless it starts on a used one."""
+    def _tokens_starting_used_keys(self, scanners: Scanners, mask: Mask) -> list[int]:
+        """The tokens to recheck where keys cannot run out: those that may start a used one."""
         suspects = self._suspects
         found = (
             allowed_among(mask, suspects.into_second_key) if suspects.into_second_key.size else []
@@ -102,38 +103,42 @@ class Rechecker:
                     found += suspects.opening_any_of(keys)
         return found
 
-    def _closing_rivals(self, cursor: Cursor) -> list[int] | None:
-        """A short cut for the usual case, in which only a rival's last quote can be a dead end.
+    def _tokens_closing_rivals(self, cursor: Cursor) -> list[int] | None:
+        """The tokens that could reach a rival's closing quote.
 
-        Returns the tokens that could reach that, or None if the case is another.
+        This is a short cut for the usual case, in which the string can still differ at any earlier
+        byte. In any other case it returns None, and `_follow_rivals` must do the work.
         """
         scanner, *others = cursor.scanners
         if others or not scanner.is_between_characters:
             return None if others or scanner.in_string or self._can_run_out else []
-        endings, suspects = scanner.rival_endings(), self._suspects
-        found = [token for ending in endings for token in suspects.closing.get(ending, ())]
-        if self._takes_any_spelling(cursor.state, max(map(len, endings)) + 1):
+        suffixes, suspects = scanner.rival_suffixes(), self._suspects
+        found = [token for suffix in suffixes for token in suspects.closing.get(suffix, ())]
+        if self._takes_any_spelling(cursor.state, max(map(len, suffixes)) + 1):
             return found
         room = self._walker.automaton.room(cursor.state)
-        for ending in endings:
-            has_room = len(ending) < room - 1 and _PLAIN_ASCII.fullmatch(ending)
-            if not (has_room or self._walker.step(cursor, ending[:-1])):
+        for suffix in suffixes:
+            has_room = len(suffix) < room - 1 and _PLAIN_ASCII.fullmatch(suffix)
+            if not (has_room or self._walker.step(cursor, suffix[:-1])):
                 return None
         for start, tokens in suspects.respelling.items():
-            if not start or any(ending.startswith(start) for ending in endings):
+            if not start or any(suffix.startswith(start) for suffix in suffixes):
                 found += tokens
         return found
 
     def _takes_any_spelling(self, state: int, room: int) -> bool:
-        """Whether a free string is open, with more than so much room. No other reads `\\/`."""
+        r"""Whether an unconstrained string is open, with space for over `room` characters.
+
+        Only such a string accepts the escape `\/`, so that serves as the test.
+        """
         automaton = self._walker.automaton
         after, read = automaton.advance(state, rb"\/")
         return read == 2 and automaton.room(after) > room
 
-    def _escapes(self, cursor: Cursor) -> bool:
+    def _can_leave_risk(self, cursor: Cursor) -> bool:
         place = cursor.state, cursor.scanners
         if place not in self._verdicts:
-            self._verdicts[place] = self._walker.escapes(cursor)
+            self._verdicts[place] = self._walker.can_leave_risk(cursor)
         return self._verdicts[place]
 
     def _follow_rivals(self, start: Cursor) -> Findings:
@@ -153,7 +158,7 @@ class Rechecker:
                 if after and not is_at_risk(after.scanners):
                     if after.state != moves[byte]:
                         findings.past_repeat.extend(tokens.tolist())
-                elif after and self._escapes(after):
+                elif after and self._can_leave_risk(after):
                     pending.append((after, moves[byte]))
                     findings.at_risk.extend(suspects.equal_to(prefix))
                 else:

@@ -23,22 +23,23 @@ _BARE = re.compile(rb'[^ \t\n\r"\\,:\[\]{}]*')
 
 @dataclass(eq=False, slots=True)
 class Scanner:
-    """It checks no syntax. The DFA does, and the thread that needed a scanner may be long gone.
+    """It leaves syntax to the DFA, and must put up with text that is not JSON.
 
-    Nothing changes a scanner but its cache, so forks and rollbacks can share it.
+    Such text can come because a scanner may outlive the thread that needed it. Nothing changes a
+    scanner but its cache, so forks and rollbacks can share it.
     """
 
     level: Level
     in_string: bool = False
-    # The scalar being written, without its quote, as far as it matters.
+    # The scalar being written, without its opening quote. It stays empty if nothing compares it.
     text: bytes = b""
     after_backslash: bool = False
     # Whether the last item to end had been seen before.
     was_repeat: bool = False
-    _endings: list[bytes] | None = None
+    _suffixes: list[bytes] | None = None
 
     def read(self, data: bytes) -> Scanner | None:
-        """The scanner after more text, or None once its work is over."""
+        """The scanner after more text, or None once its outermost array or object has closed."""
         level, in_string, text = self.level, self.in_string, self.text
         if in_string and not self.after_backslash and QUOTE not in data and BACKSLASH not in data:
             return self._within_string(data)
@@ -75,7 +76,7 @@ class Scanner:
                     if level.parent is None:
                         return None
                     level, value = level.parent, level.value() if level.is_compared else None
-                elif byte == BACKSLASH:  # What it took for the outside of a string is the inside.
+                elif byte == BACKSLASH:  # Only strings hold one, so it has misread the quotes.
                     return None
             if value is not None and level.keeps_values:
                 was_repeat = level.seen is not None and value in level.seen
@@ -84,14 +85,14 @@ class Scanner:
 
     def _within_string(self, data: bytes) -> Scanner:
         """`read`, for the usual token, which neither ends the string nor starts an escape."""
-        level, endings = self.level, self._endings
+        level, suffixes = self.level, self._suffixes
         if not (level.keeps_values or (level.place is None and level.is_watched)):
             return self
-        if endings and BACKSLASH in self.text:
-            endings = None
-        elif endings:
-            endings = [ending[len(data) :] for ending in endings if ending.startswith(data)]
-        return Scanner(level, True, self.text + data, False, self.was_repeat, endings)
+        if suffixes and BACKSLASH in self.text:
+            suffixes = None
+        elif suffixes:
+            suffixes = [suffix[len(data) :] for suffix in suffixes if suffix.startswith(data)]
+        return Scanner(level, True, self.text + data, False, self.was_repeat, suffixes)
 
     @property
     def ends_in_repeat(self) -> bool:
@@ -106,21 +107,21 @@ class Scanner:
         if not level.is_watched:
             return False
         if self.in_string:
-            return bool(self.rival_endings())
+            return bool(self.rival_suffixes())
         if self.text:
             return may_become(self.text, level.starts())
         return bool(level.candidates() or level.rivals())
 
-    def rival_endings(self) -> list[bytes]:
+    def rival_suffixes(self) -> list[bytes]:
         """What would finish the open string as each rival, from its last whole character on."""
-        if self._endings is None:
+        if self._suffixes is None:
             start = respell(self.text)[0]
-            self._endings = [
+            self._suffixes = [
                 value[len(start) :]
                 for value in self.level.candidates()
                 if type(value) is bytes and value.startswith(start)
             ]
-        return self._endings
+        return self._suffixes
 
     @property
     def is_between_characters(self) -> bool:
@@ -129,11 +130,11 @@ class Scanner:
     def risky_bytes(self) -> set[int] | None:
         """The next bytes that can keep it at risk, or None for any."""
         if self.is_between_characters:
-            return {BACKSLASH, *(ending[0] for ending in self.rival_endings())}
+            return {BACKSLASH, *(suffix[0] for suffix in self.rival_suffixes())}
         return None
 
     def signature(self) -> Hashable:
-        """Equal for two ways on from one place that differ only in spelling or order of keys."""
+        """A key for searches. It ignores how values are spelled, and the order of keys."""
         level = self.level
         scalar = respell(self.text) if self.in_string else bare_value(self.text)
         return level.parent, level.value(), level.place, level.is_after_member, scalar

@@ -18,12 +18,15 @@ _SPECIAL = re.compile(rb'[,"\\-]')
 _OPENING_QUOTE = re.compile(rb'(?:^|,)[ \t\n\r]*"')
 _LINE_END = re.compile(rb"(.*,) *[\t\n\r][ \t\n\r]*", re.DOTALL)
 _OTHER_SPELLING = re.compile(rb"\\(?:u.|/)")
-# `7` is no start of 0, but `7e-999` rounds to it.
+# The one way to a repeat without a comma: `7` is not at risk of being 0, but `7e-999` rounds to it.
 _UNDERFLOW = rb"(?:^|\d)[eE]-"
 
 
 class Suspects:
-    """A token that is not at risk when it starts must get there, so it holds a comma."""
+    """Lists the tokens by what they hold.
+
+    Most lists need a comma: a cursor that is not at risk gets there by starting another member.
+    """
 
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self.pieces = pieces
@@ -43,8 +46,10 @@ class Suspects:
             token: found[1] for token, it in special.items() if (found := _LINE_END.fullmatch(it))
         }
 
-        # By the text, as a `Value` or the start of one, that they write into a string: one that is
-        # open already, or one that they open at their start or after a comma.
+        # Tokens by the text that they write into a string, spelled as in a `Value`:
+        #   closing     they end a string that is already open
+        #   respelling  they go on with one, and hold an escape that `json.dumps` may not write
+        #   _opening    they open one, at their start or after a comma
         self.closing: dict[bytes, list[int]] = defaultdict(list)
         self.respelling: dict[bytes, list[int]] = defaultdict(list)
         self._opening: dict[bytes, list[int]] = defaultdict(list)

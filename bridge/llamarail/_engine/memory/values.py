@@ -1,4 +1,4 @@
-"""JSON values in a form that is equal just where they are, however they were spelled.
+"""A canonical form of JSON values, so that equal values compare equal however they are spelled.
 
 A string is its bytes as `json.dumps` spells them, with the closing quote and without the opening
 one. A number is an int or a float, and `true`, `false` and `null` are themselves as a str.
@@ -74,7 +74,10 @@ def may_become(text: bytes, starts: set[bytes]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _starts(value: int | float | str) -> set[bytes]:
-    """Of a number, the first significant digits: 0.5 is also 0.49999999999999999."""
+    """The prefixes of a literal, or those of a number's significant digits.
+
+    A number also gets those of its neighbours, since 0.49999999999999999 rounds to 0.5.
+    """
     if isinstance(value, str):
         return {value[: size + 1].encode() for size in range(len(value))}
     if not 0 < abs(value) <= sys.float_info.max:

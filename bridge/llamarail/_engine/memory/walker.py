@@ -13,7 +13,7 @@ from llamarail._grammar.limits import LimitError
 from llamarail_jit.dfa import AT_ITEM_END, AT_ITEM_START, AT_KEY_END
 
 MAX_SEARCH_CURSORS = 100_000
-# Inside a string a quote always follows a backslash, and ahead of a key it never does.
+# The key that a text ends with. Its opening quote is the last one that follows no backslash.
 _LAST_STRING = re.compile(rb'.*[^\\]"(.*)"', re.DOTALL)
 
 # There is none until a value must be remembered. There are two only where threads disagree on what
@@ -82,15 +82,22 @@ class Walker:
     def step(self, cursor: Cursor, data: bytes) -> Cursor | None:
         """The same, but None for a dead end too."""
         after = self.advance(cursor, data)
-        return after if after and (not is_at_risk(after.scanners) or self.escapes(after)) else None
+        return (
+            after
+            if after and (not is_at_risk(after.scanners) or self.can_leave_risk(after))
+            else None
+        )
 
     def is_safe(self, state: int, data: bytes) -> bool:
         """Whether a text ends no value and leaves room to differ, whatever has been remembered."""
         state, read, events = self.automaton.advance_to_event(state, data)
         return read == len(data) and not events and self.automaton.has_room_to_differ(state)
 
-    def escapes(self, start: Cursor) -> bool:
-        """Whether some text leads out of risk. Only a rival's spellings keep the search going."""
+    def can_leave_risk(self, start: Cursor) -> bool:
+        """Whether some text leads out of risk.
+
+        The search is small, as it goes on only along the spellings of a rival.
+        """
         automaton, pending = self.automaton, [start]
         visited: set[Hashable] = set()
         while pending:
