@@ -18,7 +18,7 @@ _TOKEN_IDS = re.compile(r"[0-9]{1,10}(-[0-9]{1,10})?(,[0-9]{1,10}(-[0-9]{1,10})?
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
 _SIGNS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # Compile steps, which also pay for the passes over the grammar that always follow.
-_RULE_STEPS, _NODE_STEPS, _TOKEN_STEPS = 20, 16, 3
+_RULE_STEPS, _NODE_STEPS, _LEXEME_STEPS = 20, 16, 3
 _HINTS = {
     "<": "this '<' starts a token, and is never closed",
     "!": "only a token, such as <[id]> or <name>, can be negated",
@@ -79,14 +79,14 @@ class _Parser:
         texts = [option.text for option in options if isinstance(option, nodes.Text)]
         if len(texts) == len(options) and any(len(text) > 1 for text in texts):
             return nodes.words(texts)
-        spend(_TOKEN_STEPS * len(options))
+        spend(_LEXEME_STEPS * len(options))
         return nodes.alt(*options)
 
     def _sequence(self) -> Expr:
         parts = []
-        spend(2 * _TOKEN_STEPS)
+        spend(2 * _LEXEME_STEPS)
         while (part := self._atom()) is not None:
-            spend(2 * _TOKEN_STEPS)
+            spend(2 * _LEXEME_STEPS)
             self._skip_space()
             depth = self._depth
             while counts := self._counts():
@@ -163,7 +163,11 @@ class _Parser:
         return nodes.chars(charset.complement(ranges) if is_negated else ranges)
 
     def _character(self, opening: int, clip: bool = False) -> int:
-        spend(_TOKEN_STEPS)
+        """One code point of the literal or class that starts at `opening`.
+
+        With `clip`, an escape past the last code point means that one, and is no error.
+        """
+        spend(_LEXEME_STEPS)
         start = self._at
         if escape := self._match(_HEX_ESCAPE):
             point = int(escape[2:], 16)
@@ -230,7 +234,7 @@ class _Parser:
         return found[0]
 
     def _skip_space(self) -> None:
-        """Only inside brackets may a rule go on to the next line unannounced."""
+        """Skip blanks and comments. Inside brackets, where a newline ends no rule, skip it too."""
         self._match(_SPACE_AND_LINES if self._depth else _SPACE)
 
     def _unexpected(self, wanted: str) -> ConstraintError:

@@ -1,4 +1,7 @@
-"""The algebra of DFAs that have bounds on the length beside them, where no product sees them."""
+"""Intersection and difference of DFAs that have bounds on their length.
+
+The bounds are kept apart from the states, so that they do not multiply the size of a product.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +22,7 @@ class CountedDfas:
 
     @property
     def is_empty(self) -> bool:
-        """It does not notice where a DFA has texts, but none of the right length."""
+        """Whether no DFA has a text. It ignores the lengths, and so may miss an empty set."""
         return not any(dfa.finals for dfa, _ in self.parts)
 
     def may_overlap(self, other: "CountedDfas") -> bool:

@@ -1,4 +1,11 @@
-"""Turns a grammar without recursion into a DFA, resolving look-around on the way."""
+"""Turns a grammar without recursion into a DFA, resolving look-around on the way.
+
+A thread passes a lookahead at once, and carries it along until the text decides it. In `(?=ab)a.`,
+the thread that has read `a` waits at `.` with a pending lookahead that still wants `b`. On any
+other character the lookahead fails, and takes the thread with it.
+
+A lookbehind is a search for its body, which runs beside the threads from the start of the text.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,7 +17,7 @@ from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore
 from llamarail._grammar.nodes import Expr
-from llamarail._grammar.thompson import ANY_CHARACTER, MATCH, Thompson
+from llamarail._grammar.thompson import MATCH, READ_ANY, Thompson
 
 
 def determinize(root: Expr) -> Dfa:
@@ -24,7 +31,7 @@ class _Pending(NamedTuple):
     threads: "_Threads"
 
 
-# A thread is an NFA state with the lookaheads that it passed on trust.
+# A thread is an NFA state with the lookaheads that it has passed and that are still undecided.
 _Thread = tuple[int, frozenset[_Pending]]
 _Threads = frozenset[_Thread]
 # For each lookbehind, the threads of a search for its body in the text so far.
@@ -34,7 +41,7 @@ _Subset = tuple[_Threads, _Context]
 _Input = frozenset[int]
 
 _UNCONDITIONAL: frozenset[_Pending] = frozenset()
-_MATCHED_FOR_GOOD: _Threads = frozenset([(MATCH, _UNCONDITIONAL), (ANY_CHARACTER, _UNCONDITIONAL)])
+_MATCHES_ANY_SUFFIX: _Threads = frozenset([(MATCH, _UNCONDITIONAL), (READ_ANY, _UNCONDITIONAL)])
 
 
 class Nfa:
@@ -59,10 +66,10 @@ class Nfa:
                 return False
             if (subset, point) not in self._moves:
                 spend(len(self._sets))
-                holding = frozenset(
+                point_sets = frozenset(
                     n for n, ranges in enumerate(self._sets) if charset.contains(ranges, point)
                 )
-                self._moves[subset, point] = self._advance(subset, holding)
+                self._moves[subset, point] = self._advance(subset, point_sets)
             subset = self._moves[subset, point]
         return _is_final(subset[0])
 
@@ -96,35 +103,35 @@ class Nfa:
         finals = [number for number, (threads, _) in enumerate(subsets) if _is_final(threads)]
         return Dfa.minimal(classes, edges, finals)
 
-    def _advance(self, subset: _Subset, holding: _Input) -> _Subset:
+    def _advance(self, subset: _Subset, point_sets: _Input) -> _Subset:
         """Read one code point. Inner lookbehinds go first, as the outer ones consult them."""
         threads, before = subset
         context: _Context = ()
         spend(2 + len(before))
         for search in reversed(before):
-            context = (self._step(search, holding, context), *context)
+            context = (self._step(search, point_sets, context), *context)
         # A match is of no use to the next step, and would only tell subsets apart.
         onward = tuple(frozenset(it for it in search if it[0] != MATCH) for search in context)
-        return self._step(threads, holding, context), onward
+        return self._step(threads, point_sets, context), onward
 
-    def _step(self, threads: _Threads, holding: _Input, context: _Context) -> _Threads:
-        if (known := self._steps.get((threads, holding, context))) is not None:
+    def _step(self, threads: _Threads, point_sets: _Input, context: _Context) -> _Threads:
+        if (known := self._steps.get((threads, point_sets, context))) is not None:
             return known
         spend(3 + len(threads))
         moved = []
         for state, pending in threads:
-            if state != MATCH and (read := self._nfa.reads[state])[0] in holding:
+            if state != MATCH and (read := self._nfa.reads[state])[0] in point_sets:
                 if not pending:
                     moved.append((read[1], pending))
                     continue
                 spend(2 * len(pending))
                 stepped = [
-                    _Pending(look.positive, self._step(look.threads, holding, context))
+                    _Pending(look.positive, self._step(look.threads, point_sets, context))
                     for look in pending
                 ]
                 if (undecided := _undecided(stepped)) is not None:
                     moved.append((read[1], undecided))
-        after = self._steps[threads, holding, context] = self._close(moved, context)
+        after = self._steps[threads, point_sets, context] = self._close(moved, context)
         return after
 
     def _close(self, seeds: Iterable[_Thread], context: _Context) -> _Threads:
@@ -144,13 +151,13 @@ class Nfa:
                     continue
                 pending |= undecided
                 spend(2 + len(pending))
-            for target in nfa.skips[state]:
+            for target in nfa.epsilons[state]:
                 if (target, pending) not in seen:
                     seen.add((target, pending))
                     stack.append((target, pending))
         spend(2 + len(seen))
-        if (ANY_CHARACTER, _UNCONDITIONAL) in seen:
-            return _MATCHED_FOR_GOOD
+        if (READ_ANY, _UNCONDITIONAL) in seen:
+            return _MATCHES_ANY_SUFFIX
         threads = [thread for thread in seen if thread[0] in nfa.reads or thread[0] == MATCH]
         return frozenset(self._antichain(threads) if nfa.copies or nfa.lookaheads else threads)
 
@@ -164,21 +171,21 @@ class Nfa:
         search = context[index - len(self._nfa.searches)]
         conditions = [pending for at, pending in search if at == MATCH]
         return _Pending(
-            positive, frozenset((at, it) for it in conditions for at in (MATCH, ANY_CHARACTER))
+            positive, frozenset((at, it) for it in conditions for at in (MATCH, READ_ANY))
         )
 
     def _antichain(self, threads: Sequence[_Thread]) -> Sequence[_Thread]:
-        """The threads other than those that can match only where another does."""
+        """The threads that no other one subsumes."""
         copies = self._nfa.copies
         originals = [copies[state][0] if state in copies else state for state, _ in threads]
         if len(set(originals)) == len(threads):
             return threads
         kept: dict[int, list[_Thread]] = defaultdict(list)
         for original, thread in zip(originals, threads, strict=True):
-            rivals = kept[original]
-            if not any(self._subsumes(rival, thread) for rival in rivals):
-                rivals[:] = [thread, *(it for it in rivals if not self._subsumes(thread, it))]
-        return [thread for rivals in kept.values() for thread in rivals]
+            alike = kept[original]
+            if not any(self._subsumes(other, thread) for other in alike):
+                alike[:] = [thread, *(it for it in alike if not self._subsumes(thread, it))]
+        return [thread for alike in kept.values() for thread in alike]
 
     def _subsumes(self, wide: _Thread, narrow: _Thread) -> bool:
         """Whether `wide` matches every text that `narrow` does. It may miss some cases."""

@@ -33,18 +33,23 @@ class Dfa:
     def minimal(
         cls, classes: Sequence[Ranges], edges: Graph[int], finals: Collection[int]
     ) -> "Dfa":
+        """The minimal DFA of a deterministic graph, without its dead ends."""
         live = distances_to(finals, edges)
         if 0 not in live:
             return cls(classes, [{}], frozenset())
         rows = {state: {symbol: to for symbol, to in edges[state] if to in live} for state in live}
         block_of = _equivalent_states(rows, set(finals))
-        sample = {block: state for state, block in block_of.items()}
+        representative = {block: state for state, block in block_of.items()}
 
         def moves(block: int) -> Iterable[tuple[int, int]]:
-            return [(symbol, block_of[to]) for symbol, to in sorted(rows[sample[block]].items())]
+            return [
+                (symbol, block_of[to]) for symbol, to in sorted(rows[representative[block]].items())
+            ]
 
         blocks, merged = explore(block_of[0], moves)
-        ends = frozenset(state for state, block in enumerate(blocks) if live[sample[block]] == 0)
+        ends = frozenset(
+            state for state, block in enumerate(blocks) if live[representative[block]] == 0
+        )
         return cls(*_with_fewest_classes(classes, merged), ends)
 
     def edges(self, state: int) -> list[tuple[Ranges, int]]:

@@ -30,6 +30,7 @@ class Lengths(NamedTuple):
         return self.low <= length and (self.high is None or length <= self.high)
 
     def meet(self, other: "Lengths") -> "Lengths | None":
+        """The intersection, or None if it is empty."""
         high = min((end for end in (self.high, other.high) if end is not None), default=None)
         both = Lengths(max(self.low, other.low), high)
         return both if both.holds(both.low) else None
@@ -101,7 +102,10 @@ def is_long_count(node: Expr) -> bool:
 
 
 def _sequence_without_count(items: tuple[Expr, ...]) -> list[Part]:
-    """The count decides the length only if all else has a fixed one, once `x?` is x or nothing."""
+    """Turn a sequence's long count into bounds on its length, or give no parts if that is inexact.
+
+    Every other item must have a fixed length. An `x?` is split into a part with x and one without.
+    """
     spend_if_strict(len(items))
     counts = [(at, it) for at, it in enumerate(items) if type(it) is Repeat and is_long_count(it)]
     index, count = max(counts, key=lambda pair: (pair[1].min != pair[1].max, pair[1].min))

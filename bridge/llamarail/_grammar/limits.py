@@ -51,7 +51,7 @@ _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
 def bounded_work(*, strict: bool = False) -> AbstractContextManager[None]:
-    """Give the enclosed compilation one budget of steps, and name runaway recursion.
+    """Give the enclosed compilation one budget, and turn a `RecursionError` into a `LimitError`.
 
     A strict budget counts all the work, and so bounds the time. Otherwise a large but plain
     constraint may take as long as it needs, and only work that can explode is counted.

@@ -119,7 +119,8 @@ def _counted(edges: Edges, finals: frozenset[int], low: int, high: int | None) -
 def _can_miss_the_bounds(node: Machine) -> bool:
     """Whether the lengths at which some state can finish have a gap that the bounds fit into.
 
-    Without such a gap, `count_windows` says exactly when a state is live.
+    `(aaa)*` has lengths below 4 and above 5, but none from 4 to 5. Without such a gap,
+    `count_windows` says exactly when a state is live.
     """
     if node.max is None or node.min == 0:
         return False

@@ -8,7 +8,7 @@ from llamarail._grammar.dfa import Dfa
 
 @lru_cache(maxsize=32)
 def before_marker(marker: str) -> Dfa:
-    """The texts after which `marker` comes for the first time, were it written next.
+    """The texts t for which the first `marker` in `t + marker` is the one at the end.
 
     As in Knuth, Morris and Pratt's search, a state is how much of the marker the text ends with.
     """

@@ -32,7 +32,10 @@ def members(
     low: int = 0,
     high: int | None = None,
 ) -> Expr:
-    """It reads `entries` no further than a required one that cannot be written."""
+    """The inside of an object, with `low` to `high` members.
+
+    `entries` may be lazy: it is read no further than a required one that cannot be written.
+    """
     kept, required = [], 0
     for entry in entries:
         key, value, is_required = entry
@@ -55,7 +58,7 @@ def members(
 
 
 def in_order(node: Members) -> Expr:
-    """The texts whose members come as listed. With bounds on their number, it gives none."""
+    """The texts whose members come as listed, or `NOTHING` if their number is bounded."""
     if node.min or node.max is not None:
         return NOTHING
     opening, colon, after_value, separator = node.marks

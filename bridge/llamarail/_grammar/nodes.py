@@ -115,7 +115,7 @@ class Except(Expr):
 
 
 class Marks(NamedTuple):
-    """What stands between the keys and values of `Members`."""
+    """The punctuation between the keys and values of `Members`."""
 
     opening: Expr
     colon: Expr
@@ -154,7 +154,7 @@ class Fallback(Expr):
 
 
 class Need(NamedTuple):
-    """Why values must differ. By default a repeat would be valid, and is only pointless."""
+    """Why values must differ. With no `keyword`, a repeat is valid, and is refused as useless."""
 
     # The keyword that a repeat would break, with its place.
     keyword: str = ""

@@ -99,11 +99,11 @@ def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace 
         return nodes.children(node) if (new := replace_branch(node)) is node else [new]
 
     rules = [node for node in nodes.descendants(root, inside=inside) if type(node) is Rule]
-    outcomes = _outcomes(rules, replace_terminal, replace_branch)
+    stand_ins = _stand_ins(rules, replace_terminal, replace_branch)
     fresh = {
-        old: nodes.declare(old.name, nullable=outcomes[old] is EMPTY)
+        old: nodes.declare(old.name, nullable=stand_ins[old] is EMPTY)
         for old in rules
-        if outcomes[old] is not NOTHING
+        if stand_ins[old] is not NOTHING
     }
 
     def replace(leaf: Expr) -> Expr:
@@ -176,11 +176,11 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     return trim(root, narrow)
 
 
-def _outcomes(
+def _stand_ins(
     rules: list[Rule], replace_terminal: Replace, replace_branch: Replace
 ) -> dict[Rule, Expr]:
     """A stand-in for each rule: `NOTHING`, `EMPTY` if it is nullable, or else any character."""
-    outcomes = dict.fromkeys(rules, NOTHING)
+    stand_ins = dict.fromkeys(rules, NOTHING)
     callers = defaultdict(list)
     sizes = {}
     for caller in rules:
@@ -191,7 +191,7 @@ def _outcomes(
                 callers[node].append(caller)
 
     def stand_in(leaf: Expr) -> Expr:
-        return outcomes[leaf] if type(leaf) is Rule else replace_terminal(leaf)
+        return stand_ins[leaf] if type(leaf) is Rule else replace_terminal(leaf)
 
     pending = rules
     while pending:
@@ -201,9 +201,9 @@ def _outcomes(
             outcome = (
                 EMPTY if body.nullable else NOTHING if body is NOTHING else nodes.ANY_CHARACTER
             )
-            if outcome is not outcomes[current]:
-                outcomes[current] = outcome
+            if outcome is not stand_ins[current]:
+                stand_ins[current] = outcome
                 changed.append(current)
         pending = list(dict.fromkeys(caller for callee in changed for caller in callers[callee]))
         spend_if_strict(sum(4 + 2 * sizes[rule] for rule in pending))
-    return outcomes
+    return stand_ins

@@ -59,7 +59,7 @@ def _character_bits(node: Expr) -> float:
 
 
 def samples(root: Expr, limit: int, blank: Expr) -> list[str]:
-    """Up to `limit` texts of a grammar, short ones first, in which `blank` matches nothing.
+    """Up to `limit` texts of a grammar, short ones first, with the empty text for `blank`.
 
     It ignores what `Distinct` nodes forbid, and follows no recursion.
     """

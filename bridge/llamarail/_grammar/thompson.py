@@ -19,12 +19,12 @@ from llamarail._grammar.nodes import (
     Words,
 )
 
-# From ANY_ENDING every text matches. It skips to MATCH, and to ANY_CHARACTER, which leads back.
-MATCH, ANY_CHARACTER, ANY_ENDING = range(3)
+# From ANY_SUFFIX every text matches. Its epsilon moves go to MATCH, and to READ_ANY, which returns.
+MATCH, READ_ANY, ANY_SUFFIX = range(3)
 
 
 class Thompson:
-    """An automaton whose states either read one character or skip to other states.
+    """An NFA whose states either read one character or have epsilon moves.
 
     A counted repeat is unrolled into copies of its body. In `x{0,3}`, whatever can match from the
     third copy can also match from the first, which has more rounds left. `copies` records this, so
@@ -32,9 +32,9 @@ class Thompson:
     """
 
     def __init__(self, root: Expr) -> None:
-        self.skips: list[list[int]] = [[], [], [MATCH, ANY_CHARACTER]]
+        self.epsilons: list[list[int]] = [[], [], [MATCH, READ_ANY]]
         # The number of the set that a state reads, and the state after that.
-        self.reads: dict[int, tuple[int, int]] = {ANY_CHARACTER: (0, ANY_ENDING)}
+        self.reads: dict[int, tuple[int, int]] = {READ_ANY: (0, ANY_SUFFIX)}
         self.set_numbers: dict[Ranges, int] = {charset.ANY: 0}
         # The state that a state is a copy of, and the copy's rank in each repeat around it.
         self.copies: dict[int, tuple[int, tuple[int, ...]]] = {}
@@ -53,11 +53,11 @@ class Thompson:
             for body, _ in list(self._behind)[len(self.searches) :]:
                 self.searches.append(self._build(nodes.seq(ANY_TEXT, body), MATCH))
 
-    def _state(self, *skips: int) -> int:
-        self.skips.append(list(skips))
-        check_states(len(self.skips) // 4)
+    def _state(self, *epsilons: int) -> int:
+        self.epsilons.append(list(epsilons))
+        check_states(len(self.epsilons) // 4)
         spend(1)
-        return len(self.skips) - 1
+        return len(self.epsilons) - 1
 
     def _read(self, ranges: Ranges, then: int) -> int:
         state = self._state()
@@ -93,7 +93,7 @@ class Thompson:
             case Machine():
                 states = [self._state(*[then] * (i in node.finals)) for i in range(len(node.edges))]
                 for state, row in zip(states, node.edges, strict=True):
-                    self.skips[state] += [self._build(label, states[to]) for label, to in row]
+                    self.epsilons[state] += [self._build(label, states[to]) for label, to in row]
                 return states[0]
             case Except():
                 is_free = ahead(nodes.words(word + node.end for word in node.words), False)
@@ -101,7 +101,7 @@ class Thompson:
                 return self._build(key, then)
             case Ahead():
                 state = self._state(then)
-                self.lookaheads[state] = (node.positive, self._build(node.body, ANY_ENDING))
+                self.lookaheads[state] = (node.positive, self._build(node.body, ANY_SUFFIX))
                 return state
             case Behind():
                 state = self._state(then)
@@ -111,17 +111,17 @@ class Thompson:
         raise TypeError(node)
 
     def _build_repeat(self, node: Repeat, then: int) -> int:
-        if (then == ANY_ENDING and not node.min) or (then == MATCH and node is ANY_TEXT):
-            return ANY_ENDING
+        if (then == ANY_SUFFIX and not node.min) or (then == MATCH and node is ANY_TEXT):
+            return ANY_SUFFIX
         # Copies are built from the last to the first, and all from a new state, so they are alike.
         start = after = self._state(then)
-        first = len(self.skips)
-        if node.max is None or then == ANY_ENDING:
+        first = len(self.epsilons)
+        if node.max is None or then == ANY_SUFFIX:
             start = self._build(node.body, after)
-            self.skips[after].append(start)
+            self.epsilons[after].append(start)
             for _ in range(node.min - 1):
                 start = self._build(node.body, start)
-            self._rank(first, range(node.min, 0, -1))  # It is better to have fewer rounds to go.
+            self._rank(first, range(node.min, 0, -1))  # Fewer required rounds left rank higher.
             return start if node.min else after
         for _ in range(node.max - node.min):
             start = self._state(self._build(node.body, start), after)
@@ -131,13 +131,16 @@ class Thompson:
         return start
 
     def _rank(self, first: int, ranks: range) -> None:
-        """Note that the states from `first` on are copies of one body, one for each rank."""
-        if len(ranks) < 2 or first == len(self.skips):
+        """Note that the states from `first` on are copies of one body, one for each rank.
+
+        A copy of higher rank matches every text that one of lower rank does.
+        """
+        if len(ranks) < 2 or first == len(self.epsilons):
             return
-        size = (len(self.skips) - first) // len(ranks)
+        size = (len(self.epsilons) - first) // len(ranks)
         spend(size * len(ranks) // 4)
         for state in range(first, first + size):
             if state in self.reads:
                 original, inner = self.copies.get(state, (state, ()))
-                for copy, rank in zip(range(state, len(self.skips), size), ranks, strict=True):
+                for copy, rank in zip(range(state, len(self.epsilons), size), ranks, strict=True):
                     self.copies[copy] = (original, (*inner, rank))

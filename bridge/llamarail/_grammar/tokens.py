@@ -37,7 +37,10 @@ def token(
 
 
 def repeated(body: Expr, low: int, high: int | None) -> Expr:
-    """`nodes.repeat`, in which an open run of negated tokens need not be counted."""
+    """`nodes.repeat`, except that an unbounded repeat of a negated token ends in a run.
+
+    A run is matched as text, with no need to see where each token starts and ends.
+    """
     if type(body) is not Token or not body.is_negated or high is not None:
         return nodes.repeat(body, low, high)
     run = nodes.interned(Token, False, body.ids, body.name, True, True)

@@ -46,18 +46,18 @@ class Groups:
     """The capturing groups of a pattern, as far as it has been parsed."""
 
     # The groups to mark with a `Capture`. The others cost nothing.
-    wanted: frozenset[int] = frozenset()
+    referenced: frozenset[int] = frozenset()
     count: int = 0
     names: dict[str, int] = field(default_factory=dict)
     # The groups that have been closed, in that order, and those of them in a closed look-around.
     closed: list[int] = field(default_factory=list)
-    hidden: set[int] = field(default_factory=set)
+    in_lookaround: set[int] = field(default_factory=set)
     # The group and the position of each backreference.
     references: list[tuple[int, int]] = field(default_factory=list)
 
 
 def without_backreferences(tree: Expr, groups: Groups, scanner: Scanner) -> Expr:
-    """Inner groups close first, and so have been written out by the time that an outer one is."""
+    """Expand the groups in the order in which they close, so that inner ones come first."""
     positions = dict(reversed(groups.references))
     for number in filter(positions.__contains__, groups.closed):
 

@@ -56,17 +56,17 @@ class ClassReader:
     def literal(self, point: int) -> Ranges:
         return self._folded([(point, point)])
 
-    def repetition(self, captured: str) -> Expr:
+    def backreference(self, captured: str) -> Expr:
         """What a backreference matches, where its group has matched `captured`."""
         if "i" not in self._flags:
             return nodes.text(captured)
-        return nodes.seq(*(nodes.chars(self._repeated_cases(letter)) for letter in captured))
+        return nodes.seq(*(nodes.chars(self._backreference_cases(letter)) for letter in captured))
 
-    def _repeated_cases(self, letter: str) -> Ranges:
+    def _backreference_cases(self, letter: str) -> Ranges:
         cases = self.literal(ord(letter))
         if self._dialect is not Dialect.PYTHON:
             return cases
-        # Here `re` pairs fewer cases than in a literal: the long s is then no s.
+        # `re` folds fewer cases in a backreference than in a literal: U+017F does not match s.
         is_pair = re.compile(rf"(?is{'a' * ('a' in self._flags)})(.)\1").fullmatch
         others = (chr(point) for low, high in cases for point in range(low, high + 1))
         return charset.of(other for other in others if is_pair(letter + other))
@@ -132,11 +132,8 @@ class ClassReader:
                     isinstance(low, int) and isinstance(high, int)
                 ):
                     raise scanner.error("bad character range", at)
-                members = [
-                    low,
-                    ord("-"),
-                    high,
-                ]  # Web browsers read [\w-.] so, and schemas rely on it.
+                # Web browsers read the dash in [\w-.] as a literal, and schemas rely on it.
+                members = [low, ord("-"), high]
             else:
                 members = [low]
             literals += [(member, member) for member in members if isinstance(member, int)]

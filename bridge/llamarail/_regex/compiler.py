@@ -5,7 +5,7 @@ from llamarail._grammar.determinize import determinize
 from llamarail._grammar.lengths import ANY_LENGTH, Lengths, sequence_of
 from llamarail._grammar.lookaround import TEXT_END, TEXT_START, Ahead, Look, ahead
 from llamarail._grammar.nodes import ANY_TEXT, EMPTY, Alt, Expr, Seq
-from llamarail._regex.length_rules import leading_assertions, with_lengths_apart
+from llamarail._regex.length_rules import leading_assertions, split_off_lengths
 from llamarail._regex.parser import FINAL_NEWLINE, PYTHON_DOLLAR, parse
 from llamarail._regex.scanner import Dialect
 
@@ -29,7 +29,7 @@ def compile_regex(
     tree = _pad(tree, padding, ends, at_end=True)
     if not _looks_around(tree):
         return tree
-    return nodes.alt(*[_resolved(part, lengths) for part, lengths in with_lengths_apart(tree)])
+    return nodes.alt(*[_resolved(part, lengths) for part, lengths in split_off_lengths(tree)])
 
 
 def _looks_around(tree: Expr) -> bool:
@@ -56,7 +56,10 @@ def _without_start(look: Expr) -> Expr:
 
 
 def _pad(tree: Expr, padding: Expr, anchors: dict[Expr, Expr], at_end: bool) -> Expr:
-    """Put `padding` at one end, or drop the anchor that stands there, which then needs no DFA."""
+    """Put `padding` at one end of each branch that has no anchor there.
+
+    An anchor at that end is replaced by its value in `anchors`, and so needs no DFA.
+    """
     edge = -1 if at_end else 0
 
     def join(outer: Expr, *rest: Expr) -> Expr:

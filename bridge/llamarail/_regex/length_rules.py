@@ -19,12 +19,12 @@ from llamarail._grammar.nodes import EMPTY, Alt, Expr, Repeat, Text, Words, seq
 from llamarail._regex.parser import FINAL_NEWLINE, PYTHON_DOLLAR
 
 
-def with_lengths_apart(tree: Expr) -> list[Part]:
+def split_off_lengths(tree: Expr) -> list[Part]:
     """A whole pattern as a union of parts, without the long counts that bounds can stand for."""
     if type(tree) is Repeat and tree.max == 1:
-        return [(EMPTY, ANY_LENGTH), *with_lengths_apart(tree.body)]
+        return [(EMPTY, ANY_LENGTH), *split_off_lengths(tree.body)]
     if type(tree) is Alt and len(tree.options) <= MAX_PARTS:
-        return [part for option in tree.options for part in with_lengths_apart(option)]
+        return [part for option in tree.options for part in split_off_lengths(option)]
     looks, rest = leading_assertions(tree)
     body = seq(*rest)
     parts = without_counts(body)
@@ -48,6 +48,7 @@ def leading_assertions(tree: Expr) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
 
 
 def _assertion_parts(look: Expr, body: Expr) -> list[Part]:
+    """An assertion ahead of `body`, as a union of simpler ones with bounds on the length."""
     if type(look) is not Ahead:
         return [(look, ANY_LENGTH)]
     items = sequence_of(look.body)

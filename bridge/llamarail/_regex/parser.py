@@ -43,18 +43,18 @@ def parse(pattern: str, dialect: Dialect, flags: frozenset[str], narrow: bool) -
 
     def read(groups: Groups) -> Expr:
         scanner = Scanner(pattern, dialect)
-        tree = _Group(scanner, groups, flags, narrow, negated=False, depth=0).alternatives()
+        tree = _GroupParser(scanner, groups, flags, narrow, negated=False, depth=0).alternatives()
         if scanner.peek():
             raise scanner.error("unbalanced parenthesis", scanner.position)
-        return without_backreferences(tree, groups, scanner) if groups.wanted else tree
+        return without_backreferences(tree, groups, scanner) if groups.referenced else tree
 
     tree = read(groups := Groups())
     # Only now is it known which groups to mark.
-    wanted = frozenset(number for number, _ in groups.references)
-    return read(Groups(wanted)) if wanted else tree
+    referenced = frozenset(number for number, _ in groups.references)
+    return read(Groups(referenced)) if referenced else tree
 
 
-class _Group:
+class _GroupParser:
     """Parses the inside of one pair of parentheses, or the whole pattern."""
 
     def __init__(
@@ -72,7 +72,7 @@ class _Group:
         self._narrow = narrow
         self._negated = negated
         self._depth = depth
-        self._is_blank = True
+        self._is_at_start = True
         self._set_flags(flags)
 
     def _set_flags(self, flags: frozenset[str]) -> None:
@@ -86,7 +86,7 @@ class _Group:
             return alt(*map(nodes.text, words)) if len(words) < 8 else nodes.words(words)
         options = [self._sequence()]
         while self._scanner.take("|"):
-            self._is_blank = False
+            self._is_at_start = False
             options.append(self._sequence())
         if len(options) >= 8 and all(type(option) is Text for option in options):
             return nodes.words(option.text for option in options if type(option) is Text)
@@ -105,7 +105,7 @@ class _Group:
                 part = self._quantified(atom)
             else:
                 continue
-            self._is_blank = False
+            self._is_at_start = False
             if (
                 parts
                 and type(part) is Text
@@ -153,11 +153,11 @@ class _Group:
         if number not in groups.closed:
             cause = "backreferences need a group of that number or name that ends before them"
             raise self._scanner.error(cause, found.start())
-        if number in groups.hidden:
+        if number in groups.in_lookaround:
             cause = "backreferences are not supported from outside their group's look-around"
             raise self._scanner.error(cause, found.start())
         groups.references.append((number, found.start()))
-        return Backreference(False, number, self._classes.repetition)
+        return Backreference(False, number, self._classes.backreference)
 
     def _quantified(self, atom: Expr) -> Expr:
         scanner = self._scanner
@@ -239,7 +239,7 @@ class _Group:
             flags = self._changed_flags(change, start)
             if change[3] == ":":
                 return self._inside(start, flags)
-            if self._dialect is Dialect.PYTHON and (self._depth or not self._is_blank):
+            if self._dialect is Dialect.PYTHON and (self._depth or not self._is_at_start):
                 raise scanner.error("global flags must stand at the start", start)
             self._set_flags(flags)
             return None
@@ -255,13 +255,13 @@ class _Group:
             groups.names[name] = 0 if name in groups.names else number
         body = self._inside(start, self._flags)
         groups.closed.append(number)
-        return Capture(False, number, body) if number in groups.wanted else body
+        return Capture(False, number, body) if number in groups.referenced else body
 
     def _look_around(self, start: int, is_behind: bool, positive: bool) -> Expr:
         groups = self._groups
         closed_before, references_before = len(groups.closed), len(groups.references)
         body = self._inside(start, self._flags, negates=not positive)
-        groups.hidden.update(groups.closed[closed_before:])
+        groups.in_lookaround.update(groups.closed[closed_before:])
         if not is_behind:
             return ahead(body, positive)
         if len(groups.references) > references_before:
@@ -287,7 +287,7 @@ class _Group:
         if self._depth == MAX_NESTING:
             raise scanner.error(f"groups pass the limit of {MAX_NESTING} levels of nesting", start)
         negated = self._negated != negates
-        inner = _Group(scanner, self._groups, flags, self._narrow, negated, self._depth + 1)
+        inner = _GroupParser(scanner, self._groups, flags, self._narrow, negated, self._depth + 1)
         tree = inner.alternatives()
         if not scanner.take(")"):
             raise scanner.error("missing closing parenthesis", start)
