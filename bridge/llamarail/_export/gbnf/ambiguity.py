@@ -31,7 +31,7 @@ class Disambiguator:
         self._steps = _DFA_STEPS
         self._failures = 0
         self._first = cache(self._first_characters)
-        self._further = cache(self._further_characters)
+        self._follow_last = cache(self._follow_last_characters)
         self._as_dfa = cache(self._determinized)
         self.is_pattern = cache(self._is_pattern)
 
@@ -43,7 +43,7 @@ class Disambiguator:
             isinstance(node, Repeat)
             and node.max != 1
             and self.is_pattern(node)
-            and bool(charset.intersection(self._further(node.body), self._first(node.body)))
+            and bool(charset.intersection(self._follow_last(node.body), self._first(node.body)))
         )
         return self._as_dfa(node) if is_ambiguous else node
 
@@ -63,7 +63,7 @@ class Disambiguator:
         spend(5 * len(parts))
         following: Ranges = ()
         for index, part in reversed(list(enumerate(parts))):
-            overlap = charset.intersection(self._further(part), following)
+            overlap = charset.intersection(self._follow_last(part), following)
             is_optional = isinstance(part, Repeat) and part.max == 1 and not _loops(part)
             if sum(high - low + 1 for low, high in overlap) >= (
                 _WIDE_OVERLAP if is_optional else 1
@@ -85,7 +85,7 @@ class Disambiguator:
         return result
 
     def _is_pattern(self, node: Expr, depth: int = _SPELLING_DEPTH) -> bool:
-        """Whether a node is made of characters alone, and not of values that are rules."""
+        """Whether a node is made of characters alone, calling only rules that spell one."""
         spend(2)
         if isinstance(node, Rule):
             return depth > 0 and self.is_pattern(node.body, depth - 1) and not _loops(node)
@@ -108,8 +108,8 @@ class Disambiguator:
                 starts = list(nodes.children(node))
         return charset.union(nodes.single_characters(node), *map(self._first, starts))
 
-    def _further_characters(self, node: Expr) -> Ranges:
-        """Roughly, the characters with which a complete match can go on."""
+    def _follow_last_characters(self, node: Expr) -> Ranges:
+        """Roughly the FollowLast set: the characters with which a complete match can go on."""
         spend(2)
         match node:
             case Words():
@@ -118,21 +118,21 @@ class Disambiguator:
                 pairs = pairwise(ordered)
                 return charset.of(b[len(a)] for a, b in pairs if b.startswith(a))
             case Seq():
-                return charset.union(*map(self._further, leading_parts(node.parts[::-1])))
+                return charset.union(*map(self._follow_last, leading_parts(node.parts[::-1])))
             case Alt():
                 shortest = charset.union(*map(nodes.single_characters, node.options))
                 longer = [self._first(o) for o in node.options if not nodes.single_characters(o)]
                 is_prefix = node.nullable or charset.intersection(shortest, charset.union(*longer))
                 more = self._first(node) if is_prefix else ()
-                return charset.union(more, *map(self._further, node.options))
+                return charset.union(more, *map(self._follow_last, node.options))
             case Repeat():
                 more = self._first(node.body) if node.min != node.max else ()
-                return charset.union(more, self._further(node.body))
+                return charset.union(more, self._follow_last(node.body))
             case Machine():
                 labels = {label for state in node.finals for label, _ in node.edges[state]}
                 return charset.union(*map(self._first, labels))
             case Rule():
-                return self._further(node.body)
+                return self._follow_last(node.body)
         return ()
 
 

@@ -20,10 +20,12 @@ from llamarail._grammar.nodes import Expr, Machine
 
 # For all the automata of one export together.
 MAX_ALTERNATIVES = 400_000
-# llama.cpp follows all the paths of a state side by side, which is cheap only over few tokens.
+# llama.cpp follows all the paths of a state side by side. That is cheap only where few tokens get
+# that far, so many paths are allowed only over small classes of characters.
 _NARROW_CLASS = 24
 _MAX_PATHS = 100
-# So many rules are past reading, and tidying them one by one would take most of the time.
+# This many rules or more are a *table*. Nobody will read it, and tidying its rules one by one would
+# take most of the time, so later passes skip them. See `Production.summary`.
 _TABLE_RULES = 300
 
 # From one counted state to the next: (target, or None for the end; edges taken) and the text.
@@ -106,7 +108,10 @@ class CountedMachine:
                 folded.add(state)
 
     def _new_part(self, *texts: Option) -> Option:
-        """The texts as at most one item, which is no loop: long counts in a table go unsplit."""
+        """A choice of texts as at most one item.
+
+        A loop gets a production of its own, as `split_long_counts` skips the rules of a table.
+        """
         if len(texts) == 1 and len(texts[0]) < 2 and not any(type(i) is Loop for i in texts[0]):
             return texts[0]
         return (Production(f"{self._name}-part", list(texts)),)

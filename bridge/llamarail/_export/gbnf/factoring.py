@@ -1,10 +1,16 @@
-"""Merges the options that start alike, so that llama.cpp follows one at a time.
+"""Left-factors the options that start alike, so that llama.cpp follows one at a time.
 
 llama.cpp keeps a stack for each option still in the running, and passes the whole vocabulary
 through each. Where look-alike options recurse, the stacks double at every level.
 
+Options *clash* if they can start with the same character. To *open* a rule is to put its options in
+its place, which is done only where it clashes:
+
+    pet ::= cat | "cow"      opened:    pet ::= "cat" name | "cow"
+    cat ::= "cat" name       factored:  pet ::= "c" ("at" name | "ow")
+
 This is a subset construction whose letters are items: a state is a set of what remains of some
-options. A rule is opened only where it clashes with another option.
+options.
 """
 
 from collections import defaultdict, deque
@@ -20,8 +26,8 @@ from llamarail._export.gbnf.productions import (
     Option,
     Production,
     Starts,
+    atom_of,
     characters,
-    core,
     reachable,
     recursions,
     unfolded,
@@ -90,7 +96,8 @@ class _Factoring:
         self._copies: dict[Item, Production] = {}
         self._states: dict[tuple[frozenset[Option], bool], Production] = {}
         self._suffixes: dict[frozenset[Option], Production] = {}
-        self._is_suffix: set[Production] = set()
+        self._suffix_set: set[Production] = set()
+        # The name of the opened rule that an option came from, to name its new production after.
         self._branch_names: dict[Option, str] = {}
         self.undefined: deque[tuple[Production, list[Option], _Choice]] = deque()
         self._steps_to_finish = sum(_steps_to_write(p.options) for p in reachable(source.root))
@@ -99,7 +106,7 @@ class _Factoring:
 
     def define_next(self) -> None:
         production, options, choice = self.undefined.popleft()
-        if production.is_sealed or len(options) == 1 or self._must_hurry(choice):
+        if production.is_sealed or len(options) == 1 or self._is_short_of_steps(choice):
             spend(3 + len(options) + sum(map(len, options)) // 4)
             production.options = [self._copy_option(option) for option in options]
         else:
@@ -109,7 +116,7 @@ class _Factoring:
     def has_used_its_share(self) -> bool:
         return steps_left() < self._reserve
 
-    def _must_hurry(self, choice: _Choice) -> bool:
+    def _is_short_of_steps(self, choice: _Choice) -> bool:
         """Whether only enough steps are left to write the grammar as it stands.
 
         Choices are taken breadth first, so those left unmerged are the small ends of a large trie.
@@ -164,7 +171,7 @@ class _Factoring:
             rests = _by_first_item(group)
             if len(rests) == 1 or not any(isinstance(h, Production | Loop) for h in rests):
                 result += self._merge(rests, choice)
-            elif (last := group[0][-1]) in self._is_suffix and all(o[-1] is last for o in group):
+            elif (last := group[0][-1]) in self._suffix_set and all(o[-1] is last for o in group):
                 before = self._state([option[:-1] for option in group], choice)
                 result.append((*before, self._copy_item(last)))
             elif heads := self._heads_to_open(rests, group, choice):
@@ -172,7 +179,7 @@ class _Factoring:
                 groups += self._clashing(self._open(heads, rests, choice))[::-1]
             else:
                 result += self._merge(rests, choice)
-                if self._multiplies(group, choice) and not self._part_ways(rests):
+                if self._multiplies(group, choice) and not self._only_keys_clash(rests):
                     self.ambiguous.setdefault(choice.recursion, choice.name)
         choice.states += bool(opened)
         for head in opened:
@@ -209,7 +216,7 @@ class _Factoring:
         return merged + [(characters(charset.union(*s)), *rest) for rest, s in by_suffix.items()]
 
     def _heads_to_open(self, rests: _Rests, group: list[Option], choice: _Choice) -> list[Item]:
-        multiplies = self._multiplies(group, choice) and not self._part_ways(rests)
+        multiplies = self._multiplies(group, choice) and not self._only_keys_clash(rests)
         effort = _UTMOST if multiplies else _ORDINARY
         if choice.recursion in self.ambiguous or self.has_used_its_share():
             effort, multiplies = _LEAST, False
@@ -219,7 +226,7 @@ class _Factoring:
         def is_worth_opening(head: Production | Loop) -> bool:
             if isinstance(head, Loop):
                 return multiplies
-            if head in self._source.tokens or head in self._source.excluded:
+            if head in self._source.lexemes or head in self._source.excluded:
                 return multiplies
             if head.is_named and head in self._recursion:
                 return effort is not _LEAST and choice.opened.get(head, 0) < effort.reopenings
@@ -259,7 +266,10 @@ class _Factoring:
         return options
 
     def _without_skips(self, options: list[Option]) -> list[Option]:
-        """The options, with a run of optional keys laid out at once and not one key a round."""
+        """The options, with those that only call an unnamed production replaced by its own.
+
+        This opens a run of optional keys at once, where it would otherwise take a round for each.
+        """
 
         def skips(option: Option) -> list[Option]:
             only = option[0] if len(option) == 1 else None
@@ -276,7 +286,7 @@ class _Factoring:
         key = frozenset(rests)
         if key not in self._suffixes:
             suffix = self._suffixes[key] = Production(choice.name, list(rests))
-            self._is_suffix.add(suffix)
+            self._suffix_set.add(suffix)
             if choice.recursion is not None and any(self._recurses(r, choice) for r in rests):
                 self._recursion[suffix] = choice.recursion
         return self._suffixes[key]
@@ -286,7 +296,7 @@ class _Factoring:
             self._branch_names[remainder] = name
 
     def _recurses(self, option: Option, choice: _Choice) -> bool:
-        return choice.recursion in map(self._recursion.get, map(core, option))
+        return choice.recursion in map(self._recursion.get, map(atom_of, option))
 
     def _multiplies(self, options: list[Option], choice: _Choice) -> bool:
         """Whether two of the options can come back to this same choice."""
@@ -295,7 +305,7 @@ class _Factoring:
         recursive = (option for option in options if self._recurses(option, choice))
         return len(list(islice(recursive, 2))) == 2
 
-    def _part_ways(self, rests: _Rests) -> bool:
+    def _only_keys_clash(self, rests: _Rests) -> bool:
         """Whether the clash is only that of declared keys with a free key or with later keys."""
         others = [h for h in rests if not (isinstance(h, Production) and h.is_sealed)]
         rules = [head for head in others if not isinstance(head, str)]
@@ -315,25 +325,25 @@ class _Factoring:
         for option in dict.fromkeys(options):
             by_first[self._first(option)].append(option)
         spend(6 + 2 * len(by_first) + sum(map(len, by_first)) // 2)
-        leaders = list(range(len(by_first)))
+        parents = list(range(len(by_first)))  # Union-find, over the sets of first characters.
 
-        def leader(index: int) -> int:
-            while leaders[index] != index:
-                leaders[index] = leaders[leaders[index]]
-                index = leaders[index]
+        def find(index: int) -> int:
+            while parents[index] != index:
+                parents[index] = parents[parents[index]]
+                index = parents[index]
             return index
 
         reach, holder = -1, 0
         for low, high, index in sorted((*r, i) for i, first in enumerate(by_first) for r in first):
             if low <= reach:
-                leaders[leader(index)] = leader(holder)
+                parents[find(index)] = find(holder)
             if high > reach:
                 reach, holder = high, index
         groups: dict[int, list[Option]] = defaultdict(list)
         empty: list[list[Option]] = []
         for index, (first, members) in enumerate(by_first.items()):
             if first:
-                groups[leader(index)] += members
+                groups[find(index)] += members
             else:
                 empty.append([()])
         return [*groups.values(), *empty]
@@ -341,7 +351,7 @@ class _Factoring:
     def _first(self, option: Option) -> Ranges:
         if option and isinstance(option[0], str):
             return _first_of_terminal(option[0])
-        sets = [self._first_of(core(item)) for item in self._starts.items(option)]
+        sets = [self._first_of(atom_of(item)) for item in self._starts.items(option)]
         spend(1 + len(sets) // 2 + sum(map(len, sets)) // 32)
         return sets[0] if len(sets) == 1 else charset.union(*sets)
 

@@ -10,8 +10,8 @@ from llamarail._export.gbnf.productions import (
     Loop,
     Option,
     Production,
+    atom_of,
     callees,
-    core,
     joined,
     looped,
     reachable,
@@ -51,6 +51,7 @@ class Layout:
             self._place(production)
 
     def _place(self, production: Production) -> None:
+        """Decide whether a production is spliced in, written as a group, or left as a rule."""
         spend(6 + 2 * len(production.options))
         production.options = [self._spliced(option) for option in production.options]
         self._absorb_alternatives(production)
@@ -98,7 +99,7 @@ class Layout:
         width, depth, hidden_rules = 3 * len(production.options) - 3, 0, 2
         for option in production.options:
             for item in option:
-                inner = core(item)
+                inner = atom_of(item)
                 if isinstance(item, Loop):
                     width += 4
                     hidden_rules += 1 if item.max is None else item.max - item.min
@@ -124,7 +125,7 @@ def _without_alias(root: Production) -> Production:
 
 
 def _self_calls_to_loop(production: Production) -> None:
-    """Write `p ::= a p | b` as `p ::= a* b`, unless `a` is free text, which is faster so."""
+    """Write `p ::= a p | b` as `p ::= a* b`, unless `a` is free text (see `ordering.py`)."""
     again = [option[:-1] for option in production.options if option[-1:] == (production,)]
     if again and not production.is_named and not any(map(starts_with_free_text, again)):
         exits = [option for option in production.options if option[-1:] != (production,)]

@@ -36,7 +36,8 @@ from llamarail._grammar.nodes import (
 from llamarail._grammar.rewrite import trim
 from llamarail._grammar.tokens import Token
 
-# Optional keys share one trie in runs of this many, so that n of them do not cost n * n.
+# Factoring merges each optional key with those after it, which for n keys costs n * n. A sealed
+# production after every so many keys stops it.
 _KEYS_PER_TRIE = 128
 
 
@@ -52,7 +53,7 @@ class Lowering:
         # For each free key, the texts that it cannot start with.
         self.excluded: dict[Production, frozenset[str]] = {}
         # Rules for one string, number or the like, which are clearer left whole.
-        self.tokens: set[Production] = set()
+        self.lexemes: set[Production] = set()
         self._disambiguator = Disambiguator()
         self._disambiguate = disambiguate
         self._summarize = summarize
@@ -66,10 +67,9 @@ class Lowering:
         for rule, production in self._undefined:
             self._name = rule.name
             production.options = self._options(rule.body)
-            if self._disambiguator.is_pattern(rule.body) and not self._disambiguator.is_pattern(
-                rule
-            ):
-                self.tokens.add(production)
+            is_pattern = self._disambiguator.is_pattern
+            if is_pattern(rule.body) and not is_pattern(rule):
+                self.lexemes.add(production)
 
     def _options(self, node: Expr) -> list[Option]:
         match node:

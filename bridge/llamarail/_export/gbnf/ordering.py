@@ -7,8 +7,9 @@ others refused. Free text takes nearly the whole vocabulary, so it leaves the ot
 from llamarail._export.gbnf.productions import Item, Loop, Option, Production, looped, reachable
 from llamarail._grammar.nodes import Chars
 
+# A class of more characters than this counts as free text.
 _FREE_TEXT_CLASS = 100_000
-# The spelling of a character lies this few calls down.
+# How many calls deep to look for the class in a character's spelling.
 _SPELLING_DEPTH = 3
 
 

@@ -20,8 +20,9 @@ from llamarail._grammar.limits import LimitError, spend
 # One build refuses a larger count, and another silently reads it as no bound at all.
 MAX_REPEAT = 1_999
 _BLOCK = 1_000
-# Blocks cost a second stack, which would double at each level of a recursive list.
-_SINGLE_STEPS = 100
+# Blocks cost a second stack, which would double at each level of a recursive list. So the first
+# rounds of such a list are written out one by one.
+_UNROLLED_ROUNDS = 100
 # llama.cpp follows 256 leftmost calls, and a production can take three: rule, group and repeat.
 _MAX_LEFTMOST_CALLS = 80
 _STEPS_PER_COUNT = 40
@@ -61,12 +62,12 @@ class _Counts:
         spare = loop.max - loop.min
         if spare <= MAX_REPEAT:
             return (*required, *self._up_to(body, spare))
-        steps = _SINGLE_STEPS if is_recursive else 0
-        spend(3 * steps)
+        unrolled = _UNROLLED_ROUNDS if is_recursive else 0
+        spend(3 * unrolled)
         # The first block stands apart, so that a text of usual length needs only two stacks.
-        longer = (*self._block(body), *self._up_to(body, spare - steps - _BLOCK))
+        longer = (*self._block(body), *self._up_to(body, spare - unrolled - _BLOCK))
         rest = Production(self._name, [longer, self._up_to(body, _BLOCK - 1)])
-        for _ in range(steps):
+        for _ in range(unrolled):
             rest = Production(self._name, [(*body, rest), ()])
         return (*required, rest)
 

@@ -24,8 +24,8 @@ class Production:
     is_named: bool = False
     # Factoring neither changes it nor looks into it, which keeps very large parts cheap.
     is_sealed: bool = False
-    # Set on the rules of a large table, which are already in their final shape. It mentions all
-    # that they use from outside the table, so a pass over the grammar visits it in their place.
+    # Set on the rules of a table (see `counted_machines.py`), which are in their final shape. It
+    # lists all that they use from outside the table, and a pass visits it in place of them all.
     summary: Production | None = None
 
 
@@ -66,6 +66,7 @@ def joined(items: Iterable[Item]) -> Option:
 
 
 def looped(body: Option, low: int, high: int | None, name: str) -> Option:
+    """An option for `low` to `high` matches of `body`. Any production that it needs gets `name`."""
     if high == 0:
         return ()
     if high == 1:
@@ -84,17 +85,18 @@ def unfolded(item: Production | Loop) -> list[Option]:
     return [(item.body, *rest)] if item.min else [(item.body, *rest), ()]
 
 
-def core(item: Item) -> str | Chars | Production:
+def atom_of(item: Item) -> str | Chars | Production:
+    """The body of a loop, or else the item itself."""
     return item.body if isinstance(item, Loop) else item
 
 
 def callees(production: Production) -> list[Production]:
     if production.summary:
         return [production.summary]
-    # Every pass over a grammar runs this, so `core` is written out, and the pass is charged here.
-    cores = [i.body if type(i) is Loop else i for option in production.options for i in option]
-    spend_if_strict(2 + len(cores) // 3)
-    return [item for item in cores if type(item) is Production]
+    # Every pass over a grammar runs this, so `atom_of` is inlined, and the pass is charged here.
+    atoms = [i.body if type(i) is Loop else i for option in production.options for i in option]
+    spend_if_strict(2 + len(atoms) // 3)
+    return [item for item in atoms if type(item) is Production]
 
 
 def reachable(root: Production) -> list[Production]:
@@ -121,9 +123,9 @@ class Starts:
                 return
 
     def callees(self, production: Production) -> list[Production]:
-        cores = [core(item) for option in production.options for item in self.items(option)]
-        spend_if_strict(2 + len(cores))
-        return [item for item in cores if isinstance(item, Production)]
+        atoms = [atom_of(item) for option in production.options for item in self.items(option)]
+        spend_if_strict(2 + len(atoms))
+        return [item for item in atoms if isinstance(item, Production)]
 
     def is_nullable(self, item: Item) -> bool:
         if not isinstance(item, Production):

@@ -18,7 +18,7 @@ from llamarail._export.gbnf.productions import (
     Option,
     Production,
     Verbatim,
-    core,
+    atom_of,
     reachable,
 )
 from llamarail._export.gbnf.syntax import (
@@ -71,7 +71,7 @@ class _Writer:
             inner
             for production in productions
             for option in production.options
-            for inner in map(core, option)
+            for inner in map(atom_of, option)
             if isinstance(inner, Chars)
         )
         self._slug = cache(_slug)

@@ -18,8 +18,8 @@ from llamarail._export.gbnf.productions import (
     Loop,
     Option,
     Production,
+    atom_of,
     callees,
-    core,
     reachable,
 )
 from llamarail._export.gbnf.syntax import count_suffix, hex_escape
@@ -33,7 +33,8 @@ from llamarail._schema.spelling import spell
 
 MAX_PATTERN_LENGTH = 200_000
 _MAX_GROUP_DEPTH = 100
-# Below this, the fast shape is taken without asking whether the plain one is shorter.
+# A factored pattern is faster to match, but can be much longer. Below this length it is taken
+# without comparing it with the unfactored one.
 _SHORT_PATTERN = 4_000
 
 
@@ -60,19 +61,19 @@ def ollama_pattern(grammar: Expr) -> str:
 def spelled_pattern(grammar: Expr) -> str:
     """The same for a grammar that already holds JSON's escapes."""
     written = []
-    for is_fast in (True, False):
-        lowered = Lowering(grammar, disambiguate=is_fast)
-        root = factored(lowered)[0] if is_fast else lowered.root
+    for is_factored in (True, False):
+        lowered = Lowering(grammar, disambiguate=is_factored)
+        root = factored(lowered)[0] if is_factored else lowered.root
         split_long_counts(root)
         try:
             written.append(_Writer(root).regex.text)
         except Unsendable:
-            if not is_fast and not written:
+            if not is_factored and not written:
                 raise
         if written and len(written[0]) < _SHORT_PATTERN:
             break
-    fast, plain = written[0], written[-1]
-    return f"^({fast if len(fast) <= 4 * len(plain) else plain})$"
+    fast, unfactored = written[0], written[-1]
+    return f"^({fast if len(fast) <= 4 * len(unfactored) else unfactored})$"
 
 
 class _Writer:
@@ -83,7 +84,7 @@ class _Writer:
         order = reachable(root)
         # A cycle waits for its last member, by when everything that it calls is written.
         last_member = {id(cycle_of[p]): p for p in order if p in cycle_of}
-        self._unsolved: dict[Production, dict[Production | None, _Regex]] = {}
+        self._cycle_rows: dict[Production, dict[Production | None, _Regex]] = {}
         for production in order:
             if production not in cycle_of:
                 self._done[production] = _either([*map(self._sequence, production.options)])
@@ -92,7 +93,7 @@ class _Writer:
         self.regex = self._item(root)
 
     def _eliminate(self, cycle: list[Production], entry: Production) -> None:
-        """Solve productions that end in calls to each other, by removing one at a time."""
+        """Solve productions that end in calls to each other, by state elimination."""
         members = set(cycle)
         rows = {production: self._row(production, members) for production in cycle}
         callers = {production: dict[Production, None]() for production in cycle}
@@ -106,7 +107,7 @@ class _Writer:
         for state in [*sorted((p for p in cycle if p is not entry), key=cost), entry]:
             row = rows.pop(state)
             loop = _repeated(row.pop(state), 0, None) if state in row else _EMPTY
-            solved = self._unsolved[state] = {to: _then([loop, text]) for to, text in row.items()}
+            solved = self._cycle_rows[state] = {to: _then([loop, text]) for to, text in row.items()}
             for caller in filter(rows.__contains__, callers[state]):
                 before = rows[caller].pop(state)
                 for target, text in solved.items():
@@ -121,7 +122,7 @@ class _Writer:
             last = option[-1] if option else None
             target = last if isinstance(last, Production) and last in cycle else None
             before = option[:-1] if target else option
-            if any(core(item) in cycle for item in before):
+            if any(atom_of(item) in cycle for item in before):
                 raise Unsendable(f"rule {source.name!r} is recursive, which a pattern cannot be")
             by_target[target].append(self._sequence(before))
         return {target: _either(texts) for target, texts in by_target.items()}
@@ -137,7 +138,7 @@ class _Writer:
         if not isinstance(item, Production):
             return self._class(item.ranges)
         if item not in self._done:  # Only the members of a cycle that are called from outside it.
-            row = self._unsolved[item]
+            row = self._cycle_rows[item]
             self._done[item] = _either(
                 [_then([text, self._item(to) if to else _EMPTY]) for to, text in row.items()]
             )
@@ -177,7 +178,7 @@ def _repeated(body: _Regex, low: int, high: int | None) -> _Regex:
     atom = body if body.is_atom else _group([body])
     suffix = count_suffix(low, high)
     if suffix in "?*+" and "{" in atom.text:
-        # Braces give the body a rule of its own, where a sign would multiply the counts in it.
+        # With braces Ollama gives the body its own rule. `?`, `*` or `+` would multiply its counts.
         suffix = f"{{{low},{high or ''}}}"
     return _Regex(atom.text + suffix, False, atom.depth)
 

@@ -40,7 +40,7 @@ _MAX_INTEGER = 2**63 - 1
 _MAX_LISTED_MULTIPLES = 200
 _MAX_COUNTED_STATES = 3_000
 _MAX_TUPLE_LENGTHS = 8
-# Each optional key ahead of a required one doubles the branches that leave it a choice.
+# Each optional key ahead of a required one doubles the branches: with the key, and without.
 _MAX_EARLY_OPTIONAL_KEYS = 2
 # Ollama puts the letters of declared keys into classes unescaped, to tell free keys from them.
 _PLAIN_KEY = re.compile(r"\w+", re.ASCII)
@@ -95,7 +95,7 @@ class OllamaSchema:
     def _is_possible(self, schema: Schema) -> bool:
         return self._writer.value(schema) is not NOTHING
 
-    def _skip(self, what: str, pointer: str) -> None:
+    def _note_unenforced(self, what: str, pointer: str) -> None:
         self.unenforced[f"{what} at {pointer}"] = None
 
     def _shape(self, shape: Shape, pointer: str) -> list[Json]:
@@ -123,9 +123,9 @@ class OllamaSchema:
         step = step_of(shape)
         if not step or step.denominator != 1:
             if shape.low or shape.high:
-                self._skip("the bounds of the number", pointer)
+                self._note_unenforced("the bounds of the number", pointer)
             if step or shape.not_multiple_of:
-                self._skip("multipleOf", pointer)
+                self._note_unenforced("multipleOf", pointer)
             return {"type": "number"}
         bounds = {}
         if low := shape.low:
@@ -137,7 +137,7 @@ class OllamaSchema:
                 first = bounds["minimum"] + -bounds["minimum"] % int(step)
                 multiples = range(first, bounds["maximum"] + 1, int(step))
                 return {"enum": [n for n in multiples if all(n % d for d in shape.not_multiple_of)]}
-            self._skip("multipleOf", pointer)
+            self._note_unenforced("multipleOf", pointer)
         lowered: Json = {"type": "integer"}
         for keyword, bound in bounds.items():
             if (-bound if keyword == "minimum" else bound) >= _UNBOUNDED_INTEGER:
@@ -146,17 +146,17 @@ class OllamaSchema:
                 lowered[keyword] = bound
                 self.grammar_size += 100 * len(str(bound))
             else:
-                self._skip(keyword, pointer)
+                self._note_unenforced(keyword, pointer)
         return lowered
 
     def _string(self, shape: String, pointer: str) -> Json:
         if shape.is_quote:
-            self._skip("x-quote", pointer)
+            self._note_unenforced("x-quote", pointer)
             shape = shape._replace(is_quote=False, min=max(shape.min, 1))
         if shape.values is not None:
             return {"enum": list(filter(nodes.is_encodable, sure_values(shape)))}
         if shape.excluded:
-            self._skip("the excluded strings", pointer)
+            self._note_unenforced("the excluded strings", pointer)
             shape = shape._replace(excluded=())
         has_language = bool(shape.matching or shape.avoiding)
         if has_language or max(shape.min, shape.max or 0) > MAX_REPEAT:
@@ -164,9 +164,9 @@ class OllamaSchema:
                 return {"type": "string", "pattern": pattern}
             is_bounded = shape.min or shape.max is not None
             if is_bounded and (pattern := self._pattern(shape._replace(min=0, max=None))):
-                self._skip("the length of the string", pointer)
+                self._note_unenforced("the length of the string", pointer)
                 return {"type": "string", "pattern": pattern}
-            self._skip("the pattern or format", pointer)
+            self._note_unenforced("the pattern or format", pointer)
         return {"type": "string", **self._counts(shape, "Length", pointer)}
 
     def _pattern(self, shape: String) -> str | None:
@@ -182,7 +182,7 @@ class OllamaSchema:
         counts = {}
         for keyword, count in ((f"min{unit}", shape.min or None), (f"max{unit}", shape.max)):
             if count is not None and count > MAX_REPEAT:
-                self._skip(keyword, pointer)
+                self._note_unenforced(keyword, pointer)
             elif count is not None:
                 counts[keyword] = count
         return counts
@@ -191,9 +191,9 @@ class OllamaSchema:
         if shape == ANY_ARRAY:
             return [{"type": "array"}]
         if shape.contains:
-            self._skip("contains", pointer)
+            self._note_unenforced("contains", pointer)
         if shape.unique and (shape.max is None or shape.max > 1):
-            self._skip("uniqueItems", shape.unique)
+            self._note_unenforced("uniqueItems", shape.unique)
         if not shape.prefix and self._is_possible(shape.rest):
             items = self._value(shape.rest)
             return [{"type": "array", "items": items, **self._counts(shape, "Items", pointer)}]
@@ -201,7 +201,7 @@ class OllamaSchema:
         longest = least(shape.max, max(len(shape.prefix), min(shape.min, MAX_REPEAT))) or 0
         longest = next((i for i in range(longest) if not self._is_possible(shape.item(i))), longest)
         if shape.min > longest:
-            self._skip("minItems", pointer)
+            self._note_unenforced("minItems", pointer)
         return [
             {"type": "array", "prefixItems": [self._value(shape.item(i)) for i in range(length)]}
             for length in range(min(shape.min, longest), longest + 1)[-_MAX_TUPLE_LENGTHS:]
@@ -212,7 +212,7 @@ class OllamaSchema:
             return [{"type": "object"}]
         avoiding = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
         if avoiding:
-            self._skip("not, oneOf, if or dependencies on the object", pointer)
+            self._note_unenforced("not, oneOf, if or dependencies on the object", pointer)
         is_open = self._writer.extra_keys or shape.declared is None
         names, known = known_names(shape._replace(avoiding=tuple(avoiding)), is_open)
         values = {name: algebra.value_at(shape, name) for name in filter(nodes.is_encodable, names)}
@@ -221,9 +221,9 @@ class OllamaSchema:
         )
         values = {name: value for name, value in values.items() if self._is_possible(value)}
         if shape.min > len(shape.required):
-            self._skip("minProperties", pointer)
+            self._note_unenforced("minProperties", pointer)
         if shape.max is not None and (free or shape.max < len(values)):
-            self._skip("maxProperties", pointer)
+            self._note_unenforced("maxProperties", pointer)
         branches = []
         for keys, required in self._key_sets(values, set(shape.required)):
             self.grammar_size += sum(150 + (100 if free else 8) * len(key.encode()) for key in keys)
@@ -257,13 +257,17 @@ class OllamaSchema:
         if not unlisted or (values and not (is_exact and all(map(_PLAIN_KEY.fullmatch, values)))):
             return False
         if not is_exact:
-            self._skip("the rules for keys (propertyNames, patternProperties)", pointer)
+            self._note_unenforced("the rules for keys (propertyNames, patternProperties)", pointer)
         return _any_of([self._value(region.value) for region in unlisted])
 
     def _key_sets(
         self, values: dict[str, Schema], required: set[str]
     ) -> list[tuple[list[str], set[str]]]:
-        """Ollama puts required keys first, so optional keys ahead of one are required or absent."""
+        """The keys of each branch of an object, and those of them that it requires.
+
+        Ollama puts required keys first. To keep the declared order, a branch either requires an
+        optional key that comes ahead of a required one, or leaves it out.
+        """
         last = max((index for index, key in enumerate(values) if key in required), default=0)
         early = [key for key in list(values)[:last] if key not in required]
         if not early:
