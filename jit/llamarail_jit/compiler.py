@@ -22,7 +22,7 @@ _OPTIONS = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    if NUMBA_ERROR:
+    if NUMBA_ERROR or numba.config.DISABLE_JIT:
         return function
     dispatcher = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # No folder for the cache is writable.
@@ -46,7 +46,7 @@ def single_caller(function: Function) -> Function:
 
 
 def _compile_helper(function: Function, **inlining: Any) -> Function:
-    if NUMBA_ERROR:
+    if NUMBA_ERROR or numba.config.DISABLE_JIT:
         return function
     dispatcher = numba.njit(no_cpython_wrapper=True, **inlining, **_OPTIONS)(function)
     resolve = dispatcher.get_call_template
