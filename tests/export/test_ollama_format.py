@@ -110,6 +110,12 @@ def test_what_is_not_enforced_is_named_once_with_its_place(value, words):
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("low", [2 * 10**16, -3 * 10**16])
+def test_a_range_past_ollamas_cap_on_digits_keeps_both_bounds(low):
+    schema = {"type": "integer", "minimum": low, "maximum": low + 10**16}
+    assert lr.json_schema(schema).to_ollama_format() == schema
+
+
 def test_a_schema_too_large_for_ollama_is_refused():
     schema = record([], **{f"key{i}": {"type": "null"} for i in range(5000)})
     with pytest.raises(lr.ConstraintError, match="Ollama's limit of 1,048,576 bytes"):
@@ -129,8 +135,9 @@ NULL = {"type": "null"}
         {"type": "string", "minLength": 2100, "maxLength": 2500},
         {"type": "string", "format": "ipv6"},
         {"type": "integer", "minimum": 5, "maximum": 40, "multipleOf": 7},
+        {"type": "integer", "minimum": 2 * 10**16, "maximum": 2 * 10**16 + 5},
     ],
-    ids=["wide", "odd keys", "early keys", "escapes", "long", "format", "multiples"],
+    ids=["wide", "odd keys", "early keys", "escapes", "long", "format", "multiples", "17 digits"],
 )
 @pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
 def test_ollama_enforces_awkward_schemas(ollama_host, schema):

@@ -140,7 +140,10 @@ class OllamaSchema:
             self._note_unenforced("multipleOf", pointer)
         lowered: Json = {"type": "integer"}
         for keyword, bound in bounds.items():
-            if (-bound if keyword == "minimum" else bound) >= _UNBOUNDED_INTEGER:
+            sign = -1 if keyword == "minimum" else 1
+            # The cap on digits stands in for a far bound, unless the other one lies past it too.
+            nearest = min(sign * it for it in bounds.values()) if len(bounds) > 1 else 0
+            if nearest < _UNBOUNDED_INTEGER <= sign * bound:
                 continue
             if abs(bound) < _MAX_INTEGER:
                 lowered[keyword] = bound
