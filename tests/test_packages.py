@@ -35,6 +35,7 @@ Event = pydantic.create_model("Event", day=(date, ...), tags=(list[str], ...))
 schema = {"$defs": {"a": {"type": "string", "pattern": "^a"}}, "items": {"$ref": "#/$defs/a"}}
 for it in lr.typed(Event), lr.json_schema(schema), lr.regex(r"(?i)\w+é"):
     assert it.to_gbnf() and it.to_ollama_format()
+assert lr.typed(lr.Quote, source="a b").to_gbnf()
 main(["export", "--choice", "a", "--choice", "b"])
 """
     done = run(EXPORT_ONLY, code)

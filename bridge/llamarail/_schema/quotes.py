@@ -1,9 +1,8 @@
 """Writes the spans of a source as grammar, and finds the quotes in a finished value."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.dfa import Dfa
@@ -20,10 +19,11 @@ Rows = list[list[tuple[Expr, int]]]
 def any_span(source: Source, low: int, high: int | None) -> Expr:
     """The spans of `low` to `high` code points."""
     low, high = nodes.checked_counts(low if low > 1 else 0, high)
-    ends = np.array(source.boundaries)
-    starts = ends[ends <= ends[-1] - max(low, 1)]
-    shortest = ends[np.searchsorted(ends, starts + max(low, 1))] - starts
-    usable = np.flatnonzero(shortest <= (ends[-1] if high is None else high)).tolist()
+    ends, least = source.boundaries, max(low, 1)
+    # The segments at which some span of a fitting length starts.
+    usable = list(range(bisect_right(ends, ends[-1] - least)))
+    if high is not None:
+        usable = [i for i in usable if ends[bisect_left(ends, ends[i] + least)] - ends[i] <= high]
     spelled = {segment: tuple(map(escape, segment)) for segment in set(source.segments)}
     segments = tuple(map(spelled.__getitem__, source.segments))
     return Spans(False, segments, usable, low, high) if usable else NOTHING
