@@ -13,6 +13,9 @@ from tests.support.generators import random_schema, random_value
 from tests.support.judge import FORMATS, first_error
 from tests.support.walks import byte_vocabulary, random_walk
 
+# Many of these schemas hold mistakes, which is not what is tested here.
+pytestmark = pytest.mark.filterwarnings("ignore::llamarail.LlamarailWarning")
+
 
 def has_object(value):
     return isinstance(value, dict) or (isinstance(value, list) and any(map(has_object, value)))

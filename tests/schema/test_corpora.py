@@ -11,6 +11,9 @@ from tests.support.corpus import REPORTED_FAULTS, read_cases
 from tests.support.judge import first_error
 from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
 
+# Many of these schemas hold mistakes, which is not what is tested here.
+pytestmark = pytest.mark.filterwarnings("ignore::llamarail.LlamarailWarning")
+
 WALKED = int(os.environ.get("LLAMARAIL_SAMPLE", 150))
 
 
