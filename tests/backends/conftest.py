@@ -1,6 +1,7 @@
 import pytest
 
 import llamarail as lr
+from tests.support.backends import open_backend
 from tests.support.servers import CHATML, new_llama_server
 
 API_KEY = "sesame"
@@ -37,11 +38,7 @@ def thinking_ollama(ollama):
 @pytest.fixture(params=["llama-server", "ollama"])
 def model(request):
     """Each HTTP back end, on its real server."""
-    if request.param == "ollama":
-        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
-    else:
-        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
-    with backend:
+    with open_backend(request, request.param) as backend:
         yield backend
 
 
@@ -56,14 +53,8 @@ def thinker(request):
         yield backend
 
 
-@pytest.fixture(params=["llama-cpp", "llama-server", "ollama"])
+@pytest.fixture(params=["auto", "llama-server", "ollama"])
 def backend(request):
-    if request.param == "llama-cpp":
-        backend = lr.LlamaCpp(request.getfixturevalue("llm"))
-    elif request.param == "ollama":
-        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
-    else:
-        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
-    with backend:
+    with open_backend(request, request.param) as backend:
         assert isinstance(backend, lr.Backend)
         yield backend

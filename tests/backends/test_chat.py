@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 import llamarail as lr
 from llamarail._backends.turn import Turn
+from tests.support.backends import open_backend
 
 QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]
 ran = []
@@ -33,15 +34,9 @@ class Verdict(BaseModel):
     is_cold: bool
 
 
-@pytest.fixture(params=["in process", "llama-server", "ollama"])
+@pytest.fixture(params=["auto", "llama-server", "ollama"])
 def model(request):
-    if request.param == "ollama":
-        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
-    elif request.param == "llama-server":
-        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
-    else:
-        backend = lr.LlamaCpp(request.getfixturevalue("llm"))
-    with backend:
+    with open_backend(request, request.param) as backend:
         yield backend
 
 

@@ -10,6 +10,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 import llamarail as lr
+from tests.support.backends import open_backend
 
 PHONE = r"\(\d{3}\) \d{3}-\d{4}"
 
@@ -44,13 +45,7 @@ def ring_bell(times: Literal[1, 2, 3]):
 
 @pytest.fixture(params=["masks", "gbnf", "llama-server", "ollama"])
 def model(request):
-    if request.param == "llama-server":
-        backend = lr.LlamaServer(request.getfixturevalue("llama_server"))
-    elif request.param == "ollama":
-        backend = lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
-    else:
-        backend = lr.LlamaCpp(request.getfixturevalue("llm"), engine=request.param)
-    with backend:
+    with open_backend(request, request.param) as backend:
         yield backend
 
 
