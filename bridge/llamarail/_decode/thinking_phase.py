@@ -22,11 +22,8 @@ class ThinkingPhase:
 
     def read(self, token: int) -> tuple[bool, list[int] | None]:
         """Whether to keep a sampled token and, if it ends the thoughts, what is left to write."""
-        tokenizer, end, after_end = (
-            self._tokenizer,
-            self._markers.end.encode(),
-            self._markers.after_end,
-        )
+        tokenizer = self._tokenizer
+        end, after_end = self._markers.end.encode(), self._markers.after_end
         if token in tokenizer.end_tokens:
             return False, self.closing
         piece = tokenizer.spelling(token)

@@ -215,11 +215,8 @@ def _meet_arrays(a: Array, b: Array) -> Array | None:
         return None
     prefix = tuple(both(a.item(i), b.item(i)) for i in range(max(len(a.prefix), len(b.prefix))))
     contains = tuple(dict.fromkeys(a.contains + b.contains))
-    rest, unique, unenforced = (
-        both(a.rest, b.rest),
-        a.unique or b.unique,
-        a.unenforced + b.unenforced,
-    )
+    rest, unique = both(a.rest, b.rest), a.unique or b.unique
+    unenforced = a.unenforced + b.unenforced
     return Array(prefix, rest, low, high, contains, unique, unenforced, a.is_set or b.is_set)
 
 

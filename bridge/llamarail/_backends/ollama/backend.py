@@ -146,9 +146,8 @@ class Ollama(RemoteBackend):
         ending = yield from self._run(
             request, fields | {"format": lowered.schema}, limit, [], relay
         )
-        if _is_whole_json(
-            reply
-        ):  # Ollama may pad a finished value with spaces until it is cut off.
+        # Ollama may pad a finished value with spaces until it is cut off.
+        if _is_whole_json(reply):
             ending = replace(ending, reason="stop")
         elif ending.reason == "length" and not ending.prompt_tokens:
             raise TruncatedError(

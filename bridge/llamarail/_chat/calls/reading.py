@@ -56,15 +56,13 @@ def read_json(name: str, text: str, start: int) -> tuple[str, int]:
 def _pattern(form: Form, names: Collection[str]) -> re.Pattern[str]:
     """A name counts only once something follows it, as it could be the start of another."""
     name = f"({'|'.join(re.escape(escape(name)) for name in names)})(?=[^\\w.-])"
-    pieces = (
-        name
-        if part is CallField.NAME
-        else part.value
-        if isinstance(part, CallField)
-        else re.escape(part)
-        for part in form
-    )
-    return re.compile("".join(pieces))
+
+    def piece(part: str | CallField) -> str:
+        if part is CallField.NAME:
+            return name
+        return part.value if isinstance(part, CallField) else re.escape(part)
+
+    return re.compile("".join(map(piece, form)))
 
 
 def _opening(form: Form, name: str) -> str:
