@@ -289,7 +289,7 @@ class Endless(BaseModel, json_schema_extra={"required": ["next"]}):
         (declaring(int, type="string"), r"type at Order\.item .*no value", 1, "1"),
         (declaring(str, type="text", maxLength=1), "type at .*'text'", "a", "ab"),
         (declaring(int, minimum="one", maximum=1), "minimum at .*finite number", 1, 2),
-        (declaring(str, enum="ab"), "enum at .*: enum must be a list$", "c", 1),
+        (declaring(str, enum="ab"), "enum at .*: enum at Order.item must be a list$", "c", 1),
         (declaring(str, pattern=r"(a+)\1", minLength=1), "pattern at .*reference", "b", ""),
         (declaring(str, pattern="("), "pattern at", "b", 1),
         (declaring(list[str], items={"enum": [1]}), r"enum at Order\.item\[\]", ["a"], [1]),

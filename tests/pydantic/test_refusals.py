@@ -127,7 +127,7 @@ def test_a_hidden_default_must_be_hashable_in_a_set():
 
 
 def test_limits_that_contradict_each_other_name_their_field():
-    with pytest.raises(lr.ConstraintError, match="Order/properties/item"):
+    with pytest.raises(lr.ConstraintError, match="written for Order.item$"):
         lr.typed(holding(text(pattern="^abc$", max_length=2)))
 
 
@@ -188,3 +188,10 @@ def test_nesting_past_what_pydantic_reads_keeps_the_text():
     with pytest.raises(lr.OutputError, match="recursion") as caught:
         lr.typed(Any).parse(deep)
     assert caught.value.text == deep
+
+
+@pytest.mark.parametrize("length", [-1, 2.5])
+def test_a_length_that_is_no_count_names_its_field(length):
+    annotation = Annotated[list[int], p.AfterValidator(list), p.Field(max_length=length)]
+    with pytest.raises(lr.ConstraintError, match=r"length at Order\.item must be a whole number"):
+        lr.typed(p.create_model("Order", item=(annotation, ...)))

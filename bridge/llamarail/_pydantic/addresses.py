@@ -5,12 +5,15 @@ from functools import cache, lru_cache
 
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.nodes import EMPTY, Expr, alt, optional, repeat, seq, text, words
-from llamarail._pydantic.documents import counts, string_in
-from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.forms import string_in
+from llamarail._pydantic.sites import Core, Site
 from llamarail._regex.compiler import compile_regex as regex
 from llamarail._schema.digits import integers
 from llamarail._schema.formats import IPV4, IPV6
 from llamarail._schema.languages import Language
+from llamarail._schema.shapes import (
+    Form,
+)
 
 _ALNUM = "[A-Za-z0-9]"
 _HEX = "[0-9a-fA-F]"
@@ -24,7 +27,7 @@ _IN_USER = "[A-Za-z0-9._~!$*+-]"
 _LONGEST_COUNTED_URL = 2083
 
 
-def url(schema: Core, site: Site) -> Json:
+def url(schema: Core, site: Site) -> Form:
     low, high = site.limits.plus(schema).lengths
     # An outer limit measures the URL as Pydantic respells it, with the defaults filled in.
     has_outer_limit = any(site.limits.lengths)
@@ -46,7 +49,7 @@ def url(schema: Core, site: Site) -> Json:
         is_normalized=has_outer_limit,
         is_strict=bool(schema.get("strict", site.config.get("strict"))),
     )
-    return string_in(spellings) | ({} if counts_each_part else counts("Length", low, high))
+    return string_in(spellings) if counts_each_part else string_in(spellings, low=low, high=high)
 
 
 @lru_cache(maxsize=64)

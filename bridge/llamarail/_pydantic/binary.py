@@ -8,10 +8,13 @@ from llamarail._grammar import charset
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.machines import explore, machine
 from llamarail._grammar.nodes import words
-from llamarail._pydantic.documents import counts, language, string_in
-from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.forms import language, string_in
+from llamarail._pydantic.sites import Core, Site
 from llamarail._pydantic.strings import ASCII, patterns
 from llamarail._schema.languages import Language
+from llamarail._schema.shapes import (
+    Form,
+)
 
 # The last two letters of each Base64 alphabet, by Pydantic's name for it.
 ALPHABETS = {"base64": "+/", "base64url": "-_"}
@@ -37,7 +40,7 @@ _HALF_PADDED: _Position = (0, -1, 0)
 _PADDED: _Position = (0, -2, 0)
 
 
-def binary(schema: Core, site: Site) -> Json:
+def binary(schema: Core, site: Site) -> Form:
     limits = site.limits.plus(schema)
     low, high = limits.lengths
     # What a later step asks of the bytes, once they have been read from the string.
@@ -47,7 +50,7 @@ def binary(schema: Core, site: Site) -> Json:
         # The limit counts bytes, which are the characters only in ASCII.
         if high is not None and not limits.all("language"):
             contents.append(language("ascii", ASCII))
-        return string_in(*contents) | counts("Length", low, high)
+        return string_in(*contents, low=low, high=high)
     if limits.needs_text:
         contents.append(language("ascii", ASCII))
     if encoding == "hex":

@@ -34,8 +34,8 @@ def compile_core_schema(
         relaxed: list[str] = []
         try:
             with bounded_work():
-                document = translator.value(schema, Site(name, None if strict else relaxed))
-                compiled = translator.compile(document, whitespace, strict, key_order)
+                root = translator.value(schema, Site(name, None if strict else relaxed))
+                compiled = translator.compile(root, whitespace, strict, key_order)
         finally:
             seen.update(translator.narrower.seen)
         compiled = replace(compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed])))

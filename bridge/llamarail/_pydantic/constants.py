@@ -7,11 +7,20 @@ from typing import Any
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from llamarail._pydantic import strings
-from llamarail._pydantic.documents import string_in
-from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.forms import string_in
+from llamarail._pydantic.sites import Core, Site
+from llamarail._schema.algebra import intersect
+from llamarail._schema.keywords import read_constants
+from llamarail._schema.shapes import (
+    EVERY_SHAPE,
+    Boolean,
+    Form,
+    Null,
+    String,
+)
 
 
-def listed(schema: Core, site: Site) -> Json:
+def listed(schema: Core, site: Site) -> Form:
     """A literal or an enum. Pydantic's rules for JSON are irregular, so each value is tried."""
     members = schema["members"] if schema["type"] == "enum" else schema["expected"]
     within = (member for member in members if _is_within_limits(member, site))
@@ -31,7 +40,9 @@ def listed(schema: Core, site: Site) -> Json:
 
     if accepted := list(filter(is_accepted, values)):
         patterns = list(strings.patterns(schema, site))
-        return {"enum": accepted} | (string_in(*patterns) if patterns else {})
+        return intersect(
+            string_in(*patterns) if patterns else EVERY_SHAPE, read_constants(accepted)
+        )
     raise site.unwritable(
         f"Pydantic accepts none of {list(members)!r:.80} from JSON{' keys' * site.is_key}",
         "Use strings, or an enum that derives from str or int",
@@ -55,11 +66,11 @@ def _is_within_limits(member: Any, site: Site) -> bool:
         return site.is_converted
 
 
-def boolean(schema: Core, site: Site) -> Json:
-    return {"enum": ["true", "false"]} if site.is_key else {"type": "boolean"}
+def boolean(schema: Core, site: Site) -> Form:
+    return (String(values=("true", "false")) if site.is_key else Boolean(),)
 
 
-def null(schema: Core, site: Site) -> Json:
+def null(schema: Core, site: Site) -> Form:
     if site.is_key:
         raise site.unwritable("a JSON key is never None", "Use another type of key")
-    return {"type": "null"}
+    return (Null(),)

@@ -5,13 +5,17 @@ from functools import lru_cache
 from math import lcm
 
 from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, alt, optional, seq, text
-from llamarail._pydantic.documents import string_in
+from llamarail._pydantic.forms import string_in
 from llamarail._pydantic.moments import converted_bounds
-from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.sites import Core, Site
 from llamarail._schema.digits import decimals, integers
 from llamarail._schema.languages import Language
 from llamarail._schema.numbers import write_number
-from llamarail._schema.shapes import Bound, Number
+from llamarail._schema.shapes import (
+    Bound,
+    Form,
+    Number,
+)
 
 _SECOND = 10**6
 _MINUTE, _HOUR, _DAY = 60 * _SECOND, 3600 * _SECOND, 86400 * _SECOND
@@ -31,7 +35,7 @@ _SINGLE_UNITS = {
 }
 
 
-def duration(schema: Core, site: Site) -> Json:
+def duration(schema: Core, site: Site) -> Form:
     limits = site.limits.plus(schema)
     low, high = -_LONGEST, _LONGEST
     for value, inward, exclusive in converted_bounds(limits, "timedelta"):

@@ -6,24 +6,34 @@ so are `"a"` and `"A"` under `to_lower`.
 
 from collections.abc import Callable
 
-from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.forms import language, string_in
+from llamarail._pydantic.sites import Core, Site
+from llamarail._schema.shapes import (
+    ANYTHING,
+    Bound,
+    Number,
+    Schema,
+    String,
+)
 
 _CONVERSIONS = ("strip_whitespace", "to_lower", "to_upper")
 _MAX_EXACT_INTEGER = 2**53
 
 
-def distinctness_keywords(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> Json | None:
-    """Keywords that narrow a type so that distinct JSON values stay distinct, or None."""
+def distinct_part(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> Schema | None:
+    """What to narrow a type to, so that distinct JSON values stay distinct, or None."""
     schema = resolve(schema)
     if schema["type"] == "uuid":
-        return {"pattern": "^[-0-9a-f]*$"}
+        return site.schema(string_in(language("lower-case", "[-0-9a-f]*")))
     if schema["type"] == "int" and site.is_key:
-        return {"not": {"const": "-0"}}
+        return site.schema((String(excluded=("-0",)),))
     if schema["type"] == "float" and not site.is_key:
-        return {"minimum": -_MAX_EXACT_INTEGER, "maximum": _MAX_EXACT_INTEGER}
+        return site.schema(
+            (Number(low=Bound(-_MAX_EXACT_INTEGER), high=Bound(_MAX_EXACT_INTEGER)),)
+        )
     if site.is_key and schema["type"] not in ("str", "date", "any"):
         return None
-    return {} if _stays_distinct(schema, site, resolve) else None
+    return ANYTHING if _stays_distinct(schema, site, resolve) else None
 
 
 def _stays_distinct(schema: Core, site: Site, resolve: Callable[[Core], Core]) -> bool:

@@ -3,6 +3,7 @@
 Pydantic accepts one when it builds the type, as on each branch of a union, and fails on validating.
 """
 
+from llamarail._errors import ConstraintError
 from llamarail._pydantic.sites import Core, Site
 
 _NUMBERS = {"int", "float", "decimal", "fraction"}
@@ -18,6 +19,10 @@ _WITHOUT_RANGE = _UNORDERED | _COMPOSITE | {"str", "bytes"}
 
 
 def check_limits_apply(schema: Core, site: Site) -> None:
+    for length in (*site.limits.all("min_length"), *site.limits.all("max_length")):
+        if not isinstance(length, int) or length < 0:
+            message = f"a length at {site.path} must be a whole number of 0 or more, not {length!r}"
+            raise ConstraintError(message)
     if site.is_converted:
         return
     kind = schema["type"]

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from pydantic_core import SchemaValidator, ValidationError
 
 from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
-from llamarail._pydantic.documents import language, string_in
-from llamarail._pydantic.sites import Core, Json, Limits, Site
+from llamarail._pydantic.forms import language, string_in
+from llamarail._pydantic.sites import Core, Limits, Site
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema.digits import between
 from llamarail._schema.formats import DATE
 from llamarail._schema.languages import Language
+from llamarail._schema.shapes import (
+    Form,
+)
 
 _HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
 _CLOCK = f"{_HOUR_AND_MINUTE}:[0-5][0-9]"
@@ -41,7 +44,7 @@ class _Zone(NamedTuple):
     offsets: tuple[timedelta, timedelta] | None = None
 
 
-def day(schema: Core, site: Site) -> Json:
+def day(schema: Core, site: Site) -> Form:
     calendar = language("date", DATE)
     limits = site.limits.plus(schema).plus(_around_now(schema, _now(schema).date(), timedelta(0)))
     bounds = list(converted_bounds(limits, "date"))
@@ -57,7 +60,7 @@ def day(schema: Core, site: Site) -> Json:
     return string_in(calendar, Language("date-range", span))
 
 
-def moment(schema: Core, site: Site) -> Json:
+def moment(schema: Core, site: Site) -> Form:
     """A datetime or a time."""
     kind = schema["type"]
     limits = site.limits.plus(schema).plus(_around_now(schema, _now(schema), _TIME_TO_WRITE))

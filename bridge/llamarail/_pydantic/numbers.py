@@ -8,13 +8,22 @@ from typing import Any
 
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
-from llamarail._pydantic.documents import any_of, language, string_in, without_rules
-from llamarail._pydantic.sites import Core, Json, Limits, Site
+from llamarail._pydantic.forms import language, string_in, without_rules
+from llamarail._pydantic.sites import Core, Limits, Site
+from llamarail._schema.algebra import subtract
 from llamarail._schema.digits import decimals
+from llamarail._schema.keywords import read_constants
 from llamarail._schema.languages import Language
 from llamarail._schema.numbers import MAX_DIGITS, write_number
 from llamarail._schema.scalars import meet_numbers
-from llamarail._schema.shapes import ANY_NUMBER, Bound, Number, Rational, exact
+from llamarail._schema.shapes import (
+    ANY_NUMBER,
+    Bound,
+    Form,
+    Number,
+    Rational,
+    exact,
+)
 
 # Pydantic reads a JSON number through a float, which keeps this many digits.
 _FLOAT_DIGITS = 15
@@ -34,13 +43,13 @@ _WHOLE = f"(?:0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}})"
 _REAL = rf"{_WHOLE}(?:\.[0-9]{{1,{MAX_DIGITS}}})?(?:e[+-]?[0-9]{{1,2}})?"
 
 
-def integer(schema: Core, site: Site) -> Json:
+def integer(schema: Core, site: Site) -> Form:
     if any(isinstance(step, float) for step in site.limits.all("multiple_of")):
         site.relax("multiple_of", "dividing by a float rounds", "Use an int")
     return _number_or_key(_shape(site.limits.plus(schema), site, Number(integer=True)), site)
 
 
-def real(schema: Core, site: Site) -> Json:
+def real(schema: Core, site: Site) -> Form:
     shape = _shape(site.limits.plus(schema), site)
     if any(map(_is_inexact, site.limits.all("multiple_of"))):
         reason = "after a validator or on a union, Pydantic allows a float no rounding error"
@@ -71,14 +80,14 @@ def _largest_multiple(own_step: Any, outer: Limits) -> int | None:
     return min(sizes, default=None)
 
 
-def decimal(schema: Core, site: Site) -> Json:
+def decimal(schema: Core, site: Site) -> Form:
     """A string, which keeps every digit, or a number where a float can hold the digits."""
     limits = _as_python_compares(site.limits).plus(schema)
     shape = _shape(limits, site)
     layouts = list(_layouts(limits.least("max_digits"), limits.least("decimal_places")))
     if not layouts and not shape.multiple_of:
-        options = [_as_number(shape), _as_string("decimal", write_number(shape))]
-        return options[1] if site.is_key else any_of(options)
+        strings = _as_string("decimal", write_number(shape))
+        return strings if site.is_key else (shape, *strings)
 
     spellings, numbers = [], []
     for whole, places in layouts or [(None, _places_of(shape.multiple_of or 1))]:
@@ -96,17 +105,16 @@ def decimal(schema: Core, site: Site) -> Json:
             fits = room + places <= _FLOAT_DIGITS and not site.is_key
             numbers.append(meet_numbers(part, _within(10**room)) if fits else None)
     written = alt(*spellings)
-    options = [_as_number(part) for part in numbers if part and all(numbers)]
-    options.append(
-        _as_string("decimal", determinize(written).to_expr() if len(spellings) > 1 else written)
-    )
+    if len(spellings) > 1:
+        written = determinize(written).to_expr()
+    form = (*(part for part in numbers if part and all(numbers)), *_as_string("decimal", written))
     if layouts and all(whole == 0 for whole, _ in layouts):
         # Pydantic counts a bare zero as a whole digit, though not the zero of "0.0".
-        return {**any_of(options), "not": {"enum": [0, "0", "-0"]}}
-    return any_of(options)
+        return subtract(form, read_constants([0, "0", "-0"]))
+    return form
 
 
-def fraction(schema: Core, site: Site) -> Json:
+def fraction(schema: Core, site: Site) -> Form:
     """A ratio's range is not a regular language, so a limited fraction is written as a decimal."""
     shape = _shape(_as_python_compares(site.limits.plus(schema)), site)
     if shape.multiple_of:
@@ -116,7 +124,7 @@ def fraction(schema: Core, site: Site) -> Json:
     return string_in(language("fraction", rf"-?{_WHOLE}(?:/[1-9][0-9]{{0,19}}|\.[0-9]{{1,20}})?"))
 
 
-def complex_number(schema: Core, site: Site) -> Json:
+def complex_number(schema: Core, site: Site) -> Form:
     return string_in(language("complex", f"-?{_REAL}(?:j|[+-]{_REAL}j)?"))
 
 
@@ -192,20 +200,9 @@ def _decimals_in(shape: Number, places: int) -> Expr:
     return alt(decimals(max(first, 0), last, places), seq(text("-"), negative))
 
 
-def _number_or_key(shape: Number, site: Site) -> Json:
-    return _as_string("key", write_number(shape)) if site.is_key else _as_number(shape)
+def _number_or_key(shape: Number, site: Site) -> Form:
+    return _as_string("key", write_number(shape)) if site.is_key else (shape,)
 
 
-def _as_string(name: str, spellings: Expr) -> Json:
+def _as_string(name: str, spellings: Expr) -> Form:
     return string_in(Language(name, without_rules(spellings)))
-
-
-def _as_number(shape: Number) -> Json:
-    document: Json = {"type": "integer" if shape.integer else "number"}
-    if shape.low:
-        document["exclusiveMinimum" if shape.low.exclusive else "minimum"] = shape.low.value
-    if shape.high:
-        document["exclusiveMaximum" if shape.high.exclusive else "maximum"] = shape.high.value
-    if shape.multiple_of:
-        document["multipleOf"] = shape.multiple_of
-    return document

@@ -6,14 +6,24 @@ import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 from llamarail._pydantic import containers
 from llamarail._pydantic.declarations import may_declare
 from llamarail._pydantic.descriptions import is_hidden
-from llamarail._pydantic.documents import all_of, any_of, counts
-from llamarail._pydantic.sites import Core, Json, Site, Unwritable
+from llamarail._pydantic.forms import NO_OTHER_KEYS
+from llamarail._pydantic.sites import Core, Site, Unwritable
 from llamarail._pydantic.visitors import InnerTranslator
+from llamarail._schema.algebra import both
+from llamarail._schema.shapes import (
+    ANYTHING,
+    NEVER,
+    Array,
+    KeyRule,
+    Object,
+    Schema,
+)
 
 # The keys and indexes that lead from an object to a field's value.
 _Path = tuple[Any, ...]
@@ -23,41 +33,38 @@ _Path = tuple[Any, ...]
 class _Slot:
     """A place in the JSON: the fields that are read from it, and the places inside it."""
 
-    values: list[Json] = field(default_factory=list)
+    values: list[Schema] = field(default_factory=list)
     inner: dict[Any, _Slot] = field(default_factory=dict)
     is_required: bool = False
 
-    def put(self, path: _Path, value: Json, is_required: bool) -> None:
+    def put(self, path: _Path, value: Schema, is_required: bool) -> None:
         self.is_required |= is_required
         if path:
             self.inner.setdefault(path[0], _Slot()).put(path[1:], value, is_required)
         else:
             self.values.append(value)
 
-    def as_object(self) -> Json:
+    def as_object(self, site: Site) -> Object:
         members = {key: slot for key, slot in self.inner.items() if isinstance(key, str)}
-        return {
-            "type": "object",
-            "properties": {key: slot.document() for key, slot in members.items()},
-            "required": [key for key, slot in members.items() if slot.is_required],
-        }
+        properties = {key: slot.schema(site.inside(f".{key}")) for key, slot in members.items()}
+        required = dict.fromkeys(key for key, slot in members.items() if slot.is_required)
+        return Object(properties, properties, required)
 
-    def document(self) -> Json:
+    def schema(self, site: Site) -> Schema:
         parts = list(self.values)
         if any(isinstance(key, str) for key in self.inner):
-            parts.append(self.as_object() | ({} if parts else {"additionalProperties": False}))
+            rules = () if parts else (NO_OTHER_KEYS,)
+            parts.append(site.schema((self.as_object(site)._replace(rules=rules),)))
         if indexes := [key for key in self.inner if isinstance(key, int)]:
             size = max(max(indexes) + 1, 0) + max(-min(indexes), 0)
-            items: list[Json] = [{}] * size
+            items = [ANYTHING] * size
             for index in indexes:
-                items[index] = self.inner[index].document()
-            parts.append(
-                {"type": "array", "prefixItems": items, "minItems": size, "maxItems": size}
-            )
-        return all_of(parts)
+                items[index] = self.inner[index].schema(site.inside(f"[{index}]"))
+            parts.append(site.schema((Array(tuple(items), min=size, max=size),)))
+        return reduce(both, parts)
 
 
-def instance(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def instance(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     """A model or a dataclass, whose fields see only its own config."""
     cls = schema["cls"]
     if not schema.get("root_model"):
@@ -73,7 +80,7 @@ def instance(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     return translator.value(schema["schema"], inner)
 
 
-def typed_dict(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def typed_dict(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     containers.check_container(site, "dict", is_hashable=False)
     name = getattr(schema.get("cls"), "__name__", site.path)
     return fields(
@@ -81,7 +88,7 @@ def typed_dict(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     )
 
 
-def call(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def call(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     """A function, or a named tuple as Pydantic described it before 2.14."""
     arguments = schema["arguments_schema"]
     parameters = arguments["arguments_schema"]
@@ -97,7 +104,7 @@ def call(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     return fields(translator, {"fields": named, "extra_behavior": "forbid"}, site)
 
 
-def fields(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def fields(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     declared = schema["fields"]
     if not isinstance(declared, Mapping):
         declared = {member["name"]: member for member in declared}
@@ -129,28 +136,26 @@ def fields(translator: InnerTranslator, schema: Core, site: Site) -> Json:
         is_required = not is_optional or shares_a_key or _needs_writing(inner, path, site)
         root.put(path, value, is_required)
 
-    document = root.as_object() | counts("Properties", *site.limits.lengths)
+    low, high = site.limits.lengths
+    shape = root.as_object(site)._replace(min=low, max=high)
     extra = schema.get("extra_behavior") or site.config.get("extra_fields_behavior")
     # A key that is ignored does not count towards a length.
-    must_count = extra != "allow" and site.limits.lengths[0] > 0
+    must_count = extra != "allow" and low > 0
     # Inside a string, keys that must avoid the declared names take seconds to compile.
     if extra == "forbid" or site.is_embedded or must_count:
-        return document | {"additionalProperties": False}
-    if extra == "allow":
-        document |= _extras(translator, schema, site, list(root.inner))
+        return site.schema((shape._replace(rules=(NO_OTHER_KEYS,)),))
     # An extra key, which a user's own keywords can also ask for, must not be read as a field.
-    for key in (*fields_per_key, *declared):
-        document["properties"].setdefault(key, False)
-    return document
+    reserved = dict.fromkeys((*fields_per_key, *declared), NEVER)
+    rules = _extras(translator, schema, site) if extra == "allow" else ()
+    return site.schema((shape._replace(properties={**reserved, **shape.properties}, rules=rules),))
 
 
-def _extras(translator: InnerTranslator, schema: Core, site: Site, written: list[str]) -> Json:
-    values = schema.get("extras_schema", containers.ANY)
-    document = {"additionalProperties": translator.value(values, site.inside(" (its extras)"))}
-    if "extras_keys_schema" in schema:
-        keys = containers.key_names(translator, schema["extras_keys_schema"], site)
-        document["propertyNames"] = any_of([keys, {"enum": written}])
-    return document
+def _extras(translator: InnerTranslator, schema: Core, site: Site) -> tuple[KeyRule, ...]:
+    values = translator.value(
+        schema.get("extras_schema", containers.ANY), site.inside(" (its extras)")
+    )
+    keys = containers.key_names(translator, schema.get("extras_keys_schema", containers.ANY), site)
+    return containers.free_members(keys, values)
 
 
 def _lookups(name: str, member: Core, config: Core) -> list[_Path]:

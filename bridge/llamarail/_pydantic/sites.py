@@ -7,14 +7,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llamarail._errors import ConstraintError
+from llamarail._schema.algebra import union
+from llamarail._schema.shapes import Form, Schema, String
 
 Core = Mapping[str, Any]
-# A JSON Schema, which may hold the private `LANGUAGES` keyword.
-Json = dict[Any, Any]
+# A JSON Schema that Pydantic emits, or that a user declares.
+Json = dict[str, Any]
 
 
 class Unwritable(ConstraintError):
     """No JSON value validates here. A union or a field with a default can do without it."""
+
+
+class Unfinished(ConstraintError):
+    """The shapes of a recursive type were asked for while it was still being translated."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,23 @@ class Site:
     is_narrowed: bool = False
     # Whether a user's JSON Schema hook describes the input, in place of the annotated type.
     is_described: bool = False
+
+    @property
+    def name(self) -> str:
+        """For a rule of the grammar, such as `lines-item` at `Invoice.lines[]`."""
+        return self.path.rpartition(".")[2].replace("[]", "-item")
+
+    def schema(self, form: Form) -> Schema:
+        return Schema(lambda: form, self.name, self.path)
+
+    def any_of(self, *options: Schema) -> Schema:
+        def shapes() -> Form:
+            form = union(shape for option in options for shape in option.shapes)
+            # Branches often read the same strings, as those of a `Path` do.
+            return tuple({it if type(it) is String else id(it): it for it in form}.values())
+
+        # It is lazy, since an option may be a type that is still being translated.
+        return options[0] if len(options) == 1 else Schema(shapes, self.name, self.path)
 
     def inside(self, step: str, *, must_hash: bool = False) -> Site:
         """The site of a field or an item."""

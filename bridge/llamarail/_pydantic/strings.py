@@ -8,11 +8,14 @@ from llamarail._errors import ConstraintError
 from llamarail._grammar import charset
 from llamarail._grammar.limits import attempt
 from llamarail._grammar.nodes import chars, repeat
-from llamarail._pydantic.documents import counts, language, string_in
-from llamarail._pydantic.sites import Core, Json, Site
+from llamarail._pydantic.forms import language, string_in
+from llamarail._pydantic.sites import Core, Site
 from llamarail._regex.compiler import compile_regex
 from llamarail._regex.scanner import Dialect
 from llamarail._schema.languages import Language
+from llamarail._schema.shapes import (
+    Form,
+)
 
 ASCII = r"[\x00-\x7f]*"
 # Not whitespace to Rust, whose `trim` is what Pydantic strips with.
@@ -22,7 +25,7 @@ _CONFIGURABLE = ("min_length", "max_length", "strip_whitespace", "to_lower", "to
 _LAST_CASED_PLANE_END = 0x20000
 
 
-def string(schema: Core, site: Site) -> Json:
+def string(schema: Core, site: Site) -> Form:
     own = {name: site.config.get(f"str_{name}") for name in _CONFIGURABLE} | dict(schema)
     limits = site.limits.plus(own)
     low, high = limits.lengths
@@ -36,10 +39,10 @@ def string(schema: Core, site: Site) -> Json:
     if any(site.limits.lengths) or site.limits.all("pattern") or site.limits.all("language"):
         conversions = {"to_lower": str.lower, "to_upper": str.upper}
         languages += [_unchanged_by(how) for n, how in conversions.items() if any(limits.all(n))]
-    return string_in(*languages) | counts("Length", low, high)
+    return string_in(*languages, low=low, high=high)
 
 
-def uuid(schema: Core, site: Site) -> Json:
+def uuid(schema: Core, site: Site) -> Form:
     digit = "[0-9a-fA-F]"
     version, variant = (schema["version"], "[89abAB]") if schema.get("version") else (digit, digit)
     pattern = f"{digit}{{8}}-{digit}{{4}}-{version}{digit}{{3}}-{variant}{digit}{{3}}-{digit}{{12}}"

@@ -1,10 +1,10 @@
-"""Translates a core schema, recursively, into a JSON Schema document."""
+"""Translates a core schema, recursively, into the shapes that `_schema` writes as grammar."""
 
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
@@ -24,48 +24,54 @@ from llamarail._pydantic import (
     strings,
     validators,
 )
-from llamarail._pydantic.documents import any_of, string_in, without_rules
+from llamarail._pydantic.forms import string_in, without_rules
 from llamarail._pydantic.mismatches import check_limits_apply
 from llamarail._pydantic.narrowing import Narrower
-from llamarail._pydantic.sites import Core, Json, Site, Unwritable
-from llamarail._schema.compiler import CompiledSchema, compile_schema
+from llamarail._pydantic.sites import Core, Site, Unfinished, Unwritable
+from llamarail._schema.algebra import both
+from llamarail._schema.compiler import CompiledSchema, compile_shapes
 from llamarail._schema.languages import Language
+from llamarail._schema.shapes import (
+    ANY_NUMBER,
+    ANY_STRING,
+    ANYTHING,
+    NEVER,
+    Array,
+    Boolean,
+    Form,
+    Null,
+    Object,
+    Schema,
+)
 from llamarail._schema.spelling import KeyOrder, Whitespace
+from llamarail._schema.writer import Writer
 
-_SCALAR: Json = {"type": ["string", "number", "boolean", "null"]}
+_SCALARS: Form = (ANY_STRING, ANY_NUMBER, Boolean(), Null())
 _EMBEDDED_DEPTH = 2
 
 
 class Translator:
-    """Gives each named type an entry in `$defs`, so that rules and pointers carry its name."""
-
     def __init__(self, extra_keys: bool, is_wanted: Callable[[str], bool]) -> None:
         """`is_wanted` picks the declared keywords to enforce."""
         self.extra_keys = extra_keys
+        self.narrower = Narrower(extra_keys, is_wanted)
         self._by_reference: dict[str, Core] = {}
-        self._names: dict[tuple[Any, ...], str] = {}
-        self._definitions: dict[str, Json | bool] = {}
-        self._failures: dict[str, Unwritable] = {}
-        self.narrower = Narrower(self._definitions, extra_keys, is_wanted)
+        self._named_types: dict[tuple[str, str], Schema | Unwritable] = {}
 
     def compile(
         self,
-        document: Json,
+        root: Schema,
         whitespace: Whitespace = "spaced",
         strict: bool = False,
         key_order: KeyOrder = "declared",
     ) -> CompiledSchema:
-        return compile_schema(
-            {**document, "$defs": dict(self._definitions)},
-            whitespace=whitespace,
-            extra_keys=self.extra_keys,
-            strict=strict,
-            key_order=key_order,
-            # A keyword that the type only declares is never a reason to refuse it.
-            advisory={name.partition(" ")[0] for name in self.narrower.seen},
+        # A keyword that the type only declares is never a reason to refuse it.
+        advisory = {name.partition(" ")[0] for name in self.narrower.seen}
+        return compile_shapes(
+            root, Writer(whitespace, self.extra_keys, strict, key_order, advisory)
         )
 
-    def value(self, schema: Core, site: Site) -> Json:
+    def value(self, schema: Core, site: Site) -> Schema:
         spend(10)
         return self._named(schema, site) if "ref" in schema else self._builder(schema)(schema, site)
 
@@ -73,24 +79,24 @@ class Translator:
         """What a reference stands for. Any other schema stands for itself."""
         return self._by_reference[schema["schema_ref"]] if "schema_ref" in schema else schema
 
-    def unchecked(self, schema: Core, site: Site) -> Json:
+    def unchecked(self, schema: Core, site: Site) -> Schema:
         """A value that the core does not check: go by what the type says of itself, if anything."""
         if site.is_described:
             # With no validator function to convert them, arrays and objects are unhashable.
-            return _SCALAR if site.must_hash and schema["type"] == "any" else {}
+            return site.schema(_SCALARS) if site.must_hash and schema["type"] == "any" else ANYTHING
         # `PlainValidator` keeps the annotated type only for serializing.
         if annotated := schema.get("serialization", {}).get("schema"):
             with suppress(Unwritable):
                 return self.value(annotated, site)
         if site.must_hash and not site.is_key:
-            return _SCALAR
-        return _shallow_value(_EMBEDDED_DEPTH) if site.is_embedded else {}
+            return site.schema(_SCALARS)
+        return _shallow_value(_EMBEDDED_DEPTH, site) if site.is_embedded else ANYTHING
 
-    def _builder(self, schema: Core) -> Callable[[Core, Site], Json]:
+    def _builder(self, schema: Core) -> Callable[[Core, Site], Schema]:
         """Returned and not called, to save a stack frame for each level of a nested type."""
         return self._narrowed if declarations.may_declare(schema) else self._unnamed
 
-    def _narrowed(self, schema: Core, site: Site) -> Json:
+    def _narrowed(self, schema: Core, site: Site) -> Schema:
         """What the validator accepts, less what the user's own JSON Schema keywords rule out."""
         try:
             differences, definitions = declarations.declared(schema, self._by_reference)
@@ -100,42 +106,55 @@ class Translator:
         if differences:
             is_described = site.is_described or declarations.has_user_hook(schema)
             site = replace(site, is_narrowed=True, is_described=is_described)
-        document = self._unnamed(declarations.without_declarations(schema), site)
-        return self.narrower.narrow(document, differences, definitions, site)
+        plain = declarations.without_declarations(schema)
+        value = self._unnamed(plain, site)
+        try:
+            return both(value, self.narrower.fitting(value, differences, definitions, site))
+        except Unfinished:  # It holds the type that it is part of, so try them on a finished copy.
+            copy = self._undeclared._unnamed(plain, site)
+            return both(value, self.narrower.fitting(copy, differences, definitions, site))
 
-    def _named(self, schema: Core, site: Site) -> Json:
+    @cached_property
+    def _undeclared(self) -> "Translator":
+        """A translator that leaves out every declared keyword."""
+        other = Translator(self.extra_keys, lambda keyword: False)
+        other._by_reference = self._by_reference
+        return other
+
+    def _named(self, schema: Core, site: Site) -> Schema:
         """A type is translated again wherever its surroundings ask something else of it."""
         reference = schema["ref"]
         config = {**schema.get("config", site.config), "title": None}
         key = (reference, repr(replace(site, path="", relaxed=None, config=config)))
-        if key not in self._names:
+        if key not in self._named_types:
             self._by_reference.setdefault(reference, schema)
-            name = self._names[key] = self._new_name(reference)
-            self._definitions[name] = True
+            # A reference reads `module.Name:id`, with any type arguments in brackets.
+            name = re.split(r"[:\[]", reference)[0].rpartition(".")[2]
+            body: Schema | None = None
+
+            def shapes() -> Form:
+                if body is None:
+                    raise Unfinished(f"{name} is defined by itself alone")
+                return body.shapes
+
+            # It is listed before it is translated, so that it can refer to itself.
+            self._named_types[key] = Schema(shapes, name, name)
             try:
-                self._definitions[name] = self._builder(schema)(schema, site)
+                body = self._builder(schema)(schema, site)
             except Unwritable as failure:
-                self._definitions[name], self._failures[name] = False, failure
-        name = self._names[key]
-        if name in self._failures:
-            raise self._failures[name]
-        return {"$ref": f"#/$defs/{name}"}
+                body, self._named_types[key] = NEVER, failure
+            if body is ANYTHING:  # It has a rule already, which all schemas share.
+                self._named_types[key] = body
+        if isinstance(found := self._named_types[key], Unwritable):
+            raise found
+        return found
 
-    def _new_name(self, reference: str) -> str:
-        """A reference reads `module.Name:id`, with any type arguments in brackets."""
-        stem = re.sub(r"\W", "_", re.split(r"[:\[]", reference)[0].rpartition(".")[2])
-        name, number = stem, 1
-        while name in self._definitions:
-            number += 1
-            name = f"{stem}-{number}"
-        return name
-
-    def _unnamed(self, schema: Core, site: Site) -> Json:
+    def _unnamed(self, schema: Core, site: Site) -> Schema:
         kind = schema["type"]
         check_limits_apply(schema, site)
         try:
             if kind in _LEAVES:
-                return _LEAVES[kind](schema, site)
+                return site.schema(_LEAVES[kind](schema, site))
             if kind in _BRANCHES:
                 return _BRANCHES[kind](self, schema, site)
         except LimitError as error:
@@ -148,35 +167,35 @@ class Translator:
             )
         raise ConstraintError(f"the type of {site.path} is of an unsupported kind, {kind!r}")
 
-    def _inner(self, schema: Core, site: Site) -> Json:
+    def _inner(self, schema: Core, site: Site) -> Schema:
         return self.value(schema["schema"], site)
 
-    def _with_definitions(self, schema: Core, site: Site) -> Json:
+    def _with_definitions(self, schema: Core, site: Site) -> Schema:
         self._by_reference.update({each["ref"]: each for each in schema["definitions"]})
         return self._inner(schema, site)
 
-    def _referred(self, schema: Core, site: Site) -> Json:
+    def _referred(self, schema: Core, site: Site) -> Schema:
         return self.value(self.resolve(schema), site)
 
-    def _lax_or_strict(self, schema: Core, site: Site) -> Json:
+    def _lax_or_strict(self, schema: Core, site: Site) -> Schema:
         is_strict = schema.get("strict", site.config.get("strict"))
         return self.value(schema["strict_schema" if is_strict else "lax_schema"], site)
 
-    def _nullable(self, schema: Core, site: Site) -> Json:
+    def _nullable(self, schema: Core, site: Site) -> Schema:
         # An outer constraint would be applied to None too, and fail.
         null = [] if site.limits.pairs else [{"type": "none"}]
         return self._either([schema["schema"], *null], site)
 
-    def _union(self, schema: Core, site: Site) -> Json:
+    def _union(self, schema: Core, site: Site) -> Schema:
         choices = (each[0] if isinstance(each, tuple) else each for each in schema["choices"])
         return self._either(choices, site)
 
-    def _tagged_union(self, schema: Core, site: Site) -> Json:
+    def _tagged_union(self, schema: Core, site: Site) -> Schema:
         picker = schema["discriminator"]
         tags = [None] if callable(picker) else [path[0] for path in objects.alias_paths(picker)]
         return self._either(schema["choices"].values(), replace(site, tags=(*site.tags, *tags)))
 
-    def _either(self, choices: Iterable[Core], site: Site) -> Json:
+    def _either(self, choices: Iterable[Core], site: Site) -> Schema:
         options, failures = [], []
         for choice in choices:
             try:
@@ -185,21 +204,19 @@ class Translator:
                 failures.append(failure)
         if failures and not options:
             raise failures[0]
-        return any_of(options)
+        return site.any_of(*options)
 
-    def _embedded_json(self, schema: Core, site: Site) -> Json:
+    def _embedded_json(self, schema: Core, site: Site) -> Schema:
         """`Json[...]`: a string whose content is itself JSON, which is regular unless it recurs."""
         inside = replace(site, is_embedded=True, is_key=False, is_described=False)
-        document = self.value(schema.get("schema", containers.ANY), inside)
-        spacings: tuple[Whitespace, ...] = ("spaced", "compact")
-        texts = nodes.alt(*(self.compile(document, spacing).grammar for spacing in spacings))
+        content = self.value(schema.get("schema", containers.ANY), inside)
+        if (texts := self._regular_texts(content)) is None:
+            site.relax("Json", "a string cannot hold JSON of any depth", "Use the type itself")
+            return site.schema(string_in())
         parts = nodes.descendants(texts)
         if any(type(part) is nodes.Placeholder for part in parts):
             site.relax("Json", "a quote cannot be enforced inside a string", "Use the type itself")
-            return {"type": "string"}
-        if any(type(part) is nodes.Rule and part in nodes.descendants(part.body) for part in parts):
-            site.relax("Json", "a string cannot hold JSON of any depth", "Use the type itself")
-            return {"type": "string"}
+            return site.schema(string_in())
         if any(type(part) is nodes.Distinct and part.need.keyword for part in parts):
             site.relax(
                 "Json", "values cannot be kept distinct inside a string", "Use the type itself"
@@ -207,18 +224,28 @@ class Translator:
         texts = without_memory(texts)
         if any(type(part) is nodes.Except for part in parts):  # It cannot be escaped as it stands.
             texts = determinize(texts).to_expr()
-        return string_in(Language("json-text", without_rules(texts)))
+        return site.schema(string_in(Language("json-text", without_rules(texts))))
+
+    def _regular_texts(self, content: Schema) -> nodes.Expr | None:
+        """A schema's texts, both spaced and compact, or None if it is recursive."""
+        spacings: tuple[Whitespace, ...] = ("spaced", "compact")
+        try:
+            texts = nodes.alt(*(self.compile(content, spacing).grammar for spacing in spacings))
+        except Unfinished:
+            return None
+        rules = (part for part in nodes.descendants(texts) if type(part) is nodes.Rule)
+        return None if any(rule in nodes.descendants(rule.body) for rule in rules) else texts
 
 
-def _shallow_value(depth: int) -> Json:
+def _shallow_value(depth: int, site: Site) -> Schema:
     if depth == 0:
-        return _SCALAR
-    inner = _shallow_value(depth - 1)
-    types = ["object", "array", *_SCALAR["type"]]
-    return {"type": types, "items": inner, "additionalProperties": inner}
+        return site.schema(_SCALARS)
+    inner = _shallow_value(depth - 1, site)
+    members = containers.free_members(ANYTHING, inner)
+    return site.schema((Object(rules=members), Array(rest=inner), *_SCALARS))
 
 
-_LEAVES: dict[str, Callable[[Core, Site], Json]] = {
+_LEAVES: dict[str, Callable[[Core, Site], Form]] = {
     "none": constants.null,
     "bool": constants.boolean,
     "literal": constants.listed,
@@ -239,7 +266,7 @@ _LEAVES: dict[str, Callable[[Core, Site], Json]] = {
     "multi-host-url": addresses.url,
 }
 
-_BRANCHES: dict[str, Callable[[Translator, Core, Site], Json]] = {
+_BRANCHES: dict[str, Callable[[Translator, Core, Site], Schema]] = {
     "any": Translator.unchecked,
     "definitions": Translator._with_definitions,
     "definition-ref": Translator._referred,

@@ -10,12 +10,15 @@ from zoneinfo import available_timezones
 
 from llamarail._grammar.nodes import words
 from llamarail._pydantic import addresses, binary, containers, numbers
-from llamarail._pydantic.documents import any_of, language, string_in
+from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.mismatches import check_measurable
-from llamarail._pydantic.sites import Core, Json, Limits, Site, Unwritable
+from llamarail._pydantic.sites import Core, Limits, Site, Unwritable
 from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.formats import string_format
 from llamarail._schema.languages import Language
+from llamarail._schema.shapes import (
+    Schema,
+)
 
 _IP_VALIDATOR = re.compile(r"ip_?v(4|6|any)_?(address|interface|network)", re.IGNORECASE)
 # The names of the validators whose results have no length.
@@ -37,7 +40,7 @@ _UNENFORCEABLE = {
 }
 
 
-def validated(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def validated(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     function = schema["function"]["function"]
     name, inner = _builtin_name(function), schema.get("schema")
     if name.endswith("_validator") and isinstance(function, partial) and inner:
@@ -47,27 +50,27 @@ def validated(translator: InnerTranslator, schema: Core, site: Site) -> Json:
     if name in _UNENFORCEABLE:
         what, reason, instead = _UNENFORCEABLE[name]
         site.relax(what, reason, f"Use a {instead}")
-        return translator.value(inner, site) if inner else {"type": "string"}
+        return translator.value(inner, site) if inner else site.schema(string_in())
     if name in ("EncodedBytes.decode", "EncodedStr.decode_str") and inner:
         return _encoded(translator, inner, function.__self__.encoder, site)
     if name == "pattern_bytes_validator":
         raise site.unwritable("Pydantic reads no bytes pattern from JSON", "Use Pattern[str]")
     if name == "fraction_validator":
-        return numbers.fraction({}, site)
+        return site.schema(numbers.fraction({}, site))
     if name == "ByteSize._validate":
         count = numbers.integer({"ge": 0}, site)
         is_limited = any(site.limits.bounds()) or site.limits.all("multiple_of")
-        return count if is_limited else any_of([count, string_in(language("size", _BYTE_SIZE))])
+        return site.schema(count if is_limited else count + string_in(language("size", _BYTE_SIZE)))
     if known := _string_language(name):
         if inner:
             return translator.value(inner, site.limited({"language": known}))
         if any(site.limits.bounds()) or site.limits.all("multiple_of"):
             site.relax("a bound", "it compares values that are not numbers or dates")
-        return string_in(known)
+        return site.schema(string_in(known))
     return _custom(translator, schema, site)
 
 
-def chained(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def chained(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     """Only the first step reads JSON. Later ones that check a string add to its limits."""
     first, *later = schema["steps"]
     for step in later:
@@ -131,7 +134,7 @@ _LANGUAGES: dict[str, Callable[[], Language | None]] = {
 }
 
 
-def _encoded(translator: InnerTranslator, inner: Core, encoder: Any, site: Site) -> Json:
+def _encoded(translator: InnerTranslator, inner: Core, encoder: Any, site: Site) -> Schema:
     """The limits around an encoded value are on what it decodes to."""
     undecoded = replace(site, limits=Limits())
     letters = binary.ALPHABETS.get(encoder.get_json_format())
@@ -148,7 +151,7 @@ def _encoded(translator: InnerTranslator, inner: Core, encoder: Any, site: Site)
     return translator.value(inner, undecoded.limited({"language": encodings}))
 
 
-def _custom(translator: InnerTranslator, schema: Core, site: Site) -> Json:
+def _custom(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     """The input that a validator declares, or else the type that it stands in front of."""
     declared = schema.get("json_schema_input_schema", {"type": "any"})
     if declared["type"] != "any":

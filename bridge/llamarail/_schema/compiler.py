@@ -1,7 +1,6 @@
-"""Compiles a schema document: the one way into this package."""
+"""Compiles a schema, from a document or from its shapes, into a grammar."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llamarail._errors import ConstraintError
@@ -22,10 +21,10 @@ class CompiledSchema:
     relaxed: tuple[str, ...]
     whitespace: Whitespace
     extra_keys: bool
-    # A warning for each declared property that can never be written.
-    unwritable: tuple[str, ...] = ()
     # False where the grammar is known to hold no quote.
     may_quote: bool = True
+    # A warning for each declared property that can never be written.
+    unwritable: tuple[str, ...] = ()
 
 
 def compile_schema(
@@ -35,27 +34,21 @@ def compile_schema(
     extra_keys: bool,
     strict: bool,
     key_order: KeyOrder = "declared",
-    advisory: Container[str] = (),
 ) -> CompiledSchema:
-    """The caller must not change `document` afterwards, as parts of it are read on demand.
-
-    An export may leave out the `advisory` keywords, even if `strict` is set.
-    """
-    if whitespace not in ("spaced", "compact", "flexible"):
-        raise ValueError(
-            f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
-        )
-    if key_order not in ("declared", "any"):
-        raise ValueError(f"key_order must be 'declared' or 'any', not {key_order!r}")
+    """The caller must not change `document` afterwards, as parts of it are read on demand."""
+    writer = Writer(whitespace, extra_keys, strict, key_order)
     with bounded_work():
         places = Document(document)
         title = document.get("title") if isinstance(document, dict) else None
         root = Reader(places).schema(places.root, title if isinstance(title, str) else "json")
-        writer = Writer(whitespace, extra_keys, strict, key_order, advisory)
-        grammar = writer.write(root)
-        unwritable = (
-            unwritable_properties(places, writer.written) if writer.has_empty_member else []
-        )
+        compiled = compile_shapes(root, writer)
+        if not writer.has_empty_member:
+            return compiled
+        return replace(compiled, unwritable=tuple(unwritable_properties(places, writer.written)))
+
+
+def compile_shapes(root: Schema, writer: Writer) -> CompiledSchema:
+    grammar = writer.write(root)
     if grammar is NOTHING:
         inner = [pointer for pointer in writer.empty_pointers if pointer != root.pointer]
         hint = f"; nothing can be written for {inner[0]}" if inner else ""
@@ -64,5 +57,6 @@ def compile_schema(
             hint += f"; if {pointer} needs several undeclared keys, declare them"
         raise ConstraintError(f"no value satisfies the schema at {root.pointer}{hint}")
     relaxed = tuple(dict.fromkeys(map(str, writer.unenforced)))
-    may_quote = writer.strings.has_quotes
-    return CompiledSchema(grammar, root, relaxed, whitespace, extra_keys, (*unwritable,), may_quote)
+    return CompiledSchema(
+        grammar, root, relaxed, writer.whitespace, writer.extra_keys, writer.strings.has_quotes
+    )

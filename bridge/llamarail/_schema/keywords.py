@@ -39,16 +39,10 @@ from llamarail._schema.shapes import (
 )
 from llamarail._schema.visitors import SubschemaReader
 
-# Private keywords for `_pydantic`. They are not strings, so no JSON document can hold them.
-# This one lists `Language`s that a string must be in.
-LANGUAGES: Any = object()
-# This one marks an array that Pydantic reads into a set.
-IS_SET: Any = object()
-
 _NUMBER = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"}
 )
-_STRING = frozenset({"minLength", "maxLength", "pattern", "format", "x-quote", LANGUAGES})
+_STRING = frozenset({"minLength", "maxLength", "pattern", "format", "x-quote"})
 _ARRAY = frozenset(
     {"items", "prefixItems", "minItems", "maxItems", "contains", "uniqueItems", "unevaluatedItems"}
 )
@@ -173,7 +167,7 @@ def _read_number(reader: SubschemaReader, place: Place, unlimited: Number) -> Nu
 
 
 def _read_string(reader: SubschemaReader, place: Place, unlimited: String) -> String:
-    languages = list(place.content.get(LANGUAGES, ()))
+    languages = []
     unenforced: tuple[Unenforced, ...] = ()
     if known := string_format(_format(place)):
         languages.append(known)
@@ -203,7 +197,7 @@ def _read_array(reader: SubschemaReader, place: Place, unlimited: Array) -> Shap
         raise place.error("uniqueItems", "must be true or false")
     unique = place.pointer if content.get("uniqueItems") else None
     low, high = _count(place, "minItems") or 0, _count(place, "maxItems")
-    shape = Array(prefix, rest, low, high, contains, unique, is_set=IS_SET in content)
+    shape = Array(prefix, rest, low, high, contains, unique)
     if content.get("unevaluatedItems", True) is True:
         return shape
     return algebra.meet(shape, _unevaluated_items(reader, place))

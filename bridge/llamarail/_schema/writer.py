@@ -41,6 +41,14 @@ class Writer:
         key_order: KeyOrder = "declared",
         advisory: Container[str] = (),
     ) -> None:
+        """An export may leave out the `advisory` keywords, even if `strict` is set."""
+        if whitespace not in ("spaced", "compact", "flexible"):
+            raise ValueError(
+                f"whitespace must be 'spaced', 'compact' or 'flexible', not {whitespace!r}"
+            )
+        if key_order not in ("declared", "any"):
+            raise ValueError(f"key_order must be 'declared' or 'any', not {key_order!r}")
+        self.whitespace = whitespace
         self.marks = punctuation(whitespace)
         self.extra_keys = extra_keys
         self.key_order = key_order
@@ -55,7 +63,6 @@ class Writer:
         self.has_empty_member = False
         # None marks a schema that is being written.
         self.written: dict[Schema, Expr | None] = {NEVER: NOTHING}
-        self._whitespace = whitespace
         self._strict = strict
         self._advisory = advisory
         self._forward_rules: dict[Schema, Rule] = {}
@@ -73,7 +80,7 @@ class Writer:
         if schema in self.written:
             return self.written[schema] or self._forward_rule(schema)
         if schema is ANYTHING:
-            return _any_value(self._whitespace)
+            return _any_value(self.whitespace)
         self.written[schema] = None
         if self._depth == _MAX_DEPTH:
             self._deferred.append(schema)
