@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
+import numba
 import pytest
 
 import llamarail as lr
+from llamarail._backends.llama import warmup
 from llamarail._backends.llama.context import Context
 
 pty = pytest.importorskip("pty")
@@ -57,8 +60,28 @@ def test_warmup_fails_where_it_can_store_nothing(tmp_path):
 def test_opening_a_model_starts_to_compile_but_does_not_hold_up_the_exit(tmp_path, model_path):
     program = "import sys, llamarail; assert llamarail.LlamaCpp(sys.argv[1])._warmup.is_compiling()"
     done, said = on_a_terminal(tmp_path, "-c", program, model_path)
-    assert done.returncode == 0 and len(said.splitlines()) == 1 and "compiling" in said
+    assert (done.returncode, said) == (0, "")
     assert not list(tmp_path.rglob("*fill_mask*"))
+
+
+def test_a_request_that_waits_for_the_kernels_says_why_once(capsys, monkeypatch):
+    may_end = threading.Event()
+
+    def compile_slowly():
+        with numba.core.event.trigger_event("numba:compile"):
+            may_end.wait()
+
+    monkeypatch.setattr(warmup, "_use_common_kernels", compile_slowly)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: may_end.set() or True)
+    warmup._announce.cache_clear()
+    compiling = warmup.Warmup()
+    try:
+        assert compiling.is_compiling() and capsys.readouterr().err == ""
+        compiling.wait()
+    finally:
+        may_end.set()
+    compiling.wait()
+    assert capsys.readouterr().err.count("compiling the Numba kernels") == 1
 
 
 def test_the_prompt_is_read_once_and_before_the_wait_for_the_kernels(llm, monkeypatch):

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, cast
@@ -28,7 +28,7 @@ def compile_all() -> str:
     folder: str | None = cast(Any, dfa.advance).stats.cache_path
     if folder is None:
         raise BackendError("no folder for Numba's cache is writable: set NUMBA_CACHE_DIR")
-    with _announcing(threading.Event()):
+    with _on_compiling(_announce):
         _use_common_kernels()
         _use_other_kernels()
     return folder
@@ -45,19 +45,22 @@ class Warmup:
         self._thread = threading.Thread(target=self._run, name="llamarail-warmup")
         self._thread.start()
         if hasattr(os, "register_at_fork"):  # A child would inherit Numba's lock, held for ever.
-            os.register_at_fork(before=self.wait)
+            os.register_at_fork(before=self._thread.join)
 
     def is_compiling(self) -> bool:
         self._has_checked_cache.wait()
         return not self._has_ended
 
     def wait(self) -> None:
+        """The caller's thread gives the notice, since loading a model mutes standard error."""
+        if self.is_compiling():
+            _announce()
         self._thread.join()
 
     def _run(self) -> None:
         try:
             # Any error recurs in the first request, which can raise it to a caller.
-            with suppress(Exception), _announcing(self._has_checked_cache):
+            with suppress(Exception), _on_compiling(self._has_checked_cache.set):
                 _use_common_kernels()
         finally:
             self._has_ended = True
@@ -70,9 +73,16 @@ def start_warmup() -> Warmup:
     return Warmup()
 
 
+@cache
+def _announce() -> None:
+    """Once in a process, and only on a terminal."""
+    if sys.stderr and sys.stderr.isatty():
+        print(_NOTICE, file=sys.stderr, flush=True)
+
+
 @contextmanager
-def _announcing(has_started: threading.Event) -> Iterator[None]:
-    """Say on a terminal when this thread starts to compile, and stop it if the program ends."""
+def _on_compiling(notify: Callable[[], None]) -> Iterator[None]:
+    """Notify whenever this thread starts to compile, and stop it if the program has ended."""
     from numba.core import event
 
     thread = threading.current_thread()
@@ -83,9 +93,7 @@ def _announcing(has_started: threading.Event) -> Iterator[None]:
                 return
             if not threading.main_thread().is_alive():
                 raise SystemExit
-            if not has_started.is_set() and sys.stderr and sys.stderr.isatty():
-                print(_NOTICE, file=sys.stderr, flush=True)
-            has_started.set()
+            notify()
 
         def on_end(self, _: Any) -> None:
             pass
