@@ -65,6 +65,7 @@ def test_servers_need_no_compiled_engine(server, request):
             "main('batch - --regex a --model m'.split())",
             "httpx interegular pydantic tqdm",
         ),
+        (["chardet"], "main(['export', '--schema', '-'])", "chardet"),
         (["starlette"], "main(['serve', '--model', 'm'])", "starlette uvicorn jsonschema"),
         (["pydantic"], "lr.typed", "httpx interegular pydantic tqdm"),
     ],

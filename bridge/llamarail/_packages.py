@@ -8,6 +8,7 @@ _PACKAGES = {
     module: packages
     for modules, packages in (
         ("httpx interegular pydantic pydantic_core tqdm", "httpx interegular pydantic tqdm"),
+        ("chardet", "chardet"),
         ("typing_extensions", "typing-extensions"),
         ("numpy jinja2", "numpy jinja2"),
         ("jsonschema referencing", "jsonschema"),

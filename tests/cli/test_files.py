@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from llamarail._files import FileError, open_text, parse_json, read_json, read_text, write_text
+from llamarail._cli.files.errors import FileError
+from llamarail._cli.files.reading import open_text, read_text
+from llamarail._cli.files.strict_json import parse_json, read_json
+from llamarail._cli.files.writing import write_text
 
 ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n", "Łodz"]
@@ -20,6 +23,13 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, mark, newline):
     for text in TEXTS:
         path.write_bytes((mark + text.replace("\n", newline)).encode(encoding))
         assert read_text(str(path)) == text
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_byte_order_mark_outweighs_what_the_text_looks_like(tmp_path, encoding):
+    text = "上下一一二"  # In UTF-16, some of these bytes are a line break in the other byte order.
+    (tmp_path / "in").write_bytes(f"\ufeff{text}".encode(encoding))
+    assert read_text(str(tmp_path / "in")) == text
 
 
 @pytest.mark.parametrize("encoding", ["cp1251", "shift_jis"])

@@ -127,7 +127,7 @@ def test_a_hidden_default_must_be_hashable_in_a_set():
 
 
 def test_limits_that_contradict_each_other_name_their_field():
-    with pytest.raises(lr.ConstraintError, match="written for Order.item$"):
+    with pytest.raises(lr.ConstraintError, match=r"written for Order\.item$"):
         lr.typed(holding(text(pattern="^abc$", max_length=2)))
 
 

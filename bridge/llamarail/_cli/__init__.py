@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from llamarail._cli.arguments import parse_arguments
 from llamarail._cli.console import Exit, UsageError, say
+from llamarail._cli.files.errors import FileError
 from llamarail._errors import ConstraintError, LlamarailError
-from llamarail._files import FileError
 from llamarail._packages import naming_missing_packages
 
 

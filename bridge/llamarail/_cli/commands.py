@@ -7,8 +7,9 @@ from argparse import Namespace
 
 from llamarail._cli.console import Exit, UsageError, say
 from llamarail._cli.constraints import load_constraint
+from llamarail._cli.files.reading import STANDARD_INPUT, read_text
+from llamarail._cli.files.writing import check_writable, is_same_file, write_text
 from llamarail._errors import OutputError
-from llamarail._files import STANDARD_INPUT, check_writable, is_same_file, read_text, write_text
 
 
 def export(arguments: Namespace) -> Exit:

@@ -11,9 +11,10 @@ from importlib import import_module
 from typing import Any
 
 from llamarail._cli.console import UsageError, checking_arguments, say
+from llamarail._cli.files.reading import display_name, read_text
+from llamarail._cli.files.strict_json import read_json
 from llamarail._constraint import Constraint
 from llamarail._errors import ConstraintError
-from llamarail._files import display_name, read_json, read_text
 
 # Spelled out, so that a batch's stamp cannot change if the library's defaults do.
 _JSON_DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "strict": True}

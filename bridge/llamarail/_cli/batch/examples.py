@@ -7,9 +7,10 @@ from llamarail._cli.batch.columns import VALUE, Column
 from llamarail._cli.batch.fields import Fields, listed
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.batch.sheet import Sheet
+from llamarail._cli.files.errors import FileError
+from llamarail._cli.files.reading import TextFile
 from llamarail._constraint import Constraint
 from llamarail._errors import OutputError
-from llamarail._files import FileError, TextFile
 
 
 def read_examples(

@@ -23,9 +23,10 @@ from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.batch.table import Table
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
 from llamarail._cli.constraints import load_constraint
+from llamarail._cli.files.errors import FileError
+from llamarail._cli.files.reading import open_text
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._errors import ConstraintError, LlamarailWarning
-from llamarail._files import FileError, open_text
 from llamarail._grammar.limits import LimitError
 
 # A row, with the record in its place in an earlier output.

@@ -8,7 +8,8 @@ from typing import IO
 
 from llamarail._cli.batch.records import VERSION, Record, Recorder
 from llamarail._cli.batch.rows import Row, Rows
-from llamarail._files import FileError, is_plain_file, reporting
+from llamarail._cli.files.errors import FileError, reporting
+from llamarail._cli.files.writing import is_plain_file
 
 
 class Output:

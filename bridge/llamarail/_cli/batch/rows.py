@@ -11,7 +11,9 @@ from llamarail._chat.messages import read_messages
 from llamarail._cli.batch.fields import Cells, Fields
 from llamarail._cli.batch.sheet import Sheet
 from llamarail._cli.console import progress, say
-from llamarail._files import FileError, TextFile, parse_json
+from llamarail._cli.files.errors import FileError
+from llamarail._cli.files.reading import TextFile
+from llamarail._cli.files.strict_json import parse_json
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")

@@ -15,7 +15,8 @@ from itertools import islice
 
 from llamarail._cli.batch.fields import listed
 from llamarail._cli.console import counted
-from llamarail._files import FileError, TextFile
+from llamarail._cli.files.errors import FileError
+from llamarail._cli.files.reading import TextFile
 
 _SEPARATORS = ",;\t|"
 # For a table of one column, where a comma or a semicolon may stand unquoted in a cell.

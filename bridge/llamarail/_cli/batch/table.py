@@ -13,8 +13,8 @@ from llamarail._cli.batch.columns import Column
 from llamarail._cli.batch.records import Record
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.console import counted, say
+from llamarail._cli.files.writing import replacing
 from llamarail._constraint import Constraint
-from llamarail._files import replacing
 
 # Spreadsheets in East Asian locales also take the full-width signs.
 _FORMULA = re.compile(r"\s*[-=+@－＝＋＠]|[\t\r]")

@@ -1,0 +1,62 @@
+"""Writes a file whole or not at all."""
+
+import errno
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from llamarail._cli.files.errors import reporting
+
+
+def write_text(path: str, text: str) -> None:
+    """Write UTF-8. If anything fails, whatever was at `path` stays as it was."""
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """A stream whose bytes take the place of the file at `path`, once all are written."""
+    check_writable(path)
+    with reporting(path):
+        if not is_plain_file(path):
+            with open(path, "wb") as stream:  # A pipe or a device must not be replaced.
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        temporary = target.with_name(f".llamarail-{secrets.token_hex(8)}")
+        try:
+            with temporary.open("xb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if target.exists():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: str) -> None:
+    """Raise the error that writing to `path` would meet, without touching it."""
+    with reporting(path):
+        if os.path.isdir(path) or not os.path.basename(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if os.path.exists(path) and not os.access(path, os.W_OK):  # A rename ignores this.
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if is_plain_file(path):
+            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+
+
+def is_plain_file(path: str) -> bool:
+    """Whether writing to `path` gives a file, and not a pipe, a device or a folder."""
+    return os.path.isfile(path) if os.path.exists(path) else bool(os.path.basename(path))
+
+
+def is_same_file(first: str, second: str) -> bool:
+    return os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)
