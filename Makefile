@@ -9,7 +9,7 @@ demo: $(VENV)/.with-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 templates: $(VENV)/.with-test
 	$(BIN)/python -m tests.support.templates

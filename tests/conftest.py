@@ -7,6 +7,9 @@ from examples import demo_model
 
 pytest_plugins = ["tests.support.servers"]
 
+# Test files run side by side, and llama.cpp's threads spin while they wait for a busy core.
+os.environ.setdefault("OMP_THREAD_LIMIT", "1")
+
 
 @pytest.fixture(scope="session")
 def model_path():
@@ -18,7 +21,6 @@ def model_path():
 def llm(model_path):
     from llama_cpp import Llama
 
-    # llama.cpp's threads spin while they wait, so one is the fastest on a busy machine.
     llm = Llama(str(model_path), n_ctx=2048, n_threads=1, n_threads_batch=1, verbose=False)
     yield llm
     llm.close()

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 import llamarail as lr
 from llamarail._chat.description import describe
 from tests.support.corpus import read_cases
+from tests.support.warned import ours
 
 LABELS = [f"label_{number}" for number in range(500)]
 
@@ -56,7 +57,7 @@ def test_options_are_shown_as_far_as_they_fit_and_the_rest_are_counted(constrain
         text = describe(constraint, 2048)
     shown = re.findall(r"label_\d+", text)
     assert shown and len(text) <= 2048
-    assert f" {500 - len(shown)} of " in str(caught[0].message)
+    assert f" {500 - len(shown)} of " in str(ours(caught)[0].message)
 
 
 def test_inner_keys_that_do_not_fit_are_named():

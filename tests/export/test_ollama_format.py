@@ -11,6 +11,7 @@ import pytest
 import llamarail as lr
 from llamarail._export.ollama.replies import respaced, unquoted
 from tests.support.samples import FAULTS, all_texts, example_grammar, fault_constraint, random_regex
+from tests.support.warned import ours
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -107,7 +108,7 @@ def test_what_is_not_enforced_is_named_once_with_its_place(value, words):
     with pytest.warns(lr.LlamarailWarning, match=f"{words}.* at #/properties/v$") as caught:
         constraint.to_ollama_format()
         constraint.to_ollama_format()
-    assert len(caught) == 1
+    assert len(ours(caught)) == 1
 
 
 @pytest.mark.parametrize("low", [2 * 10**16, -3 * 10**16])

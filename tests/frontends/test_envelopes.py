@@ -13,6 +13,7 @@ import llamarail as lr
 from llamarail._backends.turn import Turn, reply_format
 from llamarail._chat.response_format import response_constraint
 from llamarail._cli import main
+from tests.support.warned import ours
 
 pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
 
@@ -148,7 +149,7 @@ def test_a_tool_with_no_schema_to_enforce_is_refused_by_name(tool, words):
 def test_a_warning_names_the_tool():
     with pytest.warns(lr.LlamarailWarning, match="in tool 'f', .*'isbn'") as caught:
         lr.tools([LEND, {"name": "f", "parameters": BOOK["properties"]}])
-    assert caught[0].filename == __file__
+    assert ours(caught)[0].filename == __file__
 
 
 class Verdict(BaseModel):

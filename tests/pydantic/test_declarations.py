@@ -19,6 +19,7 @@ from typing_extensions import TypedDict
 
 import llamarail as lr
 from tests.support.walks import byte_vocabulary, random_walk
+from tests.support.warned import ours
 from tests.support.zoo import UNCHANGED, ZOO, Cat, Color, Dog, Tree, limited
 
 pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
@@ -327,7 +328,7 @@ class Endless(BaseModel, json_schema_extra={"required": ["next"]}):
 def test_a_keyword_that_takes_no_effect_is_named(annotation, message, taken, refused, strict):
     with pytest.warns(lr.LlamarailWarning, match=message) as warned:
         constraint = lr.typed(holding(annotation), strict=strict)
-    assert [warning.filename for warning in warned] == [__file__]
+    assert [warning.filename for warning in ours(warned)] == [__file__]
     assert constraint.relaxed == ()
     constraint.parse(json.dumps({"item": taken}))
     assert not constraint.matches(json.dumps({"item": refused}))

@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 import llamarail as lr
 from llamarail._schema.dialects import standardize
 from tests.support.generators import random_schema
+from tests.support.warned import ours
 
 pytestmark = pytest.mark.filterwarnings(
     "error::llamarail.LlamarailWarning", "ignore:Ollama will not enforce"
@@ -190,7 +191,7 @@ def test_nullable_does_not_move_what_a_reference_points_into():
 def test_what_is_not_plain_gets_one_warning_with_its_place(schema, words):
     with pytest.warns(lr.LlamarailWarning, match=words) as caught:
         lr.json_schema(schema)
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [warning.filename for warning in ours(caught)] == [__file__]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import signal
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,7 +11,7 @@ import pytest
 
 from llamarail._cli import main
 from tests.support.fake_server import fake_llama_server, llama_messages
-from tests.support.servers import new_llamarail_server
+from tests.support.servers import new_llamarail_server, wait_for_queue
 
 ROUTE = "/v1/chat/completions"
 
@@ -21,13 +20,6 @@ def ask(server, text="Hello", *, timeout=60, headers=None, **fields):
     body = {"messages": [{"role": "user", "content": text}], **fields}
     url = server.url + ROUTE
     return httpx.post(url, json=body, headers=headers, timeout=timeout, trust_env=False)
-
-
-def wait_for_queue(server, length):
-    deadline = time.monotonic() + 30
-    while httpx.get(f"{server.url}/health", trust_env=False).json()["queue"] != length:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])

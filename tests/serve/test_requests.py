@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.support.fake_server import fake_server
+from tests.support.servers import wait_for_queue
 
 ROUTE = "/v1/chat/completions"
 CHAT = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
@@ -123,5 +124,5 @@ def test_a_client_that_leaves_inside_its_body_is_no_error(served, http):
         head = f"POST {ROUTE} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
         connection.sendall(f"{head}Content-Length: 99\r\n\r\n{{".encode())
     assert http.post(ROUTE, json=CHAT).status_code == 200
-    assert http.get("/health").json()["queue"] == 0
+    wait_for_queue(served, 0)
     assert "error" not in served.log.read_text().lower()

@@ -114,6 +114,13 @@ def new_llamarail_server(folder, *flags, **variables):
     return Server(command, port, folder, "/health", **variables)
 
 
+def wait_for_queue(server, length):
+    deadline = time.monotonic() + 30
+    while httpx.get(f"{server.url}/health", trust_env=False).json()["queue"] != length:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class OllamaServer(Server):
     """An Ollama with a model store of its own, in `models`."""
 

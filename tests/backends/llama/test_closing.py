@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 import llamarail as lr
 from tests.support.corpus import read_cases
 from tests.support.judge import first_error
+from tests.support.warned import ours
 from tests.support.zoo import ZOO
 
 SAMPLE = int(os.environ.get("LLAMARAIL_SAMPLE", 3))
@@ -91,10 +92,10 @@ def test_one_warning_says_that_the_budget_bound(model, route):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert route(model, lr.regex(r"\d{3}"), 3)[2] == "stop"
-        assert not caught
+        assert not ours(caught)
         assert route(model, lr.regex(r"(\d{30})?\.\.|\d{40}"), 5)[0] == ".."
         assert route(model, lr.regex(r"\d+x"), 3)[2] == "closed"
-    assert [warning.category for warning in caught] == [lr.LlamarailWarning] * 2
+    assert [warning.category for warning in ours(caught)] == [lr.LlamarailWarning] * 2
 
 
 def test_the_warning_points_at_the_caller(model):
@@ -102,7 +103,7 @@ def test_the_warning_points_at_the_caller(model):
     with pytest.warns(lr.LlamarailWarning) as caught:
         model.generate("Count.", lr.regex(r"\d+x"), **options)
         list(model.stream("Count.", lr.regex(r"\d+x"), **options))
-    assert [warning.filename for warning in caught] == [__file__] * 2
+    assert [warning.filename for warning in ours(caught)] == [__file__] * 2
 
 
 def test_a_generous_budget_does_not_change_what_a_seed_draws(model):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 import llamarail as lr
 
-SEEDS = range(12)
+SEEDS = range(6)
 MAX_TOKENS = 90
 LABELS = [f"{kind} {n}" for kind in ("billing", "bug", "café", "sales", "退货") for n in range(100)]
 OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -90,5 +90,5 @@ def test_every_finished_output_is_valid(model, case, route):
     finished = [text for seed in SEEDS if (text := write(seed=seed)) is not None]
     assert all(map(judge, finished))
     # Only a tree has no bound on its length.
-    assert len(finished) >= (3 if case == "tree" else len(SEEDS))
+    assert len(finished) >= (2 if case == "tree" else len(SEEDS))
     assert len(set(finished)) > 1

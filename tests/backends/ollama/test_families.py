@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 import llamarail as lr
 from tests.support.chats import CHATS, lost_from, said
 from tests.support.fake_server import fake_ollama, fake_server, ollama_messages
+from tests.support.servers import CHATML
 from tests.support.tiny_models import tiny_model
 
 THINK = ("</think>", "<think>")
@@ -44,10 +45,17 @@ class Person(BaseModel):
     age: int = Field(ge=0, le=120)
 
 
+@pytest.fixture(scope="module")
+def tiny_weights(ollama, tmp_path_factory):
+    """Ollama loads the weights again for each parser, and no parser depends on them."""
+    ollama.create("weights", tiny_model(tmp_path_factory.mktemp("tiny") / "tiny.gguf"), CHATML)
+    return "weights"
+
+
 @pytest.mark.parametrize("parser", PARSERS)
-def test_typed_generation_under_each_parser(ollama, parser):
+def test_typed_generation_under_each_parser(ollama, tiny_weights, parser):
     renderer, endings = PARSERS[parser]
-    lines = ["smollm2", f"PARSER {parser}", f"RENDERER {renderer}" if renderer else ""]
+    lines = [tiny_weights, f"PARSER {parser}", f"RENDERER {renderer}" if renderer else ""]
     ollama.create("parsed", "\n".join(lines))
     model = lr.Ollama("parsed", host=ollama.url)
     for options in ({}, {"thinking_budget": 3}):

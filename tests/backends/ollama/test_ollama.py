@@ -8,6 +8,7 @@ import pytest
 
 import llamarail as lr
 from tests.support.corpus import REPORTED_FAULTS, read_cases
+from tests.support.warned import ours
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_what_is_not_enforced_is_warned_of_once_and_checked_afterwards(smollm2):
                 outcomes.append(smollm2.generate("A number.", multiple, temperature=1, seed=seed))
             except lr.OutputError:
                 outcomes.append(None)
-    assert len(warned) == 1
+    assert len(ours(warned)) == 1
     assert None in outcomes
     assert all(value % 97 == 0 for value in outcomes if value is not None)
 
@@ -69,7 +70,7 @@ def test_ollama_survives_the_reported_faults(smollm2, ollama):
         except lr.TruncatedError:
             outcomes["truncated"] += 1
         except lr.OutputError as error:
-            assert warned, f"{case['id']} broke a rule that Ollama should enforce: {error}"
+            assert ours(warned), f"{case['id']} broke a rule that Ollama should enforce: {error}"
             outcomes["warned of"] += 1
     print(outcomes)
     assert outcomes["valid"] >= 20

@@ -7,6 +7,7 @@ import llamarail as lr
 from llamarail._backends.ollama.store import find_model
 from llamarail._chat.jinja import CHATML
 from tests.support.tiny_models import tiny_adapter, tiny_model
+from tests.support.warned import ours
 
 WEIGHTS = "application/vnd.ollama.image.model"
 
@@ -116,5 +117,5 @@ def test_an_adapter_is_named_with_the_way_to_apply_it(ollama, tmp_path, monkeypa
     monkeypatch.setenv("OLLAMA_MODELS", str(ollama.models))
     with pytest.warns(lr.LlamarailWarning, match="has an adapter") as warned:
         lr.LlamaCpp.from_ollama("tuned", n_ctx=256)
-    adapter = str(warned[0].message).split("lora_path=")[1].strip("'.")
+    adapter = str(ours(warned)[0].message).split("lora_path=")[1].strip("'.")
     assert lr.LlamaCpp.from_ollama("tuned", n_ctx=256, lora_path=adapter).llm.lora_path == adapter
