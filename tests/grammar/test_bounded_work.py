@@ -96,9 +96,9 @@ def test_a_part_of_the_budget_can_run_out_alone():
         assert steps_left() == before - 107
 
 
-def test_only_a_strict_budget_counts_plain_work():
-    for strict in (False, True):
-        with bounded_work(strict=strict):
+def test_linear_work_is_counted_only_on_request():
+    for counts_all in (False, True):
+        with bounded_work(counts_all=counts_all):
             before = steps_left()
             charset.of("acegikmoqsuwy")
-            assert (steps_left() < before) == strict
+            assert (steps_left() < before) == counts_all

@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any
@@ -10,12 +9,12 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
+from llamarail._engine.plain_runs import plain_run_states, reads_any_plain
 from llamarail._engine.program import Counter, Memory, Program
 from llamarail._engine.tokens import Bytes
 from llamarail._engine.utf8 import read_character
-from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError
-from llamarail._grammar.machines import count_windows, distances_to
+from llamarail._grammar.machines import count_windows
 from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
@@ -34,8 +33,6 @@ from llamarail._grammar.nodes import (
     Spans,
     Text,
     Words,
-    children,
-    single_characters,
 )
 from llamarail_jit.dfa import UNBOUNDED
 from llamarail_jit.instructions import (
@@ -59,7 +56,6 @@ from llamarail_jit.instructions import (
     VETO,
     size_of,
 )
-from llamarail_jit.tokens import PLAIN
 
 MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
@@ -243,7 +239,7 @@ class _Routine:
         """`x?`, `x*` or `x+`."""
         skip = self._jump() if low else None
         head = len(self.code)
-        if high is None and _reads_any_plain(body):
+        if high is None and reads_any_plain(body):
             self.code.fromlist([PLAIN_RUN, UNBOUNDED])
         fork = self._fork(2)
         self._branch_here(fork, 0)
@@ -258,7 +254,7 @@ class _Routine:
     def _counted_loop(self, node: Repeat) -> None:
         high = UNBOUNDED if node.max is None else node.max
         head = len(self.code)
-        if _reads_any_plain(node.body):
+        if reads_any_plain(node.body):
             self.code.fromlist([PLAIN_RUN, high])
         elif type(node.body) is Chars and node.body.ranges[-1][1] < 0x80:
             self.code.fromlist([BYTE_RUN, node.min, high])
@@ -278,7 +274,7 @@ class _Routine:
     def _machine(self, node: Machine) -> None:
         code = self.code
         guards = self._guards(node) if node.is_counted else None
-        plain_runs = _plain_run_states(node, guards)
+        plain_runs = plain_run_states(node, guards)
         addresses = []
         jumps = []
         for state, edges in enumerate(node.edges):
@@ -419,48 +415,3 @@ def _segment_code(segment: tuple[str, ...], node: Spans) -> "array[int]":
 
 def _is_counted(node: Repeat) -> bool:
     return node.min > 1 or node.max not in (1, None)
-
-
-def _reads_any_plain(node: Expr, depth: int = 4) -> bool:
-    """Whether every plain character is, by itself, a match of `node`. It may miss some."""
-    if type(node) is Chars:
-        return _covers_plain(node.ranges)
-    if type(node) is Alt and depth:
-        return any(_reads_any_plain(option, depth - 1) for option in node.options)
-    return type(node) is Rule and depth > 0 and _reads_any_plain(node.body, depth - 1)
-
-
-@lru_cache(maxsize=64)
-def _covers_plain(ranges: charset.Ranges) -> bool:
-    return charset.intersection(ranges, PLAIN) == PLAIN
-
-
-def _plain_run_states(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, int]:
-    """The states from which any plain text may follow, each with the count at which that ends."""
-    if not any(
-        type(label) is not Seq and charset.contains(_leading_set(label), PLAIN[-1][1])
-        for label in children(node)
-    ):
-        return {}  # Most machines read no wide class at all.
-    if guards and node.max is not None:
-        return {
-            state: guards[state][1]
-            for state, edges in enumerate(node.edges)
-            if any(target == state and _reads_any_plain(label) for label, target in edges)
-        }
-    plain_edges = []
-    narrow = []
-    for state, edges in enumerate(node.edges):
-        parts = [(charset.intersection(_leading_set(label), PLAIN), to) for label, to in edges]
-        plain_edges.append([edge for edge in parts if edge[0]])
-        if charset.union(*(ranges for ranges, _ in parts)) != PLAIN:
-            narrow.append(state)
-    can_narrow = distances_to(narrow, plain_edges)
-    return {state: UNBOUNDED for state in range(len(node.edges)) if state not in can_narrow}
-
-
-def _leading_set(label: Expr) -> charset.Ranges:
-    """Single characters that a DFA's label matches: its first option, as escapes come later."""
-    if type(label) is Rule:
-        label = label.body
-    return single_characters(label.options[0] if type(label) is Alt else label)

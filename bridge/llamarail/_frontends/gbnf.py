@@ -19,7 +19,7 @@ def gbnf(text: str) -> Constraint[str]:
     if not isinstance(text, str):
         raise TypeError(f"gbnf takes the grammar's text as a str, not {type(text).__name__}")
     check_source(text)
-    with bounded_work(strict=True):
+    with bounded_work(counts_all=True):
         grammar = without_left_recursion(trim(parse_gbnf(text)))
     description = f"Answer with only text that matches this grammar:\n{text}"
     return text_constraint(grammar, "grammar", description, partial(gbnf, text))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from llamarail._grammar.limits import spend_if_strict
+from llamarail._grammar.limits import spend_linear
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -18,7 +18,7 @@ def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
     """The set of the code points in any of the ranges."""
     result: list[tuple[int, int]] = []
     ordered = sorted(ranges)
-    spend_if_strict(len(ordered) // 3)
+    spend_linear(len(ordered) // 3)
     for low, high in ordered:
         if result and low <= result[-1][1] + 1:
             if high > result[-1][1]:
@@ -43,7 +43,7 @@ def union(*sets: Ranges) -> Ranges:
 def intersection(left: Sequence[tuple[int, int]], right: Ranges) -> Ranges:
     result = []
     i = j = 0
-    spend_if_strict((len(left) + len(right)) // 3)
+    spend_linear((len(left) + len(right)) // 3)
     while i < len(left) and j < len(right):
         (left_low, left_high), (right_low, right_high) = left[i], right[j]
         if left_low <= right_high and right_low <= left_high:
@@ -81,7 +81,7 @@ def partition(sets: Sequence[Ranges]) -> tuple[list[Ranges], list[list[int]]]:
     owners: list[list[int]] = [[] for _ in cuts[1:]]
     for index, ranges in enumerate(sets):
         spans = [range(bisect_left(cuts, low), bisect_left(cuts, high + 1)) for low, high in ranges]
-        spend_if_strict(len(spans) + sum(map(len, spans)) // 6)
+        spend_linear(len(spans) + sum(map(len, spans)) // 6)
         for piece in chain.from_iterable(spans):
             owners[piece].append(index)
     classes: dict[tuple[int, ...], list[tuple[int, int]]] = defaultdict(list)

@@ -9,7 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import MAX_COUNT, spend_if_strict
+from llamarail._grammar.limits import MAX_COUNT, spend_linear
 from llamarail._grammar.lookaround import Look
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import EMPTY, Alt, Chars, Expr, Machine, Repeat, Seq, Text, Words
@@ -106,7 +106,7 @@ def _sequence_without_count(items: tuple[Expr, ...]) -> list[Part]:
 
     Every other item must have a fixed length. An `x?` is split into a part with x and one without.
     """
-    spend_if_strict(len(items))
+    spend_linear(len(items))
     counts = [(at, it) for at, it in enumerate(items) if type(it) is Repeat and is_long_count(it)]
     index, count = max(counts, key=lambda pair: (pair[1].min != pair[1].max, pair[1].min))
     others = [*items[:index], EMPTY, *items[index + 1 :]]

@@ -33,9 +33,9 @@ class _PlacedLimitError(LimitError):
 
 
 class _Budget:
-    def __init__(self, steps: int, is_strict: bool) -> None:
+    def __init__(self, steps: int, counts_all: bool) -> None:
         self.steps = steps
-        self.is_strict = is_strict
+        self.counts_all = counts_all
         self.failed_attempts = 0
 
     def __enter__(self) -> None:
@@ -50,13 +50,13 @@ class _Budget:
 _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
-def bounded_work(*, strict: bool = False) -> AbstractContextManager[None]:
+def bounded_work(*, counts_all: bool = False) -> AbstractContextManager[None]:
     """Give the enclosed compilation one budget, and turn a `RecursionError` into a `LimitError`.
 
-    A strict budget counts all the work, and so bounds the time. Otherwise a large but plain
+    Counting all the work bounds the time. Otherwise a large but plain
     constraint may take as long as it needs, and only work that can explode is counted.
     """
-    return _Budget(MAX_STEPS, strict)
+    return _Budget(MAX_STEPS, counts_all)
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def at_most(steps: int) -> Iterator[None]:
     """Give the enclosed work a part of the budget. If that runs out, the rest is still there."""
     steps = min(steps, steps_left())
     whole = _budget.get()
-    share = _Budget(steps, whole is None or whole.is_strict)
+    share = _Budget(steps, whole is None or whole.counts_all)
     token = _budget.set(share)
     try:
         with share:
@@ -80,7 +80,7 @@ def attempt() -> Iterator[None]:
 
     Each such failure halves what later attempts may take, so all of them together stay bounded.
     """
-    whole = _budget.get() or _Budget(MAX_STEPS, is_strict=False)
+    whole = _budget.get() or _Budget(MAX_STEPS, counts_all=False)
     before = whole.steps
     withheld = max(before - (MAX_STEPS >> whole.failed_attempts), 0)
     whole.steps -= withheld
@@ -107,8 +107,9 @@ def spend(steps: int) -> None:
             raise LimitError.past(MAX_STEPS, "compile steps")
 
 
-def spend_if_strict(steps: int) -> None:
-    if (budget := _budget.get()) and budget.is_strict:
+def spend_linear(steps: int) -> None:
+    """Charge work that cannot explode, if the budget counts that too."""
+    if (budget := _budget.get()) and budget.counts_all:
         budget.steps -= steps  # Not through `spend`, as this runs in the innermost loops.
         if budget.steps < 0:
             raise LimitError.past(MAX_STEPS, "compile steps")

@@ -14,7 +14,7 @@ from weakref import ref
 
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.limits import MAX_COUNT, LimitError, spend_if_strict
+from llamarail._grammar.limits import MAX_COUNT, LimitError, spend_linear
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
@@ -261,7 +261,7 @@ def seq(*parts: Expr) -> Expr:
         if part is NOTHING:
             return NOTHING
         if type(part) is Seq:
-            spend_if_strict(len(part.parts) // 16)
+            spend_linear(len(part.parts) // 16)
             flat += part.parts
         elif part is not EMPTY:
             flat.append(part)
@@ -275,7 +275,7 @@ def alt(*options: Expr) -> Expr:
     flat: dict[Expr, None] = {}
     for option in options:
         if type(option) is Alt:
-            spend_if_strict(len(option.options) // 2)
+            spend_linear(len(option.options) // 2)
             flat.update(dict.fromkeys(option.options))
         else:
             flat[option] = None

@@ -6,7 +6,7 @@ from functools import cache
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.limits import spend_if_strict
+from llamarail._grammar.limits import spend_linear
 from llamarail._grammar.machines import distances_to, machine
 from llamarail._grammar.members import in_order, members
 from llamarail._grammar.nodes import (
@@ -205,5 +205,5 @@ def _stand_ins(
                 stand_ins[current] = outcome
                 changed.append(current)
         pending = list(dict.fromkeys(caller for callee in changed for caller in callers[callee]))
-        spend_if_strict(sum(4 + 2 * sizes[rule] for rule in pending))
+        spend_linear(sum(4 + 2 * sizes[rule] for rule in pending))
     return stand_ins

@@ -14,7 +14,7 @@ from llamarail._export.gbnf.ordering import starts_with_free_text
 from llamarail._export.gbnf.productions import Loop, Option, Production, looped
 from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import MAX_COUNT, spend_if_strict
+from llamarail._grammar.limits import MAX_COUNT, spend_linear
 from llamarail._grammar.machines import distances_to
 from llamarail._grammar.nodes import Expr, Machine
 
@@ -96,7 +96,7 @@ class CountedMachine:
                 onward = self._paths[target] if target in folded else {(target, 0): ()}
                 for (end, length), text in onward.items():
                     ways[end, length + 1].append((*labels[label], *text))
-            spend_if_strict(10 + 5 * sum(map(len, ways.values())))
+            spend_linear(10 + 5 * sum(map(len, ways.values())))
             if state in node.finals:
                 ways[None, 0].append(())
             self._paths[state] = {way: self._part(*texts) for way, texts in ways.items()}
@@ -127,7 +127,7 @@ class CountedMachine:
         for position in positions:
             ways = found[position] = self._ways_on(position)
             allowance -= len(ways)
-            spend_if_strict(3 + 2 * len(self._paths[position[0]]))
+            spend_linear(3 + 2 * len(self._paths[position[0]]))
             if allowance < 0:
                 raise ConstraintError(
                     f"GBNF cannot hold the length bounds of {name!r} together with its pattern "

@@ -18,7 +18,7 @@ from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._gbnf.nonempty import NonEmpty, empty_moves
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.limits import spend_if_strict
+from llamarail._grammar.limits import spend_linear
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import (
     Alt,
@@ -76,13 +76,13 @@ class Lowering:
             case Alt():
                 return [option for branch in node.options for option in self._options(branch)]
             case Words():
-                spend_if_strict(len(node.words) // 2)
+                spend_linear(len(node.words) // 2)
                 return [(word,) if word else () for word in node.words]
         return [self._lower(node)]
 
     def _lower(self, node: Expr) -> Option:
         if node not in self._done:
-            spend_if_strict(6)
+            spend_linear(6)
             shape = self._disambiguator.unambiguous(node) if self._disambiguate else node
             self._done[node] = self._build(shape)
         return self._done[node]
@@ -112,7 +112,7 @@ class Lowering:
 
     def _states(self, node: Machine) -> list[Production]:
         """A production for each state of an automaton, whatever the bounds on its length."""
-        spend_if_strict(sum(6 + 4 * len(row) for row in node.edges))
+        spend_linear(sum(6 + 4 * len(row) for row in node.edges))
         states = [Production(self._name) for _ in node.edges]
         skipped_to = list(states)
         run: dict[int, int] = {}
@@ -133,7 +133,7 @@ class Lowering:
             labels = {label: self._lower(label) for label in nodes.children(node)}
             is_pattern = self._disambiguator.is_pattern(node)
             self._counted[key] = CountedMachine(node, labels, self._states(node), is_pattern)
-        spend_if_strict(len(node.edges))
+        spend_linear(len(node.edges))
         counted = self._counted[key]
         before = counted.size
         paths = counted.between(
@@ -156,7 +156,7 @@ class _FreeKeys:
         root = Production(f"{name}-extra-key")
         pending = [(root, 0, 0, list(words))]
         for production, state, length, matching in pending:
-            spend_if_strict(10 + len(matching) // 4)
+            spend_linear(10 + len(matching) // 4)
             by_letter = defaultdict(list)
             for word in matching:
                 by_letter[word[length : length + 1]].append(word)
@@ -174,7 +174,7 @@ class _FreeKeys:
     def _rest(self, state: int, barred: str = "") -> Production:
         """The rest of a key, other than those that go on with a character in `barred`."""
         if (state, barred) not in self._leaving:
-            spend_if_strict(12 * len(self._edges[state]))
+            spend_linear(12 * len(self._edges[state]))
             name = f"key-not-{barred}" if barred.isalnum() and len(barred) < 4 else "key-rest"
             production = self._leaving[state, barred] = Production(name)
             if state in self._dfa.finals and self._end not in barred:
@@ -197,7 +197,7 @@ def _without_empty_loops(grammar: Expr) -> Expr:
     """The same language with no loop that can go round without reading text."""
     if not any(map(_is_empty_loop, nodes.descendants(grammar))):
         return grammar
-    spend_if_strict(12 * nodes.size(grammar))
+    spend_linear(12 * nodes.size(grammar))
     grammar = trim(grammar)  # A copy, whose rules can be given new bodies.
     nonempty = NonEmpty()
 

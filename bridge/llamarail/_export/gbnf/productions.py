@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias, cast
 from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._grammar import nodes
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.limits import spend_if_strict
+from llamarail._grammar.limits import spend_linear
 from llamarail._grammar.nodes import Chars, Text
 
 
@@ -57,11 +57,11 @@ def joined(items: Iterable[Item]) -> Option:
     for kind, run in groupby(items, type):
         if kind is str:
             text = "".join(cast(Iterable[str], run))
-            spend_if_strict(len(text) // 64)
+            spend_linear(len(text) // 64)
             option.append(text)
         else:
             option += run
-    spend_if_strict(len(option) // 4)
+    spend_linear(len(option) // 4)
     return tuple(option)
 
 
@@ -95,7 +95,7 @@ def callees(production: Production) -> list[Production]:
         return [production.summary]
     # Every pass over a grammar runs this, so `atom_of` is inlined, and the pass is charged here.
     atoms = [i.body if type(i) is Loop else i for option in production.options for i in option]
-    spend_if_strict(2 + len(atoms) // 3)
+    spend_linear(2 + len(atoms) // 3)
     return [item for item in atoms if type(item) is Production]
 
 
@@ -124,7 +124,7 @@ class Starts:
 
     def callees(self, production: Production) -> list[Production]:
         atoms = [atom_of(item) for option in production.options for item in self.items(option)]
-        spend_if_strict(2 + len(atoms))
+        spend_linear(2 + len(atoms))
         return [item for item in atoms if isinstance(item, Production)]
 
     def is_nullable(self, item: Item) -> bool:
@@ -141,7 +141,7 @@ class Starts:
     def _settle(self, production: Production) -> list[Production]:
         """Record whether a production is nullable, or return those to be settled before it."""
         unknown = []
-        spend_if_strict(1 + len(production.options) // 2)
+        spend_linear(1 + len(production.options) // 2)
         nullable = False
         for option in production.options:
             for item in option:
@@ -150,7 +150,7 @@ class Starts:
                     break
                 if not self.is_nullable(item):
                     break
-                spend_if_strict(1)
+                spend_linear(1)
             else:
                 nullable = True
         if not unknown:

@@ -40,7 +40,7 @@ def write_gbnf(grammar: Expr) -> str:
     with bounded_work():
         unexported_keywords(grammar)
         grammar = without_spans(without_memory(grammar))
-    with bounded_work(strict=True):
+    with bounded_work(counts_all=True):
         grammar = without_nul(grammar)
         if grammar is NOTHING:
             raise ConstraintError("GBNF cannot say this: llama.cpp never matches NUL (U+0000)")
