@@ -6,7 +6,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import llamarail as lr
-from llamarail._chat.examples import example_turns
+from llamarail._backends.turn import Turn, reply_format
+from llamarail._chat.examples import chat_example_turns, example_turns
 
 
 class Trip(BaseModel):
@@ -58,3 +59,13 @@ def test_an_example_that_its_constraint_refuses_is_named(value, constraint):
 def test_an_example_must_be_a_pair():
     with pytest.raises(TypeError, match=r"examples\[1\] must be a pair"):
         example_turns([("a", "yes"), "no"], lr.choice(["yes", "no"]))
+
+
+def test_an_example_of_a_chat_is_an_answer_or_calls():
+    reply = reply_format(Turn("", [{"name": "ping", "parameters": {}}], "auto"))
+    shown = [("Hi", "Hello"), ("Anyone there?", lr.ToolCall("ping", {}))]
+    _, answer, _, called = chat_example_turns(shown, reply)
+    assert answer["content"] == "Hello" and "tool_calls" not in answer
+    assert [call["function"] for call in called["tool_calls"]] == [
+        {"name": "ping", "arguments": {}}
+    ]

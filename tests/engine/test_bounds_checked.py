@@ -14,6 +14,9 @@ for size in (1, 31, 32, 33, 100):
     apply_mask(numpy.ones(1, "uint32"), numpy.zeros(size, "float32"), 1)
 words = lr.choice([f"{n}{n}" for n in range(5000)])  # Enough to make every table grow.
 assert all(words.matches(f"{n}{n}") for n in range(5000))
+vocab = lr.Vocabulary([b"(", b")", b"a", b""], [3])
+nested = lr.gbnf('root ::= "(" root ")" | "a"{1,1000}').matcher(vocab)
+assert all(nested.accept_token(0) for _ in range(3000)) and list(nested.allowed_tokens()) == [0, 2]
 """
 
 

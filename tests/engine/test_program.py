@@ -1,5 +1,7 @@
 import textwrap
 
+import pytest
+
 import llamarail as lr
 from llamarail._engine import program
 from llamarail._engine.lowering import lower
@@ -32,3 +34,10 @@ def test_counts_share_masks_as_in_the_worked_example():
         masks.append(matcher._mask())
     assert (len(masks), len(set(map(id, masks[1:])))) == (5001, 23)
     assert masks[57] is masks[1] and masks[2000] is masks[100]
+
+
+@pytest.mark.parametrize(("pattern", "is_marked"), [("a.*b", True), ("^(ab|c)+$", False)])
+def test_a_pattern_is_marked_where_it_takes_any_plain_text(pattern, is_marked):
+    """The masks are the same without the mark, but each then walks the whole vocabulary."""
+    string = lr.json_schema({"type": "string", "pattern": pattern, "maxLength": 500})
+    assert ("PLAIN_RUN" in str(lower(string._grammar))) == is_marked

@@ -214,3 +214,16 @@ def test_a_wrong_tool_choice_is_named(choice):
 def test_a_choice_of_no_tool_is_named_as_the_cause():
     with pytest.raises(lr.ConstraintError, match='tool_choice is "none"'):
         lr.tools({"tools": [{"name": "f", "parameters": {}}], "tool_choice": "none"})
+
+
+def test_a_function_that_is_only_a_name_is_refused():
+    with pytest.raises(TypeError, match='tool 1 needs a dict as its "function"'):
+        lr.tools([LEND, {"type": "function", "function": "ping"}])
+
+
+@pytest.mark.parametrize(
+    "envelope", [{"type": "json_schema"}, {"type": "json_object", "schema": 3}]
+)
+def test_a_format_that_promises_a_schema_must_have_one(envelope):
+    with pytest.raises(ValueError, match='has no schema: put it under "schema"'):
+        response_constraint(envelope)

@@ -82,3 +82,8 @@ def test_without_a_vocabulary_only_names_have_a_text():
         lr.gbnf("root ::= <[7]>").matches("a")
     with pytest.raises(lr.ConstraintError, match="Ollama cannot enforce a token rule"):
         lr.gbnf("root ::= <a>").to_ollama_format()
+
+
+def test_a_token_with_a_lone_surrogate_is_refused_at_its_place():
+    with pytest.raises(lr.ConstraintError, match=r"(?s)(?=.*column 10).*lone surrogate"):
+        lr.gbnf("root ::= <\ud800>")
