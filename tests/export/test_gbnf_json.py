@@ -12,6 +12,7 @@ from pydantic import HttpUrl, TypeAdapter
 import llamarail as lr
 from benchmarks.gbnf import agreement
 from llamarail._export.gbnf import lowering
+from llamarail._grammar import limits
 from tests.support.corpus import read_cases
 from tests.support.judge import first_error
 from tests.support.samples import FAULTS, fault_constraint, random_schema
@@ -201,3 +202,11 @@ def test_a_uri_with_a_long_limit_is_small_and_keeps_within_it(judge, single_byte
             assert constraint.matches(text) and cursor.accepts(text), text
         for text in map(json.dumps, refused):
             assert not constraint.matches(text) and not cursor.accepts(text), text
+
+
+def test_bounds_that_would_use_up_the_budget_are_refused_before_they_are_written(monkeypatch):
+    word = {"type": "string", "pattern": r"\S", "maxLength": 1000}
+    constraint = lr.json_schema({"properties": {"note": word}})
+    monkeypatch.setattr(limits, "MAX_STEPS", 25_000)
+    with pytest.raises(lr.ConstraintError, match="length bounds of 'note'"):
+        constraint.to_gbnf()

@@ -47,6 +47,7 @@ def json_schema(schema):
         ({"response_format": json_schema(False)}, "response_format"),
         ({"tools": [{"type": "web_search"}]}, "tools"),
         ({"tools": TOOLS, "tool_choice": {"function": {"name": "pong"}}}, "tool_choice"),
+        ({"tools": TOOLS, "functions": [{"name": "ping"}]}, "functions"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"structured_outputs": {"regex": "("}}, "structured_outputs.regex"),
         ({"structured_outputs": {"choice": []}}, "structured_outputs.choice"),

@@ -14,7 +14,7 @@ from llamarail._export.gbnf.ordering import starts_with_free_text
 from llamarail._export.gbnf.productions import Loop, Option, Production, looped
 from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import MAX_COUNT, spend_linear
+from llamarail._grammar.limits import MAX_COUNT, spend_linear, steps_left
 from llamarail._grammar.machines import distances_to
 from llamarail._grammar.nodes import Expr, Machine
 
@@ -124,15 +124,17 @@ class CountedMachine:
         found = {}
         positions = [start] if self._needs_rule(start) else []
         seen = {start}
+        # The least that later passes will spend on these rules, so that a refusal comes early.
+        steps_to_come = 0
         for position in positions:
             ways = found[position] = self._ways_on(position)
             allowance -= len(ways)
             spend_linear(3 + 2 * len(self._paths[position[0]]))
-            if allowance < 0:
+            steps_to_come += 5 + 2 * len(ways)
+            if allowance < 0 or steps_to_come > steps_left():
                 raise ConstraintError(
                     f"GBNF cannot hold the length bounds of {name!r} together with its pattern "
-                    f"or format: the grammar passes the limit of {MAX_ALTERNATIVES:,} "
-                    "alternatives. Lower the bounds or remove them"
+                    "or format: they need too many alternatives. Lower the bounds or remove them"
                 )
             for _, after in ways:
                 if after and after not in seen:
