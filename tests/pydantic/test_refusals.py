@@ -190,8 +190,13 @@ def test_nesting_past_what_pydantic_reads_keeps_the_text():
     assert caught.value.text == deep
 
 
-@pytest.mark.parametrize("length", [-1, 2.5])
+@pytest.mark.parametrize("length", [-1, 2.5, float("inf")])
 def test_a_length_that_is_no_count_names_its_field(length):
     annotation = Annotated[list[int], p.AfterValidator(list), p.Field(max_length=length)]
     with pytest.raises(lr.ConstraintError, match=r"length at Order\.item must be a whole number"):
         lr.typed(p.create_model("Order", item=(annotation, ...)))
+
+
+def test_a_length_may_be_a_whole_float():
+    pair = lr.typed(Annotated[list[int], p.AfterValidator(list), p.Field(max_length=2.0)])
+    assert pair.matches("[1, 2]") and not pair.matches("[1, 2, 3]")

@@ -11,9 +11,7 @@ from llamarail._regex.compiler import compile_regex as regex
 from llamarail._schema.digits import integers
 from llamarail._schema.formats import IPV4, IPV6
 from llamarail._schema.languages import Language
-from llamarail._schema.shapes import (
-    Form,
-)
+from llamarail._schema.shapes import Form
 
 _ALNUM = "[A-Za-z0-9]"
 _HEX = "[0-9a-fA-F]"

@@ -12,9 +12,7 @@ from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.sites import Core, Site
 from llamarail._pydantic.strings import ASCII, patterns
 from llamarail._schema.languages import Language
-from llamarail._schema.shapes import (
-    Form,
-)
+from llamarail._schema.shapes import Form
 
 # The last two letters of each Base64 alphabet, by Pydantic's name for it.
 ALPHABETS = {"base64": "+/", "base64url": "-_"}

@@ -11,11 +11,7 @@ from llamarail._pydantic.sites import Core, Site
 from llamarail._schema.digits import decimals, integers
 from llamarail._schema.languages import Language
 from llamarail._schema.numbers import write_number
-from llamarail._schema.shapes import (
-    Bound,
-    Form,
-    Number,
-)
+from llamarail._schema.shapes import Bound, Form, Number
 
 _SECOND = 10**6
 _MINUTE, _HOUR, _DAY = 60 * _SECOND, 3600 * _SECOND, 86400 * _SECOND

@@ -8,13 +8,7 @@ from collections.abc import Callable
 
 from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.sites import Core, Site
-from llamarail._schema.shapes import (
-    ANYTHING,
-    Bound,
-    Number,
-    Schema,
-    String,
-)
+from llamarail._schema.shapes import ANYTHING, Bound, Number, Schema, String
 
 _CONVERSIONS = ("strip_whitespace", "to_lower", "to_upper")
 _MAX_EXACT_INTEGER = 2**53

@@ -20,7 +20,7 @@ _WITHOUT_RANGE = _UNORDERED | _COMPOSITE | {"str", "bytes"}
 
 def check_limits_apply(schema: Core, site: Site) -> None:
     for length in (*site.limits.all("min_length"), *site.limits.all("max_length")):
-        if not isinstance(length, int) or length < 0:
+        if not isinstance(length, int | float) or length < 0 or length % 1:
             message = f"a length at {site.path} must be a whole number of 0 or more, not {length!r}"
             raise ConstraintError(message)
     if site.is_converted:

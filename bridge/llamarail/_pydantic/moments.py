@@ -14,9 +14,7 @@ from llamarail._regex.compiler import compile_regex
 from llamarail._schema.digits import between
 from llamarail._schema.formats import DATE
 from llamarail._schema.languages import Language
-from llamarail._schema.shapes import (
-    Form,
-)
+from llamarail._schema.shapes import Form
 
 _HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
 _CLOCK = f"{_HOUR_AND_MINUTE}:[0-5][0-9]"

@@ -16,14 +16,7 @@ from llamarail._schema.keywords import read_constants
 from llamarail._schema.languages import Language
 from llamarail._schema.numbers import MAX_DIGITS, write_number
 from llamarail._schema.scalars import meet_numbers
-from llamarail._schema.shapes import (
-    ANY_NUMBER,
-    Bound,
-    Form,
-    Number,
-    Rational,
-    exact,
-)
+from llamarail._schema.shapes import ANY_NUMBER, Bound, Form, Number, Rational, exact
 
 # Pydantic reads a JSON number through a float, which keeps this many digits.
 _FLOAT_DIGITS = 15

@@ -16,14 +16,7 @@ from llamarail._pydantic.forms import NO_OTHER_KEYS
 from llamarail._pydantic.sites import Core, Site, Unwritable
 from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.algebra import both
-from llamarail._schema.shapes import (
-    ANYTHING,
-    NEVER,
-    Array,
-    KeyRule,
-    Object,
-    Schema,
-)
+from llamarail._schema.shapes import ANYTHING, NEVER, Array, KeyRule, Object, Schema
 
 # The keys and indexes that lead from an object to a field's value.
 _Path = tuple[Any, ...]

@@ -41,7 +41,8 @@ class Limits:
 
     @property
     def lengths(self) -> tuple[int, int | None]:
-        return max(self.all("min_length"), default=0), self.least("max_length")
+        low, high = max(self.all("min_length"), default=0), self.least("max_length")
+        return int(low), None if high is None else int(high)
 
     @property
     def needs_text(self) -> bool:

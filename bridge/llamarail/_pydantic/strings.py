@@ -13,9 +13,7 @@ from llamarail._pydantic.sites import Core, Site
 from llamarail._regex.compiler import compile_regex
 from llamarail._regex.scanner import Dialect
 from llamarail._schema.languages import Language
-from llamarail._schema.shapes import (
-    Form,
-)
+from llamarail._schema.shapes import Form
 
 ASCII = r"[\x00-\x7f]*"
 # Not whitespace to Rust, whose `trim` is what Pydantic strips with.

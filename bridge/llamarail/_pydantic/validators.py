@@ -16,9 +16,7 @@ from llamarail._pydantic.sites import Core, Limits, Site, Unwritable
 from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.formats import string_format
 from llamarail._schema.languages import Language
-from llamarail._schema.shapes import (
-    Schema,
-)
+from llamarail._schema.shapes import Schema
 
 _IP_VALIDATOR = re.compile(r"ip_?v(4|6|any)_?(address|interface|network)", re.IGNORECASE)
 # The names of the validators whose results have no length.

@@ -4,9 +4,7 @@ from typing import Protocol
 
 from llamarail._pydantic.sites import Core, Site
 from llamarail._schema.compiler import CompiledSchema
-from llamarail._schema.shapes import (
-    Schema,
-)
+from llamarail._schema.shapes import Schema
 
 
 class InnerTranslator(Protocol):
