@@ -118,8 +118,8 @@ class Parts:
         return self._tasks and tool_costs.measure(self._vocabs, read_cases(self._tasks))
 
     def single_calls(self) -> Any:
-        streams = decoding.two_streams(model_path(), rounds=3)
-        return {"speed": decoding.single_calls(model_path(), rounds=3), "two streams": streams}
+        streams = decoding.two_streams(model_path(), rounds=9)
+        return {"speed": decoding.single_calls(model_path(), rounds=9), "two streams": streams}
 
     def serving(self) -> Any:
         return serving.measure(converted(TEST_MODEL))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from llamarail._decode.budget import check_budget
 from llamarail._decode.confidence import probability_of
+from llamarail._decode.costs import DraftCost
 from llamarail._decode.drafts import Drafter, Guess
 from llamarail._decode.guide import Guide
 from llamarail._decode.loops import LoopDetector
@@ -149,25 +150,25 @@ class Sequence:
                     return
                 self._write(token, Step(self._printed(token), True, count_in(self._guide.mask())))
 
-    def draft(self, least_chance: float) -> list[int]:
-        """The next tokens, as far as the chance that they are all right stays above a threshold.
+    def draft(self, cost: DraftCost) -> list[int]:
+        """The next tokens, as far as they are likely to save more than they cost.
 
-        The first guess below it is not drafted but is still scored, so that a low rate can recover.
+        The first guess that is too unlikely is still scored, so that a low rate can recover.
         """
         self._guesses.clear()
         if self._drafter is None or self._thinking:
             return []
-        chance, worthwhile = 1.0, 0
+        chance, chances = 1.0, []
         for guess in islice(self._drafter.guesses(self._answer), self._left):
             self._guesses.append(guess)
             chance *= self._drafter.chance(guess)
-            if chance <= least_chance:
+            chances.append(chance)
+            if chance <= cost.per_guess:
                 break
-            worthwhile += 1
         tokens = [guess.token for guess in self._guesses]
         allowed = self._guide.count_allowed(tokens)
         self._guesses = deque(islice(self._guesses, allowed))
-        return tokens[: min(allowed, worthwhile)]
+        return tokens[: cost.best_length(chances[:allowed])]
 
     def _draw(self, logits: Logits, sampler: Sampler) -> tuple[int, Mask]:
         mask = self._guide.mask()

@@ -12,7 +12,7 @@ from llama_cpp import Llama
 import llamarail as lr
 from llamarail._backends.llama.job import Job
 from llamarail._backends.llama.scheduler import Scheduler
-from llamarail._decode.costs import StepCosts
+from llamarail._decode.costs import DraftCost, StepCosts
 from tests.support.tiny_models import ARCHITECTURES, tiny_adapter, tiny_model
 
 QUIET = {"n_threads": 1, "n_threads_batch": 1, "verbose": False}
@@ -72,7 +72,7 @@ def assert_fresh(rows, llm, count=40):
 
 @pytest.fixture
 def eager_drafts(monkeypatch):
-    monkeypatch.setattr(StepCosts, "least_chance", lambda costs, sequences: 0.001)
+    monkeypatch.setattr(StepCosts, "of_draft", lambda *_: DraftCost(0.001))
 
 
 def test_the_judge_notices_one_wrong_token_early_in_a_prompt(open_llama, sampled):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llamarail._backends.llama.cache import WORTH_KEEPING
+from llamarail._decode.costs import DraftCost
 from llamarail._decode.sequence import Logits, Sampler, Sequence
 from llamarail._errors import BackendError
 
@@ -33,7 +34,7 @@ class Job(ABC):
     def is_done(self) -> bool: ...
 
     @abstractmethod
-    def _draft(self, least_chance: float) -> list[int]: ...
+    def _draft(self, cost: DraftCost) -> list[int]: ...
 
     @abstractmethod
     def _advance(self, rows: list[Logits], draft: list[int]) -> None: ...
@@ -61,10 +62,10 @@ class Job(ABC):
             if length >= max([cached, *self.snapshots]) + WORTH_KEEPING:
                 self.snapshots.append(length)
 
-    def draft(self, least_chance: float) -> list[int]:
+    def draft(self, cost: DraftCost) -> list[int]:
         """More tokens to read after `tokens`, each for its own row of logits."""
         with self._recording_errors():
-            return self._draft(least_chance)
+            return self._draft(cost)
         return []
 
     def advance(self, rows: list[Logits], draft: list[int]) -> None:
@@ -92,7 +93,7 @@ class ReadingJob(Job):
     def is_done(self) -> bool:
         return self._was_read
 
-    def _draft(self, least_chance: float) -> list[int]:
+    def _draft(self, cost: DraftCost) -> list[int]:
         return []
 
     def _advance(self, rows: list[Logits], draft: list[int]) -> None:
@@ -129,8 +130,8 @@ class WritingJob(Job):
     def has_news(self) -> bool:
         return self.is_over or (self._is_streamed and bool(self.sequence.steps))
 
-    def _draft(self, least_chance: float) -> list[int]:
-        return self.sequence.draft(least_chance)
+    def _draft(self, cost: DraftCost) -> list[int]:
+        return self.sequence.draft(cost)
 
     def _advance(self, rows: list[Logits], draft: list[int]) -> None:
         """Sample from each row in turn, while the draft agrees with what has been written.

@@ -16,6 +16,7 @@ from llamarail._backends.llama.prompter import Prompter, room_after
 from llamarail._backends.llama.runner import Runner
 from llamarail._backends.request import Request
 from llamarail._decode.calibration import Biases, Calibration, biases_from, leading_labels
+from llamarail._decode.costs import DraftCost
 from llamarail._decode.scoring import OptionTrie, Path, Scoring, ranked
 from llamarail._decode.sequence import Logits
 from llamarail._errors import ConstraintError
@@ -42,7 +43,7 @@ class ScoringJob(Job):
         if max([cached, *self.snapshots]) < last:
             self.snapshots.append(last)
 
-    def _draft(self, least_chance: float) -> list[int]:
+    def _draft(self, cost: DraftCost) -> list[int]:
         return self.scoring.branch()
 
     def _advance(self, rows: list[Logits], draft: list[int]) -> None:

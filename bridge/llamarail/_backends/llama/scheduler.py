@@ -198,9 +198,10 @@ class Scheduler:
     def _gather(self) -> list[_Plan]:
         """Jobs that are writing go first, and prompts get what is left of the batch."""
         context, running = self._cache.context, self._running
-        least_chance = self._costs.least_chance(len(running))
+        unread = {job: len(job.tokens) - len(slot.tokens) for job, slot in running.items()}
+        draft_cost = self._costs.of_draft(len(running), sum(unread.values()))
         plans, room = [], context.batch_size
-        for job in sorted(running, key=lambda job: len(job.tokens) - len(running[job].tokens)):
+        for job in sorted(running, key=unread.__getitem__):
             position = len(running[job].tokens)
             stop = min([len(job.tokens), position + room, *job.snapshots])
             if stop <= position:
@@ -208,7 +209,7 @@ class Scheduler:
             is_sampling = stop == len(job.tokens)
             draft = []
             if is_sampling:
-                draft = job.draft(least_chance)[: room - (stop - position)]
+                draft = job.draft(draft_cost)[: room - (stop - position)]
             tokens = [*job.tokens[position:stop], *draft]
             plans.append(
                 (job, Chunk(running[job].id, position, tokens, is_sampling + len(draft)), draft)
