@@ -68,6 +68,14 @@ else:
         return __all__
 
 
+def _either(left: object, right: object) -> Constraint[object]:
+    from llamarail._frontends.composition import either
+
+    return either(left, right)
+
+
+Constraint._either = _either
+
 __all__ = [
     "Backend",
     "BackendError",

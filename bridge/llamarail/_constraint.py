@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, overload
 from weakref import WeakKeyDictionary
 
 from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
@@ -96,6 +96,9 @@ class Constraint(Generic[T_co]):
     between threads.
     """
 
+    # Builds `a | b`. That takes the front ends, which import this file, so the package supplies it.
+    _either: ClassVar[Callable[[object, object], Constraint[Any]]]
+
     def __init__(self, definition: Definition[T_co]) -> None:
         self._definition = definition
 
@@ -105,14 +108,10 @@ class Constraint(Generic[T_co]):
     def __or__(self, other: object) -> Constraint[Any]: ...
     def __or__(self, other: object) -> Constraint[Any]:
         """The texts of both sides. The value is that of the first side which takes the text."""
-        from llamarail._frontends.composition import either
-
-        return either(self, other)
+        return Constraint._either(self, other)
 
     def __ror__(self, other: object) -> Constraint[Any]:
-        from llamarail._frontends.composition import either
-
-        return either(other, self)
+        return Constraint._either(other, self)
 
     @property
     def relaxed(self) -> tuple[str, ...]:
