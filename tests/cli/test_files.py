@@ -25,6 +25,17 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, mark, newline):
         assert read_text(str(path)) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("layout", ['{"text": "%s"}\n', "text\n%s\n"], ids=["jsonl", "csv"])
+@pytest.mark.parametrize(
+    "words", ["明天请把发票寄来。", "請求書を送ります。", "ส่งใบแจ้งหนี้", "😀🎉"], ids=range(4)
+)
+def test_unmarked_utf_16_opens_though_its_rows_hold_no_ascii(tmp_path, encoding, layout, words):
+    text = layout % (words * 300)
+    (tmp_path / "in").write_bytes(text.encode(encoding))
+    assert read_text(str(tmp_path / "in")) == text
+
+
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_byte_order_mark_outweighs_what_the_text_looks_like(tmp_path, encoding):
     text = "上下一一二"  # In UTF-16, some of these bytes are a line break in the other byte order.

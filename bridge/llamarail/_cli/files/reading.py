@@ -14,7 +14,9 @@ from llamarail._packages import naming_missing_packages
 
 STANDARD_INPUT = "-"
 
-_SAMPLE_BYTES = 65536
+# Unmarked UTF-16 is known by its share of ASCII. In a longer sample, rows of Chinese would
+# outweigh the ASCII of a table's header or of the first JSON key.
+_SAMPLE_BYTES = 256
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
@@ -57,7 +59,9 @@ def _unicode_encoding(sample: bytes) -> str:
         import chardet
 
     # It needs ten bytes to tell UTF-16, which a short file lacks unless it is repeated.
-    found = chardet.detect(sample * 5, include_encodings=_UNICODE, no_match_encoding=None)
+    found = chardet.detect(
+        sample * 5, max_bytes=_SAMPLE_BYTES, include_encodings=_UNICODE, no_match_encoding=None
+    )
     return found["encoding"] or "utf-8"
 
 
