@@ -100,6 +100,29 @@ def test_closing_ends_every_call_with_an_error(path, has_started, is_borrowed):
         list(paused)
 
 
+@pytest.mark.parametrize("ending", ["closed", "dropped", "dropped in a cycle"])
+def test_every_context_is_freed_before_the_weights(path, monkeypatch, ending):
+    def record(module, name):
+        free = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda handle: (freed.append(name), free(handle)))
+
+    gc.collect()  # Models that other tests left must not be counted.
+    freed = []
+    record(llama_cpp, "llama_free")
+    # `Llama` calls these through the inner module.
+    record(llama_cpp.llama_cpp, "llama_free")
+    record(llama_cpp.llama_cpp, "llama_model_free")
+    model = lr.LlamaCpp(path, **QUIET)
+    list(model.batch(["a", "b", "c"], lr.regex("[a-d]{20}")))
+    if ending == "closed":
+        model.close()
+    elif ending == "dropped in a cycle":
+        model.itself = model
+    del model
+    gc.collect()
+    assert freed == ["llama_free", "llama_free", "llama_model_free"]
+
+
 def test_closing_wakes_an_async_call(path, has_started):
     async def main():
         model = lr.LlamaCpp(path, **QUIET)

@@ -37,6 +37,8 @@ class Context:
         ) or llama_cpp.llama_model_is_hybrid(model)
         # Layers with a sliding window may drop whatever lies further back than this.
         self.window: int = llama_cpp.llama_model_n_swa(model)
+        # Freeing a context reads its model, so the `Llama` must not be collected first.
+        self._llm = llm
         self._handle = handle
         self._memory = llama_cpp.llama_get_memory(handle)
         self._vocabulary_size = llm.n_vocab()
