@@ -1,5 +1,6 @@
 """Batches against a scripted server that answers each prompt with the prompt in capitals."""
 
+import gc
 import itertools
 import json
 import resource
@@ -325,10 +326,14 @@ def test_a_server_that_stays_away_stops_the_batch_and_fails_no_row(batch, status
     assert (batch().status, values()) == (0, ["A", "B", "C"])
 
 
-def test_memory_does_not_grow_with_the_file(cli):
+def test_memory_does_not_grow_with_the_file(cli, request):
+    def answer(exchange):
+        gc.collect()  # httpx leaves each request in a cycle, which would be freed at random times.
+        exchange.stream(llama_messages("A"))
+
     def peak(rows):
         Path("in").write_text(("x" * 50_000 + "\n") * rows)
-        with fake_llama_server(lambda it: it.stream(llama_messages("A")), slots=2) as url:
+        with fake_llama_server(answer, slots=2) as url:
             tracemalloc.start()
             result = cli("batch", "in", *CAPITALS, "--server", url, "-o", f"out{rows}")
             size = tracemalloc.get_traced_memory()[1]
@@ -337,4 +342,6 @@ def test_memory_does_not_grow_with_the_file(cli):
         return size
 
     peak(1)  # Imports and compiles.
-    assert peak(110) - peak(10) < 100 * 50_000 / 2
+    gc.freeze()  # Each collection then skips what was there before, and is quick.
+    request.addfinalizer(gc.unfreeze)
+    assert peak(110) - peak(10) < 100 * 50_000 / 4
