@@ -59,6 +59,7 @@ def _unicode_encoding(sample: bytes) -> str:
         import chardet
 
     # It needs ten bytes to tell UTF-16, which a short file lacks unless it is repeated.
+    # `max_bytes` hides the repeats of a full sample, which may end in the middle of a character.
     found = chardet.detect(
         sample * 5, max_bytes=_SAMPLE_BYTES, include_encodings=_UNICODE, no_match_encoding=None
     )
