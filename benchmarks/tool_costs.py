@@ -13,7 +13,7 @@ import llamarail as lr
 from benchmarks.accuracy import Row
 from benchmarks.documents import NOTICES
 from llamarail._backends.llama.prompter import Prompter, prompter_for
-from llamarail._backends.turn import Turn, _reply_format, reply_format
+from llamarail._tasks.turn import Turn, _reply_format, reply_format
 from llamarail._chat.jinja import CHATML
 from tests.support.templates import source_of
 

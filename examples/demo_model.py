@@ -13,6 +13,8 @@ from typing import Any
 
 DEMO_MODEL = "SmolLM2-360M-Instruct"
 TEST_MODEL = "SmolLM2-135M-Instruct"
+# A second family, with a tokenizer, a template and a tool syntax of its own.
+GRANITE = "granite-4.0-350m"
 
 
 def model_path(name: str = DEMO_MODEL) -> Path:
@@ -25,7 +27,7 @@ def model_path(name: str = DEMO_MODEL) -> Path:
 
 
 def converted(name: str) -> Path:
-    """One of HuggingFaceTB's SmolLM2 models as a GGUF file."""
+    """Granite, or one of HuggingFaceTB's SmolLM2 models, as a GGUF file."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarail"
     target = cache / f"{name}-Q8_0.gguf"
     if not target.exists():
@@ -33,7 +35,8 @@ def converted(name: str) -> Path:
 
         print(f"Downloading {name} (once)", file=sys.stderr)
         files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-        source = Path(snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=files))
+        owner = "ibm-granite" if name == GRANITE else "HuggingFaceTB"
+        source = Path(snapshot_download(f"{owner}/{name}", allow_patterns=[*files, "*.jinja"]))
         cache.mkdir(parents=True, exist_ok=True)
         # An interrupted conversion must not leave a file that looks finished.
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -50,11 +53,12 @@ def _convert(name: str, source: Path, target: Path) -> None:
         json.loads((source / f"{stem}.json").read_bytes())
         for stem in ("config", "tokenizer", "tokenizer_config")
     )
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, "granite" if name == GRANITE else "llama")
     writer.add_name(name)
     _add_architecture(writer, config)
-    _add_tokenizer(writer, config, tokenizer)
-    writer.add_chat_template(tokenizer_config["chat_template"])
+    _add_tokenizer(writer, config, tokenizer, "dbrx" if name == GRANITE else "smollm")
+    template = tokenizer_config.get("chat_template")
+    writer.add_chat_template(template or (source / "chat_template.jinja").read_text("utf-8"))
     _add_weights(writer, config, source / "model.safetensors")
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -70,27 +74,36 @@ def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_feed_forward_length(config.get("shared_intermediate_size", config["intermediate_size"]))
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    if "logits_scaling" in config:  # Granite is Llama with these four factors.
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
 
-def _add_tokenizer(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
+def _add_tokenizer(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any], splitter: str) -> None:
     from gguf import TokenType
 
     ids = tokenizer["model"]["vocab"]
-    control = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    types = {
+        it["id"]: TokenType.CONTROL
+        if it["special"] or it["content"].startswith("<|")
+        else TokenType.USER_DEFINED
+        for it in tokenizer["added_tokens"]
+    }
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitter)
     writer.add_token_list(sorted(ids, key=ids.get))
-    writer.add_token_types(
-        [TokenType.CONTROL if i in control else TokenType.NORMAL for i in range(len(ids))]
-    )
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([types.get(i, TokenType.NORMAL) for i in range(len(ids))])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([it if isinstance(it, str) else " ".join(it) for it in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
@@ -103,7 +116,7 @@ def _add_weights(writer: Any, config: dict[str, Any], path: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     q8 = gguf.GGMLQuantizationType.Q8_0
-    tensors = _read_bfloat16(path)
+    tensors = _as_llama(_read_bfloat16(path))
     for name in tqdm(tensors, desc="Converting to GGUF", unit="tensor"):
         weights = (tensors[name].astype("uint32") << 16).view("float32")
         if count := heads.get(name.split(".")[-2]):
@@ -115,6 +128,20 @@ def _add_weights(writer: Any, config: dict[str, Any], path: Path) -> None:
             writer.add_tensor(gguf_name, weights)
         else:
             writer.add_tensor(gguf_name, gguf.quantize(weights, q8), raw_dtype=q8)
+
+
+def _as_llama(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Granite keeps Llama's gate and up projections in one tensor, and under other names."""
+    renamed = {}
+    for name, weights in tensors.items():
+        layer, _, part = name.partition("shared_mlp.")
+        if part.startswith("input"):
+            middle = len(weights) // 2
+            renamed[f"{layer}mlp.gate_proj.weight"] = weights[:middle]
+            renamed[f"{layer}mlp.up_proj.weight"] = weights[middle:]
+        else:
+            renamed[f"{layer}mlp.down_proj.weight" if part else name] = weights
+    return renamed
 
 
 def _read_bfloat16(path: Path) -> dict[str, Any]:

@@ -13,18 +13,18 @@ from llamarail._errors import (
     TruncatedError,
 )
 from llamarail._packages import naming_missing_packages as _naming_missing_packages
-from llamarail._quote import Quote
+from llamarail._quote import Quote, Quoted
 
 # These load on first use, so that a program pays only for the dependencies that it needs.
 _LAZY_MODULES = {
     "Backend": "_backends.base",
-    "Completion": "_backends.results",
+    "Completion": "_tasks.results",
     "LlamaCpp": "_backends.llama.backend",
     "LlamaServer": "_backends.server.backend",
     "Matcher": "_engine.matcher",
     "Ollama": "_backends.ollama.backend",
-    "Partial": "_backends.results",
-    "Reply": "_backends.results",
+    "Partial": "_tasks.results",
+    "Reply": "_tasks.results",
     "ToolCall": "_frontends.tool_call",
     "Vocabulary": "_engine.vocabulary",
     "chat_handler": "_backends.llama.chat_handler",
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.llama.chat_handler import chat_handler
     from llamarail._backends.ollama.backend import Ollama
-    from llamarail._backends.results import Completion, Partial, Reply
     from llamarail._backends.server.backend import LlamaServer
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.vocabulary import Vocabulary
@@ -55,6 +54,7 @@ if TYPE_CHECKING:
     from llamarail._frontends.tool_call import ToolCall
     from llamarail._frontends.tools import tools
     from llamarail._frontends.typed import typed
+    from llamarail._tasks.results import Completion, Partial, Reply
 else:
 
     def __getattr__(name: str) -> object:
@@ -91,6 +91,7 @@ __all__ = [
     "OutputError",
     "Partial",
     "Quote",
+    "Quoted",
     "Reply",
     "ToolCall",
     "TruncatedError",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +12,11 @@ from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, overload
 from weakref import WeakKeyDictionary
 
-from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
-from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants, is_encodable
+from llamarail._errors import ConstraintError, OutputError, warn
+from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants, may_write, rule
 from llamarail._grammar.tokens import Token, as_text
+from llamarail._grounding.source import Source, SourceError
 from llamarail._packages import naming_missing_packages
-from llamarail._quote import Source
 
 if TYPE_CHECKING:
     from llama_cpp import Llama
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from llamarail._engine.recognizer import Mismatch, Recognizer
     from llamarail._engine.vocabulary import Vocabulary
     from llamarail._export.ollama.format import OllamaFormat
+    from llamarail._grounding.respelling import Respelling, Slots
     from llamarail._schema.compiler import CompiledSchema
 
 T_co = TypeVar("T_co", covariant=True)
@@ -83,9 +83,16 @@ class Definition(Generic[T_co]):
     document: Callable[[], Any] | None = None
     # Set for a choice.
     options: tuple[str, ...] = ()
+    # Set for a regex.
+    pattern: str | None = None
     composition: Composition | None = None
     # Set where every leaf of the grammar is known to be text, which saves looking at them all.
     is_all_text: bool = False
+    # How a source spells its dates and numbers, if the caller has said.
+    locale: str | None = None
+    # Set once the quotes have a source, with the constraint that had none.
+    source: Source | None = None
+    unbound: Constraint[T_co] | None = None
 
 
 class Constraint(Generic[T_co]):
@@ -140,7 +147,7 @@ class Constraint(Generic[T_co]):
 
     def to_ollama_format(self) -> dict[str, Any]:
         """A schema for Ollama's `format` field. It warns of whatever Ollama will not enforce."""
-        return copy.deepcopy(self._ollama_format.schema)
+        return copy.deepcopy(self._ollama_format().schema)
 
     def logits_processor(
         self,
@@ -209,40 +216,86 @@ class Constraint(Generic[T_co]):
             return self
         if (bound := self._bind(source)) is self:
             message = "source= has no effect, as the constraint has no quote"
-            warnings.warn(message, LlamarailWarning, stacklevel=3)
+            warn(message)
         return bound
 
-    def _bind(self, source: str) -> Constraint[T_co]:
-        """This constraint with its quotes drawn from `source`, or itself if none is unbound."""
-        if not isinstance(source, str):
-            raise TypeError(f"source must be a str, not {type(source).__name__}")
+    def _in_locale(self, locale: str | None) -> Constraint[T_co]:
+        """The same constraint, for sources that spell their values as a locale does."""
+        if locale in (None, self._definition.locale):
+            return self
+        if source := self._definition.source:
+            return self._unbound._in_locale(locale)._bind(source.text)
+        if locale not in self._by_locale:
+            rebuild = partial(_rebuilt_in_locale, self._definition.rebuild, locale)
+            definition = replace(self._definition, locale=locale, rebuild=rebuild)
+            self._by_locale[locale] = Constraint(definition)
+        return self._by_locale[locale]
+
+    def _bind(self, text: str) -> Constraint[T_co]:
+        """This constraint with its quotes drawn from a text, or itself if none is unbound."""
+        unbound, source = self._definition, Source(text, self._definition.locale)
         if not self._needs_source:
             return self
-        from llamarail._grammar.limits import check_source
         from llamarail._grammar.rewrite import trim
+        from llamarail._grounding.slots import filled
+        from llamarail._grounding.tracing import from_source
 
-        check_source(source)
-        if not is_encodable(source):
-            raise ConstraintError("the source holds a lone surrogate, which has no UTF-8 form")
-        unbound, quoted = self._definition, Source(source)
+        source.check()
 
         @cache
         def fill(leaf: Expr) -> Expr:
-            return leaf.fill(quoted) if type(leaf) is Placeholder else leaf
+            return filled(leaf, source) if type(leaf) is Placeholder else leaf
 
         grammar = trim(unbound.grammar, fill)
         if grammar is NOTHING:
-            raise ConstraintError(f"no span of the source {source!r:.60} fits a required quote")
+            raise SourceError(f"no span of the source {text!r:.60} fits a required quote")
         bound = Constraint(
             replace(
                 unbound,
                 grammar=grammar,
-                convert=partial(quoted.read, unbound.convert),
-                rebuild=partial(Constraint._bind, self, source),
+                convert=partial(from_source, source, unbound.convert),
+                rebuild=partial(Constraint._bind, self, text),
+                source=source,
+                unbound=self,
             )
         )
         bound._unbound_leaves = list(self._tokens)
         return bound
+
+    def _respelling(self, shown: str) -> Respelling | None:
+        """What else a model that is shown a text may write, if the text gives it anything."""
+        if not (slots := self._unbound._slots).nodes:
+            return None
+        from llamarail._grounding.respelling import Respelling
+
+        quoted, locale = self._definition.source, self._definition.locale
+        read = quoted if quoted and quoted.text == shown else Source(shown, locale)
+        respelling = Respelling(slots, quoted or read, read)
+        return respelling if respelling.is_wider else None
+
+    @property
+    def _unbound(self) -> Constraint[T_co]:
+        return self._definition.unbound or self
+
+    @cached_property
+    def _by_locale(self) -> dict[str | None, Constraint[T_co]]:
+        return {}
+
+    @cached_property
+    def _is_plain_pattern(self) -> bool:
+        """Whether this is a regex whose texts can stand between quotation marks as they are."""
+        grammar = self._definition.grammar
+        is_pattern = self._definition.pattern is not None
+        return is_pattern and not any(may_write(grammar, it) for it in '"\n')
+
+    @cached_property
+    def _slots(self) -> Slots:
+        with naming_missing_packages():
+            from llamarail._grounding.respelling import Slots
+            from llamarail._schema.quotes import ANY_KIND
+
+        grammar = self._definition.grammar
+        return Slots(rule("text", grammar, ANY_KIND) if self._is_plain_pattern else grammar)
 
     @cached_property
     def _unbound_leaves(self) -> list[Expr]:
@@ -307,20 +360,43 @@ class Constraint(Generic[T_co]):
 
         if unexported := unexported_keywords(self._grammar):
             message = f"the GBNF will not enforce {'; '.join(unexported)}"
-            warnings.warn(message, LlamarailWarning, stacklevel=4)
+            warn(message)
         return write_gbnf(self._grammar)
 
-    @cached_property
-    def _ollama_format(self) -> OllamaFormat:
+    def _ollama_format(
+        self, key: str | None = None, respelling: Respelling | None = None
+    ) -> OllamaFormat:
+        """With a `key`, the value stands under it in an object."""
         from llamarail._export.ollama.format import ollama_format
+        from llamarail._grounding.slots import values_for
 
         if self._tokens:
             raise ConstraintError(f"Ollama cannot enforce a token rule, such as {self._tokens[0]}")
-        lowered = ollama_format(self._grammar, self._definition.schema)
-        if lowered.unenforced:
-            message = f"Ollama will not enforce {'; '.join(lowered.unenforced)}"
-            warnings.warn(message, LlamarailWarning, stacklevel=4)
-        return lowered
+        schema, known = self._definition.schema, self._ollama_formats
+        if key not in known:
+            texts_for = partial(values_for, source=self._definition.source or Source(""))
+            lowered = ollama_format(self._grammar, schema, texts_for, key)
+            if lowered.unenforced and not known:
+                warn(f"Ollama will not enforce {'; '.join(lowered.unenforced)}")
+            known[key] = lowered
+        if respelling is None:
+            return known[key]
+        is_whole = respelling.slots is self._unbound._slots
+        grammar = respelling.grammar if is_whole else self._grammar
+        return ollama_format(grammar, schema, respelling.texts_for, key)
+
+    @cached_property
+    def _ollama_formats(self) -> dict[str | None, OllamaFormat]:
+        return {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._definition.rebuild, ()
+
+
+def of_grammar(grammar: Expr) -> Constraint[str]:
+    """A constraint whose value is its text."""
+    return Constraint(Definition(grammar, str, str, partial(of_grammar, grammar)))
+
+
+def _rebuilt_in_locale(rebuild: Callable[[], Constraint[Other]], locale: str) -> Constraint[Other]:
+    return rebuild()._in_locale(locale)

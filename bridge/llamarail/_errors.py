@@ -1,5 +1,9 @@
 """Every error and warning that llamarail raises on purpose."""
 
+import os
+import sys
+import warnings
+
 
 class LlamarailError(Exception):
     """The base of all llamarail errors."""
@@ -32,3 +36,11 @@ class OutputError(_TextError):
 
 class LlamarailWarning(UserWarning):
     """The result is valid, but was reached in a way that the caller may not expect."""
+
+
+def warn(message: str) -> None:
+    """Give a `LlamarailWarning`, at the nearest line of the caller's own code."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LlamarailWarning, stacklevel=level)

@@ -1,39 +1,30 @@
-"""`Quote`, and which spans of a source may be quoted."""
+"""`Quote` and `Quoted`: the types whose values must come from a source."""
 
-import re
-import unicodedata
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 T = TypeVar("T")
-
-# How Unicode's character names begin in the scripts that put no spaces between words.
-_UNSPACED = (
-    *("CJK ", "IDEOGRAPHIC ", "HIRAGANA ", "KATAKANA", "HALFWIDTH KATAKANA", "BOPOMOFO ", "YI "),
-    *("THAI ", "LAO ", "KHMER ", "MYANMAR ", "TIBETAN ", "JAVANESE ", "BALINESE ", "TAI "),
-    "NEW TAI ",
-)
-# Matched against the `_kind` of each character: L is a letter, M a combining mark and N a digit.
-_SEGMENT = re.compile("L[LM]*|N+|.")
+Span = tuple[int, int]
 
 
 class Quote(str):
     """A string copied from a source, so that `source[quote.start : quote.end] == quote`.
 
-    A span that occurs more than once gets the offsets of the first place where it may be quoted.
-    Both are -1 in a value that was validated without a source.
+    `places` has every `(start, end)` at which the source has these words, however they are wrapped.
+    In a value that was validated without a source it is empty, and both offsets are -1.
     """
 
     __module__ = "llamarail"
     start: int
     end: int
+    places: list[Span]
 
-    def __new__(cls, text: str = "", start: int = -1) -> Self:
+    def __new__(cls, text: str = "", start: int = -1, places: Iterable[Span] = ()) -> Self:
         quote = super().__new__(cls, text)
         quote.start, quote.end = start, -1 if start < 0 else start + len(text)
+        quote.places = list(places) or [(quote.start, quote.end)] * (start >= 0)
         return quote
 
     @classmethod
@@ -47,55 +38,51 @@ class Quote(str):
         return {**handler(schema), "x-quote": True}
 
 
-class Source:
-    """A text to quote from. A quote is one or more of its segments in a row.
+class _FromSource:
+    """Adds `x-quote` to the JSON Schema of a type."""
 
-    A segment is a word, a run of digits or any other single character, so "No. 42a" has the
-    segments "No", ".", " ", "42" and "a". In a script without spaces, each letter is one.
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        return {**handler(schema), "x-quote": True}
+
+
+# `Quoted[date]` is a date that the source spells. The value is a plain `date`.
+Quoted = Annotated[T, _FromSource]
+
+
+class QuoteSupply:
+    """Hands a value's quotes to Pydantic, which does not tell a validator where in the value it is.
+
+    Those with the same text come in turn. `find` serves any other text.
     """
 
-    def __init__(self, text: str) -> None:
-        self.text = text
-        kinds = text.translate({ord(character): _kind(character) for character in set(text)})
-        self.boundaries = list(accumulate(map(len, _SEGMENT.findall(kinds)), initial=0))
-        self.segments = [text[start:end] for start, end in pairwise(self.boundaries)]
+    def __init__(self, quotes: Iterable[Quote], find: Callable[[str], Quote | None]) -> None:
+        self._by_text: dict[str, list[Quote]] = defaultdict(list)
+        for quote in quotes:
+            self._by_text[quote].append(quote)
+        self._find = find
+        self._taken: Counter[str] = Counter()
 
-    @cached_property
-    def boundary_set(self) -> frozenset[int]:
-        return frozenset(self.boundaries)
+    def take(self, text: str) -> Quote | None:
+        if not (quotes := self._by_text.get(text)):
+            return self._find(text)
+        self._taken[text] += 1
+        quote = quotes[(self._taken[text] - 1) % len(quotes)]
+        return Quote(quote, quote.start, quote.places)
 
-    def find(self, span: str) -> Quote | None:
-        """The first place where `span` may be quoted, if there is one."""
-        start = self.text.find(span) if span else -1
-        while start >= 0:
-            if start in self.boundary_set and start + len(span) in self.boundary_set:
-                return Quote(span, start)
-            start = self.text.find(span, start + 1)
-        return None
-
-    def read(self, convert: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-        """Run `convert`, and let the quotes that it reads find their offsets here."""
-        token = current_source.set(self)
-        try:
-            return convert(*arguments, **keywords)
-        finally:
-            current_source.reset(token)
+    def restart(self) -> set[str]:
+        """Start again, and say which texts were not taken once each, as when a union retries."""
+        taken, self._taken = self._taken, Counter()
+        return {text for text, quotes in self._by_text.items() if taken[text] != len(quotes)}
 
 
-# Pydantic's validation context is the user's, so the source reaches validators this way.
-current_source: ContextVar[Source | None] = ContextVar("source", default=None)
-
-
-def _kind(character: str) -> str:
-    kind = unicodedata.category(character)[0]
-    if kind == "N":
-        return kind if character.isdecimal() else "."
-    return "." if kind == "L" and unicodedata.name(character, "").startswith(_UNSPACED) else kind
+# Pydantic's validation context is the user's, so the quotes reach validators this way.
+current_supply: ContextVar[QuoteSupply | None] = ContextVar("quotes", default=None)
 
 
 def locate(text: str) -> Quote:
-    if (source := current_source.get()) is None:
+    if (supply := current_supply.get()) is None:
         return Quote(text)
-    if (quote := source.find(text)) is None:
+    if (quote := supply.take(text)) is None:
         raise ValueError("it is not a span of the source")
     return quote

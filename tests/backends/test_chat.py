@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletionMessage
 from pydantic import AfterValidator, BaseModel, Field
 
 import llamarail as lr
-from llamarail._backends.turn import Turn
+from llamarail._tasks.turn import Turn
 from tests.support.backends import open_backend
 
 QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]

@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 
 import llamarail as lr
-from llamarail._backends.turn import Turn
+from llamarail._tasks.turn import Turn
 from tests.support.servers import new_llama_server
 from tests.support.templates import source_of
 from tests.support.tiny_models import tiny_model

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import llamarail as lr
-from llamarail._backends.turn import Turn, reply_format
+from llamarail._tasks.turn import Turn, reply_format
 from llamarail._chat.examples import chat_example_turns, example_turns
 
 

@@ -10,7 +10,7 @@ from openai.types.shared import ResponseFormatJSONSchema
 from pydantic import BaseModel
 
 import llamarail as lr
-from llamarail._backends.turn import Turn, reply_format
+from llamarail._tasks.turn import Turn, reply_format
 from llamarail._chat.response_format import response_constraint
 from llamarail._cli import main
 from tests.support.warned import ours

@@ -16,7 +16,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from llamarail._backends.openai_shapes import Finish, ResponseBuilder
-from llamarail._backends.turn import Delta
+from llamarail._tasks.turn import Delta
 from tests.support.servers import new_llamarail_server
 
 FACT = "Ada is 36 years old."

@@ -5,27 +5,28 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import aclosing, closing
 from functools import partial
+from itertools import zip_longest
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 
-from llamarail._backends.request import Request, Task
-from llamarail._backends.results import Completion, Partial, Reply
-from llamarail._backends.transcript import Ending, Events, Piece, Transcript, completion_of
-from llamarail._backends.turn import Delta, Deltas, Tools, Turn, chat_task, reply_format, reply_of
 from llamarail._chat.calls.support import ToolSupport
-from llamarail._chat.description import DEFAULT_ROOM
 from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint
-from llamarail._decode.settings import Options
-from llamarail._errors import BackendError, OutputError
+from llamarail._errors import BackendError
+from llamarail._tasks.flows import Run, TaskFlow, answer, last_partial
+from llamarail._tasks.request import Request, Task
+from llamarail._tasks.results import Completion, Partial, Reply
+from llamarail._tasks.settings import CommonOptions, Options
+from llamarail._tasks.transcript import Ending, Events, Piece, Transcript
+from llamarail._tasks.turn import Delta, Deltas, Tools, Turn, reply_format, reply_of
 
 T = TypeVar("T")
+Sources = str | Iterable[str | None] | None
 
 
 class Backend(ABC):
     """A way to run a model: `LlamaCpp`, `LlamaServer` or `Ollama`. Threads may share one."""
 
     _can_steer_to_end: ClassVar[bool] = False
-    _description_room = DEFAULT_ROOM
 
     @overload
     def generate(
@@ -39,7 +40,7 @@ class Backend(ABC):
         `constraint` is a `Constraint`, or any type that `typed` takes. Raises `TruncatedError` if
         the tokens run out, and `OutputError` if a validator refuses the text.
         """
-        return self._finish(self._request(prompt, constraint, options)).value
+        return self._run(answer(self._task(constraint, options), prompt)).value
 
     @overload
     def complete(
@@ -53,7 +54,7 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Completion[Any]:
         """As `generate`, with the text, the thoughts and the token counts beside the value."""
-        return self._finish(self._request(prompt, constraint, options))
+        return self._run(answer(self._task(constraint, options), prompt))
 
     @overload
     def stream(
@@ -97,8 +98,8 @@ class Backend(ABC):
     ) -> Completion[Any]:
         """As `complete`. Cancelling it stops the model's work."""
         # Compiling and validating can take long, so they stay off the event loop.
-        request = await asyncio.to_thread(self._request, prompt, constraint, options)
-        return await self._afinish(request)
+        task = await asyncio.to_thread(self._task, constraint, options)
+        return await self._arun(answer(task, prompt))
 
     @overload
     def astream(
@@ -153,7 +154,7 @@ class Backend(ABC):
         no tool is called. No tool is run: that is for `ToolCall.run`.
         """
         turn = Turn(messages, tools, tool_choice, parallel_tool_calls, output)
-        return reply_of(self._finish(self._chat_request(turn, options)))
+        return reply_of(self._run(answer(self._task(turn, options), messages)))
 
     @overload
     async def achat(
@@ -189,8 +190,8 @@ class Backend(ABC):
     ) -> Reply[Any]:
         """As `chat`. Cancelling it stops the model's work."""
         turn = Turn(messages, tools, tool_choice, parallel_tool_calls, output)
-        request = await asyncio.to_thread(self._chat_request, turn, options)
-        return reply_of(await self._afinish(request))
+        task = await asyncio.to_thread(self._task, turn, options)
+        return reply_of(await self._arun(answer(task, messages)))
 
     @overload
     def batch(
@@ -199,7 +200,8 @@ class Backend(ABC):
         constraint: Constraint[T] | type[T],
         *,
         return_exceptions: Literal[False] = False,
-        **options: Unpack[Options],
+        source: Sources = None,
+        **options: Unpack[CommonOptions],
     ) -> Generator[Completion[T], None, None]: ...
     @overload
     def batch(
@@ -208,7 +210,8 @@ class Backend(ABC):
         constraint: Constraint[T] | type[T],
         *,
         return_exceptions: bool,
-        **options: Unpack[Options],
+        source: Sources = None,
+        **options: Unpack[CommonOptions],
     ) -> Generator[Completion[T] | Exception, None, None]: ...
     @overload
     def batch(
@@ -217,7 +220,8 @@ class Backend(ABC):
         constraint: object,
         *,
         return_exceptions: bool = False,
-        **options: Unpack[Options],
+        source: Sources = None,
+        **options: Unpack[CommonOptions],
     ) -> Generator[Any, None, None]: ...
     def batch(
         self,
@@ -225,15 +229,23 @@ class Backend(ABC):
         constraint: object,
         *,
         return_exceptions: bool = False,
-        **options: Unpack[Options],
+        source: Sources = None,
+        **options: Unpack[CommonOptions],
     ) -> Generator[Any, None, None]:
         """As `complete` for each prompt, several at once. It reads lazily, and keeps the order.
 
+        `source` is one text for all rows, or has a text, or None, for each.
         A row's error is raised in that row's place, or given there with `return_exceptions`.
         """
         if isinstance(prompts, str | bytes | Mapping):
             raise TypeError(f"batch takes a list of prompts, not one {type(prompts).__name__}")
-        return self._outcomes(iter(prompts), self._task(constraint, options), return_exceptions)
+        if isinstance(source, str | None):
+            rows: Iterator[tuple[Prompt, str | None]] = ((prompt, None) for prompt in prompts)
+            task = self._task(constraint, Options(**options, source=source))
+        else:
+            rows = _with_sources(prompts, source)
+            task = self._task(constraint, Options(**options, source=None))
+        return self._outcomes((answer(task, *row) for row in rows), return_exceptions)
 
     def probabilities(
         self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
@@ -277,31 +289,42 @@ class Backend(ABC):
     ) -> AsyncGenerator[Piece | Ending, None]: ...
 
     @abstractmethod
-    def _batch(
-        self, items: Iterable[Request | T]
-    ) -> Generator[Completion[Any] | Exception | T, None, None]:
-        """The completion or the error of each request, in order. Other items pass as they are."""
+    def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
+        """The result or the error of each flow, in order."""
 
     def _tool_support(self) -> ToolSupport | None:
         """The model's own syntax for calls, if this back end can enforce it."""
         return None
 
-    def _task(self, constraint: object, options: Options) -> Task:
-        return self._checked_task(Task.of(constraint, options, self._description_room))
-
-    def _checked_task(self, task: Task) -> Task:
+    def _task(self, output: object, options: Options) -> Task:
+        """`output` is a constraint, a type or a `Turn`."""
+        if isinstance(output, Turn):
+            output = reply_format(output, self._tool_support)
+        task = Task(output, options)
         if task.settings.on_limit == "close" and not self._can_steer_to_end:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
             )
         return task
 
-    def _request(self, prompt: Prompt, constraint: object, options: Options) -> Request:
-        return self._task(constraint, options).request(prompt)
+    def _request(self, prompt: Prompt, output: object, options: Options) -> Request:
+        return self._task(output, options).request(prompt)
 
-    def _chat_request(self, turn: Turn, options: Options) -> Request:
-        task = chat_task(reply_format(turn, self._tool_support), options, self._description_room)
-        return self._checked_task(task).request(turn.messages)
+    def _run(self, flow: TaskFlow[T]) -> T:
+        return Run(flow).finish(partial(self._write, is_streamed=False)).result()
+
+    async def _arun(self, flow: TaskFlow[T]) -> T:
+        run = await asyncio.to_thread(lambda: Run(flow))
+        while request := run.request:
+            try:
+                async with aclosing(self._awrite(request, is_streamed=False)) as written:
+                    events = [event async for event in written]
+                transcript = await asyncio.to_thread(Transcript, request)
+                reply: Transcript | Exception = await asyncio.to_thread(transcript.read, events)
+            except Exception as error:
+                reply = error
+            await asyncio.to_thread(run.resume, reply)
+        return run.result()
 
     async def _achat_stream(
         self, turn: Turn, **options: Unpack[Options]
@@ -311,7 +334,7 @@ class Backend(ABC):
         If the tokens run out in a call or an `output`, `TruncatedError` takes the reply's place.
         """
         _refuse_retries(options)
-        request = await asyncio.to_thread(self._chat_request, turn, options)
+        request = await asyncio.to_thread(self._request, turn.messages, turn, options)
         deltas = Deltas(request)
         async with aclosing(self._apartials(lambda: request)) as partials:
             async for step in partials:
@@ -324,60 +347,34 @@ class Backend(ABC):
             for step in partials:
                 yield from deltas.after(step)
 
-    def _finish(self, request: Request) -> Completion[Any]:
-        while True:
-            try:
-                with closing(self._write(request, is_streamed=False)) as events:
-                    return completion_of(request, events, stacklevel=3)
-            except OutputError as error:
-                if not (again := request.retry(error)):
-                    raise
-                request = again
-
-    async def _afinish(self, request: Request) -> Completion[Any]:
-        while True:
-            try:
-                async with aclosing(self._awrite(request, is_streamed=False)) as written:
-                    events = [event async for event in written]
-                return await asyncio.to_thread(completion_of, request, events, stacklevel=1)
-            except OutputError as error:
-                if not (again := request.retry(error)):
-                    raise
-                request = again
-
     def _partials(self, request: Request) -> Generator[Partial[Any], None, None]:
         transcript = Transcript(request)
         with closing(self._write(request, is_streamed=True)) as events:
-            yield from filter(None, map(transcript.add, events))
-        yield transcript.finish(stacklevel=2)
+            yield from filter(None, map(transcript.step, events))
+        yield self._run(last_partial(transcript))
 
     async def _apartials(
         self, make_request: Callable[[], Request]
     ) -> AsyncGenerator[Partial[Any], None]:
-        request = await asyncio.to_thread(make_request)
-        transcript = Transcript(request)
-        async with aclosing(self._awrite(request, is_streamed=True)) as events:
+        transcript = await asyncio.to_thread(lambda: Transcript(make_request()))
+        async with aclosing(self._awrite(transcript.request, is_streamed=True)) as events:
             async for event in events:
-                if step := transcript.add(event):
+                if step := transcript.step(event):
                     yield step
-        yield await asyncio.to_thread(transcript.finish, stacklevel=1)
+        yield await self._arun(last_partial(transcript))
 
     def _outcomes(
-        self, prompts: Iterator[Prompt], task: Task, return_exceptions: bool
-    ) -> Generator[Completion[Any] | Exception, None, None]:
+        self, flows: Iterator[TaskFlow[T]], return_exceptions: bool
+    ) -> Generator[T | Exception, None, None]:
         unreadable: list[Exception] = []
 
-        def requests() -> Iterator[Request | Exception]:
+        def readable() -> Iterator[TaskFlow[T]]:
             try:
-                for prompt in prompts:
-                    try:
-                        yield task.request(prompt)
-                    except Exception as error:
-                        yield error
+                yield from flows
             except Exception as error:  # The rows before it are still worth finishing.
                 unreadable.append(error)
 
-        with closing(self._batch(requests())) as outcomes:
+        with closing(self._run_together(readable())) as outcomes:
             for number, outcome in enumerate(outcomes):
                 if isinstance(outcome, Exception) and not return_exceptions:
                     outcome.add_note(f"This was prompts[{number}] of the batch.")
@@ -385,6 +382,17 @@ class Backend(ABC):
                 yield outcome
         if unreadable:
             raise unreadable[0]
+
+
+def _with_sources(
+    prompts: Iterable[Prompt], sources: Iterable[str | None]
+) -> Iterator[tuple[Prompt, str | None]]:
+    missing: Any = object()
+    for prompt, source in zip_longest(prompts, sources, fillvalue=missing):
+        if prompt is missing or source is missing:
+            amount = "more" if prompt is missing else "fewer"
+            raise ValueError(f"source has {amount} items than prompts")
+        yield prompt, source
 
 
 def _refuse_retries(options: Options) -> None:

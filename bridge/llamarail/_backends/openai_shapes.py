@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from llamarail._backends.results import Reply
-from llamarail._backends.turn import Delta
+from llamarail._tasks.results import Reply
+from llamarail._tasks.turn import Delta
 
 Json = dict[str, Any]
 

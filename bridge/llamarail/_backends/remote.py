@@ -6,21 +6,22 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import takewhile
 from threading import Event
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from llamarail._backends.base import Backend
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import Connection, Json, StatusError
-from llamarail._backends.request import Request
-from llamarail._backends.results import Completion
-from llamarail._backends.transcript import Ending, Events, Piece, completion_of
 from llamarail._backends.workers import map_in_order
 from llamarail._chat.flow import Flow
+from llamarail._chat.frames import Frame
 from llamarail._chat.template import RenderedChat, TemplateError
 from llamarail._decode.loops import LoopDetector, loop_message
-from llamarail._decode.settings import Settings
 from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import TruncatedError
+from llamarail._tasks.flows import Run, TaskFlow
+from llamarail._tasks.request import Request
+from llamarail._tasks.settings import Settings
+from llamarail._tasks.transcript import Ending, Events, Piece
 
 T = TypeVar("T")
 # Turns the text of a streamed message into the piece to pass on.
@@ -36,6 +37,8 @@ class RemoteBackend(Backend):
     """A subclass writes its protocol as flows, which yield I/O requests and pieces of text."""
 
     _connection: Connection
+    # How many requests of a batch to keep in flight, if not as many as `_slots` says.
+    _batch_width: int | None = None
 
     @property
     def url(self) -> str:
@@ -71,29 +74,22 @@ class RemoteBackend(Backend):
     ) -> AsyncGenerator[Piece | Ending, None]:
         return self._connection.arun(_then_yield(self._generate(request)))
 
-    def _batch(
-        self, items: Iterable[Request | T]
-    ) -> Generator[Completion[Any] | Exception | T, None, None]:
+    def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
         was_abandoned = Event()
 
-        def outcome(item: Request | T) -> Completion[Any] | Exception | T:
-            if not isinstance(item, Request):
-                return item
-            try:
-                with closing(self._write(item, is_streamed=False)) as events:
-                    wanted = takewhile(lambda _: not was_abandoned.is_set(), events)
-                    return completion_of(item, wanted, stacklevel=1)
-            except Exception as error:
-                return outcome(again) if (again := item.retry(error)) else error
+        def write(request: Request) -> Events:
+            with closing(self._write(request, is_streamed=False)) as events:
+                yield from takewhile(lambda _: not was_abandoned.is_set(), events)
 
         try:
-            yield from map_in_order(outcome, items, self._slots())
+            workers = self._batch_width or self._slots()
+            yield from map_in_order(lambda flow: Run(flow).finish(write).outcome, flows, workers)
         finally:
             was_abandoned.set()
 
     @abstractmethod
     def _slots(self) -> int:
-        """How many requests of a batch to keep in flight."""
+        """How many requests the server runs at once."""
 
     def _result_of(self, flow: Flow[T]) -> T:
         result: T
@@ -103,7 +99,7 @@ class RemoteBackend(Backend):
     def _think_then_answer(self, request: Request) -> Flow[Ending]:
         """A server's grammar applies from the first token, so thoughts cannot share its request."""
         # The reply is checked as it comes, perhaps on an event loop, so compile for that now.
-        yield Compute(lambda: request.constraint._mismatch(""))
+        yield Compute(lambda: request.writable._mismatch(""))
         chat = yield from self._prompt(request)
         budget, max_tokens = request.settings.thinking_budget, request.settings.max_tokens
         if not chat.thinking:
@@ -128,6 +124,33 @@ class RemoteBackend(Backend):
         last = yield from self._answer(request, chat, max_tokens and max_tokens - used)
         total = used + last.completion_tokens
         return replace(last, prompt_tokens=first.prompt_tokens, completion_tokens=total)
+
+
+class FrameCount:
+    """Counts an answer's tokens without those of its frame, which a server counts too."""
+
+    def __init__(self, frame: Frame, limit: int | None) -> None:
+        self._closing, self._lead = frame.closing, frame.lead
+        self._limit = limit if frame.closing else None
+        self._counted = self._before = self._after = 0
+        self._was_cut = False
+
+    def add(self, piece: str) -> str:
+        """One token's text, or "" if it is past the limit."""
+        if not self._counted and piece in ("", self._lead):
+            self._before += 1
+        elif piece in self._closing:
+            self._after += 1
+        else:  # What looked like the closing was part of the answer.
+            self._counted, self._after = self._counted + self._after + 1, 0
+            self._was_cut = self._limit is not None and self._counted > self._limit
+        return "" if self._was_cut else piece
+
+    def corrected(self, ending: Ending) -> Ending:
+        if self._limit is not None and self._was_cut:
+            return replace(ending, reason="length", completion_tokens=self._limit)
+        spare = self._before + self._after if self._closing else 0
+        return replace(ending, completion_tokens=max(ending.completion_tokens - spare, 0))
 
 
 def check_for_loop(loops: LoopDetector | None, text: str) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from llamarail._backends.turn import Delta
 from llamarail._chat.markers import overlap_start
+from llamarail._tasks.turn import Delta
 
 
 class Stops:

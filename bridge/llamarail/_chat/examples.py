@@ -7,23 +7,28 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from llamarail._chat.messages import Message, last_user_text, read_messages
+from llamarail._chat.messages import Message, quotable_text, read_messages
 from llamarail._chat.reply import FREE_TEXT, ReplyFormat
 from llamarail._constraint import Constraint
 from llamarail._errors import LlamarailError, OutputError
 from llamarail._frontends.splitting import with_current_source
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._frontends.tools import one_call
-from llamarail._quote import Source
+from llamarail._grounding.source import Source
+from llamarail._grounding.tracing import from_source
 from llamarail._schema.algebra import value_at
 from llamarail._schema.shapes import Array, Object, Schema
 
 
-def example_turns(examples: Any, constraint: Constraint[Any]) -> list[Message]:
-    return _turns(examples, lambda value: {"content": _answer(value, constraint)})
+def example_turns(examples: Any, constraint: Constraint[Any]) -> list[list[Message]]:
+    """For each example, its chat and then its answer."""
+    locale = constraint._definition.locale
+    return _turns(examples, lambda value: {"content": _answer(value, constraint)}, locale)
 
 
-def chat_example_turns(examples: Any, reply: ReplyFormat) -> list[Message]:
+def chat_example_turns(
+    examples: Any, reply: ReplyFormat, locale: str | None
+) -> list[list[Message]]:
     """A value is an answer, a `ToolCall` or a list of calls."""
 
     def said(value: Any) -> Message:
@@ -35,20 +40,22 @@ def chat_example_turns(examples: Any, reply: ReplyFormat) -> list[Message]:
         texts = (_answer(call, one_call([reply.tools[call.name]])) for call in calls)
         return {"tool_calls": list(map(json.loads, texts))}
 
-    return _turns(examples, said)
+    return _turns(examples, said, locale or reply.whole._definition.locale)
 
 
-def _turns(examples: Any, said: Callable[[Any], Message]) -> list[Message]:
-    turns: list[Message] = []
+def _turns(
+    examples: Any, said: Callable[[Any], Message], locale: str | None
+) -> list[list[Message]]:
+    turns = []
     for number, example in enumerate(examples):
         if not isinstance(example, list | tuple) or len(example) != 2:
             raise TypeError(f"examples[{number}] must be a pair of a prompt and a value")
         try:
             chat = read_messages(example[0])
-            answer = Source(last_user_text(chat)).read(said, example[1])
+            answer = from_source(Source(quotable_text(chat), locale), said, example[1])
         except (TypeError, ValueError, LlamarailError) as error:
             raise ValueError(f"examples[{number}] cannot be used: {error}") from error
-        turns += [*chat, *read_messages([{"role": "assistant", **answer}])]
+        turns.append([*chat, *read_messages([{"role": "assistant", **answer}])])
     return turns
 
 

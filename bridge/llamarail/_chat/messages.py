@@ -6,7 +6,7 @@ text was a JSON object, a dict of arguments. A result has its call's id and `too
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 from pydantic import BaseModel
@@ -56,6 +56,13 @@ def first_turn(chat: list[Message]) -> int:
 
 def last_user_text(messages: list[Message]) -> str:
     return next((it["content"] for it in reversed(messages) if it["role"] == "user"), "")
+
+
+def quotable_text(messages: list[Message]) -> str:
+    """The user's last message, and the results of any tools that have been called since."""
+    since = takewhile(lambda it: it["role"] != "user", reversed(messages))
+    results = [it["content"] for it in since if it["role"] == "tool"]
+    return "\n\n".join([last_user_text(messages), *reversed(results)])
 
 
 def calls_in(message: Message) -> list[dict[str, Any]]:

@@ -9,138 +9,170 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from llamarail._grammar.limits import LimitError, bounded_work, spend
+
 Json = dict[str, Any]
 
 # A range this narrow is a scale, such as 1 to 5, which the model needs to know.
 _WIDEST_SCALE = 100
 _LONGEST_PATTERN = 80
-_DEEPEST = 8
-# Each is tried in turn until the list fits: how many values of an enum to show, and how deep to go.
-_CUTS = ((None, _DEEPEST), (256, _DEEPEST), (64, _DEEPEST), (16, _DEEPEST), (16, 3), (4, 2), (4, 1))
+_DEEPEST_ITEMS = 4
+# A definition that is used twice is listed twice, unless the list would then be longer than this.
+_ROOM_FOR_REPEATS = 8000
+_COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
+_OBJECT = "Answer with only a JSON object with these keys:"
+# What each format is called, and its own spelling.
+_FORMATS = {
+    "date": ("date", "YYYY-MM-DD"),
+    "time": ("time", "HH:MM:SS"),
+    "date-time": ("date and time", "YYYY-MM-DDTHH:MM:SS"),
+    "duration": ("duration", "an ISO 8601 duration"),
+}
 
 
-class Outline:
-    def __init__(self, document: Any) -> None:
-        self._document = document
-
-    def versions(self, room: int) -> Iterator[tuple[str, str]]:
-        """Ever shorter lists, each with what it leaves out."""
-        for most_values, depth in _CUTS:
-            writer = _Writer(self._document, most_values, depth)
-            lines, size = [], 0
-            for line in writer.lines():
-                lines.append(line)
-                if (size := size + len(line) + 1) > room + 1:  # Shared definitions can multiply.
-                    break
-            yield "\n".join(lines), " and ".join(list(writer.left_out)[:3])
+def outline(document: Any, key: str | None = None) -> str:
+    """With a `key`, the value is to stand under it in an object."""
+    try:
+        with bounded_work():
+            text = ""
+            for line in _Writer(document, repeats=True).lines(key):
+                if len(text := f"{text}\n{line}") > _ROOM_FOR_REPEATS:
+                    return "\n".join(_Writer(document, repeats=False).lines(key))
+            return text.lstrip()
+    except LimitError as error:
+        raise LimitError(f"{error}, in its description; pass describe=False") from None
 
 
 class _Writer:
-    def __init__(self, document: Any, most_values: int | None, depth: int) -> None:
-        self.left_out: dict[str, None] = {}
+    def __init__(self, document: Any, *, repeats: bool) -> None:
         self._document = document
-        self._most_values = most_values
-        self._depth = depth
+        self._repeats = repeats
+        # By the `id` of an object's properties, the key under which they are listed.
+        self._listed: dict[int, str] = {}
+        # By a schema's `id`. The schema is kept, so that no other takes that.
+        self._known_branches: dict[int, tuple[Json, list[Json]]] = {}
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, key: str | None) -> Iterator[str]:
         root = self._branches(self._document)
-        kind = self._kind(root, "the answer", 0)
-        members = self._members(root, "", ())
-        first = next(members, None)
-        if first is None:
+        if key is not None:
+            yield _OBJECT
+            yield from self._member(key, [it | {"title": None} for it in root], "", ())
+            return
+        kind = self._kind(root, 0)
+        if not self._objects(root):
             yield f"Answer with only JSON: {kind}."
         elif kind == "object":
-            yield "Answer with only a JSON object with these keys:"
+            yield _OBJECT
         else:
             yield f"Answer with only JSON: {kind}. An object has these keys:"
-        if first is not None:
-            yield first
-            yield from members
-        if note := _note(root, None):
+        yield from self._members("the answer", root, "", ())
+        if note := self._note(root, None):
             yield note
 
+    def _member(
+        self, name: str, branches: list[Json], indent: str, parents: tuple[int, ...]
+    ) -> Iterator[str]:
+        spend(10 + len(indent))
+        note = self._note(branches, name)
+        yield f"{indent}- {name} ({self._kind(branches, 0)}){': ' * bool(note)}{note}"
+        yield from self._members(name, branches, f"{indent}  ", parents)
+
     def _members(
-        self, branches: list[Json], indent: str, parents: tuple[int, ...]
+        self, owner: str, branches: list[Json], indent: str, parents: tuple[int, ...]
     ) -> Iterator[str]:
         """A line for each key of the objects that a value can be or hold."""
-        objects = list(self._objects(branches, 0))
-        for number, schema in enumerate(objects):
+        for number, schema in enumerate(self._objects(branches)):
             properties = schema["properties"]
             if id(properties) in parents:
                 yield f"{indent}(the same keys as above)"
                 continue
+            if id(properties) in self._listed and not self._repeats:
+                yield f"{indent}(the same keys as in {self._listed[id(properties)]})"
+                continue
+            self._listed[id(properties)] = owner
             if number:
                 yield f"{indent}or these keys:"
-            if indent and (note := _note([schema], None)) and not _note(branches, None):
+            if indent and (note := _note([schema], None)) and note not in _note(branches, None):
                 yield f"{indent}({note})"
             for name, member in properties.items():
-                inner = self._branches(member)
-                if not inner:
-                    continue
-                kind, note = self._kind(inner, repr(name), 0), _note(inner, name)
-                yield f"{indent}- {name} ({kind}){': ' * bool(note)}{note}"
-                if len(parents) + 1 < self._depth:
-                    yield from self._members(inner, f"{indent}  ", (*parents, id(properties)))
-                elif any(self._objects(inner, 0)):
-                    self.left_out[f"the keys inside {name!r}"] = None
+                if inner := self._branches(member):
+                    yield from self._member(name, inner, indent, (*parents, id(properties)))
 
-    def _objects(self, branches: list[Json], depth: int) -> Iterator[Json]:
-        for schema in branches if depth < _DEEPEST else ():
-            if isinstance(schema.get("properties"), dict) and schema["properties"]:
-                yield schema
-            else:
-                for inner in _inner_schemas(schema):
-                    yield from self._objects(self._branches(inner), depth + 1)
+    def _objects(self, branches: list[Json]) -> list[Json]:
+        return [it for it in self._contents(branches) if _has_keys(it)]
 
-    def _kind(self, branches: list[Json], place: str, depth: int) -> str:
-        kinds = [kind for schema in branches for kind in self._kinds(schema, place, depth)]
+    def _contents(self, branches: list[Json]) -> list[Json]:
+        """A value's branches, and those of its items at any depth, down to an object with keys."""
+        found, seen = list(branches), set()
+        for schema in found:
+            spend(2)
+            for inner in () if _has_keys(schema) else _inner_schemas(schema):
+                if id(inner) not in seen:
+                    seen.add(id(inner))
+                    found += self._branches(inner)
+        return found
+
+    def _note(self, branches: list[Json], name: str | None) -> str:
+        """What the author says of a value, and of its items unless they have lines of their own."""
+        items = [it for it in self._contents(branches)[len(branches) :] if not _has_keys(it)]
+        each = _note(items, None)
+        return " ".join(filter(None, [_note(branches, name), each and f"(each: {each})"]))
+
+    def _kind(self, branches: list[Json], depth: int) -> str:
+        spend(1 + 3 * len(branches))
+        kinds = [kind for schema in branches for kind in self._kinds(schema, depth)]
         *others, last = list(dict.fromkeys(kinds)) or ["nothing"]
         return f"{', '.join(others)} or {last}" if others else last
 
-    def _kinds(self, schema: Json, place: str, depth: int) -> list[str]:
+    def _kinds(self, schema: Json, depth: int) -> list[str]:
         values = [schema["const"]] if "const" in schema else schema.get("enum")
         if isinstance(values, list):
-            shown = [_spelled(value) for value in values[: self._most_values]]
-            if hidden := len(values) - len(shown):
-                self.left_out[f"{hidden:,} of the {len(values):,} values of {place}"] = None
-            return shown + ["another of its kind"] * bool(hidden)
-        implied = "object" if "properties" in schema else "array" if "items" in schema else "any"
-        names = schema.get("type", implied)
+            spend(len(values))
+            return list(map(_spelled, values))
+        names = schema.get("type") or ("object" if "properties" in schema else "any")
         return [
-            self._type(name, schema, place, depth)
+            self._type(name, schema, depth)
             for name in (names if isinstance(names, list) else [names])
         ]
 
-    def _type(self, name: str, schema: Json, place: str, depth: int) -> str:
+    def _type(self, name: str, schema: Json, depth: int) -> str:
         if name == "string":
             return _string(schema)
         if name in ("integer", "number"):
-            return name + _scale(schema)
-        if name not in ("array", "object") or schema.get("properties") or depth >= 2:
+            return name + _scale(schema) + " from the text" * bool(schema.get("x-quote"))
+        if name not in ("array", "object") or schema.get("properties") or depth >= _DEEPEST_ITEMS:
             return {"any": "any value", "array": "list"}.get(name, str(name))
-        inner = [self._kind(self._branches(it), place, depth + 1) for it in _inner_schemas(schema)]
+        inner = [self._kind(self._branches(it), depth + 1) for it in _inner_schemas(schema)]
         if name == "object":
             return f"object with values of {' or '.join(inner)}" if inner else name
         low, high = schema.get("minItems", 0), schema.get("maxItems")
         count = f"{low} " if low == high and len(inner) == 1 else f"at least {low} " * (low > 1)
         return f"list of {count * (len(inner) == 1)}{', then '.join(inner)}" if inner else "list"
 
-    def _branches(self, schema: Any, seen: frozenset[str] = frozenset()) -> list[Json]:
+    def _branches(self, schema: Any) -> list[Json]:
         """A schema's alternatives, each with its references and `allOf` parts merged in."""
         if not isinstance(schema, dict):
             return [{}] if schema else []
-        own = {key: value for key, value in schema.items() if key not in _COMBINATORS}
-        parts = list(schema.get("allOf", ()))
-        reference = schema.get("$ref")
-        if isinstance(reference, str) and reference not in seen:
-            seen |= {reference}
-            parts.insert(0, self._target(reference))
-        choices = [self._branches(part, seen) for part in parts]
+        if id(schema) not in self._known_branches:
+            # A part that leads back to the whole adds nothing to it.
+            self._known_branches[id(schema)] = schema, [{}]
+            self._known_branches[id(schema)] = schema, self._combined(schema)
+        return self._known_branches[id(schema)][1]
+
+    def _combined(self, schema: Json) -> list[Json]:
+        choices = [self._branches(part) for part in schema.get("allOf", ())]
+        if isinstance(reference := schema.get("$ref"), str):
+            # A definition's title is the name of a class, which says nothing of the value.
+            targets = self._branches(self._target(reference))
+            choices.insert(0, [it | {"title": None} for it in targets])
         if options := schema.get("anyOf") or schema.get("oneOf"):
-            choices.append([branch for it in options for branch in self._branches(it, seen)])
-        branches = [own]
+            choices.append([branch for it in options for branch in self._branches(it)])
+        branches = [{key: value for key, value in schema.items() if key not in _COMBINATORS}]
         for choice in choices:
-            branches = [_merged(a, b) for a in branches for b in choice][:_MOST_BRANCHES]
+            spend(3 * len(branches) * len(choice))
+            merged = (_merged(a, b) for a in branches for b in choice)
+            # Definitions that share others would give the same branch ever more often.
+            branches = list({(*it, *map(id, it.values())): it for it in merged}.values())
         return branches
 
     def _target(self, reference: str) -> Any:
@@ -151,12 +183,11 @@ class _Writer:
             if isinstance(target, list):
                 target = {str(number): item for number, item in enumerate(target)}
             target = target.get(step, True) if isinstance(target, dict) else True
-        # A definition's title is the name of a class, which says nothing of the value.
-        return target | {"title": None} if isinstance(target, dict) else target
+        return target
 
 
-_COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
-_MOST_BRANCHES = 1000
+def _has_keys(schema: Json) -> bool:
+    return isinstance(schema.get("properties"), dict) and bool(schema["properties"])
 
 
 def _merged(outer: Json, inner: Json) -> Json:
@@ -175,9 +206,13 @@ def _inner_schemas(schema: Json) -> list[Any]:
 
 
 def _string(schema: Json) -> str:
-    if schema.get("x-quote"):
+    name, is_quote = schema.get("format"), schema.get("x-quote")
+    if isinstance(name, str) and name in _FORMATS:
+        noun, spelling = _FORMATS[name]
+        return f"{noun}, as the text writes it" + f" or as {spelling}" * (not is_quote)
+    if is_quote:
         return "exact words from the text"
-    if isinstance(name := schema.get("format"), str):
+    if isinstance(name, str):
         return f"{name} string"
     pattern = schema.get("pattern")
     is_short = isinstance(pattern, str) and len(pattern) <= _LONGEST_PATTERN

@@ -1,21 +1,22 @@
 """What the model may write in one turn of a chat, and how that text splits into a reply."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.description import describe
+from llamarail._chat.frames import Frame
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.template import Offer
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import OutputError
 from llamarail._frontends.splitting import with_current_source
 from llamarail._frontends.text import regex
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.markers import before_marker
+from llamarail._grounding.tracing import inside
 from llamarail._schema.compiler import CompiledSchema
 
 # Where no marker sets calls apart, prose must not start as one does: as JSON, in a code fence, or
@@ -61,8 +62,11 @@ class ReplyFormat:
     def whole(self) -> Constraint[ParsedReply]:
         """Everything that the model may write."""
         if not self.toolset:
-            content: Definition[Any] = self.answer._definition
-            return Constraint(replace(content, convert=self._answered, composition=None))
+            content: Definition[Any] = self.answer._unbound._definition
+            convert = partial(_answered, self.output and self.output._unbound)
+            whole = Constraint(replace(content, convert=convert, composition=None))
+            source = self.answer._definition.source
+            return whole._bind(source.text) if source else whole
         if self.must_call:
             return self.calls
         answer = nodes.seq(
@@ -91,9 +95,9 @@ class ReplyFormat:
         grammar = nodes.seq(before, self.toolset.grammar, after)
         return self._constraint(grammar, self.toolset.schema())
 
-    def describe(self, room: int) -> str:
+    def describe(self, frame: Frame) -> str:
         """What the prompt must say, beside whatever the template does."""
-        answer = describe(self.output, room) if self.output else ""
+        answer = describe(self.output, frame) if self.output else ""
         if not self.toolset:
             return answer
         lines = [self.toolset.describe(must_call=self.must_call)]
@@ -150,15 +154,19 @@ class ReplyFormat:
     def _constraint(
         self, grammar: nodes.Expr, schema: CompiledSchema | None = None
     ) -> Constraint[ParsedReply]:
-        return Constraint(Definition(grammar, self._read, str, lambda: self.whole, schema))
+        locale = self.output._definition.locale if self.output else None
+        definition = Definition(grammar, self._read, str, lambda: self.whole, schema, locale=locale)
+        return Constraint(definition)
 
     def _read(self, text: str) -> ParsedReply:
         assert self.toolset
         content, calls = self._split(text)
         if calls is None or not self._is_calls(text):
-            return self._answered(text.removeprefix(self._opening))
+            return _answered(self.output, text.removeprefix(self._opening))
         written = self.toolset.calls_in(calls, is_whole=True)
-        return ParsedReply(content, calls=tuple(self._validated(call, text) for call in written))
+        return ParsedReply(
+            content, calls=tuple(self._validated(*it, text) for it in enumerate(written))
+        )
 
     def _is_calls(self, text: str) -> bool:
         """Whether a text that starts as calls do is not an answer after all."""
@@ -167,12 +175,10 @@ class ReplyFormat:
         calls = with_current_source(self.calls)
         return calls is not None and not calls._mismatch(text)
 
-    def _answered(self, text: str) -> ParsedReply:
-        return ParsedReply(text, self.output and self.output._definition.convert(text))
+    def _validated(self, number: int, call: WrittenCall, text: str) -> ToolCall:
+        with inside(number):
+            return self.tools[call.name].call(call.arguments, text)
 
-    def _validated(self, call: WrittenCall, text: str) -> ToolCall:
-        tool = self.tools[call.name]
-        try:
-            return tool.call(call.arguments)
-        except OutputError as error:
-            raise OutputError(f"in {tool.place}: {error}", text) from error
+
+def _answered(output: Constraint[Any] | None, text: str) -> ParsedReply:
+    return ParsedReply(text, output and output._definition.convert(text))

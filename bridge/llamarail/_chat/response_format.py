@@ -8,9 +8,8 @@ from llamarail._constraint import Constraint
 from llamarail._errors import ConstraintError
 from llamarail._frontends.envelopes.fields import as_data
 from llamarail._frontends.envelopes.formats import TEXT, find_schema, is_type
-from llamarail._frontends.outputs import cache_period
 from llamarail._frontends.schema import as_text, json_schema
-from llamarail._frontends.typed import typed
+from llamarail._frontends.typed import current_typed
 from llamarail._schema.mistakes import has_keyword
 from llamarail._schema.type_names import json_types
 
@@ -18,15 +17,15 @@ from llamarail._schema.type_names import json_types
 def response_constraint(response_format: Any) -> Constraint[Any] | None:
     """The `output` for `chat`, or None for free text."""
     shape = _content_shape(response_format)
-    if isinstance(shape, str | type):
-        return _compiled(shape, cache_period() if isinstance(shape, type) else 0)
-    return shape and _compiled.__wrapped__(shape, 0)
+    # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
+    return (
+        _compiled(shape) if isinstance(shape, str) else shape and current_typed(shape, strict=False)
+    )
 
 
 @lru_cache(maxsize=32)
-def _compiled(shape: Any, period: float) -> Constraint[Any]:
-    # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
-    return (json_schema if isinstance(shape, str) else typed)(shape, strict=False)
+def _compiled(schema: str) -> Constraint[Any]:
+    return json_schema(schema, strict=False)
 
 
 def _content_shape(response_format: Any) -> Any:

@@ -1,6 +1,5 @@
 """`ChatTemplate`: gets every part of a chat into the prompt, and the prompt up to the answer."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from llamarail._chat.markers import CUT, MarkerEscaper
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import REWRITES, Rewrite, forms
 from llamarail._decode.thinking import ThinkingMarkers
-from llamarail._errors import BackendError, LlamarailWarning
+from llamarail._errors import BackendError, warn
 
 _MAX_REMEMBERED_SHAPES = 256
 
@@ -49,6 +48,12 @@ class RenderedChat:
 
     def followed_by(self, text: str) -> Self:
         return replace(self, pieces=[*self.pieces[:-1], self.pieces[-1] + text])
+
+    def with_prefill(self, text: str) -> Self:
+        """The same chat with the start of its answer written, which comes after any thoughts."""
+        if thinking := self.thinking:
+            return replace(self, thinking=replace(thinking, closing=thinking.closing + text))
+        return self.followed_by(text)
 
 
 class ChatTemplate(ABC):
@@ -131,7 +136,7 @@ class ChatTemplate(ABC):
         # A template that respells all text, as one for speech does, cannot be judged by labels.
         if all(map(chat.is_absent_from, prompts)):
             message = f"the chat template does not show {lost} as it was written"
-            warnings.warn(message, LlamarailWarning, stacklevel=2)
+            warn(message)
             return []
         raise TemplateError(f"the chat template leaves out {lost}, in whatever form it is given")
 

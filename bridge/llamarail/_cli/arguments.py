@@ -155,6 +155,8 @@ def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
 
 def _add_generation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("generation options").add_argument
+    add("--instruction", type=_text, metavar="TEXT", help="shown before the prompt, never quoted")
+    add("--locale", metavar="NAME", help="how the text spells dates and numbers, such as en_GB")
     add("--max-tokens", type=int, metavar="N", help="default: the room left in the context")
     add("--on-limit", choices=("raise", "close"), help="close steers to an ending; needs --model")
     add("--temperature", type=float, metavar="T", help="default: 0")
@@ -192,7 +194,7 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     )
     add_prompt("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
     add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
-    add("--source-field", type=_text, metavar="KEY", help="what quotes copy; default: the prompt")
+    add("--source-field", type=_text, metavar="KEY", help="what quotes copy; default: the row")
     add("--examples", action=_Once, metavar="FILE", help="rows like the input's, with answers")
     add(
         "--parallel",

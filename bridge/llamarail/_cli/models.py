@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 from llamarail._backends.base import Backend
 from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
-from llamarail._decode.settings import Options, Settings
+from llamarail._tasks.settings import Options, Settings
 
 if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp

@@ -1,8 +1,6 @@
 """What `on_limit="close"` tells the caller, whichever way the model is run."""
 
-import warnings
-
-from llamarail._errors import LlamarailWarning, TruncatedError
+from llamarail._errors import TruncatedError, warn
 
 
 def check_budget(needed: int, max_tokens: int | None, room: int) -> int:
@@ -18,6 +16,6 @@ def check_budget(needed: int, max_tokens: int | None, room: int) -> int:
     return room if max_tokens is None else min(max_tokens, room)
 
 
-def warn_closed(stacklevel: int) -> None:
+def warn_closed() -> None:
     message = "the output was closed early to fit the token budget: it is valid, but may be wrong"
-    warnings.warn(message, LlamarailWarning, stacklevel=stacklevel + 1)
+    warn(message)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._constraint import Constraint
+from llamarail._decode.cursor import Cursor
 from llamarail._decode.masks import allowed_among
 from llamarail._decode.scoring import END, OptionTrie, Scoring, log_sum
 from llamarail._schema.shapes import Object, Schema, String
@@ -67,14 +68,11 @@ class Calibration:
         self._ends = trie.end_tokens
         self._biases = biases
         self._longest = max(map(len, biases), default=0)
-        self._text = b""
 
-    def read(self, piece: bytes) -> None:
-        if len(self._text) <= self._longest:
-            self._text += piece
-
-    def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
-        if (biases := self._biases.get(self._text)) is None:
+    def corrected(
+        self, logits: NDArray[np.single], mask: Mask, cursor: Cursor
+    ) -> NDArray[np.single]:
+        if (biases := self._biases.get(bytes(cursor.text[: self._longest + 1]))) is None:
             return logits
         corrected = logits - _OFF_TRIE
         for token, bias in biases.items():

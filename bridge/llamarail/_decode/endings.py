@@ -7,7 +7,7 @@ often `0`, again and again. It meant that the number is over, so the probability
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail._decode.json_position import JsonPosition
+from llamarail._decode.cursor import Cursor
 from llamarail._decode.masks import allowed_among, allows
 from llamarail._decode.tokenizer import Tokenizer
 from llamarail_jit.dfa import Mask
@@ -18,38 +18,36 @@ _MOST_TOKENS = 32
 
 
 class EndingsCorrection:
-    """Follows the text, to know whether it stands in a number or in a JSON string."""
-
     def __init__(self, tokenizer: Tokenizer, *, is_json: bool) -> None:
         self._tokenizer = tokenizer
         self._is_json = is_json
-        self._position = JsonPosition()
 
-    def read(self, piece: bytes) -> None:
-        # Outside JSON, a quotation mark opens no string.
-        self._position.read(piece if self._is_json else piece.replace(b'"', b"'"))
-
-    def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
+    def corrected(
+        self, logits: NDArray[np.single], mask: Mask, cursor: Cursor
+    ) -> NDArray[np.single]:
         """The logits, or a copy with each refused token's probability added to its substitute."""
-        position = self._position
-        if position.is_escaped or not (position.in_string or position.in_number):
+        # Outside JSON, a quotation mark opens no string.
+        in_string = self._is_json and cursor.in_string
+        if cursor.is_escaped if in_string else not cursor.text[-1:].isdigit():
             return logits
         near = np.flatnonzero(logits > logits.max() - _NEAR)
         credited = logits
         for token in near[np.argsort(-logits[near])[:_MOST_TOKENS]].tolist():
             if (
                 not allows(mask, token)
-                and (substitute := self._substitute_for(token, logits, mask)) is not None
+                and (substitute := self._substitute_for(token, logits, mask, in_string)) is not None
             ):
                 credited = logits.copy() if credited is logits else credited
                 credited[substitute] = np.logaddexp(credited[substitute], logits[token])
         return credited
 
-    def _substitute_for(self, token: int, logits: NDArray[np.single], mask: Mask) -> int | None:
+    def _substitute_for(
+        self, token: int, logits: NDArray[np.single], mask: Mask, in_string: bool
+    ) -> int | None:
         """The allowed token that ends the value where a refused one would have."""
         tokenizer = self._tokenizer
         piece = tokenizer.vocab.pieces[token]
-        if self._position.in_string:
+        if in_string:
             text, quote, _ = piece.partition(b'"')
             candidates = (
                 [tokenizer.by_piece.get(text + quote)] if quote and b"\\" not in text else []

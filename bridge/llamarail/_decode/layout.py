@@ -8,7 +8,7 @@ that the model has all but ruled out, and an object often comes out empty.
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail._decode.json_position import JsonPosition
+from llamarail._decode.cursor import Cursor
 from llamarail._decode.masks import allowed_among, tokens_in
 from llamarail._decode.scoring import log_sum
 from llamarail._decode.tokenizer import Tokenizer
@@ -18,21 +18,19 @@ from llamarail_jit.dfa import Mask
 class LayoutCorrection:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._position = JsonPosition()
 
-    def read(self, piece: bytes) -> None:
-        self._position.read(piece)
-
-    def corrected(self, logits: NDArray[np.single], mask: Mask) -> NDArray[np.single]:
+    def corrected(
+        self, logits: NDArray[np.single], mask: Mask, cursor: Cursor
+    ) -> NDArray[np.single]:
         """The logits, or a copy with a refused line break's probability given to its meaning."""
-        position, tokenizer = self._position, self._tokenizer
-        if position.in_string or position.in_number or position.last_byte in b",: ":
+        last_byte, tokenizer = cursor.text[-1:], self._tokenizer
+        if cursor.in_string or cursor.in_number or last_byte in b",: ":
             return logits
         closers = allowed_among(mask, tokenizer.starting_with(b"}]"))
         breaks = tokenizer.starting_with(b"\r\n")
         if not closers.size or allowed_among(mask, breaks).size:
             return logits
-        is_opening = position.last_byte in b"{["
+        is_opening = last_byte in b"{["
         meant = (
             np.setdiff1d(tokens_in(mask), closers, assume_unique=True) if is_opening else closers
         )

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, Protocol
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from llamarail._decode.budget import check_budget
 from llamarail._decode.confidence import probability_of
 from llamarail._decode.costs import DraftCost
+from llamarail._decode.cursor import Cursor
 from llamarail._decode.drafts import Drafter, Guess
 from llamarail._decode.guide import Guide
 from llamarail._decode.loops import LoopDetector
@@ -32,9 +33,7 @@ class Sampler(Protocol):
 class Correction(Protocol):
     """Changes the logits of the answer's tokens, in the light of the text so far."""
 
-    def read(self, piece: bytes) -> None: ...
-
-    def corrected(self, logits: Logits, mask: Mask) -> Logits:
+    def corrected(self, logits: Logits, mask: Mask, cursor: Cursor) -> Logits:
         """The same logits, or a changed copy."""
 
 
@@ -60,6 +59,9 @@ class Sequence:
 
     Where llama-cpp-python samples, call `restrict` and `accept` in turn. Otherwise call
     `write_forced` once, and then `advance` with each row of logits until there is a `reason`.
+
+    The guide may allow a `lead` before the answer and a `closing` after it. A token that holds only
+    those is not charged for.
     """
 
     def __init__(
@@ -74,6 +76,8 @@ class Sequence:
         drafter: Drafter | None = None,
         corrections: Iterable[Correction] = (),
         loops: LoopDetector | None = None,
+        lead: bytes = b"",
+        closing: bytes = b"",
     ) -> None:
         # All that the model has to read after the prompt. The end token is not among them.
         self.tokens: list[int] = []
@@ -92,7 +96,9 @@ class Sequence:
         self._drafter = drafter
         self._corrections = list(corrections)
         self._loops = loops
-        self._answer = bytearray()
+        self._lead, self._closing = lead, closing
+        self._cursor = Cursor()
+        self._answer = self._cursor.text
         self._guesses: deque[Guess] = deque()
         # The tokens that the shortest answer needs, which thoughts must leave.
         self._reserve = guide.closer.tokens_needed() if guide.closer else 0
@@ -126,7 +132,7 @@ class Sequence:
         else:
             corrected = logits
             for correction in self._corrections:
-                corrected = correction.corrected(corrected, self._guide.mask())
+                corrected = correction.corrected(corrected, self._guide.mask(), self._cursor)
             token, mask = self._draw(corrected, sampler)
             if self._drafter and self._guesses:
                 self._drafter.record(self._guesses[0], token == self._guesses[0].token)
@@ -181,8 +187,8 @@ class Sequence:
         return token, mask
 
     def _write(self, token: int, step: Step) -> None:
-        if token in self._tokenizer.end_tokens:
-            self.steps.append(step)
+        if self._ends_answer(token):
+            self.steps.append(replace(step, piece=b""))
             self.reason = "closed" if self.was_closed else "stop"
         elif not self._left:
             self.reason = "length"
@@ -191,11 +197,15 @@ class Sequence:
             assert accepted
             self.tokens.append(token)
             self.steps.append(step)
-            self._answer += step.piece
-            for correction in self._corrections:
-                correction.read(step.piece)
+            self._left += not self._answer and step.piece == self._lead
+            self._cursor.read(step.piece)
             if self._guesses and self._guesses.popleft().token != token:
                 self._guesses.clear()
+
+    def _ends_answer(self, token: int) -> bool:
+        ends, piece = self._tokenizer.end_tokens, self._pieces[token]
+        is_closing = bool(piece) and self._closing.startswith(piece)
+        return token in ends or (is_closing and allows(self._guide.mask(), min(ends)))
 
     def _printed(self, token: int) -> bytes:
         """A token's text. A control token that the constraint names appears as its spelling."""
@@ -214,16 +224,17 @@ class Sequence:
 
     def _only_choice(self) -> list[int]:
         """The next token if there is no other, or if the text can only end."""
-        mask, end_tokens = self._guide.mask(), self._tokenizer.end_tokens
-        if count_in(mask) > len(end_tokens):
+        mask = self._guide.mask()
+        # A byte of the closing may have two tokens.
+        if count_in(mask) > len(self._tokenizer.end_tokens) + 2 * len(self._closing):
             return []
         allowed: list[int] = tokens_in(mask).tolist()
-        return allowed[:1] if len(allowed) == 1 or end_tokens.issuperset(allowed) else []
+        return allowed[:1] if len(allowed) == 1 or all(map(self._ends_answer, allowed)) else []
 
     def _fits(self, token: int) -> bool:
         """Whether a token leaves room to finish. If not, this sets `was_closed`."""
         closer = self._guide.closer
-        if not closer or token in self._tokenizer.end_tokens or closer.fits(token, self._left):
+        if not closer or self._ends_answer(token) or closer.fits(token, self._left):
             return True
         self.was_closed = True
         return False

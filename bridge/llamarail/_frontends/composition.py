@@ -16,6 +16,7 @@ from llamarail._frontends.outputs import as_constraint
 from llamarail._frontends.splitting import first_path, match_ends, with_current_source
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import check_source
+from llamarail._grounding.tracing import inside
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.shapes import Schema
 
@@ -40,7 +41,7 @@ def template(text: str, /, **parts: object) -> Constraint[dict[str, Any]]:
     if unused := [name for name in parts if name not in names]:
         raise ConstraintError(f"the part {unused[0]!r} has no {{{unused[0]}}} in the template")
     named = {name: _part(parts[name], f"the part {name!r}") for name in names}
-    return filled(literals, named)
+    return _constraint(_Template(literals, named), partial(template, text, **named))
 
 
 @overload
@@ -80,18 +81,6 @@ def either(*sides: object) -> Constraint[Any]:
     return _constraint(_Either(parts), partial(either, *parts), _union_schema(parts))
 
 
-def filled(literals: Sequence[str], parts: Mapping[str, Part]) -> Constraint[dict[str, Any]]:
-    """A template from its parts, and the literal texts before, between and after them."""
-    return _constraint(_Template(literals, parts), partial(filled, literals, parts))
-
-
-def mapped(part: Part, function: Callable[[Any], T]) -> Constraint[T]:
-    """The same texts, with a function applied to each value."""
-    convert, rebuild = part._definition.convert, partial(mapped, part, function)
-    definition = replace(part._definition, rebuild=rebuild, composition=None)
-    return Constraint(replace(definition, convert=lambda text: function(convert(text))))
-
-
 class _Template(Composition):
     def __init__(self, literals: Sequence[str], parts: Mapping[str, Part]) -> None:
         self._literals = literals
@@ -118,7 +107,7 @@ class _Template(Composition):
         else:
             spans = first_path((0, len(literals[0])), moves, (len(self.parts), len(data)).__eq__)
         return {
-            name: _read(part, span, f"in {name}", text)
+            name: _read(part, span, name, text)
             for name, part, span in zip(self._names, self.parts, spans, strict=True)
         }
 
@@ -168,7 +157,7 @@ class _Repetition(Composition):
                     yield data[start:end].decode(), (after, end)
 
         spans = first_path((0, 0), moves, lambda at: at[0] >= self._low and at[1] == len(data))
-        return [_read(item, span, f"in item {n}", text) for n, span in enumerate(spans)]
+        return [_read(item, span, n, text) for n, span in enumerate(spans)]
 
     def describe(self, describe: Describe) -> str:
         low, high = self._low, self._high
@@ -199,7 +188,7 @@ class _Either(Composition):
         for side in sides:
             if (bound := with_current_source(side)) and not bound._mismatch(text):
                 try:
-                    return bound._definition.convert(text)
+                    return side._definition.convert(text)
                 except OutputError as refusal:
                     refusals.append(refusal)
         raise refusals[0]
@@ -223,7 +212,8 @@ def _constraint(
 ) -> Constraint[Any]:
     describe = partial(composition.describe, lambda part: part._definition.describe())
     definition = Definition(composition.grammar, composition.convert, describe, rebuild, schema)
-    return Constraint(replace(definition, composition=composition))
+    locale = next(filter(None, (part._definition.locale for part in composition.parts)), None)
+    return Constraint(replace(definition, composition=composition, locale=locale))
 
 
 def _union_schema(sides: Sequence[Part]) -> CompiledSchema | None:
@@ -286,8 +276,10 @@ def _opening(grammar: nodes.Expr) -> str:
     return first.text if type(first) is nodes.Text else ""
 
 
-def _read(part: Part, span: str, place: str, whole: str) -> Any:
+def _read(part: Part, span: str, step: str | int, whole: str) -> Any:
     try:
-        return part._definition.convert(span)
+        with inside(step):
+            return part._definition.convert(span)
     except OutputError as error:
-        raise OutputError(f"{place}: {error}", whole) from error
+        place = step if isinstance(step, str) else f"item {step}"
+        raise OutputError(f"in {place}: {error}", whole) from error

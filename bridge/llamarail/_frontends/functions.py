@@ -3,17 +3,18 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from copy import deepcopy
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
 
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import Doc, TypedDict
 
 from llamarail._errors import ConstraintError
 from llamarail._frontends.docstrings import split_docstring
+from llamarail._schema.references import Document
+from llamarail._schema.subschemas import subschemas
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -39,26 +40,43 @@ class Signature:
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
         self.description, self._notes = split_docstring(_docstring(function), self._parameters)
-        # The keys of a TypedDict, unlike a model's, may have any name.
-        keys = {key: _key_type(parameter) for key, parameter in self._parameters.items()}
-        arguments = TypedDict(name_of(function), keys)  # type: ignore[misc]
-        arguments.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]
-        self.arguments = arguments
+        keys = tuple((key, _key_type(parameter)) for key, parameter in self._parameters.items())
+        try:
+            self.arguments = _arguments_type(name_of(function), keys, repr(keys))
+        except TypeError:  # An annotation can be unhashable.
+            self.arguments = _arguments_type.__wrapped__(name_of(function), keys, "")
 
     def annotate(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """Add each parameter's notes and default to the JSON Schema of `arguments`."""
+        """Add each parameter's notes to the JSON Schema of `arguments`."""
         for key, parameter in self._parameters.items():
             alias = FieldInfo.from_annotation(_key_type(parameter)).validation_alias
             entry = schema.get("properties", {}).get(alias if isinstance(alias, str) else key, {})
             notes = [entry.get("description"), *_texts(parameter.annotation), self._notes.get(key)]
             if any(notes):
                 entry["description"] = "\n".join(dict.fromkeys(filter(None, notes)))
-            # Reading an iterator would use it up, and a sentinel has no JSON to show.
-            default = parameter.default
-            if default is not parameter.empty and not isinstance(default, FieldInfo | Iterator):
-                with suppress(PydanticSerializationError, ValueError):
-                    entry["default"] = to_jsonable_python(default, inf_nan_mode="strings")
         return schema
+
+
+def without_defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a JSON Schema for the prompt. A default in code may be a secret, such as a key."""
+    copied = deepcopy(schema)
+    document = Document(copied)
+    for place in subschemas(document, [document.root]):
+        place.content.pop("default", None)
+    return copied
+
+
+@lru_cache(maxsize=256)
+def _arguments_type(name: str, keys: tuple[tuple[str, Any], ...], spelled: str) -> Any:
+    """The same class for the same annotations, so that it need not be compiled again.
+
+    Unions that differ in order are equal, and `spelled` tells them apart.
+    """
+    members = dict(keys)
+    # The keys of a TypedDict, unlike a model's, may have any name.
+    arguments = TypedDict(name, members)  # type: ignore[misc]
+    arguments.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]
+    return arguments
 
 
 def _without_partial(function: Any) -> Any:

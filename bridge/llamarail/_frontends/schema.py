@@ -1,22 +1,22 @@
 """`json_schema`: a constraint from a JSON Schema document."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from llamarail._constraint import Constraint, Definition
-from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
+from llamarail._errors import ConstraintError, OutputError, warn
 from llamarail._frontends.envelopes.fields import as_data
 from llamarail._frontends.envelopes.formats import TEXT, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
+from llamarail._grounding.source import checked_locale
+from llamarail._grounding.tracing import placed_quotes
 from llamarail._packages import naming_missing_packages
-from llamarail._quote import current_source
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
-from llamarail._schema.mistakes import has_keyword
-from llamarail._schema.quotes import with_quotes
+from llamarail._schema.instances import with_leaves
+from llamarail._schema.mistakes import has_keyword, refuse_field_map
 from llamarail._schema.spelling import KeyOrder, Whitespace
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def json_schema(
     strict: bool = True,
     source: str | None = None,
     key_order: KeyOrder = "declared",
+    locale: str | None = None,
 ) -> Constraint[Any]:
     """The JSON texts that satisfy a schema, given as a dict or as JSON text.
 
@@ -40,7 +41,8 @@ def json_schema(
     `extra_keys` lets objects have keys that they do not declare. With `strict=False`, a keyword
     that cannot be enforced is checked on the finished value instead of being refused.
     `key_order="any"` lets keys come in any order, except in the exports.
-    `source` is the text that strings with `"x-quote": true` are copied from.
+    `source` is the text that values with `"x-quote": true` come from, and `locale` says how a
+    source spells its dates and numbers, as "en_GB" does.
     """
     with bounded_work():
         text = as_text(schema)
@@ -50,6 +52,7 @@ def json_schema(
             raise ConstraintError("type at # names 'text', a response format that has no schema")
         document = document if inner is None else inner
         mistakes = standardize(document)
+        refuse_field_map(document)
     compiled = compile_schema(
         document, whitespace=whitespace, extra_keys=extra_keys, strict=strict, key_order=key_order
     )
@@ -72,29 +75,33 @@ def json_schema(
         lambda: document,
         is_all_text=not compiled.may_quote,
     )
-    return Constraint(definition)._with_source(source)
+    return Constraint(definition)._in_locale(checked_locale(locale))._with_source(source)
 
 
 def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:
     """The data in a text that matches, once it has passed the keywords that were relaxed."""
     try:
         if compiled.relaxed:
-            with naming_missing_packages():
-                from llamarail._schema.checker import check_relaxed
-
-            check_relaxed(document, text)
-        value, source = json.loads(text), current_source.get()
-        return with_quotes(value, [compiled.root], source) if source else value
+            check_keywords(document, text)
+        with placed_quotes(text, compiled, lambda: document) as quotes:
+            return with_leaves(json.loads(text), quotes.items())
     except RecursionError:
         raise OutputError("the value is nested too deeply for Python to read", text) from None
 
 
+def check_keywords(document: Any, text: str) -> None:
+    with naming_missing_packages():
+        from llamarail._schema.checker import check_relaxed
+
+    check_relaxed(document, text)
+
+
 def warn_of(mistakes: list[str]) -> None:
-    """Give one warning, at the line that called the caller."""
+    """Give one warning for them all."""
     if mistakes:
         shown, hidden = mistakes[:_WARNINGS_SHOWN], mistakes[_WARNINGS_SHOWN:]
         message = "; ".join([*shown, f"and {len(hidden)} more"] if hidden else shown)
-        warnings.warn(message, LlamarailWarning, stacklevel=3)
+        warn(message)
 
 
 def describe_schema(document: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from llamarail._constraint import Constraint
 from llamarail._engine.vocabulary import byte_vocabulary
 from llamarail._errors import ConstraintError
-from llamarail._quote import current_source
+from llamarail._grounding.tracing import current_source
 
 State = TypeVar("State", bound=Hashable)
 Label = TypeVar("Label")
@@ -48,13 +48,13 @@ def first_path(
 
 def with_current_source(part: Constraint[Any]) -> Constraint[Any] | None:
     """A part with its quotes bound as those of the whole are, or None if no span fits them."""
-    source = current_source.get()
-    return _bound(part, source.text) if source and part._needs_source else part
+    source = current_source()
+    return _bound(part, source.text, source.locale) if source and part._needs_source else part
 
 
 @lru_cache(maxsize=32)
-def _bound(part: Constraint[Any], source: str) -> Constraint[Any] | None:
+def _bound(part: Constraint[Any], source: str, locale: str | None) -> Constraint[Any] | None:
     try:
-        return part._bind(source)
+        return part._in_locale(locale)._bind(source)
     except ConstraintError:
         return None

@@ -37,7 +37,8 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
     with bounded_work():
         grammar = compile_regex(pattern, flags=letters)
     description = f"Answer with only text that matches this regular expression: {pattern}"
-    return text_constraint(grammar, "regex", description, partial(regex, pattern, flags))
+    rebuild = partial(regex, pattern, flags)
+    return text_constraint(grammar, "regex", description, rebuild, pattern=pattern)
 
 
 def choice(options: Iterable[str]) -> Constraint[str]:
@@ -100,7 +101,10 @@ def text_constraint(
     description: str,
     rebuild: Callable[[], Constraint[str]],
     options: tuple[str, ...] = (),
+    pattern: str | None = None,
 ) -> Constraint[str]:
     if grammar is nodes.NOTHING:
         raise ConstraintError(f"no text satisfies this {kind}")
-    return Constraint(Definition(grammar, str, lambda: description, rebuild, options=options))
+    return Constraint(
+        Definition(grammar, str, lambda: description, rebuild, options=options, pattern=pattern)
+    )

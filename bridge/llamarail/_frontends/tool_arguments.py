@@ -5,24 +5,24 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
-from llamarail._constraint import Constraint, Definition
-from llamarail._errors import ConstraintError
+from llamarail._errors import ConstraintError, OutputError
 from llamarail._frontends.envelopes.definitions import Json, Tool
-from llamarail._frontends.functions import Signature, name_of
+from llamarail._frontends.functions import Signature, name_of, without_defaults
 from llamarail._frontends.schema import as_text, read_value
 from llamarail._frontends.tool_call import ToolCall
-from llamarail._frontends.typed import typed
+from llamarail._frontends.typed import current_typed, typed
 from llamarail._grammar import nodes
-from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._grounding.tracing import inside
 from llamarail._pydantic.v1 import is_v1_model
 from llamarail._schema import shapes
 from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
+from llamarail._schema.mistakes import refuse_field_map
 
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
@@ -40,20 +40,16 @@ class CompiledTool:
     # Warnings about the schema.
     mistakes: tuple[str, ...] = ()
 
-    @property
-    def place(self) -> str:
-        return f"the arguments of tool {self.name!r}"
-
-    @cached_property
-    def arguments(self) -> Constraint[ToolCall]:
-        """The JSON texts of the arguments, each of which stands for a call."""
-        return Constraint(Definition(self.schema.grammar, self.call, str, lambda: self.arguments))
-
     def definition(self) -> Json:
         return {"name": self.name, "description": self.description, "parameters": self.parameters()}
 
-    def call(self, arguments: str) -> ToolCall:
-        value = self.convert(arguments)
+    def call(self, arguments: str, whole: str) -> ToolCall:
+        """`whole` is the text that holds the arguments, for an error."""
+        try:
+            with inside("arguments"):
+                value = self.convert(arguments)
+        except OutputError as error:
+            raise OutputError(f"in the arguments of tool {self.name!r}: {error}", whole) from error
         call = ToolCall(self.name, value, _json=arguments)
         if isinstance(self.source, Mapping):
             return call
@@ -98,6 +94,7 @@ def _compile_tool(source: Tool, index: int, strict: bool) -> CompiledTool:
 def _compile_definition(name: str, source: Json, strict: bool) -> CompiledTool:
     document = json.loads(as_text(source["parameters"]))
     mistakes = standardize(document)
+    refuse_field_map(document)
     document = {"type": "object", **document}
     if document["type"] == ["object", "null"]:  # A call's arguments are never null.
         document["type"] = "object"
@@ -116,12 +113,13 @@ def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> Co
         typed(source)  # This refuses it, and says what to use instead.
     signature = None if _is_model(source) else Signature(source)
     arguments: Any = signature.arguments if signature else source
-    definition = typed(arguments, strict=strict)._definition
-    assert definition.schema is not None
+    definition = current_typed(arguments, strict=strict)._definition
+    assert definition.schema and definition.document
+    document = definition.document
 
     @cache
     def parameters() -> Json:
-        schema = emitted_schema(TypeAdapter(arguments).core_schema)
+        schema = without_defaults(document())
         return signature.annotate(schema) if signature else schema
 
     # Unlike `inspect.getdoc`, this does not give a model the docstring of `BaseModel`.

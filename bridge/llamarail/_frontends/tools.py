@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from llamarail._constraint import Constraint
+from llamarail._constraint import Constraint, Definition
 from llamarail._errors import ConstraintError
-from llamarail._frontends.composition import either, filled, mapped
+from llamarail._frontends.composition import either
 from llamarail._frontends.envelopes.choices import ToolChoice, choice_beside, read_tool_choice
 from llamarail._frontends.envelopes.definitions import Tool, read_tools
 from llamarail._frontends.schema import warn_of
@@ -98,8 +98,13 @@ def describe_tools(options: Sequence[CompiledTool]) -> str:
 
 
 def _call_to(tool: CompiledTool) -> Constraint[ToolCall]:
-    call = filled([call_opening(tool.name), "}"], {tool.place: tool.arguments})
-    return mapped(call, lambda parts: parts[tool.place])
+    opening = call_opening(tool.name)
+    grammar = nodes.seq(nodes.text(opening), tool.schema.grammar, nodes.text("}"))
+
+    def convert(text: str) -> ToolCall:
+        return tool.call(text[len(opening) : -1], text)
+
+    return Constraint(Definition(grammar, convert, str, partial(_call_to, tool)))
 
 
 def _call_shape(tool: CompiledTool) -> shapes.Object:

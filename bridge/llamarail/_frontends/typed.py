@@ -1,21 +1,27 @@
 """`typed`: a constraint from any type that Pydantic accepts."""
 
-import warnings
+import json
 from collections.abc import Mapping
-from functools import cache, partial
-from typing import Any, TypeVar, overload
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
 from llamarail._constraint import Constraint, Definition, validation_context
-from llamarail._errors import ConstraintError, LlamarailWarning, OutputError
-from llamarail._frontends.schema import describe_schema
+from llamarail._errors import ConstraintError, OutputError
+from llamarail._frontends.schema import check_keywords, describe_schema
+from llamarail._grounding.source import checked_locale
+from llamarail._grounding.tracing import placed_quotes
 from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
+from llamarail._pydantic.moments import depends_on_the_clock
 from llamarail._pydantic.quotes import restore_quotes
+from llamarail._schema.instances import with_exact_decimals
 from llamarail._schema.spelling import KeyOrder, Whitespace
 
 T = TypeVar("T")
+
+_DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "key_order": "declared"}
 
 
 @overload
@@ -27,6 +33,7 @@ def typed(
     strict: bool = ...,
     source: str | None = ...,
     key_order: KeyOrder = ...,
+    locale: str | None = ...,
 ) -> Constraint[T]: ...
 
 
@@ -39,6 +46,7 @@ def typed(
     strict: bool = ...,
     source: str | None = ...,
     key_order: KeyOrder = ...,
+    locale: str | None = ...,
 ) -> Constraint[Any]: ...
 
 
@@ -50,63 +58,91 @@ def typed(
     strict: bool = True,
     source: str | None = None,
     key_order: KeyOrder = "declared",
+    locale: str | None = None,
 ) -> Constraint[Any]:
     """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
 
-    Keywords that the type adds to its JSON Schema, as with `json_schema_extra`, are enforced too,
-    or else named in a warning.
+    Keywords that the type adds to its JSON Schema, as with `json_schema_extra`, are enforced too.
 
     `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
     be enforced is checked on the finished value instead of being refused, as custom validators are.
     `key_order="any"` lets keys come in any order, except in the exports.
-    `source` is the text that each `Quote` is copied from.
+    `source` is the text that each `Quote` and `Quoted` comes from, and `locale` says how a source
+    spells its dates and numbers, as "en_GB" does.
     """
-    name = annotation.__name__ if isinstance(annotation, type) else "value"
+    options = {"whitespace": whitespace, "extra_keys": extra_keys, "key_order": key_order}
+    constraint = _compiled(annotation, _adapter(annotation), strict, options)
+    return constraint._in_locale(checked_locale(locale))._with_source(source)
+
+
+class _Version(NamedTuple):
+    """A type as it was when it was compiled."""
+
+    core_schema: Any
+    emitted: str
+    constraint: Constraint[Any]
+
+
+def current_typed(annotation: Any, *, strict: bool = True) -> Constraint[Any]:
+    """`typed`, which gives the same constraint again for as long as the type's schema is the same.
+
+    A hook can give another schema each time, as one that lists a customer's own values does.
+    """
     adapter = _adapter(annotation)
-    compiled, unenforced = compile_core_schema(
-        adapter.core_schema,
-        name,
-        whitespace=whitespace,
-        extra_keys=extra_keys,
-        strict=strict,
-        key_order=key_order,
-    )
-    for keyword, reason in unenforced.items():
-        message = f"{keyword} is declared but not enforced: {reason}"
-        warnings.warn(message, LlamarailWarning, stacklevel=2)
+    try:
+        latest = _latest_version(annotation, strict)
+        emitted = json.dumps(emitted_schema(adapter.core_schema), default=repr)
+        for version in latest:
+            if (version.emitted, version.core_schema) == (emitted, adapter.core_schema):
+                return version.constraint
+    except Exception:  # The annotation has no hash, or a hook fails, which compiling reports.
+        return _compiled(annotation, adapter, strict, _DEFAULTS)
+    constraint = _compiled(annotation, adapter, strict, _DEFAULTS)
+    assert constraint._definition.document
+    # The schema may have changed while it was compiled.
+    is_same = emitted == json.dumps(constraint._definition.document(), default=repr)
+    if is_same and not depends_on_the_clock(adapter.core_schema):
+        latest[:] = [_Version(adapter.core_schema, emitted, constraint)]
+    return constraint
+
+
+@lru_cache(maxsize=256)
+def _latest_version(annotation: Any, strict: bool) -> list[_Version]:
+    """A place for the latest version of a type."""
+    return []
+
+
+def _compiled(
+    annotation: Any, adapter: TypeAdapter[Any], strict: bool, options: Mapping[str, Any]
+) -> Constraint[Any]:
+    name = annotation.__name__ if isinstance(annotation, type) else "value"
+    compiled, needs_check = compile_core_schema(adapter.core_schema, name, strict=strict, **options)
+    document = cache(partial(emitted_schema, adapter.core_schema))
 
     def convert(text: str) -> Any:
-        try:
-            value = adapter.validate_json(text, context=validation_context.get())
-        except ValidationError as error:
-            raise OutputError(str(error), text) from error
-        except Exception as error:  # Pydantic wraps only a validator's ValueError or assertion.
-            raise OutputError(f"a validator of {name} raised {error!r}", text) from error
-        return restore_quotes(value, adapter.core_schema)
+        with placed_quotes(text, compiled, document):
+            try:
+                exact = with_exact_decimals(text, compiled.root)
+                value = adapter.validate_json(exact, context=validation_context.get())
+            except ValidationError as error:
+                raise OutputError(str(error), text) from error
+            except Exception as error:  # Pydantic wraps only a validator's ValueError or assertion.
+                raise OutputError(f"a validator of {name} raised {error!r}", text) from error
+            if needs_check:
+                check_keywords(emitted_schema(adapter.core_schema, is_shown=False), text)
+            return restore_quotes(value, adapter.core_schema)
 
-    @cache
-    def describe() -> str:
-        return describe_schema(emitted_schema(adapter.core_schema))
-
-    rebuild = partial(
-        typed,
-        annotation,
-        whitespace=whitespace,
-        extra_keys=extra_keys,
-        strict=strict,
-        key_order=key_order,
+    return Constraint(
+        Definition(
+            compiled.grammar,
+            convert,
+            cache(lambda: describe_schema(document())),
+            partial(typed, annotation, strict=strict, **options),
+            compiled,
+            document,
+            is_all_text=not compiled.may_quote,
+        )
     )
-    document = cache(partial(emitted_schema, adapter.core_schema))
-    definition = Definition(
-        compiled.grammar,
-        convert,
-        describe,
-        rebuild,
-        compiled,
-        document,
-        is_all_text=not compiled.may_quote,
-    )
-    return Constraint(definition)._with_source(source)
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:

@@ -188,6 +188,8 @@ class Rule(Expr):
 
     name: str
     body: Expr
+    # Set if it writes one value, such as a "date", that a source may spell in another way.
+    kind: str = ""
 
     def define(self, body: Expr) -> None:
         """Give a rule from `declare` its body."""
@@ -199,9 +201,9 @@ class Rule(Expr):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Placeholder(Expr):
-    """A quote that has no source yet. `fill` takes one, and gives the node to put here."""
+    """A quote that has no source yet. `wanted` is a `Quotation`, or the rule of a quoted value."""
 
-    fill: Callable[[Any], Expr]
+    wanted: Any
 
 
 Node = TypeVar("Node", bound=Expr)
@@ -333,13 +335,13 @@ def distinct(body: Expr, need: Need, *, is_key: bool = False) -> Expr:
     return NOTHING if body is NOTHING else interned(Distinct, False, body, is_key, need)
 
 
-def rule(name: str, body: Expr) -> Expr:
-    return NOTHING if body is NOTHING else interned(Rule, body.nullable, name, body)
+def rule(name: str, body: Expr, kind: str = "") -> Expr:
+    return NOTHING if body is NOTHING else interned(Rule, body.nullable, name, body, kind)
 
 
-def declare(name: str, nullable: bool = False) -> Rule:
+def declare(name: str, nullable: bool = False, kind: str = "") -> Rule:
     """A rule to `define` later, for recursion. Pass the finished grammar through `rewrite.trim`."""
-    return Rule(nullable, name, NOTHING)
+    return Rule(nullable, name, NOTHING, kind)
 
 
 def single_characters(node: Expr) -> Ranges:
@@ -349,6 +351,16 @@ def single_characters(node: Expr) -> Ranges:
     if type(node) is Text and len(node.text) == 1:
         return ((ord(node.text), ord(node.text)),)
     return ()
+
+
+def may_write(root: Expr, character: str) -> bool:
+    """Whether some leaf of a grammar holds a character."""
+    return any(
+        charset.contains(single_characters(node), ord(character))
+        or (type(node) is Text and character in node.text)
+        or (type(node) is Words and character in "".join(node.words))
+        for node in descendants(root)
+    )
 
 
 def checked_counts(low: int, high: int | None) -> tuple[int, int | None]:

@@ -98,10 +98,11 @@ def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace 
     def inside(node: Expr) -> Iterable[Expr]:
         return nodes.children(node) if (new := replace_branch(node)) is node else [new]
 
-    rules = [node for node in nodes.descendants(root, inside=inside) if type(node) is Rule]
+    reached = nodes.descendants(root, inside=inside)
+    rules = [node for node in reached if type(node) is Rule and replace_branch(node) is node]
     stand_ins = _stand_ins(rules, replace_terminal, replace_branch)
     fresh = {
-        old: nodes.declare(old.name, nullable=stand_ins[old] is EMPTY)
+        old: nodes.declare(old.name, stand_ins[old] is EMPTY, old.kind)
         for old in rules
         if stand_ins[old] is not NOTHING
     }
@@ -183,8 +184,14 @@ def _stand_ins(
     stand_ins = dict.fromkeys(rules, NOTHING)
     callers = defaultdict(list)
     sizes = {}
+
+    def up_to_rules(node: Expr) -> Iterable[Expr]:
+        if (new := replace_branch(node)) is not node:
+            return [new]
+        return () if type(node) is Rule else nodes.children(node)
+
     for caller in rules:
-        body_nodes = nodes.descendants(caller.body, enter_rules=False)
+        body_nodes = nodes.descendants(caller.body, inside=up_to_rules)
         sizes[caller] = len(body_nodes) + len(tuple(nodes.children(caller.body))) // 8
         for node in body_nodes:
             if type(node) is Rule:

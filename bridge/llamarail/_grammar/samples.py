@@ -107,7 +107,9 @@ def samples(root: Expr, limit: int, blank: Expr) -> list[str]:
                 return visit(node.subset)
             case Alt() | Rule() | Distinct():
                 return chain.from_iterable(map(visit, nodes.children(node)))
-        return [""] * isinstance(node, Placeholder)  # A source may have only one span that fits.
+            case Placeholder():  # A source may have only one span that fits.
+                return islice(visit(node.wanted), 1) if type(node.wanted) is Rule else [""]
+        return []
 
     def paths(
         edges: Sequence[Sequence[tuple[Expr, int]]],

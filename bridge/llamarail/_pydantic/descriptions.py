@@ -62,8 +62,17 @@ class PartEmitter(_Tolerant):
         return json_schema
 
 
-def emitted_schema(schema: Any) -> Json:
-    return _Tolerant().generate(schema)
+class _ForTheModel(_Tolerant):
+    def decimal_schema(self, schema: Any) -> Json:
+        """Pydantic says "a number or a string", and a model then writes words in that string."""
+        emitted = super().decimal_schema(schema)
+        number: Json = emitted.get("anyOf", [emitted])[0]
+        return number
+
+
+def emitted_schema(schema: Any, *, is_shown: bool = True) -> Json:
+    """One that is not shown to the model can judge a value."""
+    return (_ForTheModel if is_shown else _Tolerant)().generate(schema)
 
 
 def hooks(schema: Core) -> list[Any]:

@@ -74,6 +74,18 @@ def moment(schema: Core, site: Site) -> Form:
     return string_in(calendar, Language(f"{kind}-range", alt(*spans)))
 
 
+def depends_on_the_clock(schema: Any) -> bool:
+    """Whether a core schema has a part such as `FutureDate`, whose bound compiling fixes."""
+    parts, seen = [schema], set()
+    for part in parts:
+        if isinstance(part, dict | list | tuple) and id(part) not in seen:
+            seen.add(id(part))
+            if isinstance(part, dict) and "now_op" in part:
+                return True
+            parts += part.values() if isinstance(part, dict) else part
+    return False
+
+
 def converted_bounds(limits: Limits, kind: Any) -> Iterator[tuple[Any, int, bool]]:
     """The bounds as values of a core type. Any other is meant for a custom validator's result."""
     for value, inward, exclusive in limits.bounds():

@@ -4,19 +4,31 @@ from collections import deque
 from typing import Any
 
 from llamarail._pydantic.sites import Core
-from llamarail._quote import current_source, locate
+from llamarail._quote import Quote, current_supply, locate
 
 
 def restore_quotes(value: Any, root: Core) -> Any:
     """A validated value, with a `Quote` for each span where its core schema has one."""
-    if (source := current_source.get()) is None:
+    if (supply := current_supply.get()) is None:
         return value
+    misplaced = supply.restart()
+    # A union's value is visited once for each branch. Holding the quotes keeps their ids apart.
+    restored: dict[int, Any] = {}
+
+    def restore(value: Any) -> Any:
+        if type(value) not in (str, Quote) or id(value) in restored:
+            return value
+        quote = supply.take(value)
+        if quote is not None and (type(value) is str or value in misplaced):
+            value = quote
+        return restored.setdefault(id(value), value)
+
     definitions = {each["ref"]: each for each in root.get("definitions", ())}
 
     def visit(value: Any, schema: Core) -> Any:
         match schema:
             case {"function": {"function": function}} if function is locate:
-                return source.find(value) or value if type(value) is str else value
+                return restore(value)
             case {"schema_ref": reference}:
                 return visit(value, definitions.get(reference, {}))
             case {"steps": [first, *_]} | {"json_schema": first} | {"lax_schema": first}:

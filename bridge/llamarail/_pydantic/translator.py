@@ -26,7 +26,7 @@ from llamarail._pydantic import (
 )
 from llamarail._pydantic.forms import string_in, without_rules
 from llamarail._pydantic.mismatches import check_limits_apply
-from llamarail._pydantic.narrowing import Narrower
+from llamarail._pydantic.narrowing import Keywords
 from llamarail._pydantic.sites import Core, Site, Unfinished, Unwritable
 from llamarail._schema.algebra import both
 from llamarail._schema.compiler import CompiledSchema, compile_shapes
@@ -51,10 +51,11 @@ _EMBEDDED_DEPTH = 2
 
 
 class Translator:
-    def __init__(self, extra_keys: bool, is_wanted: Callable[[str], bool]) -> None:
-        """`is_wanted` picks the declared keywords to enforce."""
+    def __init__(self, extra_keys: bool, *, reads_declarations: bool = True) -> None:
         self.extra_keys = extra_keys
-        self.narrower = Narrower(extra_keys, is_wanted)
+        # The keywords that the user has added to the type's JSON Schema.
+        self.declared: set[str] = set()
+        self._reads_declarations = reads_declarations
         self._by_reference: dict[str, Core] = {}
         self._named_types: dict[tuple[str, str], Schema | Unwritable] = {}
 
@@ -65,11 +66,9 @@ class Translator:
         strict: bool = False,
         key_order: KeyOrder = "declared",
     ) -> CompiledSchema:
-        # A keyword that the type only declares is never a reason to refuse it.
-        advisory = {name.partition(" ")[0] for name in self.narrower.seen}
-        return compile_shapes(
-            root, Writer(whitespace, self.extra_keys, strict, key_order, advisory)
-        )
+        # An export may leave out a keyword that the type only declares. `parse` still checks it.
+        writer = Writer(whitespace, self.extra_keys, strict, key_order, self.declared)
+        return compile_shapes(root, writer)
 
     def value(self, schema: Core, site: Site) -> Schema:
         spend(10)
@@ -101,23 +100,27 @@ class Translator:
         try:
             differences, definitions = declarations.declared(schema, self._by_reference)
         except Exception as error:  # A user's function may raise anything.
-            self.narrower.unenforced[f"the schema at {site.path}"] = f"emitting it raised {error!r}"
-            differences, definitions = [], {}
+            message = f"emitting the JSON Schema of {site.path} raised {error!r}"
+            raise ConstraintError(message) from error
         if differences:
             is_described = site.is_described or declarations.has_user_hook(schema)
             site = replace(site, is_narrowed=True, is_described=is_described)
         plain = declarations.without_declarations(schema)
         value = self._unnamed(plain, site)
+        if not (differences and self._reads_declarations):
+            return value
+        self.declared.update(each.keyword for each in differences)
+        keywords = Keywords(differences, definitions, site, self.extra_keys)
         try:
-            return both(value, self.narrower.fitting(value, differences, definitions, site))
+            keywords.check_against(value)
         except Unfinished:  # It holds the type that it is part of, so try them on a finished copy.
-            copy = self._undeclared._unnamed(plain, site)
-            return both(value, self.narrower.fitting(copy, differences, definitions, site))
+            keywords.check_against(self._undeclared._unnamed(plain, site))
+        return both(value, keywords.schema)
 
     @cached_property
     def _undeclared(self) -> "Translator":
         """A translator that leaves out every declared keyword."""
-        other = Translator(self.extra_keys, lambda keyword: False)
+        other = Translator(self.extra_keys, reads_declarations=False)
         other._by_reference = self._by_reference
         return other
 

@@ -101,7 +101,7 @@ def union(shapes: Iterable[Shape]) -> Form:
     for shape in shapes:
         key: object = id(shape)
         if type(shape) is Number and shape.values:
-            key = (Number, shape.integer)
+            key = (Number, shape.integer, shape.is_quote)
             listed.setdefault(key, []).extend(shape.values)
         elif type(shape) is String and shape.values and shape == String(values=shape.values):
             key = String

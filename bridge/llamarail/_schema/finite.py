@@ -41,13 +41,13 @@ def _listed(shape: Shape, depth: int) -> list[Any] | tuple[Any, ...] | None:
     match shape:
         case Null():
             return [None]
+        case String(is_quote=True) | Number(is_quote=True):
+            return None
         case Number(integer=True, values=None) if shape.low and shape.high:
             low, high = floor(shape.low.value), ceil(shape.high.value)
             if high - low < _MAX_VALUES:
                 met = algebra.meet(shape, Number(values=tuple(range(low, high + 1))))
                 return _listed(met, depth) if met else []
-        case String(is_quote=True):
-            return None
         case Boolean() | Number() | String():
             return shape.values
         case Array() if shape.min == shape.max == len(shape.prefix):

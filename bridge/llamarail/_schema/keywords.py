@@ -12,6 +12,7 @@ from llamarail._schema import algebra, scalars
 from llamarail._schema.algebra import both, opposite
 from llamarail._schema.evaluated import ALL, evaluated
 from llamarail._schema.formats import INTEGER_FORMATS, string_format
+from llamarail._schema.quotes import UNQUOTABLE, is_quoted
 from llamarail._schema.references import Place
 from llamarail._schema.shapes import (
     ANY_ARRAY,
@@ -41,6 +42,7 @@ from llamarail._schema.visitors import SubschemaReader
 
 _NUMBER = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"}
+    | {"x-quote"}
 )
 _STRING = frozenset({"minLength", "maxLength", "pattern", "format", "x-quote"})
 _ARRAY = frozenset(
@@ -72,6 +74,8 @@ def read_types(reader: SubschemaReader, place: Place) -> Form:
             shape = read(reader, place, unlimited)
         if shape is not None:
             shapes.append(shape)
+    if place.content.get("x-quote") and shapes and not any(map(is_quoted, shapes)):
+        raise place.error("x-quote", UNQUOTABLE)
     return tuple(shapes)
 
 
@@ -141,6 +145,12 @@ def _format(place: Place) -> str:
     return name if isinstance(name, str) else ""
 
 
+def _is_quote(place: Place) -> bool:
+    if not isinstance(is_quote := place.content.get("x-quote", False), bool):
+        raise place.error("x-quote", f"must be true or false, not {is_quote!r}")
+    return is_quote
+
+
 def _read_number(reader: SubschemaReader, place: Place, unlimited: Number) -> Number | None:
     content = place.content
     limits = []
@@ -160,6 +170,8 @@ def _read_number(reader: SubschemaReader, place: Place, unlimited: Number) -> Nu
         limits.append(Number(multiple_of=step))
     if (span := INTEGER_FORMATS.get(_format(place))) and not reader.is_draft_only:
         limits.append(Number(unlimited.integer, Bound(span[0]), Bound(span[1])))
+    if _is_quote(place):
+        limits.append(Number(is_quote=True))
     shape: Number | None = unlimited
     for limit in limits:
         shape = shape and scalars.meet_numbers(shape, limit)
@@ -176,10 +188,8 @@ def _read_string(reader: SubschemaReader, place: Place, unlimited: String) -> St
             languages.append(reader.pattern(place.content["pattern"]))
         except ConstraintError as error:
             unenforced = (Unenforced("pattern", place.pointer, str(error)),)
-    if not isinstance(is_quote := place.content.get("x-quote", False), bool):
-        raise place.error("x-quote", f"must be true or false, not {is_quote!r}")
     low, high = _count(place, "minLength") or 0, _count(place, "maxLength")
-    return String(low, high, tuple(languages), unenforced=unenforced, is_quote=is_quote)
+    return String(low, high, tuple(languages), unenforced=unenforced, is_quote=_is_quote(place))
 
 
 def _read_array(reader: SubschemaReader, place: Place, unlimited: Array) -> Shape | None:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from llamarail._errors import ConstraintError
 from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._schema.algebra import value_at
 from llamarail._schema.reader import KEYWORDS
 from llamarail._schema.references import Document, Place
 from llamarail._schema.shapes import NEVER, Object, Schema
 from llamarail._schema.subschemas import NESTING, subschemas
-from llamarail._schema.type_names import has_type
+from llamarail._schema.type_names import has_type, json_types
 
 _TEXT_ANNOTATIONS = frozenset(
     {"title", "description", "id", "$id", "$comment", "markdownDescription"}
@@ -56,6 +57,39 @@ def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> s
         return None
     listed = ", ".join(f"{key!r:.40}" for key in keys[:3]) + (", ..." if keys[3:] else "")
     return f"the schema at {place.pointer} {effect} (ignored: {listed})"
+
+
+def refuse_field_map(schema: Any) -> None:
+    """A whole schema that names its fields outside `properties` would let the model write anything.
+
+    Inside a schema that is common, and only gets a warning.
+    """
+    if not isinstance(schema, dict) or not _STRUCTURAL.isdisjoint(schema):
+        return
+    limits = {
+        key
+        for key in KEYWORDS.intersection(schema)
+        if not (key == "format" and has_type(schema[key]))
+    }
+    if limits - {"type", "required"} or schema.get("type", "object") != "object":
+        return
+    fields = [key for key, value in schema.items() if key != "type" and _is_field(key, value)]
+    if fields:
+        raise ConstraintError(
+            f"the schema has the field {fields[0]!r:.40} outside properties, where it limits "
+            'nothing: write {"type": "object", "properties": {...}, "required": [...]}'
+        )
+
+
+def _is_field(key: str, value: Any) -> bool:
+    """Whether a key holds a schema, or the name of a type, and is no keyword that would."""
+    is_type_name = isinstance(value, str) and json_types(value) is not None
+    is_schema = isinstance(value, dict) and has_keyword(value)
+    return (
+        (is_type_name or is_schema)
+        and key not in (*NESTING, "$defs", "definitions")
+        and _is_stray(key, value)
+    )
 
 
 def _is_stray(key: str, value: Any) -> bool:

@@ -95,7 +95,7 @@ def _spellings(value: int | float, shape: Number) -> Iterator[str]:
 
 @cache
 def _any_integer() -> Expr:
-    return rule("integer", seq(optional(_MINUS), integers(0, 10**MAX_DIGITS - 1)))
+    return rule("integer", seq(optional(_MINUS), integers(0, 10**MAX_DIGITS - 1)), "number")
 
 
 @cache
@@ -105,9 +105,8 @@ def _any_number() -> Expr:
     ordinary = seq(integers(0, 10**MAX_DIGITS - 1), optional(fraction), optional(exponent))
     tiny = seq(_MANTISSA, _E, _MINUS, integers(100, 999))
     extreme = alt(tiny, _scientific(10**100, _FLOAT_MAX))
-    return rule(
-        "number", seq(optional(_MINUS), alt(rule("ordinary", ordinary), rule("extreme", extreme)))
-    )
+    magnitude = alt(rule("ordinary", ordinary), rule("extreme", extreme))
+    return rule("number", seq(optional(_MINUS), magnitude), "number")
 
 
 def _inclusive_bound(bound: Bound | None, inward: int, is_integer: bool) -> _InclusiveBound:

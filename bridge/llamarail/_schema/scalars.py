@@ -5,6 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 from math import gcd, lcm
 
+from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import MAX_COUNT, spend
 from llamarail._schema.shapes import Bound, Number, Rational, String, Unenforced, exact
 
@@ -22,9 +23,8 @@ def meet_numbers(a: Number, b: Number) -> Number | None:
     if low and high and (low.value, low.exclusive or high.exclusive) > (high.value, False):
         return None
     avoided = tuple(dict.fromkeys(a.not_multiple_of + b.not_multiple_of))
-    shape = Number(
-        a.integer or b.integer, low, high, common_multiple(a.multiple_of, b.multiple_of), avoided
-    )
+    multiple_of, is_quote = common_multiple(a.multiple_of, b.multiple_of), a.is_quote or b.is_quote
+    shape = Number(a.integer or b.integer, low, high, multiple_of, avoided, is_quote=is_quote)
     step = step_of(shape)
     if step and any(step % divisor == 0 for divisor in avoided):
         return None
@@ -36,10 +36,12 @@ def meet_numbers(a: Number, b: Number) -> Number | None:
     kept = tuple(
         value for value in values if value in shared and _holds_number(shape, exact(value))
     )
-    return Number(shape.integer, values=kept) if kept else None
+    return Number(shape.integer, values=kept, is_quote=is_quote) if kept else None
 
 
 def negate_number(shape: Number) -> Iterator[Number]:
+    if shape.is_quote:
+        raise ConstraintError("x-quote on a number cannot be negated, as under not or oneOf")
     if shape.values is not None:
         points = [Bound(value, True) for value in sorted(set(map(exact, shape.values)))]
         yield from (Number(low=low, high=high) for low, high in pairwise([None, *points, None]))

@@ -101,6 +101,7 @@ class Number(NamedTuple):
     multiple_of: Rational | None = None
     not_multiple_of: tuple[Rational, ...] = ()
     values: tuple[int | float, ...] | None = None
+    is_quote: bool = False
 
 
 class String(NamedTuple):

@@ -1,7 +1,7 @@
 """Writes a `String` shape as grammar."""
 
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache
 from itertools import combinations
 
 from llamarail._grammar import nodes
@@ -9,10 +9,9 @@ from llamarail._grammar.counted_dfas import CountedDfas
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.lengths import ANY_LENGTH, Lengths
 from llamarail._grammar.nodes import Expr, Repeat, repeat, rule, seq
-from llamarail._quote import Source
 from llamarail._schema.formats import for_long_limit
 from llamarail._schema.languages import Language
-from llamarail._schema.quotes import any_span, fitting_span
+from llamarail._schema.quotes import Quotation
 from llamarail._schema.scalars import holds_string, least
 from llamarail._schema.shapes import ANY_STRING, String
 from llamarail._schema.spelling import CANONICAL_CHARACTER, FREE_CHARACTER, QUOTE, escape, spell_set
@@ -60,15 +59,12 @@ class StringWriter:
     def _span(self, shape: String) -> Expr:
         """A placeholder for a quote of this shape, which is filled in once there is a source."""
         self.has_quotes = True
-        fill: Callable[[Source], Expr]
-        if shape.values is not None:
-            fill = partial(_listed_span, sure_values(shape))
-        elif not (shape.matching or shape.avoiding or shape.excluded):
-            fill = partial(any_span, low=shape.min, high=shape.max)
-        else:
-            dfas = self._dfa(shape.matching, shape.avoiding).without(shape.excluded)
-            fill = partial(_fitting_spans, dfas.within(Lengths(shape.min, shape.max)))
-        return nodes.Placeholder(False, fill)
+        if shape.values is not None or not (shape.matching or shape.avoiding or shape.excluded):
+            return nodes.Placeholder(False, Quotation(shape))
+        dfas = self._dfa(shape.matching, shape.avoiding).without(shape.excluded)
+        return nodes.Placeholder(
+            False, Quotation(shape, dfas.within(Lengths(shape.min, shape.max)))
+        )
 
     def _after_quote(self, shape: String) -> Expr:
         if shape.is_quote:
@@ -123,14 +119,6 @@ def without_patterns(shape: String) -> String:
         for languages in (shape.matching, shape.avoiding)
     )
     return shape._replace(matching=matching, avoiding=avoiding)
-
-
-def _listed_span(values: tuple[str, ...], source: Source) -> Expr:
-    return nodes.words(escape(value) for value in values if source.find(value))
-
-
-def _fitting_spans(dfas: CountedDfas, source: Source) -> Expr:
-    return nodes.alt(*(fitting_span(source, dfa, *lengths) for dfa, lengths in dfas.parts))
 
 
 def _without_dfa(language: Language, shape: String) -> Expr | None:

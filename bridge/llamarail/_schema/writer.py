@@ -11,6 +11,7 @@ from llamarail._grammar.rewrite import surely_finish, trim
 from llamarail._schema.arrays import write_array
 from llamarail._schema.numbers import StepError, write_number
 from llamarail._schema.objects import write_object
+from llamarail._schema.quotes import kind_of
 from llamarail._schema.shapes import (
     ANYTHING,
     NEVER,
@@ -96,6 +97,20 @@ class Writer:
         self.written[schema] = body
         return body
 
+    def option(self, shape: Shape, schema: Schema) -> Expr:
+        """One shape of a schema. If a source may spell its value, it gets a rule that says so."""
+        if not (kind := kind_of(shape)):
+            return self._shape(shape, schema.pointer)
+        assert isinstance(shape, String | Number)
+        plain = shape._replace(is_quote=False) if shape.is_quote else shape
+        written = self._shape(plain, schema.pointer)
+        if not (type(written) is Rule and written.kind):
+            written = rule(schema.name, written, kind)
+        if not shape.is_quote or written is NOTHING:
+            return written
+        self.strings.has_quotes = True
+        return nodes.Placeholder(False, written)
+
     def report(self, unmet: Unenforced) -> None:
         if self._strict:
             raise ConstraintError(
@@ -117,7 +132,7 @@ class Writer:
 
     def _body(self, schema: Schema) -> Expr:
         try:
-            options = [self._shape(shape, schema.pointer) for shape in schema.shapes]
+            options = [self.option(shape, schema) for shape in schema.shapes]
         except LimitError as error:
             raise error.at(f"the schema at {schema.pointer}") from None
         body = options[0] if len(options) == 1 else alt(*options)

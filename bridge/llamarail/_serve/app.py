@@ -17,12 +17,12 @@ from starlette.types import Receive, Scope, Send
 
 from llamarail._backends.base import Backend
 from llamarail._backends.openai_shapes import Event, ResponseBuilder
-from llamarail._decode.settings import Options
 from llamarail._serve.body import Chat, read_chat
 from llamarail._serve.choices import run_choices
 from llamarail._serve.errors import ApiError, as_api_error, bad_field
 from llamarail._serve.guards import Guard, Queue
 from llamarail._serve.responses import END_OF_STREAM, json_response, server_event
+from llamarail._tasks.settings import Options
 
 Events = AsyncGenerator[tuple[int, Event], None]
 

@@ -9,16 +9,16 @@ from typing import Any, Literal, cast
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from llamarail._backends.remote import SAMPLING
-from llamarail._backends.turn import Turn, reply_format
 from llamarail._chat.messages import Message, read_messages
 from llamarail._chat.response_format import response_constraint
 from llamarail._constraint import Constraint
-from llamarail._decode.settings import MAX_SEED, Options, Settings
 from llamarail._frontends.gbnf import gbnf
 from llamarail._frontends.schema import json_schema
 from llamarail._frontends.text import choice, regex
 from llamarail._frontends.tools import chosen_tools
 from llamarail._serve.errors import ApiError, bad_field, blaming
+from llamarail._tasks.settings import MAX_SEED, Options, Settings
+from llamarail._tasks.turn import Turn, reply_format
 
 _ROLES = ("system", "user", "assistant", "tool")
 _CONSTRAINING = ("structured_outputs", "response_format", "tools", "functions")

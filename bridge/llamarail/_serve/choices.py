@@ -7,12 +7,12 @@ from typing import Any
 
 from llamarail._backends.base import Backend
 from llamarail._backends.openai_shapes import Event, Finish, finish_reason, usage
-from llamarail._backends.results import Reply
 from llamarail._backends.stops import Stops
-from llamarail._backends.turn import Delta
 from llamarail._errors import ConstraintError, TruncatedError
 from llamarail._serve.body import Chat
 from llamarail._serve.errors import bad_field
+from llamarail._tasks.results import Reply
+from llamarail._tasks.turn import Delta
 
 
 async def run_choices(model: Backend, chat: Chat) -> AsyncGenerator[tuple[int, Event], None]:

@@ -8,10 +8,10 @@ from typing import Any
 from starlette.responses import Response
 
 from llamarail._backends.http import OutageError, StatusError
-from llamarail._backends.request import LongPromptError
 from llamarail._chat.template import TemplateError
 from llamarail._errors import ConstraintError, OutputError
 from llamarail._serve.responses import json_response
+from llamarail._tasks.request import LongPromptError
 
 _HEADERS: dict[int, dict[str, str]] = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},

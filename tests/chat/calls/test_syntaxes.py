@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 import llamarail as lr
-from llamarail._backends.turn import Turn, reply_format
+from llamarail._tasks.turn import Turn, reply_format
 from llamarail._chat.calls.support import tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import JinjaTemplate

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import warnings
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,7 +12,7 @@ from llama_cpp import Llama
 
 from llamarail._backends.base import Backend
 from llamarail._backends.llama.access import access_to
-from llamarail._backends.llama.batch import run_batch
+from llamarail._backends.llama.batch import run_together
 from llamarail._backends.llama.cache import SPARE_PREFIXES
 from llamarail._backends.llama.job import ReadingJob, WritingJob
 from llamarail._backends.llama.loading import UnloadableError, llama_for
@@ -24,9 +23,6 @@ from llamarail._backends.llama.runner import Runner
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
 from llamarail._backends.llama.warmup import start_warmup
 from llamarail._backends.ollama.store import find_model
-from llamarail._backends.request import Request
-from llamarail._backends.results import Completion
-from llamarail._backends.transcript import Ending, Events, Piece, Transcript
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
@@ -36,10 +32,13 @@ from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.guide import Guide, MaskGuide
 from llamarail._decode.layout import LayoutCorrection
 from llamarail._decode.sequence import Correction, Sampler, Sequence, Step
-from llamarail._decode.settings import Options
 from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._engine.tokens import ids_of
-from llamarail._errors import BackendError, LlamarailWarning
+from llamarail._errors import BackendError, warn
+from llamarail._tasks.flows import TaskFlow, last_partial
+from llamarail._tasks.request import Request
+from llamarail._tasks.settings import Options
+from llamarail._tasks.transcript import Ending, Events, Piece, Transcript
 from llamarail_jit import compiler
 
 T = TypeVar("T")
@@ -87,8 +86,6 @@ class LlamaCpp(Backend):
         if self._owns_model and "n_ctx" not in llama_options:
             trained = llama_cpp.llama_model_n_ctx_train(self.llm.model)
             self._context_size = min(self._context_size, trained or self._context_size)
-        # A character for each token of the context leaves about two thirds of it free.
-        self._description_room = self._context_size
         self._scorer = Scorer(self.llm, self._runner, self._prompter, self._context_size)
 
     @classmethod
@@ -100,7 +97,7 @@ class LlamaCpp(Backend):
         except UnloadableError as error:
             raise BackendError(stored.why_unloadable(error)) from error
         for caveat in stored.caveats(model.llm.metadata, options):
-            warnings.warn(caveat, LlamarailWarning, stacklevel=2)
+            warn(caveat)
         return model
 
     def probabilities(
@@ -144,10 +141,8 @@ class LlamaCpp(Backend):
                 for event in reader.events():
                     yield event
 
-    def _batch(
-        self, items: Iterable[Request | T]
-    ) -> Generator[Completion[Any] | Exception | T, None, None]:
-        return run_batch(items, self._runner, partial(self._prepare, is_streamed=False))
+    def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
+        return run_together(flows, self._runner, partial(self._prepare, is_streamed=False))
 
     def _explain(
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
@@ -163,7 +158,7 @@ class LlamaCpp(Backend):
                         yield event
                     else:
                         transcript.add(event)
-        transcript.finish(stacklevel=2)
+        self._run(last_partial(transcript))
 
     @contextmanager
     def _submitted(self, reader: Reader) -> Iterator[Reader]:
@@ -230,21 +225,22 @@ class LlamaCpp(Backend):
             drafter=self._drafter(request, prompt) if drafts else None,
             corrections=corrections,
             loops=request.loop_detector(),
+            lead=request.frame.lead.encode(),
+            closing=request.frame.closing.encode(),
         )
 
     def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
         return TokenSampler(self.llm, request.settings)
 
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
-        definition = request.constraint._definition
-        acceptance = self._runner.scheduler.acceptance_for(definition.grammar)
+        acceptance = self._runner.scheduler.acceptance_for(request.task_grammar)
         return Drafter(prompt, self._prompter.tokenizer, acceptance, is_json=request.has_json)
 
     def _guide(self, request: Request) -> Guide:
         tokenizer = self._prompter.tokenizer
         close = request.settings.on_limit == "close"
         if self.engine == "masks":
-            return MaskGuide(request.constraint.matcher(tokenizer.vocab), close=close)
+            return MaskGuide(request.writable.matcher(tokenizer.vocab), close=close)
         if close:
             raise BackendError(
                 'engine="gbnf" cannot steer to an ending: on_limit="close" needs the masks'
@@ -252,7 +248,7 @@ class LlamaCpp(Backend):
         named = {
             it for token in request.constraint._tokens for it in ids_of(token, tokenizer.vocab)
         }
-        return GrammarGuide(self.llm, request.constraint.to_gbnf(), tokenizer, named)
+        return GrammarGuide(self.llm, request.writable.to_gbnf(), tokenizer, named)
 
 
 def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:
@@ -266,5 +262,5 @@ def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:
     if engine == "masks":
         raise BackendError(f'{problem}, and engine="masks" needs it')
     message = f"{problem}, so llama.cpp's slower GBNF sampler is used in place of the masks"
-    warnings.warn(message, LlamarailWarning, stacklevel=3)
+    warn(message)
     return "gbnf"

@@ -1,15 +1,14 @@
-"""Keeps the scheduler's slots full from a list of requests, and gives the results in order."""
+"""Keeps the scheduler's slots full from a list of flows, and gives their results in order."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from llamarail._backends.llama.job import Job
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
-from llamarail._backends.request import Request
-from llamarail._backends.results import Completion
-from llamarail._backends.transcript import completion_of
+from llamarail._tasks.flows import Run, TaskFlow
+from llamarail._tasks.request import Request
+from llamarail._tasks.transcript import Transcript
 
 T = TypeVar("T")
 
@@ -17,52 +16,50 @@ T = TypeVar("T")
 _READ_AHEAD = 16
 
 
-def run_batch(
-    items: Iterable[Request | T], runner: Runner, prepare: Callable[[Request], Reader]
-) -> Generator[Completion[Any] | Exception | T, None, None]:
+def run_together(
+    flows: Iterable[TaskFlow[T]], runner: Runner, prepare: Callable[[Request], Reader]
+) -> Generator[T | Exception, None, None]:
     """It uses no threads, so a batch is split into the same steps on every run."""
     parallel = runner.scheduler.parallel
-    rows: deque[Reader | Exception | T] = deque()
-    jobs: list[Job] = []
+    rows: deque[Run[T]] = deque()
+    running: dict[Run[T], Reader] = {}
 
-    def start(request: Request) -> Reader | Exception:
+    def submit(run: Run[T]) -> None:
+        while run.request and run not in running:
+            try:
+                running[run] = prepare(run.request)
+            except Exception as error:
+                run.resume(error)
+            else:
+                runner.scheduler.submit(running[run].job)
+
+    def collect(run: Run[T]) -> None:
+        reader = running.pop(run)
         try:
-            reader = prepare(request)
+            reply: Transcript | Exception = Transcript(reader.request).read(reader.events())
         except Exception as error:
-            return error
-        runner.scheduler.submit(reader.job)
-        jobs.append(reader.job)
-        return reader
+            reply = error
+        run.resume(reply)
+        submit(run)
 
-    def finished(*, has_more: bool) -> Generator[Completion[Any] | Exception | T, None, None]:
+    def finished(*, has_more: bool) -> Generator[T | Exception, None, None]:
         """The rows that are ready, until there is room for another or none is left."""
         while rows:
-            jobs[:] = [job for job in jobs if not job.is_over]
-            if not isinstance(rows[0], Reader) or rows[0].job not in jobs:
-                outcome = _outcome(row := rows.popleft())
-                if isinstance(row, Reader) and (again := row.request.retry(outcome)):
-                    rows.appendleft(start(again))
-                else:
-                    yield outcome
-            elif has_more and len(jobs) < parallel and len(rows) < _READ_AHEAD * parallel:
+            for run in [run for run, reader in running.items() if reader.job.is_over]:
+                collect(run)
+            if rows[0] not in running:
+                yield rows.popleft().outcome
+            elif has_more and len(running) < parallel and len(rows) < _READ_AHEAD * parallel:
                 return
             else:
-                runner.run_until(lambda: any(job.is_over for job in jobs))
+                runner.run_until(lambda: any(it.job.is_over for it in running.values()))
 
     try:
-        for item in items:
-            rows.append(start(item) if isinstance(item, Request) else item)
+        for flow in flows:
+            rows.append(Run(flow))
+            submit(rows[-1])
             yield from finished(has_more=True)
         yield from finished(has_more=False)
     finally:
-        for job in jobs:
-            job.cancel()
-
-
-def _outcome(row: Reader | Exception | T) -> Completion[Any] | Exception | T:
-    if not isinstance(row, Reader):
-        return row
-    try:
-        return completion_of(row.request, row.events(), stacklevel=6)
-    except Exception as error:
-        return error
+        for reader in running.values():
+            reader.job.cancel()

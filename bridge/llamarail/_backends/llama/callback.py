@@ -1,7 +1,6 @@
 """The logits processor that goes into llama-cpp-python's own calls."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
@@ -17,7 +16,7 @@ from llamarail._decode.guide import MaskGuide
 from llamarail._decode.sequence import Sequence
 from llamarail._engine.matcher import Matcher
 from llamarail._engine.vocabulary import Vocabulary
-from llamarail._errors import BackendError, LlamarailWarning
+from llamarail._errors import BackendError, warn
 from llamarail_jit import compiler
 
 Tokens = NDArray[np.intc]
@@ -49,7 +48,7 @@ class LogitsProcessor(LogitsProcessorList):
         check_decoder_only(llm)
         if compiler.NUMBA_ERROR is not None:
             message = f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow"
-            warnings.warn(message, LlamarailWarning, stacklevel=3)
+            warn(message)
         vocab = Vocabulary.from_llama(llm)
         tokenizer = LlamaTokenizer(llm, vocab._without(vocab._long_tokens))
         matcher = new_matcher(tokenizer.vocab)
@@ -62,6 +61,7 @@ class LogitsProcessor(LogitsProcessorList):
             return Sequence(guide, tokenizer, room=room, max_tokens=max_tokens)
 
         self._masker = _Masker(start, min(tokenizer.end_tokens))
+        self._llm, self._held = llm, _tokens_held(llm)
         super().__init__([partial(self._masker.step, self._before)])
 
     @property
@@ -74,10 +74,20 @@ class LogitsProcessor(LogitsProcessorList):
         self._masker.seen = None
 
     def raise_if_failed(self) -> None:
-        """Raise, once, the error or Ctrl-C that ended a generation. llama.cpp cannot pass it on."""
+        """Raise, once, the error or Ctrl-C that ended a generation. llama.cpp cannot pass it on.
+
+        It also raises if the model has been used since the last call, and this processor has not.
+        """
         error, self._masker.error = self._masker.error, None
+        has_run, self._masker.has_run = self._masker.has_run, False
+        before, self._held = self._held, _tokens_held(self._llm)
         if error is not None:
             raise error
+        if not has_run and self._held not in (before, b""):
+            raise BackendError(
+                "the processor never ran, so the text is not constrained. llama-cpp-python drops "
+                "a list of processors beside logit_bias: pass it alone, with any others in before="
+            )
 
     def extend(self, others: Iterable[Processor]) -> LogitsProcessorList:  # type: ignore[override]
         """A new list in which `others` also run ahead of the mask. This one is left as it is.
@@ -95,11 +105,13 @@ class _Masker:
         # The previous input, as bytes: comparing with it is then one memcmp.
         self.seen: bytearray | None = None
         self.error: BaseException | None = None
+        self.has_run = False
         self.sequence = start(0)
         self._start = start
         self._end_token = end_token
 
     def step(self, before: tuple[Processor, ...], input_ids: Tokens, scores: Scores) -> Scores:
+        self.has_run = True
         try:
             tokens = np.ascontiguousarray(input_ids, np.intc).data
             if not self._advance(tokens):
@@ -109,7 +121,7 @@ class _Masker:
             had_closed = self.sequence.was_closed
             self.sequence.restrict(scores)
             if self.sequence.was_closed and not had_closed:
-                warn_closed(stacklevel=1)
+                warn_closed()
             if before:
                 check_some_token(scores)
         except BaseException as error:
@@ -142,6 +154,10 @@ def check_some_token(masked_scores: Scores) -> None:
             "logit_bias or another processor ruled out every token that the constraint "
             "allows, or gave a score that is not a number"
         )
+
+
+def _tokens_held(llm: Llama) -> bytes:
+    return llm.input_ids[: llm.n_tokens].tobytes()
 
 
 def _refuse_drafts(llm: Llama) -> None:

@@ -12,11 +12,11 @@ from llamarail._backends.llama.handler_model import HandlerModel, HandlerOptions
 from llamarail._backends.llama.samplers import Tuning
 from llamarail._backends.openai_shapes import Event, ResponseBuilder
 from llamarail._backends.remote import SAMPLING
-from llamarail._backends.turn import Turn
 from llamarail._chat.response_format import response_constraint
-from llamarail._decode.settings import MAX_SEED, Options, Settings
 from llamarail._errors import BackendError
 from llamarail._frontends.tools import chosen_tools
+from llamarail._tasks.settings import MAX_SEED, Options, Settings
+from llamarail._tasks.turn import Turn
 
 Json = dict[str, Any]
 

@@ -11,8 +11,8 @@ from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.loading import check_decoder_only
 from llamarail._backends.llama.prompter import prompter_for
 from llamarail._backends.openai_shapes import Event, Finish
-from llamarail._backends.turn import Delta
 from llamarail._chat.messages import read_messages
+from llamarail._tasks.turn import Delta
 
 Json = dict[str, Any]
 

@@ -15,14 +15,14 @@ from llamarail._backends.llama.job import WritingJob
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.samplers import TokenSampler, Tuning
 from llamarail._backends.openai_shapes import Event, Finish, finish_reason, usage
-from llamarail._backends.request import Request
-from llamarail._backends.results import Reply
 from llamarail._backends.stops import Stops
-from llamarail._backends.turn import Turn
 from llamarail._decode.masks import tokens_in
 from llamarail._decode.sequence import Logits, Sampler
-from llamarail._decode.settings import Options
 from llamarail._errors import TruncatedError
+from llamarail._tasks.request import Request
+from llamarail._tasks.results import Reply
+from llamarail._tasks.settings import Options
+from llamarail._tasks.turn import Turn
 from llamarail_jit.dfa import Mask
 
 
@@ -54,7 +54,7 @@ class HandlerModel(LlamaCpp):
         self, turn: Turn, handler_options: HandlerOptions, options: Options
     ) -> Generator[Event, None, None]:
         request = _HandlerRequest(
-            **vars(self._chat_request(turn, options)), handler_options=handler_options
+            **vars(self._request(turn.messages, turn, options)), handler_options=handler_options
         )
         return self._events(request)
 
@@ -76,13 +76,14 @@ class HandlerModel(LlamaCpp):
         yield Finish(reason, usage(len(job.prompt), job.sequence.spent))
 
     def _prepare(self, request: Request, is_streamed: bool) -> Reader:
-        assert isinstance(request, _HandlerRequest)
         reader = super()._prepare(request, is_streamed)
-        request.jobs.append(reader.job)
+        if isinstance(request, _HandlerRequest):
+            request.jobs.append(reader.job)
         return reader
 
     def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
-        assert isinstance(request, _HandlerRequest)
+        if not isinstance(request, _HandlerRequest):  # It is a question about the reply.
+            return super()._sampler(request, prompt)
         handler_options = request.handler_options
         sampler = TokenSampler(self.llm, request.settings, handler_options.tuning)
         is_plain = not (handler_options.processors or handler_options.bias)

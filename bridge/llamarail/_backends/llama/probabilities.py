@@ -14,12 +14,12 @@ from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.job import Job
 from llamarail._backends.llama.prompter import Prompter, room_after
 from llamarail._backends.llama.runner import Runner
-from llamarail._backends.request import Request
 from llamarail._decode.calibration import Biases, Calibration, biases_from, leading_labels
 from llamarail._decode.costs import DraftCost
 from llamarail._decode.scoring import OptionTrie, Path, Scoring, ranked
 from llamarail._decode.sequence import Logits
 from llamarail._errors import ConstraintError
+from llamarail._tasks.request import Request
 
 # Each fork of the labels costs a step, once. Those further on are left uncorrected.
 _MOST_FORKS = 32
@@ -81,13 +81,13 @@ class Scorer:
 
     def calibration_for(self, request: Request) -> Calibration | None:
         """None unless the answer starts with a label, straight after a prompt that describes it."""
-        labels = leading_labels(request.constraint)
+        labels = tuple(request.frame.lead + it for it in leading_labels(request.constraint))
         if len(labels) < 2 or not request.content_free or request.settings.thinks:
             return None
         # A reset drops the priors, so that a seeded request repeats the steps of its first run.
         if not self._llm.n_tokens or len(self._priors) >= _REMEMBERED_PRIORS:
             self._priors.clear()
-        key = _key(labels, request.content_free, request.prefill)
+        key = _key(labels, request.content_free, request.frame)
         if (prior := self._priors.get(key)) is None:
             try:
                 trie = self._trie(labels, request)
@@ -100,7 +100,7 @@ class Scorer:
         return Calibration(*prior)
 
     def _trie(self, options: Iterable[str], request: Request) -> OptionTrie:
-        is_quoted = bool(request.prefill or request.constraint._definition.schema)
+        is_quoted = bool(request.frame.closing or request.constraint._definition.schema)
         with self._access.using():
             return OptionTrie(options, self._prompter.tokenizer, is_quoted=is_quoted)
 

@@ -8,13 +8,13 @@ from llama_cpp import Llama
 
 from llamarail._backends.llama.cache import shared_length
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
-from llamarail._backends.request import LongPromptError, Request
 from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
 from llamarail._chat.markers import MarkerEscaper
 from llamarail._chat.messages import Message
 from llamarail._chat.template import NO_TOOLS, Offer, RenderedChat
+from llamarail._tasks.request import LongPromptError, Request
 
 
 class Prompter:
@@ -57,7 +57,7 @@ class Prompter:
     def chat_for(self, request: Request) -> RenderedChat:
         thinks, end = request.settings.thinks, request.settings.thinking_end
         chat = self.render(request.messages, thinks=thinks, thinking_end=end, offer=request.offer)
-        return chat.followed_by(request.prefill)
+        return chat.with_prefill(request.frame.prefill)
 
     def tokenize(self, chat: RenderedChat) -> list[int]:
         tokenizer = self.tokenizer
@@ -83,7 +83,8 @@ def room_after(prompt: list[int], context_size: int, needed: int = 1) -> int:
     if (room := context_size - len(prompt)) < needed:
         raise LongPromptError(
             f"the prompt has {len(prompt):,} tokens and the context holds "
-            f"{context_size:,}: shorten it, or open the model with a larger n_ctx"
+            f"{context_size:,}: shorten it, or open the model with a larger n_ctx. "
+            "describe=False leaves out the list of keys and labels"
         )
     return room
 

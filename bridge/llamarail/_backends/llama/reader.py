@@ -4,12 +4,11 @@ import codecs
 from collections.abc import Iterator
 
 from llamarail._backends.llama.job import WritingJob
-from llamarail._backends.request import Request
-from llamarail._backends.transcript import Ending, Piece
-from llamarail._decode.confidence import confidence_of
 from llamarail._decode.sequence import Step
 from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import BackendError
+from llamarail._tasks.request import Request
+from llamarail._tasks.transcript import Ending, Piece
 
 _new_decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -19,7 +18,6 @@ class Reader:
         self.request = request
         self.job = job
         self.has_ended = False
-        self._answer: list[Step] = []
         self._thoughts = thinking and ThoughtFilter(thinking)
         # Thoughts are free bytes, and a budget may cut them inside a character.
         self._thought_decoder, self._answer_decoder = (
@@ -37,8 +35,7 @@ class Reader:
         while sequence.steps:
             yield (step := sequence.steps.popleft())
             if not step.is_thought:
-                self._answer.append(step)
-                yield Piece(self._answer_decoder.decode(step.piece))
+                yield Piece(self._answer_decoder.decode(step.piece), probability=step.probability)
             elif self._thoughts and not self._thoughts.is_over:
                 text = self._thoughts.add(self._thought_decoder.decode(step.piece))
                 yield Piece(text, is_thought=True)
@@ -46,13 +43,4 @@ class Reader:
             self.has_ended = True
             if sequence.reason is None:
                 raise job.error or BackendError("the generation was cancelled")
-            confidence = self._confidence() if sequence.reason != "length" else None
-            count = sequence.spent
-            yield Ending(sequence.reason, len(job.prompt), count, None, confidence, sequence.cycle)
-
-    def _confidence(self) -> dict[str, float]:
-        return confidence_of(
-            [step.piece for step in self._answer],
-            [step.probability for step in self._answer],
-            is_json=self.request.constraint._definition.schema is not None,
-        )
+            yield Ending(sequence.reason, len(job.prompt), sequence.spent, sequence.cycle)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from llamarail._decode.guide import Guide
 from llamarail._decode.masks import allows, tokens_in
 from llamarail._decode.sequence import Logits
-from llamarail._decode.settings import Settings
 from llamarail._decode.tokenizer import Tokenizer
 from llamarail._engine.lexicon import pack
 from llamarail._errors import BackendError
+from llamarail._tasks.settings import Settings
 from llamarail_jit.dfa import Mask
 
 TokenIds = NDArray[np.intp]

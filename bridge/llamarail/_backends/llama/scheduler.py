@@ -1,7 +1,6 @@
 """Runs all of a model's requests in shared steps: admit, gather, decode once, sample."""
 
 import time
-import warnings
 from array import array
 from collections import deque
 from weakref import WeakKeyDictionary
@@ -22,7 +21,7 @@ from llamarail._backends.llama.job import Job
 from llamarail._decode.costs import StepCosts
 from llamarail._decode.drafts import Acceptance
 from llamarail._decode.sequence import Logits
-from llamarail._errors import BackendError, LlamarailWarning
+from llamarail._errors import BackendError, warn
 from llamarail._grammar.nodes import Expr
 
 # A request is admitted only if each running one could then still grow by so many tokens.
@@ -170,7 +169,7 @@ class Scheduler:
         if self._second_context is None:
             self.parallel = 1
             message = "there is no memory for a second cache, so requests will take turns"
-            warnings.warn(message, LlamarailWarning, stacklevel=1)
+            warn(message)
             return False
         (job,) = self._running
         self._suspend(job)

@@ -1,10 +1,9 @@
 """`Ollama`: a model behind Ollama's HTTP server, held to a `format` schema."""
 
-import json
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import httpx
@@ -23,19 +22,22 @@ from llamarail._backends.ollama.model import (
 from llamarail._backends.ollama.store import ollama_variable
 from llamarail._backends.remote import (
     SAMPLING,
+    FrameCount,
     Relay,
     RemoteBackend,
     check_for_loop,
     sampling,
     token_limit,
 )
-from llamarail._backends.request import Request
-from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.flow import Flow
+from llamarail._chat.frames import KEY, NO_FRAME
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
-from llamarail._errors import LlamarailWarning, OutputError, TruncatedError
+from llamarail._decode.cursor import Cursor
+from llamarail._errors import OutputError, TruncatedError, warn
+from llamarail._tasks.request import Request
+from llamarail._tasks.transcript import Ending, Piece
 
 # A Modelfile may set these, and they spoil values that are copied from the prompt.
 _NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
@@ -43,6 +45,8 @@ _DEFAULT_PORT = 11434
 # Ollama does not tell how many requests it runs at once, and queues the rest.
 _BATCH_WIDTH = 4
 _REPEATS_BEFORE_GIVING_UP = 30
+# The most tokens that an object with one key takes round its value, with line breaks.
+_FRAME_TOKENS = 12
 
 
 class Ollama(RemoteBackend):
@@ -85,11 +89,11 @@ class Ollama(RemoteBackend):
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # Refuse and warn before anything is generated.
-        yield Compute(lambda: [it._ollama_format for it in _formats_in(request)])
+        yield Compute(lambda: [it._ollama_format(_key(request)) for it in _formats_in(request)])
         yield from self._model.look_up()
         if cause := self._model.why_format_is_ignored:
             message = f"{cause}: the reply is only checked afterwards"
-            warnings.warn(message, LlamarailWarning, stacklevel=2)
+            warn(message)
         # /api/chat drops `format` or the answer under most parsers, and sorts a schema's keys. So
         # Ollama only renders the chat, which is then continued as raw text.
         try:
@@ -105,7 +109,7 @@ class Ollama(RemoteBackend):
     ) -> Flow[Ending]:
         assert chat.thinking
         fields = yield from self._raw(request, chat)
-        return (yield from self._run(request, fields, limit, [chat.thinking.end], relay))
+        return (yield from self._stream(request, fields, limit, [chat.thinking.end], relay))
 
     def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]:
         fields = yield from self._raw(request, chat)
@@ -123,7 +127,9 @@ class Ollama(RemoteBackend):
                 check_for_loop(loops, detector.text)
                 return Piece(detector.add(more))
 
-            ending = yield from self._run(request, fields, limit, [], relay, detector.needs_format)
+            ending = yield from self._stream(
+                request, fields, limit, [], relay, detector.needs_format
+            )
             if detector.is_prose:
                 return ending
             chosen = reply.calls if detector.is_call else reply.answer
@@ -131,23 +137,25 @@ class Ollama(RemoteBackend):
         return (yield from self._constrained(request, fields, limit))
 
     def _constrained(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
-        lowered = request.constraint._ollama_format
-        reply = text = ""
-        loops = request.loop_detector()
+        key, loops = _key(request), request.loop_detector()
+        lowered = yield Compute(partial(request.constraint._ollama_format, key, request.respelling))
+        count = FrameCount(request.frame if key else NO_FRAME, limit)
+        reply, text, cursor = "", "", Cursor()
 
         def relay(more: str) -> Piece:
             nonlocal reply, text
             reply += more
+            cursor.read(more.encode(errors="replace"))
             shown, text = len(text), lowered.decode(reply)
             check_for_loop(loops, text)
-            return Piece(text[shown:])
+            return Piece(count.add(text[shown:]) if more else "")
 
         # A stop string from the Modelfile would cut the constrained text.
-        ending = yield from self._run(
-            request, fields | {"format": lowered.schema}, limit, [], relay
-        )
+        fields = fields | {"format": lowered.schema}
+        most = limit and limit + _FRAME_TOKENS * bool(key)
+        ending = yield from self._stream(request, fields, most, [], relay)
         # Ollama may pad a finished value with spaces until it is cut off.
-        if _is_whole_json(reply):
+        if cursor.end is not None or (cursor.scalars and not cursor.scalars[0].pointer):
             ending = replace(ending, reason="stop")
         elif ending.reason == "length" and not ending.prompt_tokens:
             raise TruncatedError(
@@ -155,20 +163,15 @@ class Ollama(RemoteBackend):
                 "about 30 times in a row; bound the strings and numbers, or raise the temperature",
                 text,
             )
-        return replace(ending, text=self._checked(request, reply, text, ending))
+        if cause := self._model.why_format_is_ignored:
+            if request.constraint._definition.schema is None and not text:
+                yield Piece(text := reply)  # Nothing made the model put its text in quotes.
+            mismatch = request.writable._mismatch(text)
+            if mismatch and (ending.reason == "stop" or mismatch.position < len(text)):
+                raise OutputError(f"{cause}, and its reply does not match: {mismatch}", reply)
+        return count.corrected(ending)
 
-    def _checked(self, request: Request, reply: str, text: str, ending: Ending) -> str:
-        """The answer, unless it shows that the model was never held to the format."""
-        is_json = request.constraint._definition.schema is not None
-        cause = self._model.why_format_is_ignored
-        if not is_json and not reply.lstrip().startswith('"') and cause:
-            text = reply  # Nothing made the model put its text in quotes.
-        mismatch = request.constraint._mismatch(text) if cause else None
-        if mismatch and (ending.reason == "stop" or mismatch.position < len(text)):
-            raise OutputError(f"{cause}, and its reply does not match: {mismatch}", reply)
-        return text
-
-    def _run(
+    def _stream(
         self,
         request: Request,
         fields: Json,
@@ -217,8 +220,14 @@ def _formats_in(request: Request) -> list[Constraint[Any]]:
 
 
 def _bound(constraint: Constraint[Any], request: Request) -> Constraint[Any]:
-    source = request.settings.source
-    return constraint._bind(request.user_text if source is None else source)
+    """A part of the request's constraint, with the same source."""
+    source = request.constraint._definition.source
+    return constraint._in_locale(source.locale)._bind(source.text) if source else constraint
+
+
+def _key(request: Request) -> str | None:
+    """A format can take no space before its value, so here the model writes the frame itself."""
+    return KEY if request.frame.is_object else None
 
 
 def _ending(message: Json) -> Ending:
@@ -226,15 +235,6 @@ def _ending(message: Json) -> Ending:
     if message.get("done_reason") == "length":
         return Ending("length", prompt_tokens, count)
     return Ending("stop", prompt_tokens, max(count - 1, 0))  # Ollama counts the end token.
-
-
-def _is_whole_json(reply: str) -> bool:
-    """Whether a reply is a whole JSON value. A bare number could always have gone on."""
-    try:
-        json.loads(reply, parse_int=str)
-    except (ValueError, RecursionError):
-        return False
-    return not reply[-1].isdigit()
 
 
 def _resolve_host(host: str | None) -> httpx.URL:

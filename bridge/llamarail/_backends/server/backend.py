@@ -1,17 +1,21 @@
 """`LlamaServer`: a model behind llama.cpp's HTTP server, held to a GBNF grammar."""
 
 from functools import lru_cache, partial
-from itertools import pairwise
 from threading import Lock
 from typing import Any
 
 from llamarail._backends.address import parse_url
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json
-from llamarail._backends.remote import Relay, RemoteBackend, check_for_loop, sampling, token_limit
-from llamarail._backends.request import Request
+from llamarail._backends.remote import (
+    FrameCount,
+    Relay,
+    RemoteBackend,
+    check_for_loop,
+    sampling,
+    token_limit,
+)
 from llamarail._backends.server.template import ServerTemplate
-from llamarail._backends.transcript import Ending, Piece
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.flow import Flow
 from llamarail._chat.messages import Message
@@ -25,6 +29,8 @@ from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
 from llamarail._grammar.tokens import Token
+from llamarail._tasks.request import Request
+from llamarail._tasks.transcript import Ending, Piece
 
 # After so many characters, and then ever more rarely, the text is checked against the grammar.
 _FIRST_CHECK = 64
@@ -70,11 +76,7 @@ class LlamaServer(RemoteBackend):
         chat = yield from self._template.render(
             messages, escaper, thinks=thinks, thinking_end=end, offer=offer
         )
-        # After the prefill the model ends an option with a quote, which the grammar refuses. If one
-        # option is a prefix of another, that would push it into the longer one.
-        options = sorted(request.constraint._definition.options)
-        can_go_on = any(longer.startswith(option) for option, longer in pairwise(options))
-        return chat if can_go_on else chat.followed_by(request.prefill)
+        return chat.with_prefill(request.frame.prefill)
 
     def _tool_support(self) -> ToolSupport | None:
         def render(messages: list[Message], tools: list[Json]) -> str:
@@ -92,7 +94,7 @@ class LlamaServer(RemoteBackend):
             self._unwritable = yield from self._find_unwritable()
         for token in request.constraint._tokens:
             yield from self._check_token(token)
-        grammar = request.constraint._definition.grammar
+        grammar = request.writable._definition.grammar
         text: str = yield Compute(partial(_export_once, grammar, self._unwritable))
         return text
 
@@ -129,27 +131,30 @@ class LlamaServer(RemoteBackend):
         return self._complete(request, chat, limit, fields, relay)
 
     def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]:
+        frame = request.frame
+        # The server counts the end token and those of the frame, and max_tokens does not.
+        most = limit and limit + len(frame.lead + frame.closing)
         fields = {
             "grammar": (yield from self._grammar(request)),
             "stop": _NO_STOP,
-            # The server counts the end token, and max_tokens does not.
-            "n_predict": token_limit(limit and limit + 1),
+            "n_predict": token_limit(most and most + 1),
         }
         markers = yield from self._template.user_defined_markers()
         if barred := [token for token in markers if not request.may_write(markers[token])]:
             fields["logit_bias"] = [[token, False] for token in barred]
         text, next_check, loops = "", _FIRST_CHECK, request.loop_detector()
+        count = FrameCount(frame, limit)
 
         def relay(more: str) -> Piece:
             nonlocal text, next_check
             text += more
             check_for_loop(loops, text)
             if len(text) >= next_check:
-                self._check_grammar_holds(request.constraint, text)
+                self._check_grammar_holds(request.writable, text)
                 next_check *= 4
-            return Piece(more)
+            return Piece(count.add(more))
 
-        return (yield from self._complete(request, chat, limit, fields, relay))
+        return count.corrected((yield from self._complete(request, chat, most, fields, relay)))
 
     def _check_grammar_holds(self, constraint: Constraint[Any], text: str) -> None:
         """A server that cannot load a grammar writes freely, perhaps until the context is full."""

@@ -7,9 +7,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from llamarail._chat.calls.syntax import CallField, Form, Layout
+from llamarail._decode.cursor import Cursor
 from llamarail._schema.spelling import escape
-
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\[\]{}]', re.DOTALL)
 
 # Given a tool's name, a text and where the arguments start: their JSON so far, and where they end.
 ReadArguments = Callable[[str, str, int], tuple[str, int]]
@@ -45,12 +44,9 @@ class CallReader:
 
 
 def read_json(name: str, text: str, start: int) -> tuple[str, int]:
-    depth = 0
-    for found in _STRING_OR_BRACKET.finditer(text, start):
-        depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(found[0], 0)
-        if not depth:
-            return text[start : found.end()], found.end()
-    return text[start:], len(text)
+    cursor = Cursor(text[start:].encode())
+    arguments = cursor.text[: cursor.end].decode()
+    return arguments, start + len(arguments)
 
 
 def _pattern(form: Form, names: Collection[str]) -> re.Pattern[str]:

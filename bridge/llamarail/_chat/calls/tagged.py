@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from llamarail._chat.calls.grammar import Literals
 from llamarail._chat.calls.syntax import KEY, KINDS, NoSpelling, Tags
-from llamarail._grammar import charset, nodes
+from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.machines import explore, machine
@@ -20,6 +20,7 @@ from llamarail._grammar.nodes import EMPTY, NOTHING, Expr
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema import algebra
 from llamarail._schema.objects import known_names
+from llamarail._schema.quotes import kind_of
 from llamarail._schema.shapes import (
     ANYTHING,
     EVERY_SHAPE,
@@ -58,7 +59,9 @@ def tagged_objects(root: Schema, tags: Tags, literals: Literals) -> list[TaggedO
     def value(shape: Shape) -> Value:
         opening, closing = tags.around[KINDS.index(type(shape))]
         if type(shape) is String:
-            return Value(opening, _raw_string(shape, closing), closing, is_string=True)
+            return Value(
+                opening, _slot(_raw_string(shape, closing), shape), closing, is_string=True
+            )
         grammar = _constants(shape, tags) or writer.write(Schema(lambda: (shape,)))
         return Value(opening, grammar, closing, is_string=False)
 
@@ -96,9 +99,13 @@ class _BareWriter(Writer):
     def value(self, schema: Schema) -> Expr:
         return super().value(self._anything if schema is ANYTHING else schema)
 
-    def _shape(self, shape: Shape, pointer: str) -> Expr:
+    def option(self, shape: Shape, schema: Schema) -> Expr:
         if type(shape) is String:
-            return nodes.seq(self._quote, _raw_string(shape, self._tags.quote), self._quote)
+            string = _slot(_raw_string(shape, self._tags.quote), shape)
+            return nodes.seq(self._quote, string, self._quote)
+        return super().option(shape, schema)
+
+    def _shape(self, shape: Shape, pointer: str) -> Expr:
         if type(shape) is Array:
             if shape.unique:
                 raise NoSpelling("the matcher remembers items only as JSON spells them")
@@ -172,6 +179,11 @@ def _constants(shape: Shape, tags: Tags) -> Expr | None:
     return nodes.words([*words, *(own for own, word in tags.constants if word in words)])
 
 
+def _slot(string: Expr, shape: String) -> Expr:
+    """Marks a date or the like, which the model may then spell as the source does."""
+    return nodes.rule("text", string, kind) if (kind := kind_of(shape)) else string
+
+
 def _raw_string(shape: String, closing: str) -> Expr:
     """With no escapes, a string cannot hold the text that closes it."""
     if shape.is_quote or any(closing in value for value in shape.values or ()):
@@ -180,7 +192,8 @@ def _raw_string(shape: String, closing: str) -> Expr:
         return nodes.words(sure_values(shape))
     if not (shape.matching or shape.avoiding or shape.excluded):
         return _free_text(closing, shape.min, shape.max)
-    cannot_hold_closing = not all(_may_write_a_tag(language.narrow) for language in shape.matching)
+    # Each closing holds a `<`, which most formats never write.
+    cannot_hold_closing = not all(nodes.may_write(it.narrow, "<") for it in shape.matching)
     if cannot_hold_closing and shape._replace(unenforced=()) == String(matching=shape.matching[:1]):
         return nodes.rule(shape.matching[0].name, shape.matching[0].narrow)
     dfas = [language.dfa for language in shape.matching]
@@ -194,16 +207,6 @@ def _raw_string(shape: String, closing: str) -> Expr:
 @lru_cache(maxsize=64)
 def _free_text(closing: str, low: int, high: int | None) -> Expr:
     return nodes.rule("text", before_marker(closing).to_expr(low, high))
-
-
-def _may_write_a_tag(pattern: Expr) -> bool:
-    """Each closing holds a `<`, which most formats never write."""
-    return any(
-        charset.contains(nodes.single_characters(node), ord("<"))
-        or (type(node) is nodes.Text and "<" in node.text)
-        or (type(node) is nodes.Words and "<" in "".join(node.words))
-        for node in nodes.descendants(pattern)
-    )
 
 
 @cache

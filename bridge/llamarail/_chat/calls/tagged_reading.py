@@ -7,9 +7,8 @@ from functools import cache, partial
 
 from llamarail._chat.calls.syntax import KEY, Tags
 from llamarail._chat.calls.tagged import TaggedObject, Value
-from llamarail._constraint import Constraint, Definition
+from llamarail._constraint import of_grammar
 from llamarail._frontends.splitting import match_ends
-from llamarail._grammar.nodes import Expr
 
 _as_json = partial(json.dumps, ensure_ascii=False)
 
@@ -20,7 +19,7 @@ class TaggedReader:
     def __init__(self, tags: Tags, objects: Mapping[str, list[TaggedObject]]) -> None:
         self._tags = tags
         self._objects = objects
-        self._constraint = cache(_constraint)
+        self._constraint = cache(of_grammar)
         before_key = f"(?:{re.escape(tags.separator)})?{re.escape(tags.before_key)}"
         self._key = re.compile(f"{before_key}({KEY})".encode())
         quote = re.escape(tags.quote)
@@ -70,7 +69,3 @@ class TaggedReader:
             return constants.get(found[0], found[0])
 
         return self._bare.sub(respelled, value) if self._tags.quote else constants.get(value, value)
-
-
-def _constraint(grammar: Expr) -> Constraint[str]:
-    return Constraint(Definition(grammar, str, str, partial(_constraint, grammar)))

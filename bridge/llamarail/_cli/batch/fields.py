@@ -58,6 +58,11 @@ class Fields:
     def source_of(self, cells: Cells) -> str | None:
         return None if self.source is None else _text(cells, self.source)
 
+    def filled_in(self, cells: Cells) -> str | None:
+        """What a row puts into --prompt, without the words round it."""
+        names = dict.fromkeys(self._placeholders)
+        return "\n\n".join(_text(cells, name) for name in names) if names else None
+
     def prompt_of(self, cells: Cells) -> Any:
         if self.template is not None:
             texts = {name: _text(cells, name).strip() for name in self._placeholders}

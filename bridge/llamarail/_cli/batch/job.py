@@ -5,15 +5,15 @@ from argparse import Namespace
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, repeat, tee
-from typing import Any
+from typing import Any, cast
 
 from llamarail._backends.base import Backend
-from llamarail._backends.http import OutageError, SetupError
-from llamarail._backends.request import Request, Task
-from llamarail._backends.results import Completion
+from llamarail._backends.http import OutageError, SetupError, TransientError
+from llamarail._backends.remote import RemoteBackend
 from llamarail._backends.server.backend import LlamaServer
-from llamarail._backends.workers import map_in_order
+from llamarail._chat.messages import Prompt
 from llamarail._cli.batch.examples import read_examples
 from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.output import Output, OutputFile, open_output
@@ -28,9 +28,13 @@ from llamarail._cli.files.reading import open_text
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._errors import ConstraintError, LlamarailWarning
 from llamarail._grammar.limits import LimitError
+from llamarail._grounding.source import SourceError, checked_locale
+from llamarail._tasks.results import Completion
+from llamarail._tasks.settings import CommonOptions, Options
 
 # A row, with the record in its place in an earlier output.
 Item = tuple[Row, Record | None]
+Outcome = Completion[Any] | Exception
 
 
 @dataclass
@@ -91,7 +95,7 @@ class BatchRun:
         self._arguments = arguments
         self._options = generation_options(arguments)
         loaded = load_constraint(arguments)
-        self.constraint = loaded.constraint
+        self.constraint = loaded.constraint._in_locale(checked_locale(arguments.locale))
         self.recorder = Recorder(loaded.identity(), is_json=loaded.is_json)
         self.fields = Fields(
             arguments.prompt, arguments.prompt_field, arguments.id_field, arguments.source_field
@@ -113,8 +117,7 @@ class BatchRun:
             items = islice(zip(rows, earlier, strict=False), tally.done, tally.total)
             model = stack.enter_context(open_model(self._arguments))
             stack.callback(self._retrier.cancel)
-            generate = self._from_server if self._arguments.model is None else self._in_process
-            records = generate(model, model._task(self.constraint, self._options), items)
+            records = self._records(model, items)
             quiet = self._arguments.quiet
             with closing(records), progress_bar(tally.done, tally.total, quiet=quiet) as bar:
                 for record in records:
@@ -128,47 +131,51 @@ class BatchRun:
         if tally.done < tally.total:
             raise FileError(f"{rows.name} became shorter while the batch ran")
 
-    def _from_server(
-        self, model: Backend, task: Task, items: Iterator[Item]
-    ) -> Generator[Record, None, None]:
-        def record(item: Item) -> Record:
-            if isinstance(request := self._request(task, item), Record):
-                return request
-            try:
-                completion = self._retrier.call(lambda: model._finish(request))
-            except Exception as error:  # A user's validator may raise anything.
-                return self._record(item[0], error)
-            return self._record(item[0], completion)
+    def _records(self, model: Backend, items: Iterator[Item]) -> Generator[Record, None, None]:
+        if isinstance(model, RemoteBackend):
+            model._batch_width = self._arguments.parallel or self._slots(model)
+        rows, for_prompts, for_sources = tee(
+            ((row, self._known(row, old)) for row, old in items), 3
+        )
+        # A row that needs no model keeps its place as an empty chat, which is refused at once.
+        prompts = ([] if known else self._chat(row) for row, known in for_prompts)
+        sources = (row.quotable for row, _ in for_sources)
+        options = cast(CommonOptions, self._options)
+        outcomes = model.batch(
+            prompts, self.constraint, source=sources, return_exceptions=True, **options
+        )
+        with closing(outcomes):
+            for outcome, (row, known) in zip(outcomes, rows, strict=True):
+                yield known or self._record(row, self._retried(model, row, outcome))
 
-        return map_in_order(record, items, self._arguments.parallel or self._slots(model))
-
-    def _in_process(
-        self, model: Backend, task: Task, items: Iterator[Item]
-    ) -> Generator[Record, None, None]:
-        items, ahead = tee(items)
-        with closing(model._batch(self._request(task, item) for item in ahead)) as outcomes:
-            for outcome, (row, _) in zip(outcomes, items, strict=True):
-                yield outcome if isinstance(outcome, Record) else self._record(row, outcome)
-
-    def _request(self, task: Task, item: Item) -> Request | Record:
-        """What to ask the model, or the record of a row that needs none."""
-        row, earlier = item
+    def _known(self, row: Row, earlier: Record | None) -> Record | None:
+        """The record of a row that needs no model."""
         if earlier and not earlier.failed and self.recorder.is_record_of(earlier, row):
             return earlier
-        if row.fault:
-            return self.recorder.failure(row, InputError(row.fault))
-        try:
-            return task.request(with_system(row.content, self._arguments.system), row.source)
-        except ConstraintError as error:  # This row's source has nothing to quote.
-            return self.recorder.failure(row, error)
+        return self.recorder.failure(row, InputError(row.fault)) if row.fault else None
 
-    def _record(self, row: Row, outcome: Completion[Any] | Exception) -> Record:
+    def _chat(self, row: Row) -> Prompt:
+        return with_system(row.content, self._arguments.system)
+
+    def _retried(self, model: Backend, row: Row, outcome: Outcome) -> Outcome:
+        """A row that met a passing fault is sent again, and the batch waits for it."""
+        if not isinstance(outcome, TransientError):
+            return outcome
+        source = row.quotable if self.constraint._needs_source else None
+        options = self._options | Options(source=source)
+        try:
+            again = partial(model.complete, self._chat(row), self.constraint, **options)
+            return self._retrier.call(again, after=outcome)
+        except Exception as error:  # A user's validator may raise anything.
+            return error
+
+    def _record(self, row: Row, outcome: Outcome) -> Record:
         if not isinstance(outcome, Exception):
             return self.recorder.success(row, outcome)
-        # These errors would fail every row, so they stop the batch. A `LimitError` does not, since
-        # this row's own text may have caused it.
+        # These errors would fail every row, so they stop the batch. A `LimitError` or a
+        # `SourceError` does not, since this row's own text may have caused it.
         is_general = isinstance(outcome, OutageError | SetupError | ConstraintError)
-        if is_general and not isinstance(outcome, LimitError):
+        if is_general and not isinstance(outcome, LimitError | SourceError):
             raise outcome
         return self.recorder.failure(row, outcome)
 

@@ -9,9 +9,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from llamarail._backends.results import Completion
 from llamarail._cli.batch.rows import Row
 from llamarail._errors import LlamarailError
+from llamarail._tasks.results import Completion
 
 VERSION = "1"
 

@@ -25,13 +25,17 @@ class Retrier:
         self._lock = Lock()
         self._is_troubled = False
 
-    def call(self, request: Callable[[], R]) -> R:
+    def call(self, request: Callable[[], R], after: TransientError | None = None) -> R:
+        """`after` is the fault of a first try that has already been made."""
         delay = FIRST_DELAY
         outages = faults = 0
         while True:
             try:
+                if after:
+                    raise after
                 result = request()
             except TransientError as error:
+                after = None
                 outages += isinstance(error, OutageError)
                 faults += not isinstance(error, OutageError)
                 if outages > self._retries or faults > min(self._retries, _RETRIES_OF_ONE_ROW):

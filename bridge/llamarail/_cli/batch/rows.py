@@ -33,7 +33,10 @@ class Row:
     # The row's data by name, and in a table all its cells by position too.
     cells: Cells = field(default_factory=dict)
     positional: Sequence[str] = ()
+    # What --source-field names.
     source: str | None = None
+    # What quotes are taken from, unless that is the prompt.
+    quotable: str | None = None
     # What is wrong with the row, if anything.
     fault: str | None = None
     # Releases differ in which rows they can read, and so in what they hash for the stamp. These are
@@ -115,6 +118,7 @@ class Rows:
         """Put the prompt that `read` finds in place of the row's content, or note its fault."""
         try:
             row.content = read(row)
+            row.quotable = self._fields.filled_in(row.cells) if row.source is None else row.source
         except _NotJsonLines:
             raise
         except FileError as error:

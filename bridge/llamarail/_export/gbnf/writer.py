@@ -2,11 +2,10 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from functools import cache
 
-from llamarail._errors import ConstraintError, LlamarailWarning
+from llamarail._errors import ConstraintError, warn
 from llamarail._export.gbnf.factoring import factored
 from llamarail._export.gbnf.layout import Layout
 from llamarail._export.gbnf.lowering import Lowering
@@ -50,12 +49,10 @@ def write_gbnf(grammar: Expr) -> str:
         shorten_leftmost_chains(root)
         text = _Writer(root).text
     if ambiguous:
-        warnings.warn(
+        warn(
             f"the branches of {', '.join(map(repr, ambiguous))} start alike and recurse, "
             "so llama.cpp's sampler slows down sharply with nesting. Start each branch with "
-            "something that tells it apart, such as a constant field",
-            LlamarailWarning,
-            stacklevel=5,
+            "something that tells it apart, such as a constant field"
         )
     return text
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from llamarail._errors import ConstraintError
 from llamarail._export.ollama.patterns import Unsendable, ollama_pattern
-from llamarail._export.ollama.replies import respaced, unquoted
-from llamarail._export.ollama.schemas import OllamaSchema
+from llamarail._export.ollama.replies import after_key, respaced, unquoted
+from llamarail._export.ollama.schemas import OllamaSchema, TextsFor
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.memoryless import unexported_keywords
 from llamarail._grammar.nodes import Expr
@@ -30,22 +30,32 @@ class OllamaFormat:
     decode: Callable[[str], str]
 
 
-def ollama_format(grammar: Expr, schema: CompiledSchema | None) -> OllamaFormat:
+def ollama_format(
+    grammar: Expr, schema: CompiledSchema | None, texts_for: TextsFor, key: str | None = None
+) -> OllamaFormat:
+    """With a `key`, the value stands under it in an object, whose closing brace `decode` leaves."""
     unexported = tuple(unexported_keywords(grammar))
     try:
         with bounded_work():
-            return _json_format(schema) if schema else _text_format(grammar, unexported)
+            if schema:
+                lowered = _json_format(schema, texts_for)
+            else:
+                document = {"type": "string", "pattern": ollama_pattern(grammar)}
+                lowered = OllamaFormat(document, unexported, unquoted)
     except Unsendable as error:
         raise ConstraintError(f"this constraint cannot be sent to Ollama: {error}") from None
+    return lowered if key is None else _under(key, lowered)
 
 
-def _text_format(grammar: Expr, unenforced: tuple[str, ...]) -> OllamaFormat:
-    schema = {"type": "string", "pattern": ollama_pattern(grammar)}
-    return OllamaFormat(schema, unenforced, unquoted)
+def _under(key: str, inner: OllamaFormat) -> OllamaFormat:
+    value = dict(inner.schema)
+    outermost: dict[str, Any] = {it: value.pop(it) for it in ("$defs", "$comment") if it in value}
+    document = {"type": "object", "properties": {key: value}, "required": [key], **outermost}
+    return OllamaFormat(document, inner.unenforced, lambda reply: inner.decode(after_key(reply)))
 
 
-def _json_format(schema: CompiledSchema) -> OllamaFormat:
-    lowered = OllamaSchema(schema)
+def _json_format(schema: CompiledSchema, texts_for: TextsFor) -> OllamaFormat:
+    lowered = OllamaSchema(schema, texts_for)
     document, needed = lowered.document, lowered.grammar_size
     if needed > _MAX_BUFFER:
         raise Unsendable(f"its grammar could pass Ollama's limit of {_MAX_BUFFER:,} bytes")

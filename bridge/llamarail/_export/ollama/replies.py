@@ -1,6 +1,6 @@
 """Turns Ollama's reply into the text that the constraint would have written.
 
-Both functions take any prefix of a reply, and give a prefix of what the whole reply gives.
+Each function takes any prefix of a reply, and gives a prefix of what the whole reply gives.
 """
 
 import json
@@ -15,6 +15,11 @@ _CHARACTERS = (
 _STRING_START = re.compile(rf'\s*"({_CHARACTERS})')
 # A string, or a gap with the punctuation before it.
 _PIECE = re.compile(rf'"({_CHARACTERS})(?:(")|.*)|([,:])[ \t\r\n]*|[ \t\r\n]+', re.DOTALL)
+
+
+def after_key(reply: str) -> str:
+    """What follows the first key of an object. Any other reply is left as it is."""
+    return reply.partition(":")[2].lstrip() if reply.lstrip().startswith("{") else reply
 
 
 def unquoted(reply: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from itertools import combinations
 from math import ceil, floor
 from typing import Any
@@ -15,6 +16,7 @@ from llamarail._schema import algebra
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.free_keys import FreeKeys
 from llamarail._schema.objects import known_names
+from llamarail._schema.quotes import is_quoted, kind_of
 from llamarail._schema.scalars import least, step_of
 from llamarail._schema.shapes import (
     ANY_ARRAY,
@@ -33,6 +35,8 @@ from llamarail._schema.strings import sure_values
 from llamarail._schema.writer import Writer
 
 Json = dict[str, Any]
+# Lists what a source gives for a scalar's grammar: all that a quoted one may be, or else more ways.
+TextsFor = Callable[[Expr], Iterable[str]]
 
 # Ollama writes at most 16 digits where there is no bound, and reads bounds as 64-bit integers.
 _UNBOUNDED_INTEGER = 10**16
@@ -46,13 +50,15 @@ _MAX_EARLY_OPTIONAL_KEYS = 2
 _PLAIN_KEY = re.compile(r"\w+", re.ASCII)
 # Ollama names rules after the outermost keys, so these could take the name of another rule.
 _CLASHING_KEY = re.compile(r"^$|Type\d")
+_SHORTEST = re.compile(r"-?(?=.{1,15}$)(?!0\.0000)(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 _ANY_VALUE = ["object", "array", "string", "number", "boolean", "null"]
 
 
 class OllamaSchema:
     """`document` is the result, and `grammar_size` a generous guess at the GBNF made from it."""
 
-    def __init__(self, compiled: CompiledSchema) -> None:
+    def __init__(self, compiled: CompiledSchema, texts_for: TextsFor) -> None:
+        self._texts_for = texts_for
         self.unenforced: dict[str, None] = {}
         self.grammar_size = 0
         self._writer = Writer("compact", compiled.extra_keys, strict=False)
@@ -88,9 +94,20 @@ class OllamaSchema:
         if schema is ANYTHING:  # Ollama reads the empty schema as any object.
             return {"type": list(_ANY_VALUE)}
         shapes = [shape for shape in schema.shapes if self._is_possible(_only(shape))]
+        options = [option for shape in shapes for option in self._with_source(shape, schema)]
+        # The source has nothing for an optional key, which is then only checked afterwards.
         return _any_of(
-            [option for shape in shapes for option in self._shape(shape, schema.pointer)]
+            options or [it for each in shapes for it in self._shape(each, schema.pointer)]
         )
+
+    def _with_source(self, shape: Shape, schema: Schema) -> list[Json]:
+        if not kind_of(shape):
+            return self._shape(shape, schema.pointer)
+        texts = self._texts_for(self._writer.option(shape, schema))
+        # Ollama writes a number in the shortest way, so no other spelling can be listed.
+        values = [json.loads(it) for it in texts if it.startswith('"') or _SHORTEST.fullmatch(it)]
+        listed: list[Json] = [{"enum": list(dict.fromkeys(values))}] if values else []
+        return listed if is_quoted(shape) else [*self._shape(shape, schema.pointer), *listed]
 
     def _is_possible(self, schema: Schema) -> bool:
         return self._writer.value(schema) is not NOTHING

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict
+
+from llamarail._grammar.nodes import is_encodable
+from llamarail._grounding.source import checked_locale
 
 # llama.cpp reads the next number as "pick a seed at random".
 MAX_SEED = 2**32 - 2
 _MAX_INT32 = 2**31 - 1
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `generate`, `complete` and `stream`. `Settings` has the defaults."""
+class CommonOptions(TypedDict, total=False):
+    """The options that mean the same for one prompt and for many. `Settings` has the defaults."""
 
     max_tokens: int | None
     on_limit: Literal["raise", "close"]
@@ -25,10 +28,15 @@ class Options(TypedDict, total=False):
     thinking: bool | None
     thinking_budget: int | None
     thinking_end: str | None
-    source: str | None
+    instruction: str | None
+    locale: str | None
     examples: Iterable[tuple[Any, Any]]
     retries: int
     context: Any
+
+
+class Options(CommonOptions, total=False):
+    source: str | None
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,10 @@ class Settings:
     thinking_budget: int | None = None
     # None is the marker that the model's template shows.
     thinking_end: str | None = None
-    # What quotes are taken from. None is the user's last message.
+    # Shown before the prompt, and never quoted.
+    instruction: str | None = None
+    locale: str | None = None
+    # What quotes are taken from. None is the user's last message, and tools' results since.
     source: str | None = None
     examples: Iterable[tuple[Any, Any]] = ()
     retries: int = 0
@@ -66,8 +77,12 @@ class Settings:
         if self.seed == -1:  # llama.cpp's spelling of "a random one".
             object.__setattr__(self, "seed", None)
         self._check_number("retries", 0, _MAX_INT32, whole=True)
-        if not isinstance(self.source, str | None):
-            raise TypeError(f"source must be a str, not {type(self.source).__name__}")
+        for name in ("instruction", "source"):
+            if not isinstance(text := getattr(self, name), str | None):
+                raise TypeError(f"{name} must be a str, not {type(text).__name__}")
+        if not is_encodable(self.instruction or ""):
+            raise ValueError("instruction holds a lone surrogate, which is not valid Unicode")
+        object.__setattr__(self, "locale", checked_locale(self.locale))
         self._check_number("top_k", 0, _MAX_INT32, whole=True)
         self._check_number("temperature", 0, math.inf)
         self._check_number("top_p", 0, 1)
@@ -95,3 +110,10 @@ class Settings:
         if not low <= value <= high or value == math.inf:
             span = f"at least {low}" if value < low or high == math.inf else f"at most {high}"
             raise ValueError(f"{name} must be {span}, not {value!r}")
+
+
+def settings_of(options: Options) -> Settings:
+    known = [option.name for option in fields(Settings)]
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+    return Settings(**options)

@@ -8,22 +8,21 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from llamarail._backends.request import Request, Task, settings_of
-from llamarail._backends.results import Completion, Partial, Reply
 from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.calls.toolset import Toolset
-from llamarail._chat.examples import chat_example_turns
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply, Progress, ReplyFormat
-from llamarail._constraint import Constraint, validating_in
-from llamarail._decode.settings import Options
-from llamarail._frontends.outputs import as_constraint, cache_period
+from llamarail._constraint import Constraint
+from llamarail._frontends.outputs import as_constraint
 from llamarail._frontends.schema import as_text, warn_of
 from llamarail._frontends.tool_arguments import compile_tools
 from llamarail._frontends.tool_call import new_call_id
 from llamarail._frontends.tools import ToolSource, chosen_tools
 from llamarail._grammar.limits import bounded_work
+from llamarail._grammar.nodes import Expr
+from llamarail._tasks.request import Request
+from llamarail._tasks.results import Completion, Partial, Reply
 
 Tools = Iterable[ToolSource] | Mapping[str, Any] | BaseModel | None
 
@@ -73,14 +72,18 @@ def reply_format(
         choice.mode == "required",
         parallel_tool_calls and not choice.is_one_call,
         find_support() if chosen else None,
-        # Only a Python tool can have bounds that depend on the clock, so only its entry expires.
-        cache_period() * any(map(callable, chosen)),
     )
-    try:
-        hash(key)
-    except TypeError:  # A callable object can be unhashable.
-        return _reply_format.__wrapped__(*key)
-    return _reply_format(*key)
+    if not any(map(callable, chosen)):
+        return _reply_format(*key)
+    # A callable is never cached: one that compares equal may still do something else.
+    reply = _reply_format.__wrapped__(*key)
+    _keep_masks_of(reply.whole._definition.grammar)
+    return reply
+
+
+@lru_cache(maxsize=32)
+def _keep_masks_of(grammar: Expr) -> None:
+    """The same tools give the same grammar again, whose masks last for as long as it is held."""
 
 
 @lru_cache(maxsize=32)
@@ -90,7 +93,6 @@ def _reply_format(
     must_call: bool,
     is_parallel: bool,
     support: ToolSupport | None,
-    period: float,
 ) -> ReplyFormat:
     """Definitions come as JSON text, which can be a key of the cache."""
     with bounded_work():
@@ -100,14 +102,6 @@ def _reply_format(
     warn_of([mistake for tool in tools for mistake in tool.mistakes])
     toolset = Toolset.of(tools, support, is_parallel=is_parallel) if tools else None
     return ReplyFormat(toolset, output, must_call=must_call)
-
-
-def chat_task(reply: ReplyFormat, options: Options, room: int) -> Task:
-    settings = settings_of(options)
-    whole = reply.whole._with_source(settings.source)
-    with validating_in(settings.context):
-        examples = chat_example_turns(settings.examples, reply) if settings.examples else []
-    return Task(whole, settings, reply.describe(room) if settings.describe else "", examples, reply)
 
 
 def reply_of(done: Completion[ParsedReply]) -> Reply[Any]:
@@ -121,6 +115,8 @@ def reply_of(done: Completion[ParsedReply]) -> Reply[Any]:
         "tool_calls" if has_called else "length" if said.was_cut else done.finish_reason,
         done.prompt_tokens,
         done.completion_tokens,
+        done.confidence,
+        done.spans,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic_core import from_json
 
 from llamarail._frontends.tool_call import ToolCall
+from llamarail._quote import Span
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -19,6 +20,7 @@ class Completion(Generic[T_co]):
     `reasoning` is None unless thinking was on, and `completion_tokens` counts the thoughts too.
     `confidence` maps the JSON pointer of each scalar, and `""` for the whole text, to the chance
     that the model would write just those tokens there. It is None on a server.
+    `spans` maps the pointer of each `Quote` and `Quoted` to its `(start, end)` in the source.
     """
 
     value: T_co
@@ -28,6 +30,7 @@ class Completion(Generic[T_co]):
     prompt_tokens: int
     completion_tokens: int
     confidence: dict[str, float] | None = field(default=None, compare=False)
+    spans: dict[str, Span] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class Reply(Generic[T_co]):
     """One turn of the assistant: calls, perhaps after some text, or else an answer.
 
     `value` is what `output` makes of the content, and None without an `output` or beside calls.
-    `finish_reason` is `"length"` if the tokens ran out in free text.
+    `finish_reason` is `"length"` if the tokens ran out in free text. `confidence` and `spans` are
+    as in `Completion`. For calls, their pointers run through `calls`, as `/0/arguments/city` does.
     """
 
     content: str | None
@@ -45,6 +49,8 @@ class Reply(Generic[T_co]):
     finish_reason: Literal["stop", "tool_calls", "length", "closed"]
     prompt_tokens: int
     completion_tokens: int
+    confidence: dict[str, float] | None = field(default=None, compare=False)
+    spans: dict[str, Span] = field(default_factory=dict, compare=False)
 
     @property
     def message(self) -> dict[str, Any]:

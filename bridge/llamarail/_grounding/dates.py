@@ -1,0 +1,168 @@
+"""Finds the dates and times in a text: "22/12/2017", "the 3rd of July 2015" and "3:45 pm"."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, time, timedelta, timezone
+from itertools import product
+
+import regex
+
+from llamarail._grounding.locales import date_order, languages, month_numbers
+from llamarail._grounding.mentions import Mention, Reading, convention_of, settled
+
+# As in CLDR, a year of two digits is at most so many years ahead.
+_YEARS_AHEAD = 20
+_MONTHS = "January February March April May June July August September October November December"
+
+_NUMERIC = regex.compile(
+    r"(?<!\d|\d\.)(\d{4}|\d\d?)(?P<mark>\. ?|[-/]| [-/] )(\d\d?)(?P=mark)(\d{4}|\d\d?)(?!\d|\.\d)"
+)
+_PACKED = regex.compile(r"(?<![\w.])\d{8}(?!\d|\.\d)")
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|º|\.)?"
+_MONTH = r"(?P<month>[\p{L}\p{M}]{3,20})\.?"
+_YEAR = r"(?P<year>\d{4})(?!\d)"
+_GAP = r"(?:[-/]|\s{0,4})"
+_WITH_NAMES = [
+    regex.compile(pattern, regex.IGNORECASE)
+    for pattern in (
+        rf"(?<![\d:]){_DAY}(?:\sday)?(?:\s(?:of|de)\b)?{_GAP}{_MONTH},?(?:\s(?:of|del?)\b)?{_GAP}"
+        rf"(?:{_YEAR}|['’]?(?P<year>\d\d)(?!\d|[:.,]\d|\s?[ap]\.?m\b))",
+        rf"(?<!\p{{L}}){_MONTH}{_GAP}(?:the\s)?{_DAY}(?:,{_GAP}|[-/]|\s{{1,4}})"
+        rf"(?:{_YEAR}|['’](?P<year>\d\d)\b)",
+        rf"(?<!\d){_YEAR}(?:[-/]|\.\s){_MONTH}{_GAP}(?P<day>\d\d?)(?!\d)",
+        rf"(?<!\d){_YEAR}\s?[年년]\s?(?P<month>\d\d?)\s?[月월]\s?(?P<day>\d\d?)\s?[日일号]",
+    )
+]
+
+# The abbreviations that name only one offset, in hours.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_HALF = r"\s?(?P<half>[AaPp])(?:\.\s?[Mm]\b\.?|[Mm]\b)"
+_OFFSET = r"(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?![\d:])"
+_CLOCK = regex.compile(
+    rf"(?<![\d:.])(?P<hour>\d\d?)(?:"
+    rf":(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{{1,9}}))?)?(?!:?\d)(?:{_HALF})?"
+    rf"|(?:\.(?P<minute>\d\d))?(?:{_HALF}|\s(?:Uhr|uur|o['’]clock)\b)"
+    rf"|\s?h(?:\s?(?P<minute>\d\d))?\b"
+    rf"|[時时点시]\s?(?:(?P<minute>\d\d?)[分분])?)"
+    # After minutes alone, "-11:30" is the end of a range.
+    rf"(?:\s?(?:UTC|GMT){_OFFSET}|\s?(?P<zone>{'|'.join(_ZONES)})\b|(?(second)\s?{_OFFSET}))?"
+    rf"|\b(?i:(?P<noon>(?:12\s)?noon|midday)|(?:12\s)?midnight)\b"
+)
+_HALF_BEFORE = regex.compile(r"(?r)(?:(?P<a>午前|上午|早上|오전)|(?P<p>午後|下午|晚上|오후))\s?")
+# What may stand between a date and its time: punctuation and a few short words.
+_BETWEEN = regex.compile(r"[\s,;@|(–-]{0,6}(?:[\p{L}]{1,9}[\s:,]{0,3}){0,3}")
+
+
+def dates_in(text: str, locale: str | None) -> list[Mention]:
+    numeric = [(it, _by_order(it[1], it[3], it[4])) for it in _NUMERIC.finditer(text)]
+    numeric += [(it, _unpacked(it[0])) for it in _PACKED.finditer(text)]
+    # Most dates with a year of two digits could start with it, and few do.
+    likely = [{it: each[it] for it in each if it != "yMd"} for _, each in numeric]
+    order = date_order(locale) if locale else convention_of(likely)
+    mentions = []
+    for (match, readings), candidates in zip(numeric, likely, strict=True):
+        # No locale puts full stops in a date that starts with its month.
+        own_order = order or ("dMy" if "." in match[0] else None)
+        kept = settled(readings if own_order in readings else candidates or readings, own_order)
+        others = tuple(it for it in readings.values() if all(it.forms != one.forms for one in kept))
+        mentions += [Mention(*match.span(), (match[0],), kept, others)] * bool(kept)
+    return sorted([*mentions, *_named_dates(text, locale)])
+
+
+def times_in(text: str, locale: str | None) -> list[Mention]:
+    mentions = []
+    for match in _CLOCK.finditer(text):
+        start, half = match.start(), (match["half"] or "").lower()
+        if before := _HALF_BEFORE.match(text, max(start - 3, 0), start):
+            start, half = before.start(), "a" if before["a"] else "p"
+        written = int(match["hour"] or 12 * bool(match["noon"]))
+        hour = written % 12 + 12 * (half == "p") if half and written <= 12 else written
+        with suppress(ValueError):
+            readings = (_time_reading(match, hour),)
+            others = (_time_reading(match, written),) * (hour != written)
+            copy = text[start : match.end()]
+            mentions.append(Mention(start, match.end(), (copy,), readings, others))
+    return mentions
+
+
+def datetimes_in(text: str, locale: str | None) -> list[Mention]:
+    """Each date with a time beside it. In a text with no times, a date stands for its midnight."""
+    days, clocks = dates_in(text, locale), times_in(text, locale)
+    if not clocks:
+        midnight = (Reading(("00:00:00", "00:00:00Z")),)
+        return [Mention(*it[:3], *(_joined(each, midnight) for each in it[3:])) for it in days]
+    mentions = []
+    for day in days:
+        index = bisect_left(clocks, day.end, key=lambda it: it.start)
+        for clock in clocks[max(index - 1, 0) : index + 1]:
+            first, second = sorted((day, clock))
+            if first.end <= second.start and _BETWEEN.fullmatch(text, first.end, second.start):
+                readings = _joined(day.readings, clock.readings)
+                every = _joined(day.readings + day.misreadings, clock.readings + clock.misreadings)
+                others = tuple(it for it in every if it not in readings)
+                copies = (text[first.start : second.end], f"{day.copies[0]} {clock.copies[0]}")
+                mentions.append(Mention(first.start, second.end, copies, readings, others))
+    return mentions
+
+
+def _named_dates(text: str, locale: str | None) -> Iterator[Mention]:
+    for pattern in _WITH_NAMES:
+        for match in pattern.finditer(text, overlapped=True):
+            name, year = match["month"].lower(), match["year"]
+            month = name if name.isdecimal() else month_numbers(locale or "en", "en").get(name)
+            # Among so many languages, "3 out 10" would be a date if the year could be short.
+            if not month and len(year) == 4:
+                month = month_numbers(*languages(locale)).get(name)
+            if month and (reading := _date_reading(year, str(month), match["day"])):
+                yield Mention(*match.span(), (match[0],), (reading,))
+
+
+def _by_order(first: str, second: str, third: str) -> dict[str, Reading]:
+    fields = {
+        "dMy": (third, second, first),
+        "Mdy": (third, first, second),
+        "yMd": (first, second, third),
+    }
+    return {order: it for order in fields if (it := _date_reading(*fields[order]))}
+
+
+def _unpacked(digits: str) -> dict[str, Reading]:
+    """Eight digits are a date only with a year of these two centuries."""
+    readings = _by_order(digits[:2], digits[2:4], digits[4:])
+    readings |= _by_order(digits[:4], digits[4:6], digits[6:])
+    return {order: it for order, it in readings.items() if it.forms[0][:2] in ("19", "20")}
+
+
+def _date_reading(year: str, month: str, day: str) -> Reading | None:
+    if len(year) not in (2, 4) or len(month) > 2 or len(day) > 2:
+        return None
+    latest = date.today().year + _YEARS_AHEAD
+    number = int(year) if len(year) == 4 else latest - (latest - int(year)) % 100
+    try:
+        value = date(number, int(month), int(day))
+    except ValueError:
+        return None
+    words = f"{value.day} {_MONTHS.split()[value.month - 1]} {value.year}"
+    return Reading((value.isoformat(),), words)
+
+
+def _time_reading(match: regex.Match[str], hour: int) -> Reading:
+    """A type may demand an offset, or forbid one, so the forms have it both ways."""
+    minute, second = (int(match[name] or 0) for name in ("minute", "second"))
+    clock = time(hour, minute, second, int((match["fraction"] or "").ljust(6, "0")[:6]))
+    forms = [clock.isoformat(), f"{clock.isoformat()}Z"]
+    if match["zone"] or match["sign"]:
+        hours = _ZONES[match["zone"]] if match["zone"] else int(match["hours"])
+        offset = timedelta(hours=hours, minutes=int(match["minutes"] or 0))
+        aware = clock.replace(tzinfo=timezone(-offset if match["sign"] == "-" else offset))
+        forms = [aware.isoformat().replace("+00:00", "Z"), clock.isoformat()]
+    return Reading((*forms, *[f"{clock:%H:%M}"] * (not second)))
+
+
+def _joined(days: tuple[Reading, ...], clocks: tuple[Reading, ...]) -> tuple[Reading, ...]:
+    return tuple(
+        day._replace(forms=tuple(f"{day.forms[0]}T{form}" for form in clock.forms))
+        for day, clock in product(days, clocks)
+    )

@@ -1,0 +1,112 @@
+"""Where a quote may start and end, and how it may be written across a line wrap.
+
+A quote is one or more segments in a row. A segment is a word, a number or any other grapheme, so
+"No. 4.5a" has the segments "No", ".", " ", "4.5" and "a".
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import regex
+
+from llamarail._grounding.numbers import WHOLE_NUMBER
+from llamarail._quote import Span
+
+# These scripts put no spaces between words, so each of their graphemes is a segment.
+_UNSPACED = (
+    r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}"
+    r"\p{Balinese}\p{Line_Break=Complex_Context}"
+)
+_LETTER = rf"(?:(?=\p{{L}})(?![{_UNSPACED}])\X)"
+# The first branch is a quick way through a word in ASCII.
+_SEGMENT = regex.compile(rf"[A-Za-z]++(?![^\0-\x7f])|{WHOLE_NUMBER}\p{{M}}*|{_LETTER}+|\X")
+_KOREAN_PARTICLES = (
+    "이 가 은 는 을 를 의 에 에서 에게 에게서 한테 한테서 께 께서 로 으로 로서 으로서 로써 "
+    "으로써 와 과 랑 이랑 하고 도 만 까지 부터 보다 처럼 같이 마다 조차 마저 밖에 나 이나 라고 "
+    "이라고 라는 이라는 라면 이라면 다 이다 입니다 이며 이고 인 였다 이었다 예요 이에요 야 아 "
+    "씨 님 들"
+)
+_PARTICLES = regex.compile(rf"(?:{_KOREAN_PARTICLES.replace(' ', '|')}){{1,3}}")
+# Conjunctions, prepositions and the article, which Arabic and Hebrew join to the next word.
+_PREFIXES = regex.compile(
+    r"(?:[وف]\p{M}*)?(?:[بكل]\p{M}*)?(?:(?:ا|(?<=ل\p{M}*))ل\p{M}*)?|(?:[ושהבלמכ]\p{M}*){1,4}"
+)
+_MAY_HAVE_AFFIX = regex.compile(r"[\p{Hangul}\p{Arabic}\p{Hebrew}](?<=\p{L})")
+_LONGEST_AFFIX = 12
+
+_WRAP = r"[^\S\n\r]*+(?:\r\n?|\n)\s*+(?=\w)"
+_SPACING = r"\s{2,}|[^\S ]"
+# A word that a hyphen divides at a line's end may be one word or two. Each of these patterns
+# finds what one way of writing it drops, in a group, and the white space to write as one space.
+_REFLOWS = (
+    regex.compile(rf"((?<=\p{{L}})[-\u2010\xad]{_WRAP}|(?<=\w)\xad(?=\w))|{_SPACING}"),
+    regex.compile(rf"((?<=\w[-\u2010]){_WRAP})|{_SPACING}"),
+)
+
+
+class Layout:
+    """A source's segments, as one way of writing it has them. By default that is as it stands."""
+
+    def __init__(
+        self, source: str, boundaries: list[int], reflow: regex.Pattern[str] | None = None
+    ) -> None:
+        self.source = source
+        self._reflow = reflow
+        # What is written for each character of the source.
+        self.written: str | tuple[str, ...] = source
+        self.boundaries = boundaries
+        if reflow:
+            written, inside = list(source), set[int]()
+            for found in reflow.finditer(source):
+                start, end = found.span()
+                written[start:end] = [_in_place_of(found), *[""] * (end - start - 1)]
+                inside.update(range(start, end + 1) if found[1] else range(start + 1, end))
+            self.written = tuple(written)
+            self.boundaries = [it for it in boundaries if it not in inside]
+        self.text = "".join(self.written)
+
+    def find(self, quote: str) -> Iterator[Span]:
+        """The spans of the source that are written as this quote would be."""
+        if self._reflow:
+            quote = self._reflow.sub(_in_place_of, quote)
+        offsets, start = self._offsets, self.text.find(quote) if quote else -1
+        while start >= 0:
+            if start in offsets and start + len(quote) in offsets:
+                yield offsets[start], offsets[start + len(quote)]
+            start = self.text.find(quote, start + 1)
+
+    @cached_property
+    def _offsets(self) -> dict[int, int]:
+        """For each boundary in the written text, its offset in the source."""
+        lengths = list(accumulate(map(len, self.written), initial=0))
+        return {lengths[boundary]: boundary for boundary in self.boundaries}
+
+
+def layouts_of(source: str) -> list[Layout]:
+    """The source as it stands, and then each different way to write it on one line."""
+    segments = _SEGMENT.findall(source)
+    if _MAY_HAVE_AFFIX.search(source):
+        parts = {word: _without_affixes(word) for word in set(segments)}
+        segments = [part for word in segments for part in parts[word]]
+    boundaries = list(accumulate(map(len, segments), initial=0))
+    by_text = {source: Layout(source, boundaries)}
+    for reflow in _REFLOWS:
+        if reflow.sub(_in_place_of, source) not in by_text:
+            layout = Layout(source, boundaries, reflow)
+            by_text[layout.text] = layout
+    return list(by_text.values())
+
+
+def _in_place_of(found: regex.Match[str]) -> str:
+    return "" if found[1] else " "
+
+
+def _without_affixes(word: str) -> list[str]:
+    """A word, cut wherever a prefix may end or a particle may begin."""
+    if not _MAY_HAVE_AFFIX.search(word):
+        return [word]
+    ends = list(accumulate(map(len, regex.findall(r"\X", word))))[:-1]
+    cuts = {cut for cut in ends[:-1][:_LONGEST_AFFIX] if _PREFIXES.fullmatch(word, 0, cut)}
+    cuts |= {cut for cut in ends[-_LONGEST_AFFIX:] if _PARTICLES.fullmatch(word, cut)}
+    return [word[start:end] for start, end in pairwise([0, *sorted(cuts), len(word)])]

@@ -1,0 +1,119 @@
+"""Finds the numbers in a text: "12,480", "1.234,56 €", "2.5 million" and "twenty-one"."""
+
+from decimal import Context, Decimal
+
+import regex
+
+from llamarail._grounding.locales import decimal_mark, scale_words
+from llamarail._grounding.mentions import Mention, Reading, convention_of, settled
+
+# No number is written with more characters than this, so a longer run is never read.
+_LONGEST = 120
+_EXACT = Context(prec=2 * _LONGEST)
+_GROUP_MARKS = "'’\xa0\u202f\u2009\u066c"
+_SIGN = r"(?<![\w)%\-−./])[-−]"
+_GROUP = rf"[{_GROUP_MARKS}]\d{{3}}(?!\d)"
+# "1,2,3" is a list, and "1,200,300" and "1,2" are numbers.
+_COMMAS = r"(?:(?:,\d\d)*(?:,\d{3})+(?!,?\d)|(?<!\d,\d+),\d++(?!,\d))"
+_UNSIGNED = rf"(?:\d++(?:\.\d++|{_GROUP})*+{_COMMAS}?(?:[.\u066b]\d++)?|(?<![\w.])\.\d++)"
+_FRACTION = r"(?<![\d/])\d/\d\d?(?![\d/])"
+# What a quote may not split.
+WHOLE_NUMBER = rf"(?:{_FRACTION}|(?:{_SIGN})?{_UNSIGNED})"
+
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|\b[A-Z]{2,3})"
+_DIGITS = regex.compile(rf"{_UNSIGNED}(?:[eE][-+]?\d\d?\b)?")
+# A plain space also parts two numbers, so both readings are kept.
+_SPACED_DIGITS = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}){1,6}(?:[.,]\d+)?(?!\d)")
+_BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>(?<![A-Z])[-−])?)?")
+_AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
+_NEXT_WORD = regex.compile(r"\s?(\p{L}+)")
+_BY_DECIMAL_MARK = {
+    mark: regex.compile(
+        rf"(\d*|[^\D0]\d{{0,2}}(?:[{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
+        rf"(?:[{mark}\u066b](\d+))?([eE][-+]?\d+)?"
+    )
+    for mark, groups in ((".", f", {_GROUP_MARKS}"), (",", f". {_GROUP_MARKS}"))
+}
+
+_ONES = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
+_TEENS = "fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_COUNTS = {word: n for n, word in enumerate(f"{_ONES} {_TEENS}".split())}
+_COUNTS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
+_FACTORS = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_BELOW_100 = (
+    rf"(?:(?:{_TENS})(?:[-\s](?:{'|'.join(_ONES.split()[1:10])})\b)?|{_ONES} {_TEENS})\b"
+).replace(" ", "|")
+_FACTOR = rf"\s(?:{'|'.join(_FACTORS)})\b"
+_IN_WORDS = regex.compile(
+    rf"(?i)\b(?:{_BELOW_100}|a(?={_FACTOR}))(?:{_FACTOR}(?:(?:\sand)?\s{_BELOW_100})?){{0,8}}"
+)
+
+
+def numbers_in(text: str, locale: str | None) -> list[Mention]:
+    found = [
+        (match, readings)
+        for pattern in (_DIGITS, _SPACED_DIGITS)
+        for match in pattern.finditer(text)
+        if len(match[0]) <= _LONGEST and (readings := _readings(match[0]))
+    ]
+    mark = decimal_mark(locale) if locale else convention_of(readings for _, readings in found)
+    mentions = [_mention(text, *it.span(), settled(each, mark), locale) for it, each in found]
+    for match in _IN_WORDS.finditer(text):
+        mentions.append(Mention(*match.span(), (match[0],), (_reading(_counted(match[0])),)))
+    return sorted(mentions)
+
+
+def _readings(digits: str) -> dict[str, Reading]:
+    """The value under each decimal mark that fits."""
+    readings = {}
+    for mark, pattern in _BY_DECIMAL_MARK.items():
+        if parts := pattern.fullmatch(digits):
+            whole, fraction, exponent = parts.groups("")
+            whole = "".join(filter(str.isdecimal, whole))
+            readings[mark] = _reading(Decimal(f"{whole or 0}.{fraction}{exponent}"))
+    return readings
+
+
+def _mention(
+    text: str, start: int, end: int, readings: tuple[Reading, ...], locale: str | None
+) -> Mention:
+    """The digits, with the sign, the scale and the currency that stand round them."""
+    before = _BEFORE.match(text, max(start - 8, 0), start)
+    assert before is not None
+    factor, sign = Decimal(1), before["sign"] or ""
+    word = _NEXT_WORD.match(text, end)
+    if word and (scale := scale_words(locale).get(word[1].lower())):
+        factor, end = Decimal(scale), word.end()
+    if sign or factor != 1:
+        factor = -factor if sign else factor
+        readings = tuple(_times(it, factor) for it in readings)
+    digits, after = text[start:end], _AFTER.match(text, end)
+    copies = (sign + digits, before[0] + digits, sign + digits + (after[0] if after else ""))
+    if sign:
+        start = before.start("sign")
+    return Mention(start, end, tuple(dict.fromkeys(copies)), readings)
+
+
+def _times(reading: Reading, factor: Decimal) -> Reading:
+    value = _EXACT.multiply(Decimal(reading.forms[0]), factor)
+    scaled = _reading(value if factor == -1 else _EXACT.normalize(value))
+    return scaled._replace(convention=reading.convention)
+
+
+def _reading(value: Decimal) -> Reading:
+    shortest = f"{_EXACT.normalize(value):f}"
+    forms = (f"{value:f}", shortest, shortest if "." in shortest else f"{shortest}.0")
+    return Reading(tuple(dict.fromkeys(forms)), shortest)
+
+
+def _counted(words: str) -> Decimal:
+    total = group = 0
+    for word in regex.findall(r"\w+", words.casefold()):
+        if word in _FACTORS:
+            group = (group or 1) * _FACTORS[word]
+            if _FACTORS[word] > 100:
+                total, group = total + group, 0
+        else:
+            group += _COUNTS.get(word, 0)
+    return Decimal(total + group)

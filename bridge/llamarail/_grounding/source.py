@@ -1,0 +1,88 @@
+"""`Source`: a text, with the quotes and the values that can be taken from it."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from llamarail._errors import ConstraintError
+from llamarail._grammar.limits import check_source
+from llamarail._grammar.nodes import is_encodable
+from llamarail._packages import naming_missing_packages
+from llamarail._quote import Quote, Span
+
+if TYPE_CHECKING:
+    from llamarail._grounding.layout import Layout
+    from llamarail._grounding.mentions import Mention
+
+
+class SourceError(ConstraintError):
+    """One source cannot serve a constraint, though others may."""
+
+
+class Source:
+    """It is searched only for what is asked of it, and only then loads the tables for that."""
+
+    def __init__(self, text: str, locale: str | None = None) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"source must be a str, not {type(text).__name__}")
+        self.text = text
+        self.locale = locale
+        self._mentions: dict[str, list[Mention]] = {}
+        self._places: dict[str, list[Span]] = {}
+
+    def check(self) -> None:
+        check_source(self.text)
+        if not is_encodable(self.text):
+            raise SourceError("the source holds a lone surrogate, which has no UTF-8 form")
+
+    @cached_property
+    def layouts(self) -> "list[Layout]":
+        """The first is the text as it stands."""
+        with naming_missing_packages():
+            from llamarail._grounding.layout import layouts_of
+
+        return layouts_of(self.text)
+
+    def places(self, quote: str) -> list[Span]:
+        """Every span that has these words, whatever the white space between them."""
+        if quote not in self._places:
+            self._places[quote] = sorted({it for each in self.layouts for it in each.find(quote)})
+        return self._places[quote]
+
+    def exact_places(self, quote: str) -> list[Span]:
+        return [(start, end) for start, end in self.places(quote) if self.text[start:end] == quote]
+
+    def quote(self, text: str) -> Quote | None:
+        """A text as a quote at its first place, or None if it may not be quoted."""
+        places = self.exact_places(text)
+        return Quote(text, places[0][0], self.places(text)) if places else None
+
+    def places_of_value(self, kind: str, form: str) -> list[Span]:
+        """Where the text spells the value that a constraint spells as `form`."""
+        mentions = self.mentions(kind)
+        return [it[:2] for it in mentions if any(form in each.forms for each in it.readings)]
+
+    def mentions(self, kind: str) -> "list[Mention]":
+        """Where the text spells a value of one of the kinds in `_schema/quotes.py`."""
+        if kind not in self._mentions:
+            with naming_missing_packages():
+                from llamarail._grounding import dates, durations, numbers
+
+            finders = {
+                "number": numbers.numbers_in,
+                "date": dates.dates_in,
+                "time": dates.times_in,
+                "datetime": dates.datetimes_in,
+                "duration": durations.durations_in,
+            }
+            chosen = [finders[kind]] if kind in finders else finders.values()
+            self._mentions[kind] = [it for find in chosen for it in find(self.text, self.locale)]
+        return self._mentions[kind]
+
+
+def checked_locale(locale: str | None) -> str | None:
+    if locale is None:
+        return None
+    with naming_missing_packages():
+        from llamarail._grounding.locales import standard_name
+
+    return standard_name(locale)

@@ -1,0 +1,116 @@
+"""Traces the quoted parts of a value to their spans, while its text is being parsed.
+
+A constraint made of others parses each part by itself, so what the parts share is in the context.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from llamarail._grounding.places import Field, Placer
+from llamarail._grounding.source import Source
+from llamarail._quote import Quote, QuoteSupply, Span, current_supply
+from llamarail._schema.compiler import CompiledSchema
+from llamarail._schema.instances import Leaf, Path, leaves_of, may_hold, pointer_to
+from llamarail._schema.quotes import is_quoted, kind_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Trace:
+    source: Source | None = None
+    placer: Placer | None = None
+    spans: dict[str, Span] = field(default_factory=dict)
+    # Where the part that is being parsed stands in the whole value.
+    path: Path = ()
+
+
+_trace: ContextVar[_Trace | None] = ContextVar("trace", default=None)
+
+
+def current_source() -> Source | None:
+    return (_trace.get() or _Trace()).source
+
+
+def with_spans(convert: Callable[[str], T], text: str) -> tuple[T, dict[str, Span]]:
+    """A text's value, and by JSON pointer the span of each part that is quoted."""
+    with _tracing(trace := _Trace()):
+        return convert(text), trace.spans
+
+
+def from_source(source: Source, convert: Callable[..., T], *arguments: Any) -> T:
+    """Run `convert`, and let the quotes that it reads find their places in a source."""
+    with _tracing(replace(_trace.get() or _Trace(), source=source, placer=Placer(source))):
+        return convert(*arguments)
+
+
+@contextmanager
+def inside(step: str | int) -> Iterator[None]:
+    """Enclose the parsing of the part of a value that has this key or index."""
+    trace = _trace.get() or _Trace()
+    with _tracing(replace(trace, path=(*trace.path, step))):
+        yield
+
+
+@contextmanager
+def placed_quotes(
+    text: str, schema: CompiledSchema, document: Callable[[], Any]
+) -> Iterator[dict[Path, Quote]]:
+    """Enclose the validation of a JSON text. Its spans count only if that succeeds."""
+    trace = _trace.get()
+    if not (trace and trace.source and trace.placer and schema.may_quote):
+        yield {}
+        return
+    source = trace.source
+    leaves = {leaf.path: leaf for leaf in leaves_of(text, schema.root)}
+    fields = [Field(path, _places(leaf, source)) for path, leaf in leaves.items()]
+    spans = trace.placer.place([it for it in fields if it.places], partial(_note_on, document))
+    quotes = {
+        path: Quote(leaf.text, spans[path][0], source.places(leaf.text))
+        for path, leaf in leaves.items()
+        if path in spans
+        and type(leaf.text) is str
+        and source.text[slice(*spans[path])] == leaf.text
+    }
+    token = current_supply.set(QuoteSupply(quotes.values(), source.quote))
+    try:
+        yield quotes
+    finally:
+        current_supply.reset(token)
+    trace.spans.update({pointer_to((*trace.path, *path)): span for path, span in spans.items()})
+
+
+@contextmanager
+def _tracing(trace: _Trace) -> Iterator[None]:
+    token = _trace.set(trace)
+    try:
+        yield
+    finally:
+        _trace.reset(token)
+
+
+def _places(leaf: Leaf, source: Source) -> list[Span]:
+    """Where the source has a leaf, if the schema wants it quoted."""
+    places: set[Span] = set()
+    for kind in {kind_of(it) for it in leaf.shapes if is_quoted(it) and may_hold(it, leaf.text)}:
+        places.update(
+            source.places_of_value(kind, leaf.text) if kind else source.exact_places(leaf.text)
+        )
+    return sorted(places)
+
+
+def _note_on(document: Callable[[], Any], key: str) -> str:
+    """The descriptions of the properties that have a name, wherever they are in a JSON Schema."""
+    notes, parts = [], [document()]
+    for part in parts:
+        if isinstance(part, dict):
+            parts += part.values()
+            if isinstance(member := part.get(key), dict):
+                notes.append(str(member.get("description", "")))
+        elif isinstance(part, list):
+            parts += part
+    return " ".join(notes)

@@ -1,0 +1,181 @@
+"""A task is a flow: a generator that yields requests, and is sent the transcript of each.
+
+Asking again after a refusal, and asking what an ambiguous date means, are thus written once. A back
+end only runs requests: alone, together or async.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import ValidationError
+
+from llamarail._chat.messages import Prompt
+from llamarail._chat.reply import ParsedReply
+from llamarail._constraint import validating_in
+from llamarail._decode.budget import warn_closed
+from llamarail._decode.loops import loop_message
+from llamarail._errors import BackendError, OutputError, TruncatedError
+from llamarail._frontends.text import choice
+from llamarail._grounding.parts import Part
+from llamarail._grounding.tracing import with_spans
+from llamarail._quote import Span
+from llamarail._tasks.request import LongPromptError, Request, Task
+from llamarail._tasks.results import Completion, Partial
+from llamarail._tasks.transcript import Ending, Events, Transcript
+
+T = TypeVar("T")
+
+# It is thrown the error of a request that fails.
+TaskFlow = Generator[Request, Transcript, T]
+
+
+class Run(Generic[T]):
+    """A flow in progress. It waits for its `request`, and is over when there is none."""
+
+    def __init__(self, flow: TaskFlow[T]) -> None:
+        self._flow = flow
+        self.resume(None)
+
+    def resume(self, reply: Transcript | Exception | None) -> None:
+        self.request: Request | None = None
+        self.outcome: T | Exception
+        try:
+            if isinstance(reply, Exception):
+                self.request = self._flow.throw(reply)
+            else:
+                self.request = self._flow.send(reply) if reply else next(self._flow)
+        except StopIteration as stop:
+            self.outcome = stop.value
+        except Exception as error:
+            self.outcome = error
+
+    def finish(self, write: Callable[[Request], Events]) -> Self:
+        """Run the requests one after another."""
+        while request := self.request:
+            try:
+                with closing(write(request)) as events:
+                    reply: Transcript | Exception = Transcript(request).read(events)
+            except Exception as error:
+                reply = error
+            self.resume(reply)
+        return self
+
+    def result(self) -> T:
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+def answer(task: Task, prompt: Prompt, source: str | None = None) -> TaskFlow[Completion[Any]]:
+    """A refused answer is shown to the model with the reason, as often as `retries` allows."""
+    request = task.request(prompt, source)
+    for _ in range(task.settings.retries):
+        try:
+            return (yield from _finished((yield request)))
+        except OutputError as error:
+            remark = f"That was refused:\n{_reasons(error)}\nAnswer again, corrected."
+            request = replace(request, messages=request.followed_by(error.text, remark))
+    return (yield from _finished((yield request)))
+
+
+def last_partial(transcript: Transcript) -> TaskFlow[Partial[Any]]:
+    """The end of a stream, whose text so far is in the transcript."""
+    done = yield from _finished(transcript)
+    return Partial(transcript.unshown(), done.text, done.reasoning, done)
+
+
+def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
+    request, ending = transcript.request, transcript.ending
+    if ending is None:
+        raise BackendError("the reply broke off before its end")
+    if ending.reason == "length":
+        value, spans = _cut_short(transcript, ending), dict[str, Span]()
+    else:
+        yield from _disambiguate(transcript)
+        with validating_in(request.settings.context):
+            value, spans = with_spans(request.constraint._parse_output, transcript.text)
+    if ending.reason == "closed":
+        warn_closed()
+    return Completion(
+        value,
+        transcript.text,
+        transcript.thoughts and transcript.thoughts.rstrip(),
+        "closed" if ending.reason == "closed" else "stop",
+        ending.prompt_tokens,
+        ending.completion_tokens,
+        transcript.confidence(_json_values(transcript, value)),
+        spans,
+    )
+
+
+def _disambiguate(transcript: Transcript) -> TaskFlow[None]:
+    """Ask which of its readings 04/05/2022 has. One answer holds for all that are spelled alike."""
+    chances: dict[str, float] = {}
+    for part in filter(lambda it: it.is_ambiguous, transcript.parts):
+        if not any(it.convention in chances for it in part.meanings):
+            chances |= yield from _convention_of(part, transcript)
+        meant = next(it for it in part.meanings if it.convention in chances)
+        part.meanings, part.chance = [meant], chances[meant.convention]
+
+
+def _convention_of(part: Part, transcript: Transcript) -> TaskFlow[dict[str, float]]:
+    conventions = {it.words: it.convention for it in part.meanings}
+    spelled = part.written.decode().strip('"')
+    written = b"".join(it.written for it in transcript.parts).decode()
+    chat = transcript.request.followed_by(written, f"What does {spelled} stand for in the text?")
+    try:
+        done = yield from answer(Task(choice(conventions), {}), chat)
+    except LongPromptError:
+        return {part.meanings[0].convention: 1 / len(conventions)}
+    return {conventions[done.value]: done.confidence[""] if done.confidence else 1}
+
+
+def _json_values(transcript: Transcript, value: Any) -> Iterator[tuple[str, int, bytes]]:
+    """The JSON texts in an answer, each after its pointer and its offset."""
+    request, text = transcript.request, transcript.text.encode()
+    if isinstance(value, ParsedReply) and value.calls:
+        offset = 0
+        for number, call in enumerate(value.calls):
+            # Arguments that stand in tags are not in the text as JSON.
+            if (start := text.find(arguments := call._json.encode(), offset)) >= 0:
+                yield f"/{number}/arguments", start, arguments
+                offset = start + len(arguments)
+        return
+    answered = request.reply.output if request.reply else request.constraint
+    if answered and answered._definition.schema:
+        content = value.content.encode() if request.reply else text
+        yield "", len(text) - len(content), content
+
+
+def _cut_short(transcript: Transcript, ending: Ending) -> Any:
+    """Prose in a chat is of use even if the tokens ran out. Anything else is an error."""
+    request, text, count = transcript.request, transcript.text, ending.completion_tokens
+    if ending.cycle is None and request.reply and (prose := request.reply.cut_short(text)):
+        return prose
+    limit = request.settings.max_tokens
+    if limit is not None and count >= limit:
+        cause, remedy = f"max_tokens={limit} ran out", "raise it"
+    else:
+        cause, remedy = f"the output was cut off after {count} tokens", "enlarge the context"
+    if ending.cycle is not None:
+        message = loop_message(ending.cycle)
+    elif transcript.thoughts and not text:
+        message = f"{cause} while the model was thinking: {remedy}, or set a thinking_budget"
+    else:
+        message = f"{cause} before the text was complete: {remedy}, or bound the strings and lists"
+    error = TruncatedError(message, text)
+    error._token_counts = ending.prompt_tokens, count
+    raise error
+
+
+def _reasons(error: OutputError) -> str:
+    """A validator's own words. Pydantic's full message repeats the input and adds links."""
+    cause = error.__cause__
+    while isinstance(cause, OutputError):
+        cause = cause.__cause__
+    if not isinstance(cause, ValidationError):
+        return str(error)
+    faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in cause.errors())
+    return "\n".join(fault.removeprefix(": ") for fault in faults)

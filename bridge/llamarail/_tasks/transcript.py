@@ -1,0 +1,150 @@
+"""`Transcript`: what a back end gives back for a request."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Literal
+
+from llamarail._chat.markers import overlap_start
+from llamarail._decode.cursor import Cursor
+from llamarail._grounding.parts import Part
+from llamarail._tasks.request import Request
+from llamarail._tasks.results import Partial
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole characters of the answer, or of the thoughts before it, without their markers."""
+
+    text: str
+    is_thought: bool = False
+    # That of the token which wrote it, if the back end can tell.
+    probability: float | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a generation stopped. `"length"` means that the tokens or the context ran out."""
+
+    reason: Literal["stop", "closed", "length"]
+    prompt_tokens: int
+    completion_tokens: int
+    # The text that the model kept repeating, if that is why it was stopped.
+    cycle: str | None = None
+
+
+Events = Generator[Piece | Ending, None, None]
+
+
+class Transcript:
+    """Puts the pieces of a reply together, without the frame and in the constraint's spelling."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.thoughts = "" if request.settings.thinks else None
+        self.ending: Ending | None = None
+        self._respeller = request.respelling.respeller() if request.respelling else None
+        self.parts: list[Part] = self._respeller.parts if self._respeller else []
+        # The end of the text, while it may be the frame's closing.
+        self._held = ""
+        self._written = 0
+        # For each token, where it ends in the written bytes, and its probability.
+        self._chances: list[tuple[int, float]] = []
+        # What the partials so far have shown, and how many parts that is.
+        self._shown, self._shown_parts = "", 0
+
+    @property
+    def text(self) -> str:
+        return b"".join(part.own for part in self.parts).decode()
+
+    def add(self, event: Piece | Ending) -> None:
+        if isinstance(event, Ending):
+            self.ending = event
+            self._write(self._held if event.reason == "length" else "")
+            if self._respeller:
+                self._respeller.finish()
+        elif event.is_thought:
+            self.thoughts = ((self.thoughts or "") + event.text).lstrip()
+        else:
+            self._add_to_answer(event)
+
+    def read(self, events: Iterable[Piece | Ending]) -> "Transcript":
+        for event in events:
+            self.add(event)
+        return self
+
+    def step(self, event: Piece | Ending) -> Partial[Any] | None:
+        """`add`, and the reply so far if it has grown."""
+        thoughts = self.thoughts
+        self.add(event)
+        delta = self.unshown()
+        if not delta and thoughts == self.thoughts:
+            return None
+        is_json = self.request.constraint._definition.schema is not None
+        return Partial(delta, self._shown, self.thoughts, _is_json=is_json)
+
+    def unshown(self) -> str:
+        """The text since the last call. It stops at a value that is still ambiguous."""
+        start = self._shown_parts
+        while (
+            self._shown_parts < len(self.parts) and not self.parts[self._shown_parts].is_ambiguous
+        ):
+            self._shown_parts += 1
+        delta = b"".join(part.own for part in self.parts[start : self._shown_parts]).decode()
+        self._shown += delta
+        return delta
+
+    def confidence(self, values: Iterable[tuple[str, int, bytes]]) -> dict[str, float] | None:
+        """For the whole text and for each scalar, the product of its tokens' probabilities.
+
+        Each of `values` is a JSON text, after its pointer and its offset in the answer.
+        """
+        if not self._chances:
+            return None
+        own = list(accumulate((len(part.own) for part in self.parts), initial=0))
+        written = list(accumulate((len(part.written) for part in self.parts), initial=0))
+        # A part's doubt counts as one more token, which ends with it.
+        doubts = [
+            (end, it.chance)
+            for end, it in zip(written[1:], self.parts, strict=True)
+            if it.chance < 1
+        ]
+        ends, chances = zip(*sorted([*self._chances, *doubts], key=lambda it: it[0]), strict=True)
+
+        def as_written(offset: int) -> int:
+            index = bisect_right(own, offset) - 1
+            return written[index] + offset - own[index]
+
+        found = {}
+        for pointer, offset, text in values:
+            for scalar in Cursor(text).scalars:
+                # The token that ends a number is a choice about that number too.
+                end = as_written(offset + scalar.end) + text[scalar.end - 1 : scalar.end].isdigit()
+                first = bisect_right(ends, as_written(offset + scalar.start))
+                last = bisect_left(ends, end)
+                last = bisect_right(ends, end) - 1 if ends[last : last + 1] == (end,) else last
+                found[pointer + scalar.pointer] = math.prod(chances[first : last + 1])
+        return found | {"": math.prod(chances)}
+
+    def _add_to_answer(self, piece: Piece) -> None:
+        frame, text = self.request.frame, self._held + piece.text
+        if not self._written:
+            text = text.removeprefix(frame.lead)
+        kept = overlap_start(text, frame.closing)
+        self._write(text[:kept])
+        self._held = text[kept:]
+        if piece.probability is not None:
+            # A token that is only the start of a character belongs to what follows.
+            self._chances.append(
+                (self._written + len(self._held) + (not piece.text), piece.probability)
+            )
+
+    def _write(self, text: str) -> None:
+        data = text.encode(errors="replace")
+        self._written += len(data)
+        if self._respeller:
+            self._respeller.add(data)
+        elif data:
+            self.parts.append(Part(data))
