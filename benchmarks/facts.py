@@ -88,7 +88,9 @@ def by_server(client: httpx.Client, type_of: Callable[[Fact], Any], fact: Fact) 
     schema = adapter.json_schema()
     # Its converter knows no `\d`, and drops the whole grammar for one.
     schema = json.loads(json.dumps(schema).replace(r"\\d", "[0-9]"))
-    prompt = f"Answer with only JSON that matches this schema:\n{json.dumps(schema)}\n\n{fact.prompt}"
+    prompt = (
+        f"Answer with only JSON that matches this schema:\n{json.dumps(schema)}\n\n{fact.prompt}"
+    )
     body = {
         "messages": [{"role": "user", "content": prompt}],
         "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},

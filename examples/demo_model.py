@@ -74,7 +74,9 @@ def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config.get("shared_intermediate_size", config["intermediate_size"]))
+    writer.add_feed_forward_length(
+        config.get("shared_intermediate_size", config["intermediate_size"])
+    )
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
@@ -88,7 +90,9 @@ def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
         writer.add_logit_scale(config["logits_scaling"])
 
 
-def _add_tokenizer(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any], splitter: str) -> None:
+def _add_tokenizer(
+    writer: Any, config: dict[str, Any], tokenizer: dict[str, Any], splitter: str
+) -> None:
     from gguf import TokenType
 
     ids = tokenizer["model"]["vocab"]

@@ -66,8 +66,7 @@ def dates_in(text: str, locale: str | None) -> list[Mention]:
         # No locale puts full stops in a date that starts with its month.
         own_order = order or ("dMy" if "." in match[0] else None)
         kept = settled(readings if own_order in readings else candidates or readings, own_order)
-        others = tuple(it for it in readings.values() if all(it.forms != one.forms for one in kept))
-        mentions += [Mention(*match.span(), (match[0],), kept, others)] * bool(kept)
+        mentions += [Mention(*match.span(), (match[0],), kept, (*readings.values(),))] * bool(kept)
     return sorted([*mentions, *_named_dates(text, locale)])
 
 
@@ -100,8 +99,7 @@ def datetimes_in(text: str, locale: str | None) -> list[Mention]:
             first, second = sorted((day, clock))
             if first.end <= second.start and _BETWEEN.fullmatch(text, first.end, second.start):
                 readings = _joined(day.readings, clock.readings)
-                every = _joined(day.readings + day.misreadings, clock.readings + clock.misreadings)
-                others = tuple(it for it in every if it not in readings)
+                others = _joined(day.readings + day.misreadings, clock.readings + clock.misreadings)
                 copies = (text[first.start : second.end], f"{day.copies[0]} {clock.copies[0]}")
                 mentions.append(Mention(first.start, second.end, copies, readings, others))
     return mentions

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from babel import Locale, UnknownLocaleError
-from babel.numbers import get_decimal_symbol
+from babel.core import get_global
+from babel.numbers import get_currency_symbol, get_decimal_symbol, get_territory_currencies
 from babel.units import format_unit
 
 # Names of months and units are known in these languages whatever the locale.
@@ -69,6 +70,19 @@ def scale_words(locale: str | None) -> dict[str, int]:
     return {"k": 10**3, "mn": 10**6, "bn": 10**9} | dict(
         pair for language in filter(None, ("en", locale)) for pair in _scales(language)
     )
+
+
+@cache
+def currency_signs() -> list[str]:
+    """How the countries that put the day first write their own currencies, such as "£" and "kr"."""
+    signs = {"EUR", "GBP", "CHF"}
+    for name in ["en_GB", *_LANGUAGES.split()]:
+        territory = get_global("likely_subtags").get(name, name).rpartition("_")[2]
+        if date_order(name) == "dMy":
+            signs.update(
+                get_currency_symbol(it, name) for it in get_territory_currencies(territory)
+            )
+    return sorted(signs)
 
 
 def languages(locale: str | None) -> list[str]:

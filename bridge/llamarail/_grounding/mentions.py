@@ -22,7 +22,7 @@ class Mention(NamedTuple):
     copies: tuple[str, ...]
     # There are several only where nothing in the source tells them apart.
     readings: tuple[Reading, ...]
-    # What a careless reader would take it for, such as its day for its month.
+    # All that a careless reader could take it for, as by taking its day for its month.
     misreadings: tuple[Reading, ...] = ()
 
 

@@ -97,6 +97,11 @@ class Respelling:
         offer = self.offer(slot)
         return offer.texts if isinstance(offer, ValueOffer) else []
 
+    def likely_conventions(self) -> list[str]:
+        from llamarail._grounding.hints import likely_conventions
+
+        return likely_conventions(self._shown.text)
+
     def respeller(self) -> "Respeller":
         return Respeller(self)
 

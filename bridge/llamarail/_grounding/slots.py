@@ -5,6 +5,7 @@ write there, and what that is in the constraint's own spelling.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from threading import Lock
@@ -73,9 +74,8 @@ class ValueOffer:
         mentions = source.mentions(rule.kind)
         for mention in mentions:
             self._add(mention)
-        forms = {form for it in mentions for reading in it.readings for form in reading.forms}
-        for mention in mentions if not is_quoted else ():
-            self._correct(mention, forms)
+        if not is_quoted:
+            self._correct(mentions)
         self.is_wider = is_quoted or any(
             written.strip('"') != it.text.strip('"')
             for written, each in self._table.items()
@@ -115,11 +115,22 @@ class ValueOffer:
                 for form in self._scalar.forms_of(reading):
                     self._table.setdefault(form, [Meaning(form)])
 
-    def _correct(self, mention: Mention, spelled: set[str]) -> None:
-        """A model that turns 04/05/2022 into an ISO date may swap the day and the month."""
-        if mention.misreadings and (meanings := self._meanings_of(mention.readings)):
-            for form in (it for reading in mention.misreadings for it in reading.forms):
-                if form not in spelled and (text := self._scalar.spelling_of(form)):
+    def _correct(self, mentions: list[Mention]) -> None:
+        """A model that turns 04/05/2022 into an ISO date may swap the day and the month.
+
+        So each misreading stands for its mention, unless it is the value of another.
+        """
+        spelled_by = defaultdict(set)
+        for mention in mentions:
+            for form in (form for it in mention.readings for form in it.forms):
+                spelled_by[form].add(mention.copies[0])
+        for mention in mentions:
+            if not (meanings := mention.misreadings and self._meanings_of(mention.readings)):
+                continue
+            right = [form for it in mention.readings for form in it.forms] * (len(meanings) == 1)
+            for form in (form for it in mention.misreadings for form in it.forms):
+                is_misread = form not in right and spelled_by[form] <= {mention.copies[0]}
+                if is_misread and (text := self._scalar.spelling_of(form)):
                     self._table.setdefault(text, meanings)
 
     def _meanings_of(self, readings: Iterable[Reading]) -> list[Meaning]:

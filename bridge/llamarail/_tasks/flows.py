@@ -27,6 +27,9 @@ from llamarail._tasks.transcript import Ending, Events, Transcript
 
 T = TypeVar("T")
 
+# However sure the model is, a reading that the text does not settle should be checked.
+_SUREST_GUESS = 0.8
+
 # It is thrown the error of a request that fails.
 TaskFlow = Generator[Request, Transcript, T]
 
@@ -111,16 +114,20 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
 
 
 def _disambiguate(transcript: Transcript) -> TaskFlow[None]:
-    """Ask which of its readings 04/05/2022 has. One answer holds for all that are spelled alike."""
-    chances: dict[str, float] = {}
-    for part in filter(lambda it: it.is_ambiguous, transcript.parts):
+    """Settle which reading 04/05/2022 has. One answer holds for all values that are spelled alike."""
+    parts = [part for part in transcript.parts if part.is_ambiguous]
+    if not parts or not (respelling := transcript.request.respelling):
+        return
+    chances = dict.fromkeys(respelling.likely_conventions(), 1.0)
+    for part in parts:
         if not any(it.convention in chances for it in part.meanings):
             chances |= yield from _convention_of(part, transcript)
         meant = next(it for it in part.meanings if it.convention in chances)
-        part.meanings, part.chance = [meant], chances[meant.convention]
+        part.meanings, part.chance = [meant], min(chances[meant.convention], _SUREST_GUESS)
 
 
 def _convention_of(part: Part, transcript: Transcript) -> TaskFlow[dict[str, float]]:
+    """Ask the model, which gives the convention and its chance."""
     conventions = {it.words: it.convention for it in part.meanings}
     spelled = part.written.decode().strip('"')
     written = b"".join(it.written for it in transcript.parts).decode()
