@@ -12,18 +12,21 @@ from typing import Any
 from benchmarks import (
     accuracy,
     decoding,
+    defaults,
     engines,
+    facts,
     gbnf,
     generation,
     growth,
     maskbench,
+    receipts,
     regexes,
     report,
     serving,
     tool_calls,
     tool_costs,
 )
-from examples.demo_model import TEST_MODEL, converted, model_path
+from examples.demo_model import DEMO_MODEL, GRANITE, TEST_MODEL, converted, model_path
 from tests.support.corpus import read_cases
 from tests.support.native import NativeJudge
 
@@ -33,12 +36,16 @@ line. Its schemas are in maskbench/data of github.com/guidance-ai/jsonschemabenc
 --vocabs is a folder with ggml-vocab-llama-bpe.gguf, ggml-vocab-qwen2.gguf and
 ggml-vocab-gemma-4.gguf, from the models/ folder of github.com/ggml-org/llama.cpp.
 --tasks is gzipped JSON Lines of labelled rows, as docs/performance.md describes.
+--receipts is the data folder of github.com/zzzDavid/ICDAR-2019-SROIE.
 --server is a llama-server built for this CPU, from the llama.cpp in llama-cpp-python's source.
 With make: make bench CORPUS=maskbench.jsonl.gz VOCABS=llama.cpp/models
 XGrammar and outlines-core take part if they are installed: pip install ".[peers]"
 """
 PEER_SAMPLE = 30
 PEER_SECONDS = 10
+MODELS = {"smollm2": DEMO_MODEL, "granite": GRANITE}
+# These parts run once for each model, and each run has its own tables.
+FOR_EACH_MODEL = ("accuracy", "facts", "receipts", "label_defaults", "extraction_defaults")
 
 
 class Parts:
@@ -47,6 +54,7 @@ class Parts:
     def __init__(self, options: argparse.Namespace) -> None:
         self._corpus, self._vocabs, self._limit = options.corpus, options.vocabs, options.limit
         self._tasks, self._server = options.tasks, options.server
+        self._receipts = options.receipts
         self._llama3 = options.vocabs / "ggml-vocab-llama-bpe.gguf"
 
     @cached_property
@@ -104,10 +112,22 @@ class Parts:
             return None
         return decoding.against_server(model_path(), self._server, read_cases(self._tasks))
 
-    def accuracy(self) -> Any:
+    def accuracy(self, model: Path) -> Any:
         if not (self._tasks and self._server):
             return None
-        return accuracy.measure(model_path(), self._server, read_cases(self._tasks))
+        return accuracy.measure(model, self._server, read_cases(self._tasks))
+
+    def facts(self, model: Path) -> Any:
+        return self._server and facts.measure(model, self._server)
+
+    def receipts(self, model: Path) -> Any:
+        return self._receipts and receipts.measure(model, self._receipts)
+
+    def label_defaults(self, model: Path) -> Any:
+        return self._tasks and defaults.labels(model, read_cases(self._tasks))
+
+    def extraction_defaults(self, model: Path) -> Any:
+        return self._tasks and defaults.extraction(model, read_cases(self._tasks))
 
     def tool_calls(self) -> Any:
         if not (self._tasks and self._server):
@@ -144,6 +164,8 @@ def main() -> None:
     parser.add_argument("--vocabs", type=Path)
     parser.add_argument("--tasks", type=Path)
     parser.add_argument("--server", type=Path)
+    parser.add_argument("--receipts", type=Path)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--limit", type=int, help="use only the first so many schemas or calls")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the parts to run")
     parser.add_argument("--page", type=Path, default=report.PAGE, help="the page to fill in")
@@ -154,12 +176,15 @@ def main() -> None:
         sys.exit(f"The benchmarks need a corpus and vocabularies.\n\n{SOURCES}")
     parts = Parts(options)
     for name in options.only:
-        print(f"Measuring {name}...", file=sys.stderr)
-        if (figures := getattr(parts, name)()) is None:
-            print(f"Skipped: {name} needs --tasks and --server", file=sys.stderr)
-            continue
-        print(json.dumps({name: figures}, indent=1), flush=True)
-        report.write(options.page, name, figures)
+        for model in options.models if name in FOR_EACH_MODEL else [None]:
+            title = f"{name} {model}" if model else name
+            print(f"Measuring {title}...", file=sys.stderr)
+            arguments = [converted(MODELS[model])] if model else []
+            if (figures := getattr(parts, name)(*arguments)) is None:
+                print(f"Skipped: {name} needs --tasks, --server or --receipts", file=sys.stderr)
+                continue
+            print(json.dumps({title: figures}, indent=1), flush=True)
+            report.write(options.page, title, figures)
 
 
 if __name__ == "__main__":

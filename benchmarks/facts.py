@@ -118,7 +118,7 @@ def _read(adapter: TypeAdapter[Any], text: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Strings are compared without case, and moments without the offset that a format may demand."""
+    """Strings are compared without case, and moments without an offset that a format demands."""
     if isinstance(value, list):
         return list(map(_plain, value))
     if isinstance(value, str):

@@ -53,9 +53,11 @@ def read_row(folder: Path, number: int) -> Row:
 def _scores(model: lr.LlamaCpp, rows: list[Row], locale: str | None) -> dict[str, float]:
     options: Any = {"instruction": INSTRUCTION, "locale": locale}
     start = perf_counter()
-    answers = list(model.batch([it.text for it in rows], Receipt, return_exceptions=True, **options))
+    texts = [row.text for row in rows]
+    answers = list(model.batch(texts, Receipt, return_exceptions=True, **options))
     seconds = perf_counter() - start
-    done = [(row, it) for row, it in zip(rows, answers, strict=True) if isinstance(it, lr.Completion)]
+    pairs = zip(rows, answers, strict=True)
+    done = [(row, it) for row, it in pairs if isinstance(it, lr.Completion)]
     right = {
         "date": sum(it.value.date == row.day and _spans_hold(row, it) for row, it in done),
         "total": sum(it.value.total == row.total and _spans_hold(row, it) for row, it in done),
@@ -67,8 +69,8 @@ def _scores(model: lr.LlamaCpp, rows: list[Row], locale: str | None) -> dict[str
 def _spans_hold(row: Row, done: lr.Completion[Receipt]) -> bool:
     """Whether each span has its value's digits, judged without llamarail's own reader."""
     day, total = (row.text[slice(*done.spans[key])] for key in ("/date", "/total"))
-    digits = re.sub(r"\D", "", total).strip("0")
-    return str(done.value.date.day) in day and digits == re.sub(r"\D", "", str(done.value.total)).strip("0")
+    spelled, value = (re.sub(r"\D", "", it).strip("0") for it in (total, str(done.value.total)))
+    return str(done.value.date.day) in day and spelled == value
 
 
 def _seconds_to_bind(model: lr.LlamaCpp, row: Row, text: str, options: Any) -> float:

@@ -21,10 +21,11 @@ _TIMES = {
 
 
 def write(page: Path, part: str, figures: Any) -> None:
+    """`part` is a part's name, and then a model's if it runs once for each."""
     if part == "growth":
         _plot(figures["by length"], page.with_name("growth.svg"))
     start, end = f"<!-- {part} -->", f"<!-- /{part} -->"
-    block = "\n\n".join([start, *_SECTIONS[part](figures), end])
+    block = "\n\n".join([start, *_SECTIONS[part.split()[0]](figures), end])
     old = page.read_text("utf-8") if page.exists() else ""
     new, count = re.subn(f"{start}.*{end}", lambda _: block, old, flags=re.DOTALL)
     page.write_text(new if count else f"{old}\n{block}\n", "utf-8")
@@ -233,7 +234,28 @@ def _plot(series: dict[str, list[float]], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
+def _facts(figures: Any) -> list[str]:
+    return [_table(["Route", "Share right"], ([name, f"{it:.2f}"] for name, it in figures.items()))]
+
+
+def _receipts(figures: Any) -> list[str]:
+    rows = (
+        [name, f"{it['date']:.2f}", f"{it['total']:.2f}", f"{it['binding']:.1%}"]
+        for name, it in figures.items()
+    )
+    return [_table(["Right, with its span", "Date", "Total", "Time spent binding"], rows)]
+
+
+def _defaults(figures: Any) -> list[str]:
+    rows = ([name, *(f"{it:.2f}" for it in scores.values())] for name, scores in figures.items())
+    return [_table(["Score", *figures["Defaults"]], rows)]
+
+
 _SECTIONS = {
+    "facts": _facts,
+    "receipts": _receipts,
+    "label_defaults": _defaults,
+    "extraction_defaults": _defaults,
     "maskbench": _maskbench,
     "peers": _peers,
     "regexes": _regexes,

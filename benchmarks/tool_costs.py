@@ -13,8 +13,8 @@ import llamarail as lr
 from benchmarks.accuracy import Row
 from benchmarks.documents import NOTICES
 from llamarail._backends.llama.prompter import Prompter, prompter_for
-from llamarail._tasks.turn import Turn, _reply_format, reply_format
 from llamarail._chat.jinja import CHATML
+from llamarail._tasks.turn import Turn, _reply_format, reply_format
 from tests.support.templates import source_of
 
 TOOLS, ROUNDS = 200, 50

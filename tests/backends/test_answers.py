@@ -76,7 +76,7 @@ def test_a_retry_shows_the_answer_and_the_validators_words(llm):
     llm.reset()
     lr.LlamaCpp(llm).generate("Pick a number.", Lucky, retries=2, context=(seen := []))
     read = llm.detokenize(llm.input_ids[: llm.n_tokens].tolist()).decode()
-    assert f"assistant\n{seen[0]}" in read
+    assert f'assistant\n{{"value": {seen[0]}}}' in read
     assert read.count("try a luckier one") == 2
 
 

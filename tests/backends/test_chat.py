@@ -67,8 +67,8 @@ def test_after_a_result_the_prompt_asks_for_the_answer(model):
     chat = [*QUESTION, asked, call.result_message("Sleet")]
 
     def after_result(choice, **options):
-        request = model._chat_request(Turn(chat, TOOLS, choice), options)
-        return model._render(request).partition("Result of get_weather: Sleet")[2]
+        prompt = model.render(chat, Turn(chat, TOOLS, choice), **options)
+        return prompt.partition("Result of get_weather: Sleet")[2]
 
     assert "Use this to answer" in after_result("auto")
     assert after_result("required") == after_result("auto", describe=False) != after_result("auto")

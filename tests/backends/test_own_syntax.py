@@ -63,10 +63,9 @@ def test_a_call_is_written_and_its_result_is_taken(family, runtime, tmp_path):
             model = stack.enter_context(lr.LlamaServer(server.url))
         else:
             model = stack.enter_context(open_model(path, engine=runtime))
-        request = model._chat_request(Turn(QUESTION, [weather], **OPTIONS), {})
-        prompt = model._render(request)
-        assert "Look up the weather." in prompt
-        assert marker in model._finish(request).text
+        turn = Turn(QUESTION, [weather], **OPTIONS)
+        assert "Look up the weather." in model.render(QUESTION, turn)
+        assert marker in model.complete(QUESTION, turn).text
         reply = model.chat(QUESTION, tools=[weather], **OPTIONS)
         (call,) = reply.calls
         assert call.arguments["city"] in ("Oslo", "a <b>")
@@ -97,7 +96,7 @@ def test_real_weights_call_in_a_syntax_that_is_plain_text(llm, name):
     model = lr.LlamaCpp(llm, chat_template=source_of(name))
     shown = [("Oslo?", lr.ToolCall("weather", {"city": "Oslo", "is_metric": True}))]
     turn = Turn("Oslo?", [weather], **OPTIONS)
-    text = model._finish(model._chat_request(turn, {"examples": shown})).text
+    text = model.complete("Oslo?", turn, examples=shown).text
     assert re.fullmatch(r"(?s)\s*<tool_call>\n.*weather.*Oslo.*\n</tool_call>\s*", text)
 
 
@@ -106,7 +105,7 @@ def test_llama_server_can_show_a_tuple_to_gpt_oss(tmp_path):
 
     path = tiny_model(tmp_path / "model.gguf", template=source_of("gpt-oss-120b"))
     with new_llama_server(path, tmp_path) as server, lr.LlamaServer(server.url) as model:
-        assert "to: any[]" in model._render(model._chat_request(Turn("Hi", [go]), {}))
+        assert "to: any[]" in model.render("Hi", Turn("Hi", [go]))
 
 
 def test_tools_that_only_the_servers_jinja_fails_on_take_the_generic_form(tmp_path):
@@ -116,7 +115,7 @@ def test_tools_that_only_the_servers_jinja_fails_on_take_the_generic_form(tmp_pa
     path = tiny_model(tmp_path / "model.gguf", template=check + source_of("Qwen2.5-7B-Instruct"))
     odd = {"name": "odd", "parameters": {"type": "object", "minProperties": 0}}
     with open_model(path) as local, new_llama_server(path, tmp_path) as server:
-        assert not local._chat_request(Turn("Hi", [odd]), {}).reply.is_generic
+        assert not local._request("Hi", Turn("Hi", [odd]), {}).reply.is_generic
         with lr.LlamaServer(server.url) as model:
-            assert model._chat_request(Turn("Hi", [odd]), {}).reply.is_generic
-            assert not model._chat_request(Turn("Hi", [weather]), {}).reply.is_generic
+            assert model._request("Hi", Turn("Hi", [odd]), {}).reply.is_generic
+            assert not model._request("Hi", Turn("Hi", [weather]), {}).reply.is_generic

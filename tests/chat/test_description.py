@@ -1,8 +1,9 @@
 """What the prompt says of a constraint."""
 
 import re
+from datetime import date, datetime, time, timedelta
 from enum import Enum
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field
 import llamarail as lr
 from llamarail._chat.description import describe
 from tests.support.corpus import read_cases
-from tests.support.warned import ours
+from tests.support.scripted import Scripted
 
 LABELS = [f"label_{number}" for number in range(500)]
 
@@ -36,7 +37,7 @@ class Person(BaseModel):
 
 
 def test_keys_are_a_plain_list_without_titles_or_far_bounds():
-    assert describe(lr.typed(Person), 1000).splitlines() == [
+    assert describe(lr.typed(Person)).splitlines() == [
         "Answer with only a JSON object with these keys:",
         "- name (string)",
         "- age (integer): in years",
@@ -51,25 +52,52 @@ def test_keys_are_a_plain_list_without_titles_or_far_bounds():
 
 
 @pytest.mark.parametrize("constraint", [lr.choice(LABELS), lr.typed(Literal[tuple(LABELS)])])
-def test_options_are_shown_as_far_as_they_fit_and_the_rest_are_counted(constraint):
-    assert re.findall(r"label_\d+", describe(constraint, 8192)) == LABELS
-    with pytest.warns(lr.LlamarailWarning, match="of (the )?500") as caught:
-        text = describe(constraint, 2048)
-    shown = re.findall(r"label_\d+", text)
-    assert shown and len(text) <= 2048
-    assert f" {500 - len(shown)} of " in str(ours(caught)[0].message)
+def test_every_label_is_named_once_by_the_description_or_by_an_example(constraint):
+    assert re.findall(r"label_\d+", describe(constraint)) == LABELS
+    prompt = Scripted().render("Hi", constraint, examples=[("Ho", "label_0")])
+    assert re.findall(r"label_\d+", prompt) == [*LABELS[1:], LABELS[0]]
 
 
-def test_inner_keys_that_do_not_fit_are_named():
-    inner = {"properties": {f"key_{n}": {"type": "string"} for n in range(99)}, "type": "object"}
-    schema = {"type": "object", "properties": {"outer": inner}}
-    with pytest.warns(lr.LlamarailWarning, match="the keys inside 'outer'"):
-        assert "- outer (object)" in describe(lr.json_schema(schema), 500)
+def test_every_key_is_named_however_long_or_deep():
+    schema = {"properties": {f"key_{n}": {"description": "word " * 50} for n in range(99)}}
+    for depth in range(12):
+        schema = {"properties": {f"level_{depth}": schema}}
+    assert len(re.findall(r"- (key|level)_", describe(lr.json_schema(schema)))) == 111
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        lambda a, b: {"allOf": [a, b]},
+        lambda a, b: {"anyOf": [a, b]},
+        lambda a, b: {"type": "object", "properties": {"left": a, "right": b}},
+    ],
+)
+def test_definitions_that_share_others_are_described_once(link):
+    refer = [{"$ref": f"#/$defs/d{n}"} for n in range(42)]
+    layers = {f"d{n}": link(refer[n + 1], refer[n + 2]) for n in range(40)}
+    layers |= {"d40": {"type": "string"}, "d41": {"type": "string", "maxLength": 9}}
+    text = describe(lr.json_schema(refer[0] | {"$defs": layers}))
+    assert "string" in text and len(text) < 10_000
+
+
+def test_a_note_on_the_items_is_kept():
+    weights = list[Annotated[float, Field(description="in kilograms")]]
+    assert "in kilograms" in describe(lr.typed(weights))
+    assert "in kilograms" in Scripted().render("Hi", dict[str, weights])
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [(date, "YYYY-MM-DD"), (time, "HH:MM:SS"), (datetime, "DDTHH"), (timedelta, "ISO 8601")],
+)
+def test_each_format_is_stated(kind, form):
+    assert form in describe(lr.typed(kind))
 
 
 def test_a_long_regex_is_left_out_with_a_warning():
     with pytest.warns(lr.LlamarailWarning, match="the constraint"):
-        assert describe(lr.regex("|".join(LABELS)), 8192) == ""
+        assert describe(lr.regex("|".join(LABELS))) == ""
 
 
 @pytest.mark.filterwarnings("ignore::llamarail.LlamarailWarning")
@@ -80,9 +108,8 @@ def test_real_schemas_show_each_top_level_key(shared):
             constraint = lr.json_schema(case["schema"])
         except lr.ConstraintError:
             continue
-        text = describe(constraint, 8192)
-        assert len(text) <= 8192
-        for key, member in case["schema"].get("properties", {}).items() if text else ():
+        text = describe(constraint)
+        for key, member in case["schema"].get("properties", {}).items():
             checked += 1
             assert member is False or f"- {key} (" in text, case["name"]
     assert checked > 1000
@@ -90,4 +117,4 @@ def test_real_schemas_show_each_top_level_key(shared):
 
 def test_a_scale_keeps_all_its_digits():
     days = {"type": "integer", "minimum": 20240101, "maximum": 20240107.0}
-    assert "from 20240101 to 20240107" in describe(lr.json_schema(days), 1000)
+    assert "from 20240101 to 20240107" in describe(lr.json_schema(days))

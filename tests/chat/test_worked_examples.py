@@ -6,8 +6,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import llamarail as lr
-from llamarail._tasks.turn import Turn, reply_format
 from llamarail._chat.examples import chat_example_turns, example_turns
+from llamarail._tasks.turn import Turn, reply_format
 
 
 class Trip(BaseModel):
@@ -17,9 +17,8 @@ class Trip(BaseModel):
 
 
 def answers(values, constraint, prompt="Fly to Köln."):
-    return [turn["content"] for turn in example_turns([(prompt, it) for it in values], constraint)][
-        1::2
-    ]
+    examples = example_turns([(prompt, it) for it in values], constraint)
+    return [answer["content"] for _, answer in examples]
 
 
 def test_an_instance_and_data_in_any_order_are_spelled_alike():
@@ -64,7 +63,7 @@ def test_an_example_must_be_a_pair():
 def test_an_example_of_a_chat_is_an_answer_or_calls():
     reply = reply_format(Turn("", [{"name": "ping", "parameters": {}}], "auto"))
     shown = [("Hi", "Hello"), ("Anyone there?", lr.ToolCall("ping", {}))]
-    _, answer, _, called = chat_example_turns(shown, reply)
+    (_, answer), (_, called) = chat_example_turns(shown, reply, None)
     assert answer["content"] == "Hello" and "tool_calls" not in answer
     assert [call["function"] for call in called["tool_calls"]] == [
         {"name": "ping", "arguments": {}}

@@ -345,3 +345,13 @@ def test_memory_does_not_grow_with_the_file(cli, request):
     gc.freeze()  # Each collection then skips what was there before, and is quick.
     request.addfinalizer(gc.unfreeze)
     assert peak(110) - peak(10) < 100 * 50_000 / 4
+
+
+def test_a_quote_comes_from_the_row_and_never_from_the_words_round_it(cli):
+    Path("in.csv").write_text("id,Body\n1,Jane Doe wrote.\n2,The printer is jammed.\n")
+    Path("schema.json").write_text('{"type": "string", "x-quote": true}')
+    words = ("--schema", "schema.json", "--prompt", "Who, such as Jane Doe? {Body}", "-o", "out")
+    with fake_llama_server(lambda it: it.stream(llama_messages('"Jane Doe"'))) as url:
+        cli("batch", "in.csv", *words, "--instruction", "Jane Doe, say.", "--server", url)
+    first, second = map(json.loads, Path("out").read_text().splitlines())
+    assert first["value"] == "Jane Doe" and "error" in second

@@ -5,6 +5,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama.prompter import prompter_for
+from llamarail._decode.cursor import Cursor
 from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.masks import tokens_in
 
@@ -32,10 +33,9 @@ def test_the_likeliest_allowed_token(llm, constraint, written, wanted, expected)
     matcher = constraint.matcher(tokenizer.vocab)
     for token in tokenizer.spell_out(written):
         assert matcher.accept_token(token)
-        endings.read(tokenizer.vocab.pieces[token])
     logits = np.zeros(len(tokenizer.vocab), np.single)
     logits[[tokenizer.by_piece[piece] for piece in wanted]] = 20, 18
     before, allowed = logits.copy(), tokens_in(matcher._mask())
-    best = allowed[endings.corrected(logits, matcher._mask())[allowed].argmax()]
+    best = allowed[endings.corrected(logits, matcher._mask(), Cursor(written))[allowed].argmax()]
     assert tokenizer.vocab.pieces[best] == expected
     assert (logits == before).all()

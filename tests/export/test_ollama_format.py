@@ -75,7 +75,7 @@ def test_ollama_survives_every_reported_fault_and_keeps_to_what_it_is_sent(ollam
     for case in FAULTS:
         constraint = fault_constraint(case)
         with warnings.catch_warnings(action="ignore"):
-            lowered = constraint._ollama_format
+            lowered = constraint._ollama_format()
         text = lowered.decode(ask(ollama_host, lowered.schema, 30))
         mismatch = constraint._mismatch(text)
         finished += mismatch is None
@@ -143,6 +143,6 @@ NULL = {"type": "null"}
 @pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
 def test_ollama_enforces_awkward_schemas(ollama_host, schema):
     constraint = lr.json_schema(schema)
-    text = constraint._ollama_format.decode(ask(ollama_host, constraint.to_ollama_format(), 30))
+    text = constraint._ollama_format().decode(ask(ollama_host, constraint.to_ollama_format(), 30))
     mismatch = constraint._mismatch(text)
     assert text and (mismatch is None or mismatch.position == len(text)), text

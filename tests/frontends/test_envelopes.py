@@ -10,9 +10,9 @@ from openai.types.shared import ResponseFormatJSONSchema
 from pydantic import BaseModel
 
 import llamarail as lr
-from llamarail._tasks.turn import Turn, reply_format
 from llamarail._chat.response_format import response_constraint
 from llamarail._cli import main
+from llamarail._tasks.turn import Turn, reply_format
 from tests.support.warned import ours
 
 pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
@@ -80,7 +80,7 @@ def takes_only_a_book(constraint, around="{}"):
 def test_every_envelope_gives_the_same_tool(options):
     constraint = pickle.loads(pickle.dumps(lr.tools(options)))
     reply = reply_format(Turn("", options, "required"))
-    described = {constraint: constraint._definition.describe(), reply.whole: reply.describe(1000)}
+    described = {constraint: constraint._definition.describe(), reply.whole: reply.describe()}
     for calls, description in described.items():
         assert takes_only_a_book(calls, '{"name": "lend", "arguments": {}}')
         assert json.loads(description.splitlines()[1]) == LEND
@@ -146,9 +146,11 @@ def test_a_tool_with_no_schema_to_enforce_is_refused_by_name(tool, words):
         lr.tools([LEND, tool])
 
 
-def test_a_warning_names_the_tool():
-    with pytest.warns(lr.LlamarailWarning, match="in tool 'f', .*'isbn'") as caught:
+def test_a_mistake_names_the_tool():
+    with pytest.raises(lr.ConstraintError, match=r"tool 'f'.*'isbn'"):
         lr.tools([LEND, {"name": "f", "parameters": BOOK["properties"]}])
+    with pytest.warns(lr.LlamarailWarning, match="in tool 'f', .*'isbn'") as caught:
+        lr.tools([{"name": "f", "parameters": {"properties": {"book": BOOK["properties"]}}}])
     assert ours(caught)[0].filename == __file__
 
 

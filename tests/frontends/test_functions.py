@@ -78,7 +78,7 @@ class Unit(Enum):
     MILES = "miles"
 
 
-def test_defaults_are_shown_but_left_to_the_function():
+def test_defaults_are_left_to_the_function():
     unset, stream = object(), iter([1])
 
     def walk(
@@ -92,7 +92,7 @@ def test_defaults_are_shown_but_left_to_the_function():
     ):
         return unit
 
-    assert about(walk, "default") == {"unit": "miles", "on": "2030-01-02", "note": None, "pace": 3}
+    assert about(walk, "default") == {}
     assert list(stream) == [1]
     call = lr.tools([walk]).parse('{"name": "walk", "arguments": {"steps": 1}}')
     assert "unit" not in call.arguments and call.run() is Unit.MILES

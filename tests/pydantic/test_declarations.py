@@ -19,7 +19,6 @@ from typing_extensions import TypedDict
 
 import llamarail as lr
 from tests.support.walks import byte_vocabulary, random_walk
-from tests.support.warned import ours
 from tests.support.zoo import UNCHANGED, ZOO, Cat, Color, Dog, Tree, limited
 
 pytestmark = pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
@@ -284,66 +283,47 @@ class Endless(BaseModel, json_schema_extra={"required": ["next"]}):
 
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
-    ("annotation", "message", "taken", "refused"),
+    ("annotation", "message"),
     [
-        (declaring(int, enum=["a"], minimum=1), r"enum at Order\.item .*no value", 1, 0),
-        (declaring(int, type="string"), r"type at Order\.item .*no value", 1, "1"),
-        (declaring(str, type="text", maxLength=1), "type at .*'text'", "a", "ab"),
-        (declaring(int, minimum="one", maximum=1), "minimum at .*finite number", 1, 2),
-        (declaring(str, enum="ab"), "enum at .*: enum at Order.item must be a list$", "c", 1),
-        (declaring(str, pattern=r"(a+)\1", minLength=1), "pattern at .*reference", "b", ""),
-        (declaring(str, pattern="("), "pattern at", "b", 1),
-        (declaring(list[str], items={"enum": [1]}), r"enum at Order\.item\[\]", ["a"], [1]),
-        (declaring(int, **{"$ref": "https://example.com/a"}), "never fetched", 1, "a"),
-        (dict[declaring(int, minimum=1), int], "minimum at .*keys.*a string", {"0": 0}, {"a": 0}),
-        (edited(int, fail), r"the schema at Order\.item .*KeyError\('size'\)", 1, "a"),
+        (declaring(int, enum=["a"], minimum=1), r"enum at Order\.item .*no value"),
+        (declaring(int, type="string"), r"type at Order\.item .*no value"),
+        (declaring(str, type="text", maxLength=1), "type at .*'text'"),
+        (declaring(int, minimum="one", maximum=1), "minimum at .*finite number"),
+        (declaring(str, enum="ab"), r"enum at Order\.item must be a list$"),
+        (declaring(list[str], items={"enum": [1]}), r"enum at Order\.item\[\]"),
+        (declaring(int, **{"$ref": "https://example.com/a"}), "never fetched"),
+        (dict[declaring(int, minimum=1), int], "minimum at .*keys.*a string"),
+        (edited(int, fail), r"Schema of Order\.item raised KeyError\('size'\)"),
         (
-            configured(
-                {"properties": {"a": {"enum": ["x"]}, "b": {"const": 1}}}, a=(int, 0), b=int
-            ),
+            configured({"properties": {"a": {"enum": ["x"]}}}, a=(int, 0)),
             r"enum at Order\.item\.a ",
-            {"a": 5, "b": 1},
-            {"b": 2},
         ),
-        (
-            create_model(
-                "Form",
-                __config__=ConfigDict(validate_by_name=True, json_schema_extra={"required": ["a"]}),
-                a=(int, Field(0, alias="A")),
-            ),
-            "required at",
-            {"A": 1},
-            {"a": "x"},
-        ),
-        (Endless, r"required at Order\.item .*with it", {"name": "a"}, {"name": "b"}),
-        (
-            limited(set[declaring(Literal["a", "b"], const="a")], min_length=2),
-            r"const at Order\.item\[\]",
-            ["a", "b"],
-            ["a"],
-        ),
-        (set[Annotated[Any, WithJsonSchema({"type": "array"})]], "type at", [1], [[1]]),
+        (holding(declaring(int, enum=[]), 0), r"enum at Order\.item"),
+        (Endless, "no value"),
+        (limited(set[declaring(Literal["a", "b"], const="a")], min_length=2), r"Order\.item"),
+        (set[Annotated[Any, WithJsonSchema({"type": "array"})]], "type at"),
     ],
 )
-def test_a_keyword_that_takes_no_effect_is_named(annotation, message, taken, refused, strict):
-    with pytest.warns(lr.LlamarailWarning, match=message) as warned:
-        constraint = lr.typed(holding(annotation), strict=strict)
-    assert [warning.filename for warning in ours(warned)] == [__file__]
-    assert constraint.relaxed == ()
-    constraint.parse(json.dumps({"item": taken}))
-    assert not constraint.matches(json.dumps({"item": refused}))
+def test_a_keyword_that_no_value_can_meet_is_refused(annotation, message, strict):
+    with pytest.raises(lr.ConstraintError, match=message):
+        lr.typed(holding(annotation), strict=strict)
 
 
-def test_a_contradiction_does_not_cost_an_optional_field():
-    with pytest.warns(lr.LlamarailWarning, match=r"enum at Order\.item"):
-        assert lr.typed(holding(declaring(int, enum=[]), 0)).matches('{"item": 1}')
-
-
-def test_a_keyword_that_is_too_large_leaves_the_rest_its_budget():
-    huge = declaring(limited(str, pattern="^[ab]*$"), pattern="a.{20}$", maxLength=30)
-    with pytest.warns(lr.LlamarailWarning, match="pattern at .*too large"):
-        constraint = lr.typed(tuple[huge, declaring(int, const=1)])
-    assert constraint.matches('["b", 1]') and not constraint.matches('["b", 2]')
+@pytest.mark.parametrize(
+    ("annotation", "taken", "refused"),
+    [
+        (declaring(str, pattern=r"^(\w+) \1$"), "bye bye", "not at all"),
+        (declaring(str, pattern=r"^(a+)b\1$", minLength=3), "aabaa", "aab"),
+    ],
+)
+def test_a_keyword_that_cannot_be_enforced_is_refused_or_checked(annotation, taken, refused):
+    with pytest.raises(lr.ConstraintError, match=r"pattern at Order\.item.*strict=False"):
+        lr.typed(holding(annotation))
+    constraint = lr.typed(holding(annotation), strict=False)
+    assert constraint.relaxed == ("pattern at Order.item",)
+    assert constraint.parse(json.dumps({"item": taken})).item == taken
+    with pytest.raises(lr.OutputError, match="pattern"):
+        constraint.parse(json.dumps({"item": refused}))
 
 
 def test_a_type_that_is_at_fault_itself_is_still_refused():

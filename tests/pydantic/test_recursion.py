@@ -29,8 +29,8 @@ def test_a_declared_keyword_that_cannot_hold_is_named():
     class Node(BaseModel):
         below: Optional["Node"] = Field(None, json_schema_extra={"type": "string"})
 
-    with pytest.warns(lr.LlamarailWarning, match="type at Node.below is declared but not enforced"):
-        assert lr.typed(Node).matches('{"below": {"below": null}}')
+    with pytest.raises(lr.ConstraintError, match=r"type at Node\.below leaves the type no value"):
+        lr.typed(Node)
 
 
 def test_a_set_of_the_type_itself_cannot_be_counted():

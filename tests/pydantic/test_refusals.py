@@ -200,3 +200,19 @@ def test_a_length_that_is_no_count_names_its_field(length):
 def test_a_length_may_be_a_whole_float():
     pair = lr.typed(Annotated[list[int], p.AfterValidator(list), p.Field(max_length=2.0)])
     assert pair.matches("[1, 2]") and not pair.matches("[1, 2, 3]")
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        Annotated[float, p.Field(decimal_places=2)],
+        Annotated[float | None, p.Field(max_digits=5)],
+        Annotated[p.SecretStr, p.Field(pattern="^[0-9]{4}$")],
+        Annotated[p.Secret[int], p.Field(gt=0)],
+        Annotated[str, p.Field(allow_inf_nan=False)],
+        Annotated[lr.Quote, p.Field(le=5)],
+    ],
+)
+def test_a_constraint_that_every_value_would_fail_is_refused(annotation):
+    with pytest.raises(lr.ConstraintError, match=r"at Form\.item does not suit its type"):
+        lr.typed(p.create_model("Form", item=(annotation, None)))

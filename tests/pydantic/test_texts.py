@@ -246,3 +246,10 @@ def test_a_function_is_called_with_the_arguments():
 
     assert lr.typed(area).parse('{"width": 3}') == 6
     assert not lr.typed(area).matches('{"width": 0}')
+
+
+@pytest.mark.parametrize("digits", ["12345678901234567.89", "19.90", "0.10000000000000000001"])
+def test_a_decimal_keeps_its_digits_beside_a_float(digits):
+    text = f"[{digits}, [{digits}], {digits}]"
+    exact, (listed,), real = lr.typed(tuple[Decimal | None, list[Decimal], float]).parse(text)
+    assert (str(exact), str(listed), real) == (digits, digits, float(digits))

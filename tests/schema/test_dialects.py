@@ -167,15 +167,13 @@ def test_nullable_does_not_move_what_a_reference_points_into():
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        ({"breed": STR, "legs": INT}, "# has no keyword.*'breed', 'legs'"),
-        ({"title": STR, "format": STR}, "# has no keyword.*'title', 'format'"),
-        ({"schema": STR, "table": STR}, "# has no keyword.*'schema'"),
+        (record(pet={"breed": STR, "legs": INT}), "pet has no keyword.*'breed', 'legs'"),
+        (record(a={"title": STR, "format": STR}), "a has no keyword.*'title', 'format'"),
         ({"tools": ["saw"], "schema": "public"}, "# has no keyword.*'tools'"),
         (record(["street"], home=record(street=STR)), "# names 'street', which only 'home'"),
-        ({"text": STR}, "# has no keyword.*'text'"),
         ({"$defs": {"a": INT}}, "# has no keyword"),
         (record(a={"anyof": [INT]}), "#/properties/a has no keyword.*'anyof'"),
-        ({"type": "object", "city": STR}, "# has fields outside properties.*'city'"),
+        (record(a={"type": "object", "city": STR}), "a has fields outside properties.*'city'"),
         (
             record(avoid={"type": "array", "items": STR, "enum": ["soy"]}),
             "'avoid' can never be written.*#/properties/avoid",
@@ -192,6 +190,22 @@ def test_what_is_not_plain_gets_one_warning_with_its_place(schema, words):
     with pytest.warns(lr.LlamarailWarning, match=words) as caught:
         lr.json_schema(schema)
     assert [warning.filename for warning in ours(caught)] == [__file__]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"breed": STR, "legs": INT},
+        {"title": STR, "format": STR},
+        {"schema": STR, "table": STR},
+        {"text": STR},
+        {"name": "string", "age": "int"},
+        {"type": "object", "city": STR, "required": ["city"]},
+    ],
+)
+def test_a_whole_schema_that_is_a_map_of_fields_is_refused(schema):
+    with pytest.raises(lr.ConstraintError, match="outside properties"):
+        lr.json_schema(schema, strict=False)
 
 
 @pytest.mark.parametrize(

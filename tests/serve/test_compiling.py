@@ -38,10 +38,10 @@ def test_a_constraint_compiles_once_and_off_the_event_loop(monkeypatch):
                 assert reply.json()["choices"][0]["message"]["content"] == "m" * 100
 
     watch(body, "regex")
-    watch(recognizer, "lower")  # It serves to check a long reply as that comes.
+    watch(recognizer, "lower")  # Once to check a long reply as it comes, once at its end.
     with (
         fake_llama_server(lambda exchange: exchange.stream(llama_messages("m" * 100))) as url,
         lr.LlamaServer(url) as model,
     ):
         asyncio.run(ask_twice(model))
-    assert len(threads) == 2 and threading.main_thread() not in threads
+    assert len(threads) == 3 and threading.main_thread() not in threads

@@ -1,5 +1,6 @@
 """Tells the model what to write."""
 
+from collections.abc import Collection
 from typing import Any
 
 from llamarail._chat.frames import KEY, NO_FRAME, Frame
@@ -9,15 +10,25 @@ from llamarail._errors import warn
 
 # A longer regex or grammar tells a model little, and crowds out the prompt.
 _LONGEST_SOURCE = 1000
+_OTHER_LABELS = "Besides the labels in the examples, these may be answered:"
 
 
-def describe(constraint: Constraint[Any], frame: Frame = NO_FRAME) -> str:
-    """It names every key, label and tool, as the model cannot choose one that it cannot see."""
+def describe(
+    constraint: Constraint[Any], frame: Frame = NO_FRAME, shown: Collection[str] = ()
+) -> str:
+    """It names every key, label and tool, as the model cannot choose one that it cannot see.
+
+    `shown` has the answers of the examples. A label among those is not named again: small models
+    then follow the list rather than the examples, and get far fewer right.
+    """
     definition = constraint._definition
     if composition := definition.composition:
         return composition.describe(describe)
     if definition.document:
-        return outline(definition.document(), KEY if frame.is_object else None)
+        return outline(definition.document(), KEY if frame.is_object else None, shown)
+    if definition.options and shown:
+        others = [option for option in definition.options if option not in shown]
+        return "\n".join([_OTHER_LABELS, *others]) if others else ""
     text = definition.describe()
     if len(text) > _LONGEST_SOURCE and not (definition.options or definition.schema):
         warn(

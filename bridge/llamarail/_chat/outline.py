@@ -5,7 +5,7 @@ age. The masks enforce the rest anyway, so the list says only what helps to choo
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -30,21 +30,22 @@ _FORMATS = {
 }
 
 
-def outline(document: Any, key: str | None = None) -> str:
-    """With a `key`, the value is to stand under it in an object."""
+def outline(document: Any, key: str | None = None, shown: Collection[str] = ()) -> str:
+    """With a `key`, the value is to stand under it in an object. `shown` are examples of it."""
     try:
         with bounded_work():
             text = ""
-            for line in _Writer(document, repeats=True).lines(key):
+            for line in _Writer(document, shown, repeats=True).lines(key):
                 if len(text := f"{text}\n{line}") > _ROOM_FOR_REPEATS:
-                    return "\n".join(_Writer(document, repeats=False).lines(key))
+                    return "\n".join(_Writer(document, shown, repeats=False).lines(key))
             return text.lstrip()
     except LimitError as error:
         raise LimitError(f"{error}, in its description; pass describe=False") from None
 
 
 class _Writer:
-    def __init__(self, document: Any, *, repeats: bool) -> None:
+    def __init__(self, document: Any, shown: Collection[str], *, repeats: bool) -> None:
+        self._shown = shown
         self._document = document
         self._repeats = repeats
         # By the `id` of an object's properties, the key under which they are listed.
@@ -128,7 +129,9 @@ class _Writer:
         values = [schema["const"]] if "const" in schema else schema.get("enum")
         if isinstance(values, list):
             spend(len(values))
-            return list(map(_spelled, values))
+            spelled = list(map(_spelled, values))
+            others = [it for it in spelled if depth or it not in self._shown]
+            return ["a label from the examples"] * (others != spelled) + others
         names = schema.get("type") or ("object" if "properties" in schema else "any")
         return [
             self._type(name, schema, depth)

@@ -1,5 +1,6 @@
 """What the model may write in one turn of a chat, and how that text splits into a reply."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.description import describe
-from llamarail._chat.frames import Frame
+from llamarail._chat.frames import NO_FRAME, Frame
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.template import Offer
 from llamarail._constraint import Constraint, Definition
@@ -95,9 +96,9 @@ class ReplyFormat:
         grammar = nodes.seq(before, self.toolset.grammar, after)
         return self._constraint(grammar, self.toolset.schema())
 
-    def describe(self, frame: Frame) -> str:
+    def describe(self, frame: Frame = NO_FRAME, shown: Collection[str] = ()) -> str:
         """What the prompt must say, beside whatever the template does."""
-        answer = describe(self.output, frame) if self.output else ""
+        answer = describe(self.output, frame, shown) if self.output else ""
         if not self.toolset:
             return answer
         lines = [self.toolset.describe(must_call=self.must_call)]

@@ -24,7 +24,9 @@ _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|\b[A-Z]{2,3})"
 _DIGITS = regex.compile(rf"{_UNSIGNED}(?:[eE][-+]?\d\d?\b)?")
 # A plain space also parts two numbers, so both readings are kept.
 _SPACED_DIGITS = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}){1,6}(?:[.,]\d+)?(?!\d)")
-_BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>(?<![A-Z])[-−])?)?")
+# A hyphen after capitals is mostly part of a code, as in "INV-2023".
+_INNER_SIGN = r"(?<=[^A-Z]|EUR|CHF|GBP|USD)[-−]"
+_BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>{_INNER_SIGN})?)?")
 _AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
 _NEXT_WORD = regex.compile(r"\s?(\p{L}+)")
 _BY_DECIMAL_MARK = {

@@ -40,11 +40,12 @@ class Slots:
     def __init__(self, grammar: Expr) -> None:
         self.grammar = grammar
         parts = nodes.descendants(grammar)
-        distinct = [it for it in parts if type(it) is Distinct]
-        # The matcher follows distinct values as JSON, and compares them as they are written.
-        self.may_be_bare = not distinct
+        items = [it for it in parts if type(it) is Distinct and not it.is_key]
+        # The matcher reads the items of a set as JSON, so 1,200 would be two of them.
+        self.in_sets = {part for it in items for part in nodes.descendants(it.body)}
+        # It compares them as they are written, so a second spelling could hide a repeat.
         self.unique = {
-            part for it in distinct if it.need.keyword for part in nodes.descendants(it.body)
+            part for it in items if it.need.keyword for part in nodes.descendants(it.body)
         }
         self.nodes: list[Expr] = [
             it for it in parts if type(it) is Placeholder or (type(it) is Rule and it.kind)
@@ -111,7 +112,7 @@ class Respelling:
         return self._offers[slot]
 
     def _new_offer(self, slot: Expr) -> Offer:
-        bare = self.slots.may_be_bare
+        bare = slot not in self.slots.in_sets
         if type(slot) is not Placeholder:
             assert type(slot) is Rule
             return ValueOffer(slot, self._shown, is_quoted=False, may_be_bare=bare)

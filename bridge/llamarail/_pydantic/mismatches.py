@@ -3,8 +3,16 @@
 Pydantic accepts one when it builds the type, as on each branch of a union, and fails on validating.
 """
 
+from typing import Any
+
+from pydantic_core import SchemaError, SchemaValidator, ValidationError
+
 from llamarail._errors import ConstraintError
-from llamarail._pydantic.sites import Core, Site
+from llamarail._grammar.nodes import EMPTY
+from llamarail._grammar.samples import samples
+from llamarail._pydantic.sites import Core, Site, Unfinished
+from llamarail._schema.shapes import Schema, Shape
+from llamarail._schema.writer import Writer
 
 _NUMBERS = {"int", "float", "decimal", "fraction"}
 _MOMENTS = {"date", "time", "datetime"}
@@ -47,3 +55,34 @@ def check_measurable(site: Site, name: str, *, is_sized: bool, is_text: bool) ->
         raise site.unwritable(
             f"a value of type {name} takes no pattern or other string constraint", "Remove it"
         )
+
+
+def without_unsuited_shapes(value: Schema, schema: Any, site: Site) -> Schema:
+    """Tries a constraint that Pydantic stacks on a type, on a sample of each of that type's shapes.
+
+    `decimal_places` on a float, or `pattern` on a `SecretStr`, is a `TypeError` for every value.
+    """
+
+    def fault_of(shape: Shape) -> Exception | None:
+        grammar = Writer("compact", extra_keys=False, strict=False).write(site.schema((shape,)))
+        for text in samples(grammar, 1, EMPTY):
+            try:
+                validator.validate_json(text)
+            except ValidationError:
+                pass
+            except TypeError as error:
+                return error
+        return None
+
+    try:
+        validator = SchemaValidator(schema)
+        faults = list(map(fault_of, value.shapes))
+    except (SchemaError, Unfinished):  # It refers to a type that is defined elsewhere.
+        return value
+    if faults and all(faults):
+        raise ConstraintError(
+            f"a constraint at {site.path} does not suit its type, so Pydantic would refuse every "
+            f"value ({faults[0]}). Remove it, or use a type that it applies to"
+        )
+    kept = tuple(shape for shape, fault in zip(value.shapes, faults, strict=True) if not fault)
+    return site.schema(kept) if any(faults) else value

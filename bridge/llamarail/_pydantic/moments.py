@@ -9,7 +9,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
 from llamarail._pydantic.forms import language, string_in
-from llamarail._pydantic.sites import Core, Limits, Site
+from llamarail._pydantic.sites import Core, Limits, Site, parts_of
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema.digits import between
 from llamarail._schema.formats import DATE
@@ -74,16 +74,9 @@ def moment(schema: Core, site: Site) -> Form:
     return string_in(calendar, Language(f"{kind}-range", alt(*spans)))
 
 
-def depends_on_the_clock(schema: Any) -> bool:
+def depends_on_the_clock(schema: Core) -> bool:
     """Whether a core schema has a part such as `FutureDate`, whose bound compiling fixes."""
-    parts, seen = [schema], set()
-    for part in parts:
-        if isinstance(part, dict | list | tuple) and id(part) not in seen:
-            seen.add(id(part))
-            if isinstance(part, dict) and "now_op" in part:
-                return True
-            parts += part.values() if isinstance(part, dict) else part
-    return False
+    return any("now_op" in part for part in parts_of(schema))
 
 
 def converted_bounds(limits: Limits, kind: Any) -> Iterator[tuple[Any, int, bool]]:

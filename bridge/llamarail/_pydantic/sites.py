@@ -15,6 +15,21 @@ Core = Mapping[str, Any]
 Json = dict[str, Any]
 
 
+def parts_of(schema: Core) -> Iterator[Core]:
+    """Every dict in a core schema, apart from what is only for serializing or describing."""
+    parts: list[Any] = [schema]
+    seen = set()
+    for part in parts:
+        if isinstance(part, dict | list | tuple) and id(part) not in seen:
+            seen.add(id(part))
+            if isinstance(part, dict):
+                yield part
+                is_schema = isinstance(part.get("type"), str)
+                skipped = ("serialization", "metadata") if is_schema else ()
+                part = [inner for key, inner in part.items() if key not in skipped]
+            parts += part
+
+
 class Unwritable(ConstraintError):
     """No JSON value validates here. A union or a field with a default can do without it."""
 

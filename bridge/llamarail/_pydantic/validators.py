@@ -11,9 +11,10 @@ from zoneinfo import available_timezones
 from llamarail._grammar.nodes import words
 from llamarail._pydantic import addresses, binary, containers, numbers
 from llamarail._pydantic.forms import language, string_in
-from llamarail._pydantic.mismatches import check_measurable
-from llamarail._pydantic.sites import Core, Limits, Site, Unwritable
+from llamarail._pydantic.mismatches import check_measurable, without_unsuited_shapes
+from llamarail._pydantic.sites import Core, Limits, Site, Unwritable, parts_of
 from llamarail._pydantic.visitors import InnerTranslator
+from llamarail._quote import locate
 from llamarail._schema.formats import string_format
 from llamarail._schema.languages import Language
 from llamarail._schema.shapes import Schema
@@ -43,7 +44,9 @@ def validated(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     name, inner = _builtin_name(function), schema.get("schema")
     if name.endswith("_validator") and isinstance(function, partial) and inner:
         # A constraint that Pydantic could not put on the type itself, as after a validator.
-        return translator.value(inner, site.limited(function.keywords))
+        return _applicable(translator.value(inner, site.limited(function.keywords)), schema, site)
+    if name == "forbid_inf_nan_check" and inner:
+        return _applicable(translator.value(inner, site), schema, site)
     _check_result(schema, name, site)
     if name in _UNENFORCEABLE:
         what, reason, instead = _UNENFORCEABLE[name]
@@ -78,7 +81,14 @@ def chained(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
             site = site.limited(step)
         elif step["type"] == "is-instance" and step["cls"].__name__ == "Hashable":
             site = replace(site, must_hash=True)
-    return translator.value(first, site)
+    return _applicable(translator.value(first, site), schema, site)
+
+
+def _applicable(value: Schema, schema: Core, site: Site) -> Schema:
+    """A user's validator may have side effects, so a schema that holds one is not tried out."""
+    functions = (it["function"] for it in parts_of(schema) if callable(it.get("function")))
+    is_builtin = all(_builtin_name(it) or it is locate for it in functions)
+    return without_unsuited_shapes(value, schema, site) if is_builtin else value
 
 
 def _check_result(schema: Core, name: str, site: Site) -> None:

@@ -114,7 +114,7 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
 
 
 def _disambiguate(transcript: Transcript) -> TaskFlow[None]:
-    """Settle which reading 04/05/2022 has. One answer holds for all values that are spelled alike."""
+    """Settle which reading 04/05/2022 has. That then holds for all values spelled alike."""
     parts = [part for part in transcript.parts if part.is_ambiguous]
     if not parts or not (respelling := transcript.request.respelling):
         return

@@ -130,6 +130,7 @@ class Task:
         if messages[-1]["role"] == "assistant":  # The caller has begun the reply.
             frame, description = NO_FRAME, self._describe(NO_FRAME)
         user_text = last_user_text(messages)
+        is_calibrated = self.settings.describe and not self._examples
         return Request(
             self._instructed(messages, frame, description),
             constraint,
@@ -137,14 +138,17 @@ class Task:
             user_text,
             frame,
             respelling,
-            self._instructed(read_messages(""), frame, description) if description else [],
+            self._instructed(read_messages(""), frame, description) if is_calibrated else [],
             self._reply,
         )
 
     def _describe(self, frame: Frame) -> str:
         if not self.settings.describe:
             return ""
-        return self._reply.describe(frame) if self._reply else describe(self._constraint, frame)
+        shown = {answer["content"] for *_, answer in self._examples} - {""}
+        if self._reply:
+            return self._reply.describe(frame, shown)
+        return describe(self._constraint, frame, shown)
 
     def _instructed(self, messages: list[Message], frame: Frame, description: str) -> list[Message]:
         """A chat with the examples after its system text, the instruction and the description."""

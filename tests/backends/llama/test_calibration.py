@@ -63,9 +63,12 @@ def test_an_option_can_win_over_one_that_goes_on_from_it(model, options):
     assert [done.value for done in model.batch(prompts, lr.choice(options))] == options
 
 
-@pytest.mark.parametrize(
-    "options", [{"describe": False}, {"thinking": True}, {"examples": [("Coal?", "black")]}]
-)
+def test_examples_take_the_place_of_calibration(model):
+    request = model._request("Grass?", lr.choice(COLOURS), {"examples": [("Coal?", "black")]})
+    assert model._scorer.calibration_for(request) is None
+
+
+@pytest.mark.parametrize("options", [{"describe": False}, {"examples": [("Coal?", "black")]}])
 def test_only_a_plain_described_choice_has_its_reply_begun(model, options):
     choice = lr.choice(COLOURS)
     assert model.render("Grass?", choice).endswith('is "')

@@ -3,7 +3,6 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -11,9 +10,7 @@ from llama_cpp import Llama
 from pydantic import BaseModel, Field, field_validator
 
 import llamarail as lr
-from llamarail._backends import request
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
-from llamarail._frontends import outputs
 
 ONE_THREAD = {"n_threads": 1, "n_threads_batch": 1}
 WORDS = r"[a-z]{2,8}( [a-z]{2,8}){5}"
@@ -250,11 +247,3 @@ def test_a_generation_leaves_nothing_for_the_cycle_collector(model):
         assert not any(type(thing) is TokenSampler for thing in gc.get_objects())
     finally:
         gc.enable()
-
-
-def test_a_bare_class_is_compiled_once_and_again_when_its_clock_is_stale(monkeypatch):
-    def constraint_at(seconds):
-        monkeypatch.setattr(outputs, "time", SimpleNamespace(monotonic=lambda: seconds))
-        return request.Task.of(Person, {}, room=1000).constraint
-
-    assert constraint_at(0) is constraint_at(1) is not constraint_at(31)

@@ -9,7 +9,6 @@ from llama_cpp import Llama
 from pydantic import BaseModel
 
 import llamarail as lr
-from llamarail._decode.confidence import confidence_of
 from tests.support.tiny_models import ARCHITECTURES, tiny_model
 
 OPTIONS = ["abc", "abd", "ab", "ba", "dddd"]
@@ -103,11 +102,3 @@ def test_confidence_has_each_scalar_and_is_high_where_the_text_says_it(model):
     confidence = model.complete("Her name is Ada.", Person).confidence
     assert list(confidence) == ["/name", "/lucky_numbers/0", "/lucky_numbers/1", ""]
     assert 1 >= confidence["/name"] > confidence["/lucky_numbers/0"] >= confidence[""] > 0
-
-
-def test_a_scalar_gets_the_tokens_that_overlap_it():
-    pieces = [b'{"a/~', b'": ["', b"x,", b'", ', b"1", b"], ", b'"b": ', b"null", b"}"]
-    chances = [0.99, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2]
-    assert confidence_of(pieces, chances, is_json=True) == pytest.approx(
-        {"/a~1~0/0": 0.9 * 0.8 * 0.7, "/a~1~0/1": 0.6 * 0.5, "/b": 0.3, "": math.prod(chances)}
-    )

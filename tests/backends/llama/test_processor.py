@@ -166,3 +166,15 @@ def test_streamed_characters_survive_being_split_between_tokens(llm):
 def test_wrong_options_are_named(llm, options, error):
     with pytest.raises(error, match=next(iter(options))):
         lr.regex("a").logits_processor(llm, **options)
+
+
+def test_a_processor_that_llama_cpp_python_dropped_says_so(llm):
+    processor = lr.regex("[0-9]{3}").logits_processor(llm)
+    processor.raise_if_failed()
+    llm.create_completion("Hello, my", max_tokens=4, logits_processor=processor)
+    processor.raise_if_failed()
+    processor.raise_if_failed()
+    options = {"logits_processor": LogitsProcessorList([processor]), "logit_bias": {100: -1.0}}
+    llm.create_completion("Hello, my", max_tokens=4, temperature=0, **options)
+    with pytest.raises(lr.BackendError, match="never ran"):
+        processor.raise_if_failed()

@@ -77,7 +77,8 @@ def test_the_model_can_end_its_own_thoughts(model, script, wanted, end, written)
 def test_the_budget_can_write_a_control_token_marker(model):
     result = model.complete(QUESTION, DIGITS, thinking_budget=3, thinking_end="<file_sep>")
     (marker,) = model.llm.tokenize(b"<file_sep>", special=True)
-    assert model.llm.input_ids[model.llm.n_tokens - 3] == marker
+    read = model.llm.input_ids[: model.llm.n_tokens].tolist()
+    assert model.llm.detokenize(read[read.index(marker) + 1 :]).startswith(b'{"value": "')
     assert "file_sep" not in result.reasoning
 
 

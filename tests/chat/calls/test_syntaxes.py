@@ -10,7 +10,6 @@ import jsonschema
 import pytest
 
 import llamarail as lr
-from llamarail._tasks.turn import Turn, reply_format
 from llamarail._chat.calls.support import tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import JinjaTemplate
@@ -18,6 +17,7 @@ from llamarail._chat.markers import CUT, MarkerEscaper
 from llamarail._chat.messages import call_id
 from llamarail._chat.rewrites import DATA_REWRITES, forms
 from llamarail._engine.closing import Closer
+from llamarail._tasks.turn import Turn, reply_format
 from tests.support.templates import NAMES, source_of
 
 FAMILIES = [
@@ -316,7 +316,7 @@ def test_templates_can_show_an_ordinary_function(name):
     [
         ("gpt-oss-120b", "limit?: number"),
         ("Hermes-3-Llama-3.1-8B-tool_use", "limit: int"),
-        ("Qwen3-0.6B", '"type": "integer", "title": "Limit", "default": null, "nullable": true'),
+        ("Qwen3-0.6B", '"type": "integer", "title": "Limit", "nullable": true'),
     ],
 )
 def test_an_optional_argument_keeps_its_type_in_the_prompt(name, shown):

@@ -2,11 +2,12 @@
 
 import warnings
 from argparse import Namespace
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice, repeat, tee
+from itertools import chain, islice, repeat
 from typing import Any, cast
 
 from llamarail._backends.base import Backend
@@ -134,18 +135,27 @@ class BatchRun:
     def _records(self, model: Backend, items: Iterator[Item]) -> Generator[Record, None, None]:
         if isinstance(model, RemoteBackend):
             model._batch_width = self._arguments.parallel or self._slots(model)
-        rows, for_prompts, for_sources = tee(
-            ((row, self._known(row, old)) for row, old in items), 3
-        )
-        # A row that needs no model keeps its place as an empty chat, which is refused at once.
-        prompts = ([] if known else self._chat(row) for row, known in for_prompts)
-        sources = (row.quotable for row, _ in for_sources)
+        unanswered: deque[Item] = deque()
+        unread: deque[str | None] = deque()
+
+        def prompts() -> Iterator[Prompt]:
+            for row, earlier in items:
+                unanswered.append((row, known := self._known(row, earlier)))
+                unread.append(row.quotable)
+                # A row that needs no model keeps its place as an empty chat, refused at once.
+                yield [] if known else self._chat(row)
+
+        def sources() -> Iterator[str | None]:
+            while unread:
+                yield unread.popleft()
+
         options = cast(CommonOptions, self._options)
         outcomes = model.batch(
-            prompts, self.constraint, source=sources, return_exceptions=True, **options
+            prompts(), self.constraint, source=sources(), return_exceptions=True, **options
         )
         with closing(outcomes):
-            for outcome, (row, known) in zip(outcomes, rows, strict=True):
+            for outcome in outcomes:
+                row, known = unanswered.popleft()
                 yield known or self._record(row, self._retried(model, row, outcome))
 
     def _known(self, row: Row, earlier: Record | None) -> Record | None:

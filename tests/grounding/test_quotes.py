@@ -171,8 +171,8 @@ def test_a_started_word_is_forced_and_can_be_closed(limits):
     assert Closer(matcher).tokens_needed() == len('ebras"')
 
 
-def test_a_quote_inside_embedded_json_is_named_in_a_warning():
-    with pytest.warns(lr.LlamarailWarning, match="a quote cannot be enforced"):
+def test_a_quote_inside_embedded_json_is_refused():
+    with pytest.raises(lr.ConstraintError, match="a quote cannot be enforced"):
         lr.typed(Json[lr.Quote])
 
 

@@ -1,0 +1,37 @@
+"""A back end whose model writes given texts, for what a real model will not write on demand."""
+
+from llamarail._backends.base import Backend
+from llamarail._tasks.flows import Run
+from llamarail._tasks.transcript import Ending, Piece
+
+
+class Scripted(Backend):
+    """Each reply is a text, which the request's masks must allow, or a list of `Piece`s."""
+
+    def __init__(self, *replies):
+        self.replies, self.requests = list(replies), []
+
+    def _write(self, request, *, is_streamed):
+        self.requests.append(request)
+        reply = self.replies.pop(0)
+        pieces = [Piece(it, probability=1.0) for it in reply] if isinstance(reply, str) else reply
+        text = "".join(piece.text for piece in pieces)
+        assert request.writable.matches(text), f"the masks refuse {text}"
+        yield from pieces
+        yield Ending("stop", 0, len(pieces))
+
+    async def _awrite(self, request, *, is_streamed):
+        for event in self._write(request, is_streamed=is_streamed):
+            yield event
+
+    def _run_together(self, flows):
+        for flow in flows:
+            yield Run(flow).finish(lambda it: self._write(it, is_streamed=False)).outcome
+
+    def _render(self, request):
+        return "\n".join(it["content"] for it in request.messages) + request.frame.prefill
+
+
+def writable(prompt, output, **options):
+    """All that a model may write for a prompt."""
+    return Scripted()._request(prompt, output, options).writable
