@@ -288,6 +288,14 @@ class Constraint(Generic[T_co]):
         is_pattern = self._definition.pattern is not None
         return is_pattern and not any(may_write(grammar, it) for it in '"\n')
 
+    @property
+    def _is_boolean(self) -> bool:
+        """Whether the whole answer is true or false. The model is then asked for yes or no."""
+        from llamarail._schema.shapes import Boolean
+
+        schema = self._definition.schema
+        return schema is not None and schema.root.shapes == (Boolean(),)
+
     @cached_property
     def _slots(self) -> Slots:
         with naming_missing_packages():
@@ -295,7 +303,8 @@ class Constraint(Generic[T_co]):
             from llamarail._schema.quotes import ANY_KIND
 
         grammar = self._definition.grammar
-        return Slots(rule("text", grammar, ANY_KIND) if self._is_plain_pattern else grammar)
+        kind = ANY_KIND if self._is_plain_pattern else "boolean" if self._is_boolean else ""
+        return Slots(rule("answer", grammar, kind) if kind else grammar)
 
     @cached_property
     def _unbound_leaves(self) -> list[Expr]:

@@ -129,3 +129,20 @@ def test_a_batch_takes_a_source_for_each_row():
 def test_a_pattern_over_a_huge_source_is_refused():
     with pytest.raises(lr.ConstraintError, match="too large"):
         lr.typed(Annotated[lr.Quote, Field(pattern="^[a-z ]+$")], source="ab cd " * 200_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("It was signed by Ann\r\nLee on Friday.", "It was signed by Ann Lee on Friday."),
+        ("It is an inter-\nnational firm.", "It is an international firm."),
+        ("Ask for Ms Smith-\nJones.", "Ask for Ms Smith-Jones."),
+        ("Thanks for your help\nAnn Lee", None),
+        ("Ann Lee\n12 High Street\nTOTAL DUE NOW\nThank you.", None),
+        ("We need these things\n- a pen\nTo: all of us\n\nThat is all.", None),
+    ],
+)
+def test_the_model_sees_a_wrapped_sentence_on_one_line(text, shown):
+    assert (shown or text) in Scripted().render(text, lr.Quote)
+    assert text in Scripted().render(text, str)
+    assert text in Scripted().render(text, lr.Quote, describe=False)

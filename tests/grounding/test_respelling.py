@@ -40,6 +40,8 @@ class Named(BaseModel):
     ("output", "written", "text"),
     [
         (int, " 1,200}", "1200"),
+        (bool, ' "no"}', "false"),
+        (bool, "true", "true"),
         (float, "$12,480.50", "12480.50"),
         (Decimal, '"$12,480.50"', "12480.50"),
         (date, '"22/12/2017"', '"2017-12-22"'),

@@ -66,6 +66,8 @@ def test_nine_in_ten_plain_facts_are_right(granite, route):
     [
         ("Ada is 36 years old. How old is Ada?", int, 36),
         ("The town has a population of 12,480. What is the population?", int, 12480),
+        ("The hotel has no pool. Does the hotel have a pool?", bool, False),
+        ("The test passed. Did the test pass?", bool, True),
         ("The lease ends on 31 August 2027. When does it end?", date, date(2027, 8, 31)),
         ("Pavel lives in Brno. Where does he live?", lr.regex("[A-Z][a-z]+"), "Brno"),
     ],

@@ -7,6 +7,7 @@ from llamarail._chat.frames import KEY, NO_FRAME, Frame
 from llamarail._chat.outline import outline
 from llamarail._constraint import Constraint
 from llamarail._errors import warn
+from llamarail._grounding.slots import YES_OR_NO
 
 # A longer regex or grammar tells a model little, and crowds out the prompt.
 _LONGEST_SOURCE = 1000
@@ -25,7 +26,10 @@ def describe(
     if composition := definition.composition:
         return composition.describe(describe)
     if definition.document:
-        return outline(definition.document(), KEY if frame.is_object else None, shown)
+        document = definition.document()
+        if constraint._is_boolean and frame.is_object and not shown:
+            document = document | {"enum": list(YES_OR_NO)}
+        return outline(document, KEY if frame.is_object else None, shown)
     if definition.options and shown:
         others = [option for option in definition.options if option not in shown]
         return "\n".join([_OTHER_LABELS, *others]) if others else ""

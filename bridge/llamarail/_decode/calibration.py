@@ -14,6 +14,7 @@ from llamarail._constraint import Constraint
 from llamarail._decode.cursor import Cursor
 from llamarail._decode.masks import allowed_among
 from llamarail._decode.scoring import END, OptionTrie, Scoring, log_sum
+from llamarail._grounding.slots import YES_OR_NO
 from llamarail._schema.shapes import Object, Schema, String
 from llamarail_jit.dfa import Mask
 
@@ -34,6 +35,8 @@ def leading_labels(constraint: Constraint[object]) -> tuple[str, ...]:
     definition = constraint._definition
     if not (compiled := definition.schema) or not definition.document:
         return definition.options
+    if constraint._is_boolean:
+        return tuple(_spelled(it)[:-1] for it in YES_OR_NO)
     stem, colon = "", ":" if compiled.whitespace == "compact" else ": "
     schema: Schema = compiled.root
     match schema.shapes:

@@ -45,6 +45,12 @@ _REFLOWS = (
 )
 
 
+# Prose has words in lower case, where an address, a signature or a receipt has none.
+_PROSE = regex.compile(r"(?<!\S)\p{Ll}{2,}(?!\S)")
+_GOING_ON = regex.compile(r"(?![\w ]{1,20}:|\w[.)] )\p{L}")
+_SENTENCE_END = regex.compile(r"[.!?](?!\S)")
+
+
 class Layout:
     """A source's segments, as one way of writing it has them. By default that is as it stands."""
 
@@ -96,6 +102,29 @@ def layouts_of(source: str) -> list[Layout]:
             layout = Layout(source, boundaries, reflow)
             by_text[layout.text] = layout
     return list(by_text.values())
+
+
+def unwrapped(text: str) -> str:
+    """A text without the line breaks that stand inside its sentences.
+
+    A small model takes a line break for the end of a value, and would quote half of a name.
+    """
+    lines = text.split("\n")
+    joined = []
+    for line, following in pairwise(lines):
+        goes_on = _PROSE.search(following) or _SENTENCE_END.search(following)
+        if not (goes_on and _GOING_ON.match(following) and _is_unfinished_prose(line)):
+            joined.append(f"{line}\n")
+        elif not regex.search(r"\p{L}-$", line := line.rstrip()):
+            joined.append(f"{line} ")
+        else:
+            joined.append(line[:-1] if following[0].islower() else line)
+    return "".join([*joined, lines[-1]])
+
+
+def _is_unfinished_prose(line: str) -> bool:
+    last = line.rstrip()[-1:]
+    return len(line.split()) > 2 and (last.isalnum() or last in ",-") and bool(_PROSE.search(line))
 
 
 def _in_place_of(found: regex.Match[str]) -> str:

@@ -27,11 +27,11 @@ from llamarail._grammar.nodes import NOTHING, Distinct, Expr, Fallback, Placehol
 from llamarail._grammar.rewrite import trim
 from llamarail._grammar.tokens import as_text
 from llamarail._grounding.parts import Part
-from llamarail._grounding.slots import QuoteOffer, ValueOffer, filled
+from llamarail._grounding.slots import AnswerOffer, QuoteOffer, ValueOffer, filled
 from llamarail._grounding.source import Source
 from llamarail._schema.quotes import Quotation
 
-Offer = QuoteOffer | ValueOffer
+Offer = AnswerOffer | QuoteOffer | ValueOffer
 
 
 class Slots:
@@ -77,7 +77,8 @@ class Respelling:
         self.slots = slots
         self._quoted, self._shown = quoted, shown
         self._offers: dict[Expr, Offer] = {}
-        self.is_wider = any(self.offer(it).is_wider for it in slots.nodes if it not in slots.unique)
+        offers = [self.offer(it) for it in slots.nodes if it not in slots.unique]
+        self.is_wider = any(offer.is_wider for offer in offers)
 
     @cached_property
     def grammar(self) -> Expr:
@@ -98,6 +99,13 @@ class Respelling:
         offer = self.offer(slot)
         return offer.texts if isinstance(offer, ValueOffer) else []
 
+    def as_shown(self, text: str) -> str:
+        """A message as the model should see it. Quotes get their own line breaks back."""
+        from llamarail._grounding.layout import unwrapped
+
+        quotes = (it for it in self._offers.values() if isinstance(it, QuoteOffer))
+        return unwrapped(text) if any(it.is_wider for it in quotes) else text
+
     def likely_conventions(self) -> list[str]:
         from llamarail._grounding.hints import likely_conventions
 
@@ -115,6 +123,8 @@ class Respelling:
         bare = slot not in self.slots.in_sets
         if type(slot) is not Placeholder:
             assert type(slot) is Rule
+            if slot.kind == "boolean":
+                return AnswerOffer(slot)
             return ValueOffer(slot, self._shown, is_quoted=False, may_be_bare=bare)
         if isinstance(slot.wanted, Quotation):
             return QuoteOffer(slot.wanted, self._quoted)

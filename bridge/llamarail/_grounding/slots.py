@@ -22,6 +22,9 @@ from llamarail._schema.quotes import ANY_KIND, Quotation
 from llamarail._schema.scalars import holds_string
 from llamarail._schema.spelling import escape
 
+YES_OR_NO = ("yes", "no")
+_BOOLEANS = dict(zip(map(json.dumps, YES_OR_NO), ("true", "false"), strict=True))
+
 
 def filled(placeholder: Placeholder, source: Source) -> Expr:
     """What a constraint allows for a quote: the source's spans, or the values that it spells."""
@@ -59,6 +62,18 @@ class QuoteOffer:
         if not fitting or (text in fitting and text != " ".join(text.split())):
             return [Meaning(written)]
         return [Meaning(escape(fitting[repeats % len(fitting)]))]
+
+
+class AnswerOffer:
+    """Yes and no for a lone boolean. Some small models write `true` whatever they read."""
+
+    is_wider = True
+
+    def __init__(self, rule: Rule) -> None:
+        self.grammar = nodes.alt(rule.body, nodes.words(_BOOLEANS))
+
+    def meanings(self, written: str, repeats: int) -> list[Meaning]:
+        return [Meaning(_BOOLEANS.get(written, written))]
 
 
 class ValueOffer:

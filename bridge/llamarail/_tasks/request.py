@@ -129,6 +129,9 @@ class Task:
         frame, description = self._frame, self._description
         if messages[-1]["role"] == "assistant":  # The caller has begun the reply.
             frame, description = NO_FRAME, self._describe(NO_FRAME)
+        for message in messages:
+            if respelling and self.settings.describe and message["role"] == "user":
+                message["content"] = respelling.as_shown(message["content"])
         user_text = last_user_text(messages)
         is_calibrated = self.settings.describe and not self._examples
         return Request(

@@ -99,7 +99,9 @@ def test_a_batch_reads_each_prefix_once_and_keeps_it_warm(open_llama, sampled, b
         batches.clear()
         rows = list(model.batch([chat(system, 10 * number + n) for n in range(6)], TEXT))
         own = sum(row.prompt_tokens - 300 + row.completion_tokens for row in rows)
-        assert sum(map(len, batches)) < own + (300 if number < 2 else 0)
+        # A small window cache has no room to keep both prefixes, but the rows still share one.
+        is_kept = number >= 2 and model.llm.context_params.swa_full
+        assert sum(map(len, batches)) < own + (0 if is_kept else 300)
         assert len(batches) < 6 * 30 * 2 / 3
     assert_fresh(sampled, open_llama())
 
