@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", covariant=True)
 Other = TypeVar("Other")
 
+# Values that need not be quoted are looked for in the last so many characters of a chat. A prompt
+# that is far too long for the context is then still refused quickly.
+_SEARCHED = 200_000
+
 # Pydantic's validation context, for the call whose output is being parsed.
 validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)
 
@@ -269,7 +273,7 @@ class Constraint(Generic[T_co]):
         from llamarail._grounding.respelling import Respelling
 
         quoted, locale = self._definition.source, self._definition.locale
-        read = quoted if quoted and quoted.text == shown else Source(shown, locale)
+        read = quoted if quoted and quoted.text == shown else Source(shown[-_SEARCHED:], locale)
         respelling = Respelling(slots, quoted or read, read)
         return respelling if respelling.is_wider else None
 

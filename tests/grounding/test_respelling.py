@@ -13,8 +13,12 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
 import llamarail as lr
+from llamarail._chat.calls.support import tool_support
+from llamarail._chat.jinja import JinjaTemplate
 from llamarail._tasks.transcript import Piece
+from llamarail._tasks.turn import Turn, reply_format
 from tests.support.scripted import Scripted, writable
+from tests.support.templates import source_of
 from tests.support.walks import byte_vocabulary, random_walk
 
 TEXT = "Ann\nLee paid $12,480.50 on 22/12/2017 at 3:45 pm, 2 hours late, for 1,200 "
@@ -240,3 +244,18 @@ def test_an_unknown_locale_is_refused(locale, error):
         lr.typed(date, locale=locale)
     with pytest.raises(error, match="locale"):
         Scripted().generate("Hi", date, locale=locale)
+
+
+@pytest.mark.parametrize("template", ["Qwen2.5-7B-Instruct", "Qwen3-Coder", "gemma-4-31B-it"])
+def test_a_call_in_the_models_own_syntax_is_respelled(template):
+    def pay(day: date, parts: lr.Quoted[int]): ...
+
+    jinja = JinjaTemplate(source_of(template))
+    support = tool_support(jinja.with_tools, jinja.family, {}, ())
+    reply = reply_format(Turn(TEXT, [pay], "required", False), lambda: support)
+    assert not reply.is_generic
+    allowed, rng = writable(TEXT, reply), random.Random(0)
+    texts = [random_walk(allowed, byte_vocabulary(), rng, 200) for _ in range(200)]
+    written = next(it for it in texts if "22/12/2017" in it and "1,200" in it)
+    (call,) = Scripted(written).generate(TEXT, reply).calls
+    assert call.arguments == {"day": date(2017, 12, 22), "parts": 1200}

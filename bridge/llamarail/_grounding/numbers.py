@@ -14,7 +14,7 @@ _GROUP_MARKS = "'’\xa0\u202f\u2009\u066c"
 _SIGN = r"(?<![\w)%\-−./])[-−]"
 _GROUP = rf"[{_GROUP_MARKS}]\d{{3}}(?!\d)"
 # "1,2,3" is a list, and "1,200,300" and "1,2" are numbers.
-_COMMAS = r"(?:(?:,\d\d)*(?:,\d{3})+(?!,?\d)|(?<!\d,\d+),\d++(?!,\d))"
+_COMMAS = r"(?:(?:,\d\d){0,9}(?:,\d{3}){1,30}(?!,?\d)|(?<!\d,\d+),\d++(?!,\d))"
 _UNSIGNED = rf"(?:\d++(?:\.\d++|{_GROUP})*+{_COMMAS}?(?:[.\u066b]\d++)?|(?<![\w.])\.\d++)"
 _FRACTION = r"(?<![\d/])\d/\d\d?(?![\d/])"
 # What a quote may not split.

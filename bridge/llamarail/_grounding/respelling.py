@@ -33,6 +33,9 @@ from llamarail._schema.quotes import Quotation
 
 Offer = AnswerOffer | QuoteOffer | ValueOffer
 
+# UTF-8 never uses this byte, so no text can pass for a tag.
+_TAG_START = b"\xf8"
+
 
 class Slots:
     """The slots of a grammar whose quotes have no source yet."""
@@ -50,8 +53,7 @@ class Slots:
         self.nodes: list[Expr] = [
             it for it in parts if type(it) is Placeholder or (type(it) is Rule and it.kind)
         ]
-        # UTF-8 never uses these two bytes, so no text can pass for a tag.
-        self.tags = [b"\xf8%d\xff" % number for number in range(len(self.nodes))]
+        self.tags = [_TAG_START + b"%d." % number for number in range(len(self.nodes))]
 
     @cached_property
     def skeleton(self) -> Program:
@@ -210,15 +212,12 @@ class Respeller:
 
     def _find_entries(self, state: int) -> list[tuple[int, int]]:
         """Each slot that can start in a state, with the state after it."""
+        if not self._skeleton.advance(state, _TAG_START)[1]:
+            return []
         entries = []
-        for slot, tag in enumerate(
-            self._slots.tags if self._skeleton.advance(state, b"\xf8")[1] else ()
-        ):
+        for slot, (node, tag) in enumerate(zip(self._slots.nodes, self._slots.tags, strict=True)):
             after, length = self._skeleton.advance(state, tag)
-            if (
-                length == len(tag)
-                and self._respelling.grammar_of(self._slots.nodes[slot]) is not NOTHING
-            ):
+            if length == len(tag) and self._respelling.grammar_of(node) is not NOTHING:
                 entries.append((slot, after))
         return entries
 

@@ -83,11 +83,11 @@ class ValueOffer:
     """
 
     def __init__(self, rule: Rule, source: Source, *, is_quoted: bool, may_be_bare: bool) -> None:
-        self._scalar, self._kind = _scalar(rule), rule.kind
+        self._rule, self._kind = rule, rule.kind
         self._is_quoted, self._may_be_bare = is_quoted, may_be_bare
         self._table: dict[str, list[Meaning]] = {}
         mentions = source.mentions(rule.kind)
-        for mention in mentions:
+        for mention in {it.copies: it for it in mentions}.values():
             self._add(mention)
         if not is_quoted:
             self._correct(mentions)
@@ -101,6 +101,10 @@ class ValueOffer:
             offered if is_quoted else nodes.alt(nodes.rule(rule.name, rule.body), offered)
         )
 
+    @cached_property
+    def _scalar(self) -> "_Scalar":
+        return _scalar(self._rule)
+
     @property
     def texts(self) -> list[str]:
         return list(self._table) if self.is_wider else []
@@ -109,12 +113,14 @@ class ValueOffer:
         return self._table.get(written) or [Meaning(written)]
 
     def _add(self, mention: Mention) -> None:
+        # A schema may have hundreds of patterns, and a text hundreds of plain numbers.
+        if self._kind == ANY_KIND and mention.copies == mention.readings[0].forms[:1]:
+            return
         if not (meanings := self._meanings_of(mention.readings)):
             return
         is_string, is_number = meanings[0].text.startswith('"'), self._kind == "number"
-        for copy in dict.fromkeys(
-            [*mention.copies, *(" ".join(it.split()) for it in mention.copies)]
-        ):
+        on_one_line = (" ".join(it.split()) for it in mention.copies)
+        for copy in dict.fromkeys([*mention.copies, *on_one_line]):
             # Where a plain number is wanted, a model turns "three" into digits by itself.
             if is_number and not self._is_quoted and not any(map(str.isdigit, copy)):
                 continue

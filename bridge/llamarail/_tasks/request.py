@@ -124,7 +124,7 @@ class Task:
     def request(self, prompt: Prompt, source: str | None = None) -> Request:
         """Quotes come from the task's source, or else this one, or else the end of the chat."""
         messages = read_messages(prompt)
-        constraint = self._constraint._bind(quotable_text(messages) if source is None else source)
+        constraint = self._constraint._with_source(source)._bind(quotable_text(messages))
         respelling = constraint._respelling("\n\n".join(it["content"] for it in messages))
         frame, description = self._frame, self._description
         if messages[-1]["role"] == "assistant":  # The caller has begun the reply.

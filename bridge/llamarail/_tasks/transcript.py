@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any, Literal
 
 from llamarail._chat.markers import overlap_start
@@ -87,12 +87,9 @@ class Transcript:
 
     def unshown(self) -> str:
         """The text since the last call. It stops at a value that is still ambiguous."""
-        start = self._shown_parts
-        while (
-            self._shown_parts < len(self.parts) and not self.parts[self._shown_parts].is_ambiguous
-        ):
-            self._shown_parts += 1
-        delta = b"".join(part.own for part in self.parts[start : self._shown_parts]).decode()
+        settled = list(takewhile(lambda it: not it.is_ambiguous, self.parts[self._shown_parts :]))
+        self._shown_parts += len(settled)
+        delta = b"".join(part.own for part in settled).decode()
         self._shown += delta
         return delta
 
@@ -123,9 +120,8 @@ class Transcript:
                 # The token that ends a number is a choice about that number too.
                 end = as_written(offset + scalar.end) + text[scalar.end - 1 : scalar.end].isdigit()
                 first = bisect_right(ends, as_written(offset + scalar.start))
-                last = bisect_left(ends, end)
-                last = bisect_right(ends, end) - 1 if ends[last : last + 1] == (end,) else last
-                found[pointer + scalar.pointer] = math.prod(chances[first : last + 1])
+                stop = max(bisect_left(ends, end) + 1, bisect_right(ends, end))
+                found[pointer + scalar.pointer] = math.prod(chances[first:stop])
         return found | {"": math.prod(chances)}
 
     def _add_to_answer(self, piece: Piece) -> None:
@@ -137,9 +133,8 @@ class Transcript:
         self._held = text[kept:]
         if piece.probability is not None:
             # A token that is only the start of a character belongs to what follows.
-            self._chances.append(
-                (self._written + len(self._held) + (not piece.text), piece.probability)
-            )
+            end = self._written + len(self._held) + (not piece.text)
+            self._chances.append((end, piece.probability))
 
     def _write(self, text: str) -> None:
         data = text.encode(errors="replace")

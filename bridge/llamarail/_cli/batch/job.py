@@ -141,7 +141,7 @@ class BatchRun:
         def prompts() -> Iterator[Prompt]:
             for row, earlier in items:
                 unanswered.append((row, known := self._known(row, earlier)))
-                unread.append(row.quotable)
+                unread.append(self._source(row))
                 # A row that needs no model keeps its place as an empty chat, refused at once.
                 yield [] if known else self._chat(row)
 
@@ -167,12 +167,14 @@ class BatchRun:
     def _chat(self, row: Row) -> Prompt:
         return with_system(row.content, self._arguments.system)
 
+    def _source(self, row: Row) -> str | None:
+        return row.quotable if self.constraint._needs_source else None
+
     def _retried(self, model: Backend, row: Row, outcome: Outcome) -> Outcome:
         """A row that met a passing fault is sent again, and the batch waits for it."""
         if not isinstance(outcome, TransientError):
             return outcome
-        source = row.quotable if self.constraint._needs_source else None
-        options = self._options | Options(source=source)
+        options = self._options | Options(source=self._source(row))
         try:
             again = partial(model.complete, self._chat(row), self.constraint, **options)
             return self._retrier.call(again, after=outcome)
