@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,10 @@ from benchmarks.decoding import MAX_TOKENS, open_model
 from benchmarks.scores import counts, f1
 from llamarail._backends.llama.probabilities import Scorer
 from llamarail._chat.frames import NO_FRAME
-from llamarail._chat.messages import read_messages
 from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.layout import LayoutCorrection
 from llamarail._tasks import request
-from llamarail._tasks.request import Request, Task
+from llamarail._tasks.request import Task
 
 LABEL_TASKS, EXTRACTION_TASKS = ("intents", "requests", "sentiment"), ("slots", "venues")
 LABEL_EXAMPLES, EXTRACTION_EXAMPLES = 24, 3
@@ -32,17 +30,11 @@ def _unchanged(correction: object, logits: Any, *_: object) -> Any:
     return logits
 
 
-def _calibrated(task: Task, *row: Any, plain: Callable[..., Request] = Task.request) -> Request:
-    content_free = task._instructed(read_messages(""), task._frame, task._description)
-    return replace(plain(task, *row), content_free=content_free)
-
-
 CHANGES: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "Defaults": nullcontext,
     "No description": lambda: patch.object(Task, "_describe", lambda *_: ""),
     "No begun reply": lambda: patch.object(request, "frame_for", lambda _: NO_FRAME),
     "No calibration": lambda: patch.object(Scorer, "calibration_for", lambda *_: None),
-    "With calibration": lambda: patch.object(Task, "request", _calibrated),
     "No endings": lambda: patch.object(EndingsCorrection, "corrected", _unchanged),
     "No layout": lambda: patch.object(LayoutCorrection, "corrected", _unchanged),
 }
@@ -51,7 +43,7 @@ CHANGES: dict[str, Callable[[], AbstractContextManager[Any]]] = {
 def labels(model_path: Path, cases: list[Row]) -> dict[str, dict[str, float]]:
     runs = {
         0: ("Defaults", "No description", "No begun reply", "No calibration"),
-        LABEL_EXAMPLES: ("Defaults", "No description", "With calibration"),
+        LABEL_EXAMPLES: ("Defaults", "No description", "No calibration"),
     }
     return dict(_measure(model_path, cases, LABEL_TASKS, runs, LABEL_ROWS))
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import pickle
 import random
+import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -184,7 +185,41 @@ def test_a_locale_settles_a_date_however_the_model_writes_it(written, locale, mo
     by_option = Scripted(written).complete("Due 04/05/2022", date, locale=locale)
     by_type = Scripted(written).complete("Due 04/05/2022", lr.typed(date, locale=locale))
     assert by_option.value.month == by_type.value.month == month
-    assert by_option.confidence[""] == 1
+    assert by_option.confidence[""] == (1 if written in ('"04/05/2022"', by_option.text) else 0.8)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "output", "written"),
+    [
+        ("Wake me at 7pm. No, 7 in the morning.", time, '"07:00:00"'),
+        ("Open from nine till 9 pm.", time, '"09:00:00"'),
+        ("We shut at 9 pm.", lr.regex(r"\d\d:\d\d"), "09:00"),
+        ("Sent 03/04/2022, paid 25/04/2022, ordered on March 4th.", date, '"2022-03-04"'),
+        ("See sections 3,4. The pH is 7.125.", float, "7.125"),
+        ("Las Vegas: $3.459", float, "3.459"),
+        ('{"lat": 48.137, "city": "La Paz"}', float, "48.137"),
+        ("Sort [300,100,200]", lr.typed(list[int], whitespace="compact"), "[300,100,200]"),
+    ],
+)
+def test_an_answer_that_may_be_right_is_left_alone(prompt, output, written):
+    assert Scripted(written).complete(prompt, output).text == written
+
+
+def test_a_short_year_takes_the_century_that_fits():
+    born = Annotated[lr.Quoted[date], Field(lt=date(2020, 1, 1))]
+    assert Scripted('"25/04/40"').generate("Born 25/04/40", born) == date(1940, 4, 25)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "kind", "written"),
+    [
+        ("From 04/05/2022 to 05/04/2022, £5", date, '"05/04/2022"'),
+        ("25/04/2022: 4.00", int, "4.00"),
+    ],
+)
+def test_a_span_is_that_of_what_was_meant(prompt, kind, written):
+    spans = Scripted(written).complete(prompt, lr.Quoted[kind]).spans
+    assert prompt[slice(*spans[""])] == written.strip('"')
 
 
 @pytest.mark.parametrize(
@@ -255,7 +290,7 @@ def test_a_call_in_the_models_own_syntax_is_respelled(template):
     reply = reply_format(Turn(TEXT, [pay], "required", False), lambda: support)
     assert not reply.is_generic
     allowed, rng = writable(TEXT, reply), random.Random(0)
-    texts = [random_walk(allowed, byte_vocabulary(), rng, 200) for _ in range(200)]
-    written = next(it for it in texts if "22/12/2017" in it and "1,200" in it)
+    texts = (random_walk(allowed, byte_vocabulary(), rng, 200) for _ in range(500))
+    written = re.sub(r"\d{4}-\d\d-\d\d", "22/12/2017", next(it for it in texts if "1,200" in it))
     (call,) = Scripted(written).generate(TEXT, reply).calls
     assert call.arguments == {"day": date(2017, 12, 22), "parts": 1200}

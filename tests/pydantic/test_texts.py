@@ -253,3 +253,16 @@ def test_a_decimal_keeps_its_digits_beside_a_float(digits):
     text = f"[{digits}, [{digits}], {digits}]"
     exact, (listed,), real = lr.typed(tuple[Decimal | None, list[Decimal], float]).parse(text)
     assert (str(exact), str(listed), real) == (digits, digits, float(digits))
+
+
+def test_a_decimal_in_a_union_keeps_its_digits_or_is_refused():
+    long = "1234567890123456.78"
+    assert lr.typed(Decimal | Literal["n/a"]).parse(long) == Decimal(long)
+    with pytest.raises(lr.OutputError, match="would lose digits"):
+        lr.typed(Decimal | str).parse(long)
+
+
+def test_a_validator_before_a_decimal_still_gets_a_number():
+    rounded = Annotated[Decimal, p.BeforeValidator(lambda it: round(it, 1))]
+    assert lr.typed(rounded).parse("1.50") == Decimal("1.5")
+    assert type(lr.typed(float | Decimal).parse("1.50")) is float

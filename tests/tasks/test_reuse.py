@@ -65,8 +65,10 @@ def search(query: str, key="sk-secret", other: str = Field("sk-secret"), login: 
     return key
 
 
-@pytest.mark.parametrize("tool", [search, Login])
-def test_no_default_from_code_reaches_the_prompt(tool):
+@pytest.mark.parametrize(
+    "tool", [search, Login, {"name": "log_in", "parameters": Login.model_json_schema()}]
+)
+def test_no_secret_default_reaches_the_prompt(tool):
     prompt = Scripted().render("Find cats.", lr.tools([tool]))
     assert "token" in prompt and "sk-secret" not in prompt
 

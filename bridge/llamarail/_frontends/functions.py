@@ -57,12 +57,17 @@ class Signature:
         return schema
 
 
-def without_defaults(schema: dict[str, Any]) -> dict[str, Any]:
-    """A copy of a JSON Schema for the prompt. A default in code may be a secret, such as a key."""
+def without_defaults(schema: dict[str, Any], *, only_text: bool = False) -> dict[str, Any]:
+    """A copy of a JSON Schema for the prompt. A default may be a secret, such as a key.
+
+    `only_text` keeps a number, a constant and a member of an enum.
+    """
     copied = deepcopy(schema)
     document = Document(copied)
     for place in subschemas(document, [document.root]):
-        place.content.pop("default", None)
+        is_text = isinstance(place.content.get("default"), str | list | dict)
+        if not only_text or (is_text and "enum" not in place.content):
+            place.content.pop("default", None)
     return copied
 
 

@@ -105,7 +105,8 @@ def _compile_definition(name: str, source: Json, strict: bool) -> CompiledTool:
     description = inspect.cleandoc(str(source["description"] or ""))
     convert = partial(read_value, document, schema)
     located = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
-    return CompiledTool(name, description, source, schema, convert, lambda: document, located)
+    shown = cache(partial(without_defaults, document, only_text=True))
+    return CompiledTool(name, description, source, schema, convert, shown, located)
 
 
 def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> CompiledTool:

@@ -16,6 +16,7 @@ from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
 from llamarail._pydantic.moments import depends_on_the_clock
 from llamarail._pydantic.quotes import restore_quotes
+from llamarail._pydantic.sites import parts_of
 from llamarail._schema.instances import with_exact_decimals
 from llamarail._schema.spelling import KeyOrder, Whitespace
 
@@ -118,11 +119,17 @@ def _compiled(
     name = annotation.__name__ if isinstance(annotation, type) else "value"
     compiled, needs_check = compile_core_schema(adapter.core_schema, name, strict=strict, **options)
     document = cache(partial(emitted_schema, adapter.core_schema))
+    # These would take a string for something else than the number that it spells.
+    kinds = ("union", "function-before", "function-wrap", "function-plain")
+    keeps_zeros = not any(it.get("type") in kinds for it in parts_of(adapter.core_schema))
 
     def convert(text: str) -> Any:
+        try:
+            exact = with_exact_decimals(text, compiled.root, keeps_zeros=keeps_zeros)
+        except ValueError as error:
+            raise OutputError(str(error), text) from error
         with placed_quotes(text, compiled, document):
             try:
-                exact = with_exact_decimals(text, compiled.root)
                 value = adapter.validate_json(exact, context=validation_context.get())
             except ValidationError as error:
                 raise OutputError(str(error), text) from error

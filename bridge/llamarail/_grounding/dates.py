@@ -8,8 +8,10 @@ from itertools import product
 
 import regex
 
+from llamarail._grounding.hints import mark_of_language
 from llamarail._grounding.locales import date_order, languages, month_numbers
 from llamarail._grounding.mentions import Mention, Reading, convention_of, settled
+from llamarail._grounding.numbers import numbers_in
 
 # As in CLDR, a year of two digits is at most so many years ahead.
 _YEARS_AHEAD = 20
@@ -38,18 +40,23 @@ _WITH_NAMES = [
 # The abbreviations that name only one offset, in hours.
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
-_HALF = r"\s?(?P<half>[AaPp])(?:\.\s?[Mm]\b\.?|[Mm]\b)"
+_HALF = (
+    r"\s{0,3}(?:(?P<half>[AaPp])(?:\.\s?[Mm]\b\.?|[Mm]\b)"
+    r"|(?:in\sthe|at)\s(?P<half>morning|afternoon|evening|night))"
+)
 _OFFSET = r"(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?![\d:])"
 _CLOCK = regex.compile(
-    rf"(?<![\d:.])(?P<hour>\d\d?)(?:"
+    rf"(?<![\d:.])(?:(?<=\dT)(?P<iso>))?(?P<hour>\d\d?)(?:"
     rf":(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{{1,9}}))?)?(?!:?\d)(?:{_HALF})?"
-    rf"|(?:\.(?P<minute>\d\d))?(?:{_HALF}|\s(?:Uhr|uur|o['’]clock)\b)"
+    rf"|(?:\.(?P<minute>\d\d))?(?:(?:\so['’]clock)?{_HALF}|\s(?:Uhr|uur|o['’]clock)\b)"
     rf"|\s?h(?:\s?(?P<minute>\d\d))?\b"
     rf"|[時时点시]\s?(?:(?P<minute>\d\d?)[分분])?)"
     # After minutes alone, "-11:30" is the end of a range.
-    rf"(?:\s?(?:UTC|GMT){_OFFSET}|\s?(?P<zone>{'|'.join(_ZONES)})\b|(?(second)\s?{_OFFSET}))?"
+    rf"(?:\s?(?:UTC|GMT){_OFFSET}|\s?(?P<zone>{'|'.join(_ZONES)})\b"
+    rf"|(?(second)\s?|(?(iso)|(?=\+))){_OFFSET})?"
     rf"|\b(?i:(?P<noon>(?:12\s)?noon|midday)|(?:12\s)?midnight)\b"
 )
+_RANGE_END = regex.compile(rf"\s?(?:[-–]|to)\s?(?P<hour>\d\d?)(?::\d\d)?{_HALF}")
 _HALF_BEFORE = regex.compile(r"(?r)(?:(?P<a>午前|上午|早上|오전)|(?P<p>午後|下午|晚上|오후))\s?")
 # What may stand between a date and its time: punctuation and a few short words.
 _BETWEEN = regex.compile(r"[\s,;@|(–-]{0,6}(?:[\p{L}]{1,9}[\s:,]{0,3}){0,3}")
@@ -61,29 +68,55 @@ def dates_in(text: str, locale: str | None) -> list[Mention]:
     # Most dates with a year of two digits could start with it, and few do.
     likely = [{it: each[it] for it in each if it != "yMd"} for _, each in numeric]
     order = date_order(locale) if locale else convention_of(likely)
+    # The other reading may be a right answer where the text names its month.
+    months = month_numbers(locale or "en", "en") if numeric else {}
+    named = set(map(months.get, regex.findall(r"\p{L}{3,}", text.lower())))
     mentions = []
     for (match, readings), candidates in zip(numeric, likely, strict=True):
         # No locale puts full stops in a date that starts with its month.
         own_order = order or ("dMy" if "." in match[0] else None)
         kept = settled(readings if own_order in readings else candidates or readings, own_order)
-        mentions += [Mention(*match.span(), (match[0],), kept, (*readings.values(),))] * bool(kept)
+        others = tuple(it for it in readings.values() if int(it.forms[0][5:7]) not in named)
+        mentions += [Mention(*match.span(), (match[0],), kept, others)] * bool(kept)
     return sorted([*mentions, *_named_dates(text, locale)])
 
 
 def times_in(text: str, locale: str | None) -> list[Mention]:
+    matches = list(_CLOCK.finditer(text))
+    # "7" may be a right answer for "7 pm" where the text has another 7.
+    others = {
+        it.readings[0].words for it in numbers_in(_CLOCK.sub(" ", text) * bool(matches), locale)
+    }
     mentions = []
-    for match in _CLOCK.finditer(text):
-        start, half = match.start(), (match["half"] or "").lower()
-        if before := _HALF_BEFORE.match(text, max(start - 3, 0), start):
-            start, half = before.start(), "a" if before["a"] else "p"
+    for match in matches:
         written = int(match["hour"] or 12 * bool(match["noon"]))
-        hour = written % 12 + 12 * (half == "p") if half and written <= 12 else written
+        start, hour = _on_24_hour_clock(match, written)
         with suppress(ValueError):
             readings = (_time_reading(match, hour),)
-            others = (_time_reading(match, written),) * (hour != written)
-            copy = text[start : match.end()]
-            mentions.append(Mention(start, match.end(), (copy,), readings, others))
+            may_be_misread = hour != written and str(written) not in others
+            misreadings = (_time_reading(match, written),) * may_be_misread
+            copy = text[start : match.end()].rstrip()
+            mentions.append(Mention(start, start + len(copy), (copy,), readings, misreadings))
     return mentions
+
+
+def _on_24_hour_clock(match: regex.Match[str], hour: int) -> tuple[int, int]:
+    """Where a time starts, with any word before it for the half of the day, and its hour."""
+    text, start, half = match.string, match.start(), match["half"]
+    if before := _HALF_BEFORE.match(text, max(start - 3, 0), start):
+        start, half = before.start(), "a" if before["a"] else "p"
+    elif not half and (last := _RANGE_END.match(text, match.end())):
+        half = last["half"] if hour % 12 <= int(last["hour"]) % 12 else None
+    # In German, "am" means "on".
+    is_word = (
+        hour == 12
+        and half == "a"
+        and mark_of_language(text[max(start - 200, 0) : start + 200]) == ","
+    )
+    if not half or hour > 12 or is_word:
+        return start, hour
+    is_early = half in ("a", "A", "morning") or (half == "night" and hour % 12 < 6)
+    return start, hour % 12 + 12 * (not is_early)
 
 
 def datetimes_in(text: str, locale: str | None) -> list[Mention]:
@@ -143,7 +176,9 @@ def _date_reading(year: str, month: str, day: str) -> Reading | None:
     except ValueError:
         return None
     words = f"{value.day} {_MONTHS.split()[value.month - 1]} {value.year}"
-    return Reading((value.isoformat(),), words)
+    # The century before serves a type that refuses this one, as a date of birth may.
+    earlier = [f"{number - 100}-{value:%m-%d}"] * (len(year) == 2)
+    return Reading((value.isoformat(), *earlier), words)
 
 
 def _time_reading(match: regex.Match[str], hour: int) -> Reading:

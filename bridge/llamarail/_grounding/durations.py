@@ -9,6 +9,7 @@ from typing import NamedTuple
 import regex
 from pydantic_core import to_jsonable_python
 
+from llamarail._grounding.hints import likely_conventions
 from llamarail._grounding.locales import UNITS, unit_names
 from llamarail._grounding.mentions import Mention, Reading
 from llamarail._grounding.numbers import numbers_in
@@ -22,8 +23,12 @@ _IN_ISO_8601 = dict(
 )
 _AND_A_HALF = r"(?P<half>\sand\sa\shalf)"
 _UNIT = regex.compile(rf"(?i){_AND_A_HALF}?[-\s]?(?P<unit>[\p{{L}}\p{{M}}]+){_AND_A_HALF}?")
-_ARTICLE = regex.compile(r"(?i)\b(?:(?P<half>half\san?|a\shalf)|an?)(?=[-\s]\p{L}{3})")
-_BETWEEN = regex.compile(r",?\s?(?:\p{L}{1,3}\s)?")
+_ARTICLE = regex.compile(
+    r"(?i)\b(?:(?P<half>half\san?|a\shalf)|(?P<quarter>(?:a\s)?quarter\s(?:of\s)?an?)|an?)"
+    r"(?=[-\s]\p{L}{3})"
+)
+_BETWEEN = regex.compile(r",?\s?(?:(?:and|und|et|y|e|en|och|og|i|и|&)\s)?")
+_BARE_MINUTES = regex.compile(r"(?<=\dh)[0-5]\d")
 _STOPWATCH = regex.compile(r"(?<![\d:])(\d{1,3}):([0-5]\d):([0-5]\d)(?![\d:])")
 
 
@@ -60,14 +65,23 @@ def durations_in(text: str, locale: str | None) -> list[Mention]:
 
 
 def _amounts(text: str, locale: str | None) -> Iterator[_Amount]:
-    # Of two readings, the first takes the full stop for the decimal mark.
-    numbers = [(it.start, it.end, it.readings[0].forms[0]) for it in numbers_in(text, locale)]
-    numbers += [(*it.span(), "0.5" if it["half"] else "1") for it in _ARTICLE.finditer(text)]
+    mentions = numbers_in(text, locale)
+    likely = ["", *likely_conventions(text)]
+    numbers = [
+        (it.start, it.end, reading.forms[0])
+        for it in mentions
+        for reading in it.readings
+        if reading.convention in likely
+    ]
+    for it in _ARTICLE.finditer(text):
+        numbers.append((*it.span(), "0.5" if it["half"] else "0.25" if it["quarter"] else "1"))
     for start, end, digits in sorted(numbers):
         match = _UNIT.match(text, end)
         if match and (unit := unit_names(locale).get(match["unit"].lower())):
             number = Decimal(digits) + (Decimal("0.5") if match["half"] else 0)
             yield _Amount(start, match.end(), number, unit, f"{number} {match['unit']}")
+        elif _BARE_MINUTES.fullmatch(text, start, end):
+            yield _Amount(start, end, Decimal(digits), "minute", f"{digits} min")
 
 
 def _reading(run: list[_Amount]) -> Reading:

@@ -4,6 +4,7 @@ from decimal import Context, Decimal
 
 import regex
 
+from llamarail._grounding.hints import mark_of_language
 from llamarail._grounding.locales import decimal_mark, scale_words
 from llamarail._grounding.mentions import Mention, Reading, convention_of, settled
 
@@ -11,10 +12,11 @@ from llamarail._grounding.mentions import Mention, Reading, convention_of, settl
 _LONGEST = 120
 _EXACT = Context(prec=2 * _LONGEST)
 _GROUP_MARKS = "'’\xa0\u202f\u2009\u066c"
-_SIGN = r"(?<![\w)%\-−./])[-−]"
+_SIGN = r"(?<![\w)%\-−–./\p{Sc}])[-−–]"
 _GROUP = rf"[{_GROUP_MARKS}]\d{{3}}(?!\d)"
-# "1,2,3" is a list, and "1,200,300" and "1,2" are numbers.
-_COMMAS = r"(?:(?:,\d\d){0,9}(?:,\d{3}){1,30}(?!,?\d)|(?<!\d,\d+),\d++(?!,\d))"
+# "1,200,300" and "1,2" are numbers, but "1,2,3", "[1,200]" and "Ann,34,120" are lists.
+_IN_LIST = r"(?:\w,\d+|(?:\[|\w\()[-\d,.]{1,400})"
+_COMMAS = rf"(?:(?<!{_IN_LIST})(?:(?:,\d\d){{0,9}}(?:,\d{{3}}){{1,30}}|,\d{{1,4}})(?!\d|,\w))"
 _UNSIGNED = rf"(?:\d++(?:\.\d++|{_GROUP})*+{_COMMAS}?(?:[.\u066b]\d++)?|(?<![\w.])\.\d++)"
 _FRACTION = r"(?<![\d/])\d/\d\d?(?![\d/])"
 # What a quote may not split.
@@ -25,9 +27,12 @@ _DIGITS = regex.compile(rf"{_UNSIGNED}(?:[eE][-+]?\d\d?\b)?")
 # A plain space also parts two numbers, so both readings are kept.
 _SPACED_DIGITS = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}){1,6}(?:[.,]\d+)?(?!\d)")
 # A hyphen after capitals is mostly part of a code, as in "INV-2023".
-_INNER_SIGN = r"(?<=[^A-Z]|EUR|CHF|GBP|USD)[-−]"
+_INNER_SIGN = r"(?<=[^A-Z]|EUR|CHF|GBP|USD)(?<!\d\s?\p{Sc}\s?)[-−]"
 _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>{_INNER_SIGN})?)?")
 _AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
+_AS_FRACTION = regex.compile(r"(?<![\d/.,])(?:(\d{1,3})[ -])?([1-9])/([1-9]\d?)(?![\d/])")
+# After an amount of money only. Elsewhere these are units, such as kelvins and bytes.
+_SCALE_LETTERS = {"K": 10**3, "M": 10**6, "m": 10**6, "B": 10**9}
 _NEXT_WORD = regex.compile(r"\s?(\p{L}+)")
 _BY_DECIMAL_MARK = {
     mark: regex.compile(
@@ -59,11 +64,25 @@ def numbers_in(text: str, locale: str | None) -> list[Mention]:
         for match in pattern.finditer(text)
         if len(match[0]) <= _LONGEST and (readings := _readings(match[0]))
     ]
-    mark = decimal_mark(locale) if locale else convention_of(readings for _, readings in found)
+    mark = decimal_mark(locale) if locale else _mark_of(text, found)
     mentions = [_mention(text, *it.span(), settled(each, mark), locale) for it, each in found]
     for match in _IN_WORDS.finditer(text):
         mentions.append(Mention(*match.span(), (match[0],), (_reading(_counted(match[0])),)))
+    for match in _AS_FRACTION.finditer(text):
+        whole, numerator, denominator = map(Decimal, match.groups("0"))
+        if numerator < denominator:
+            value = round(whole + numerator / denominator, 12).normalize()
+            mentions.append(Mention(*match.span(), (match[0],), (_reading(value),)))
     return sorted(mentions)
+
+
+def _mark_of(text: str, found: list[tuple[regex.Match[str], dict[str, Reading]]]) -> str | None:
+    """The decimal mark of the numbers that have one reading, unless the language has the other."""
+    if all(len(set(readings.values())) == 1 for _, readings in found):
+        return None
+    # "3,4" may as well be two numbers.
+    mark = convention_of(each for it, each in found if not regex.fullmatch(r"\d+,\d", it[0]))
+    return mark if mark_of_language(text) in (mark, None) else None
 
 
 def _readings(digits: str) -> dict[str, Reading]:
@@ -85,7 +104,10 @@ def _mention(
     assert before is not None
     factor, sign = Decimal(1), before["sign"] or ""
     word = _NEXT_WORD.match(text, end)
-    if word and (scale := scale_words(locale).get(word[1].lower())):
+    if word and word[1] in _SCALE_LETTERS:
+        if word.start(1) == end and before[0] != sign:
+            factor, end = Decimal(_SCALE_LETTERS[word[1]]), word.end()
+    elif word and (scale := scale_words(locale).get(word[1].lower())):
         factor, end = Decimal(scale), word.end()
     if sign or factor != 1:
         factor = -factor if sign else factor

@@ -3,12 +3,17 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+# A reading that the text does not settle should be checked, however sure the model is.
+SUREST_GUESS = 0.8
+
 
 class Meaning(NamedTuple):
     text: str
     # Where a text has several meanings: this one in plain words, and the convention that gives it.
     words: str = ""
     convention: str = ""
+    # Set if the model wrote another value, which is taken for a slip.
+    is_correction: bool = False
 
 
 @dataclass

@@ -60,6 +60,8 @@ class Placer:
     def _together(self, fields: list[Field], after: int) -> list[Span]:
         """Try each place of the rarest field, with every other field as near to it as can be."""
         free = [self._free(field.places) for field in fields]
+        if len(fields) == 1:
+            return [next((it for it in free[0] if it[0] > after), free[0][0])]
         rarest = min(range(len(fields)), key=lambda n: (len(free[n]), len(fields[n].places)))
 
         def around(anchor: Span) -> list[Span]:

@@ -26,7 +26,7 @@ from llamarail._grammar import nodes
 from llamarail._grammar.nodes import NOTHING, Distinct, Expr, Fallback, Placeholder, Rule
 from llamarail._grammar.rewrite import trim
 from llamarail._grammar.tokens import as_text
-from llamarail._grounding.parts import Part
+from llamarail._grounding.parts import SUREST_GUESS, Part
 from llamarail._grounding.slots import AnswerOffer, QuoteOffer, ValueOffer, filled
 from llamarail._grounding.source import Source
 from llamarail._schema.quotes import Quotation
@@ -238,6 +238,7 @@ class Respeller:
             if node not in self._slots.unique:
                 offer = self._respelling.offer(node)
                 part.meanings = offer.meanings(written.decode(), self._repeats[written])
+                part.chance = SUREST_GUESS if part.meanings[0].is_correction else 1
                 self._repeats[written] += 1
             self._settled = stop
         self._copy_up_to(end)

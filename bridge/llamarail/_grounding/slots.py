@@ -89,7 +89,7 @@ class ValueOffer:
         mentions = source.mentions(rule.kind)
         for mention in {it.copies: it for it in mentions}.values():
             self._add(mention)
-        if not is_quoted:
+        if not is_quoted and rule.kind != ANY_KIND:
             self._correct(mentions)
         self.is_wider = is_quoted or any(
             written.strip('"') != it.text.strip('"')
@@ -139,7 +139,8 @@ class ValueOffer:
     def _correct(self, mentions: list[Mention]) -> None:
         """A model that turns 04/05/2022 into an ISO date may swap the day and the month.
 
-        So each misreading stands for its mention, unless it is the value of another.
+        It may also drop the "pm" of a time. So each misreading stands for its mention, unless it is
+        the value of another.
         """
         spelled_by = defaultdict(set)
         for mention in mentions:
@@ -152,7 +153,8 @@ class ValueOffer:
             for form in (form for it in mention.misreadings for form in it.forms):
                 is_misread = form not in right and spelled_by[form] <= {mention.copies[0]}
                 if is_misread and (text := self._scalar.spelling_of(form)):
-                    self._table.setdefault(text, meanings)
+                    corrected = [it._replace(is_correction=True) for it in meanings]
+                    self._table.setdefault(text, corrected)
 
     def _meanings_of(self, readings: Iterable[Reading]) -> list[Meaning]:
         fitting = ((self._scalar.forms_of(it), it) for it in readings)

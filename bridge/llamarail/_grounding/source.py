@@ -1,5 +1,6 @@
 """`Source`: a text, with the quotes and the values that can be taken from it."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -56,10 +57,27 @@ class Source:
         places = self.exact_places(text)
         return Quote(text, places[0][0], self.places(text)) if places else None
 
-    def places_of_value(self, kind: str, form: str) -> list[Span]:
-        """Where the text spells the value that a constraint spells as `form`."""
-        mentions = self.mentions(kind)
-        return [it[:2] for it in mentions if any(form in each.forms for each in it.readings)]
+    def places_of_value(self, kind: str, form: str, conventions: Collection[str]) -> list[Span]:
+        """Where the text spells the value that a constraint spells as `form`.
+
+        A reading under another convention, or a number in a date, counts only if no other does.
+        """
+        found = [
+            (it, each) for it in self.mentions(kind) for each in it.readings if form in each.forms
+        ]
+        best = [
+            it[:2]
+            for it, reading in found
+            if reading.convention in ("", *conventions)
+            and not (kind == "number" and it.start in self._in_moments)
+        ]
+        return best or [it[:2] for it, _ in found]
+
+    @cached_property
+    def _in_moments(self) -> set[int]:
+        """The offsets inside dates and times."""
+        mentions = (*self.mentions("date"), *self.mentions("time"))
+        return {offset for it in mentions for offset in range(it.start, it.end)}
 
     def mentions(self, kind: str) -> "list[Mention]":
         """Where the text spells a value of one of the kinds in `_schema/quotes.py`."""

@@ -3,7 +3,7 @@
 A constraint made of others parses each part by itself, so what the parts share is in the context.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -27,6 +27,8 @@ class _Trace:
     spans: dict[str, Span] = field(default_factory=dict)
     # Where the part that is being parsed stands in the whole value.
     path: Path = ()
+    # Those by which the values with two readings were read.
+    conventions: Collection[str] = ()
 
 
 _trace: ContextVar[_Trace | None] = ContextVar("trace", default=None)
@@ -36,9 +38,11 @@ def current_source() -> Source | None:
     return (_trace.get() or _Trace()).source
 
 
-def with_spans(convert: Callable[[str], T], text: str) -> tuple[T, dict[str, Span]]:
+def with_spans(
+    convert: Callable[[str], T], text: str, conventions: Collection[str]
+) -> tuple[T, dict[str, Span]]:
     """A text's value, and by JSON pointer the span of each part that is quoted."""
-    with _tracing(trace := _Trace()):
+    with _tracing(trace := _Trace(conventions=conventions)):
         return convert(text), trace.spans
 
 
@@ -67,7 +71,9 @@ def placed_quotes(
         return
     source = trace.source
     leaves = {leaf.path: leaf for leaf in leaves_of(text, schema.root)}
-    fields = [Field(path, _places(leaf, source)) for path, leaf in leaves.items()]
+    fields = [
+        Field(path, _places(leaf, source, trace.conventions)) for path, leaf in leaves.items()
+    ]
     spans = trace.placer.place([it for it in fields if it.places], partial(_note_on, document))
     quotes = {
         path: Quote(leaf.text, spans[path][0], source.places(leaf.text))
@@ -93,12 +99,14 @@ def _tracing(trace: _Trace) -> Iterator[None]:
         _trace.reset(token)
 
 
-def _places(leaf: Leaf, source: Source) -> list[Span]:
+def _places(leaf: Leaf, source: Source, conventions: Collection[str]) -> list[Span]:
     """Where the source has a leaf, if the schema wants it quoted."""
     places: set[Span] = set()
     for kind in {kind_of(it) for it in leaf.shapes if is_quoted(it) and may_hold(it, leaf.text)}:
         places.update(
-            source.places_of_value(kind, leaf.text) if kind else source.exact_places(leaf.text)
+            source.places_of_value(kind, leaf.text, conventions)
+            if kind
+            else source.exact_places(leaf.text)
         )
     return sorted(places)
 

@@ -48,29 +48,29 @@ def with_leaves(data: Any, leaves: Iterable[tuple[Path, Any]]) -> Any:
     return holder[0]
 
 
-def with_exact_decimals(text: str, root: Schema) -> str:
-    """Makes a string of each `Decimal` that would change, as Pydantic reads numbers as floats."""
+def with_exact_decimals(text: str, root: Schema, *, keeps_zeros: bool) -> str:
+    """Makes a string of each `Decimal` that would change, as Pydantic reads numbers as floats.
+
+    With `keeps_zeros`, 19.90 changes too. Raises `ValueError` where that string would be a `str`.
+    """
     if not _MAY_LOSE_DIGITS.search(text):
         return text
-    exact = [
-        (leaf.path, leaf.text)
-        for leaf in leaves_of(text, root)
-        if _loses_digits(leaf.text) and _is_decimal(leaf.shapes)
-    ]
+    exact = []
+    for path, number, shapes in leaves_of(text, root):
+        if type(number) is not Numeral or number.lstrip("-").isdigit():
+            continue
+        value, rounded = Decimal(number), Decimal(repr(float(number)))
+        if value.as_tuple() == rounded.as_tuple() or (value == rounded and not keeps_zeros):
+            continue
+        readers = [_is_decimal(it) for it in shapes if may_hold(it, f"{number}")]
+        if any(readers) and not all(readers):
+            raise ValueError(f"{number} would lose digits as a Decimal: write it as a string")
+        exact += [(path, number)] * any(readers)
     return json.dumps(with_leaves(json.loads(text), exact)) if exact else text
 
 
-def _loses_digits(text: str) -> bool:
-    if type(text) is not Numeral or text.lstrip("-").isdigit():
-        return False
-    return Decimal(text).as_tuple() != Decimal(repr(float(text))).as_tuple()
-
-
-def _is_decimal(shapes: list[Shape]) -> bool:
-    strings = [shape for shape in shapes if type(shape) is String]
-    return bool(strings) and all(
-        any(language.name == "decimal" for language in shape.matching) for shape in strings
-    )
+def _is_decimal(shape: Shape) -> bool:
+    return type(shape) is String and any(it.name == "decimal" for it in shape.matching)
 
 
 def _leaves(value: Any, schemas: Iterable[Schema], path: Path) -> Iterator[Leaf]:

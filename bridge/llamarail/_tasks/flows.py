@@ -18,7 +18,7 @@ from llamarail._decode.budget import warn_closed
 from llamarail._decode.loops import loop_message
 from llamarail._errors import BackendError, OutputError, TruncatedError
 from llamarail._frontends.text import choice
-from llamarail._grounding.parts import Part
+from llamarail._grounding.parts import SUREST_GUESS, Part
 from llamarail._grounding.tracing import with_spans
 from llamarail._quote import Span
 from llamarail._tasks.request import LongPromptError, Request, Task
@@ -26,9 +26,6 @@ from llamarail._tasks.results import Completion, Partial
 from llamarail._tasks.transcript import Ending, Events, Transcript
 
 T = TypeVar("T")
-
-# However sure the model is, a reading that the text does not settle should be checked.
-_SUREST_GUESS = 0.8
 
 # It is thrown the error of a request that fails.
 TaskFlow = Generator[Request, Transcript, T]
@@ -96,9 +93,11 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
     if ending.reason == "length":
         value, spans = _cut_short(transcript, ending), dict[str, Span]()
     else:
-        yield from _disambiguate(transcript)
+        conventions = yield from _disambiguate(transcript)
         with validating_in(request.settings.context):
-            value, spans = with_spans(request.constraint._parse_output, transcript.text)
+            value, spans = with_spans(
+                request.constraint._parse_output, transcript.text, conventions
+            )
     if ending.reason == "closed":
         warn_closed()
     return Completion(
@@ -113,17 +112,18 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
     )
 
 
-def _disambiguate(transcript: Transcript) -> TaskFlow[None]:
-    """Settle which reading 04/05/2022 has. That then holds for all values spelled alike."""
+def _disambiguate(transcript: Transcript) -> TaskFlow[set[str]]:
+    """Settle which reading 04/05/2022 has, and give the conventions that then hold throughout."""
     parts = [part for part in transcript.parts if part.is_ambiguous]
     if not parts or not (respelling := transcript.request.respelling):
-        return
+        return set()
     chances = dict.fromkeys(respelling.likely_conventions(), 1.0)
     for part in parts:
         if not any(it.convention in chances for it in part.meanings):
             chances |= yield from _convention_of(part, transcript)
         meant = next(it for it in part.meanings if it.convention in chances)
-        part.meanings, part.chance = [meant], min(chances[meant.convention], _SUREST_GUESS)
+        part.meanings, part.chance = [meant], min(chances[meant.convention], SUREST_GUESS)
+    return set(chances)
 
 
 def _convention_of(part: Part, transcript: Transcript) -> TaskFlow[dict[str, float]]:

@@ -119,6 +119,7 @@ class Task:
         # Examples show a label's form better than a begun sentence does.
         if (reply and reply.tools) or (self._frame is CHOICE and self._examples):
             self._frame = NO_FRAME
+        self._shown = {answer["content"] for *_, answer in self._examples} - {""}
         self._description = self._describe(self._frame)
 
     def request(self, prompt: Prompt, source: str | None = None) -> Request:
@@ -133,7 +134,6 @@ class Task:
             if respelling and self.settings.describe and message["role"] == "user":
                 message["content"] = respelling.as_shown(message["content"])
         user_text = last_user_text(messages)
-        is_calibrated = self.settings.describe and not self._examples
         return Request(
             self._instructed(messages, frame, description),
             constraint,
@@ -141,17 +141,28 @@ class Task:
             user_text,
             frame,
             respelling,
-            self._instructed(read_messages(""), frame, description) if is_calibrated else [],
+            self._instructed(read_messages(""), frame, description) if self._is_calibrated else [],
             self._reply,
         )
 
     def _describe(self, frame: Frame) -> str:
         if not self.settings.describe:
             return ""
-        shown = {answer["content"] for *_, answer in self._examples} - {""}
         if self._reply:
-            return self._reply.describe(frame, shown)
-        return describe(self._constraint, frame, shown)
+            return self._reply.describe(frame, self._shown)
+        return describe(self._constraint, frame, self._shown)
+
+    @cached_property
+    def _is_calibrated(self) -> bool:
+        """Calibration offsets the pull of a list of labels. Examples of them all leave no list."""
+        if not (self.settings.describe and self._shown):
+            return self.settings.describe
+        from llamarail._decode.calibration import leading_labels  # It would load Numba at once.
+
+        if self._constraint._definition.options:
+            return not self._shown.issuperset(self._constraint._definition.options)
+        labels = () if self._constraint._is_boolean else leading_labels(self._constraint)
+        return not all(any(it.startswith(f'{label}"') for it in self._shown) for label in labels)
 
     def _instructed(self, messages: list[Message], frame: Frame, description: str) -> list[Message]:
         """A chat with the examples after its system text, the instruction and the description."""

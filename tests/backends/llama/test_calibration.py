@@ -63,9 +63,13 @@ def test_an_option_can_win_over_one_that_goes_on_from_it(model, options):
     assert [done.value for done in model.batch(prompts, lr.choice(options))] == options
 
 
-def test_examples_take_the_place_of_calibration(model):
-    request = model._request("Grass?", lr.choice(COLOURS), {"examples": [("Coal?", "black")]})
-    assert model._scorer.calibration_for(request) is None
+@pytest.mark.parametrize("labels", [lr.choice(COLOURS), Literal[tuple(COLOURS)]])
+def test_examples_of_every_label_take_the_place_of_calibration(model, labels):
+    def is_calibrated(shown):
+        request = model._request("Grass?", labels, {"examples": [("Hm?", it) for it in shown]})
+        return model._scorer.calibration_for(request) is not None
+
+    assert is_calibrated(COLOURS[1:]) and not is_calibrated(COLOURS)
 
 
 @pytest.mark.parametrize("options", [{"describe": False}, {"examples": [("Coal?", "black")]}])
