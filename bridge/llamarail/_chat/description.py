@@ -1,9 +1,10 @@
 """Tells the model what to write."""
 
+import json
 from collections.abc import Collection
 from typing import Any
 
-from llamarail._chat.frames import KEY, NO_FRAME, Frame
+from llamarail._chat.frames import CHOICE, KEY, NO_FRAME, Frame
 from llamarail._chat.outline import outline
 from llamarail._constraint import Constraint
 from llamarail._errors import warn
@@ -33,6 +34,8 @@ def describe(
     if definition.options and shown:
         others = [option for option in definition.options if option not in shown]
         return "\n".join([_OTHER_LABELS, *others]) if others else ""
+    if frame is CHOICE:  # In quotation marks, as the begun reply will have one of them.
+        return f"The options are {json.dumps(definition.options, ensure_ascii=False)[1:-1]}."
     text = definition.describe()
     if len(text) > _LONGEST_SOURCE and not (definition.options or definition.schema):
         warn(
