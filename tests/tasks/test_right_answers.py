@@ -98,3 +98,9 @@ def test_an_ambiguous_date_gets_one_of_its_readings(backend):
     done = backend.complete("Date: 04/05/2022", lr.Quoted[date])
     assert done.value in (date(2022, 4, 5), date(2022, 5, 4)) and done.spans == {"": (6, 16)}
     assert done.confidence is None or done.confidence[""] <= 0.8
+
+
+@pytest.mark.parametrize("options", [["7", "70"], ["Niger", "Nigeria"]])
+def test_an_option_can_win_over_one_that_goes_on_from_it(granite, options):
+    prompts = [f'The answer is "{option}". Repeat the answer.' for option in options]
+    assert [done.value for done in granite.batch(prompts, lr.choice(options))] == options

@@ -57,12 +57,6 @@ def test_the_prior_is_measured_once(model, batches):
     assert len(batches) == 1
 
 
-@pytest.mark.parametrize("options", [["7", "70"], ["Niger", "Nigeria"]])
-def test_an_option_can_win_over_one_that_goes_on_from_it(model, options):
-    prompts = [f'The answer is "{option}". Repeat the answer.' for option in options]
-    assert [done.value for done in model.batch(prompts, lr.choice(options))] == options
-
-
 @pytest.mark.parametrize("labels", [lr.choice(COLOURS), Literal[tuple(COLOURS)]])
 def test_examples_of_every_label_take_the_place_of_calibration(model, labels):
     def is_calibrated(shown):
