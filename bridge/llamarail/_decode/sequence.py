@@ -97,8 +97,8 @@ class Sequence:
         self._corrections = list(corrections)
         self._loops = loops
         self._lead, self._closing = lead, closing
+        self._answer = bytearray()
         self._cursor = Cursor()
-        self._answer = self._cursor.text
         self._guesses: deque[Guess] = deque()
         # The tokens that the shortest answer needs, which thoughts must leave.
         self._reserve = guide.closer.tokens_needed() if guide.closer else 0
@@ -198,7 +198,9 @@ class Sequence:
             self.tokens.append(token)
             self.steps.append(step)
             self._left += not self._answer and step.piece == self._lead
-            self._cursor.read(step.piece)
+            self._answer += step.piece
+            if self._corrections:  # Only they read the cursor, and the callback has none.
+                self._cursor.read(step.piece)
             if self._guesses and self._guesses.popleft().token != token:
                 self._guesses.clear()
 

@@ -396,18 +396,15 @@ def size(root: Expr) -> int:
     return sum(1 + len(tuple(children(node))) for node in descendants(root))
 
 
-def descendants(
-    root: Expr, *, enter_rules: bool = True, inside: Callable[[Expr], Iterable[Expr]] = children
-) -> list[Expr]:
+def descendants(root: Expr, *, inside: Callable[[Expr], Iterable[Expr]] = children) -> list[Expr]:
     """Every node that `root` reaches, itself first, each once and in a fixed order."""
     found = [root]
     seen = {root}
     for node in found:
-        if enter_rules or type(node) is not Rule:
-            for child in inside(node):
-                if child not in seen:
-                    seen.add(child)
-                    found.append(child)
+        for child in inside(node):
+            if child not in seen:
+                seen.add(child)
+                found.append(child)
     return found
 
 

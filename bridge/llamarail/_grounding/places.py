@@ -43,16 +43,15 @@ class Placer:
         # For each list, where its latest item starts.
         reached: dict[Path, int] = {}
         for item, members in records.items():
-            # An inner list goes on from the record that holds it.
-            after = reached.get(item[:-1], reached.get(_item_of(item[:-1])[:-1], -1))
             if item:
+                # An inner list goes on from the record that holds it.
+                after = reached.get(item[:-1], reached.get(_item_of(item[:-1])[:-1], -1))
                 chosen = self._together(members, after)
+                reached[item[:-1]] = min(chosen)[0]
             elif len(members) > 1:
                 chosen = self._together(members, -1)
             else:
                 chosen = [self._beside_its_name(members[0], note_on)]
-            if item:
-                reached[item[:-1]] = min(chosen)[0]
             self._taken.update(chosen if item or not members[0].path else ())
             spans |= zip((member.path for member in members), chosen, strict=True)
         return spans

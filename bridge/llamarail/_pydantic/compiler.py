@@ -29,6 +29,5 @@ def compile_core_schema(
         root = translator.value(schema, Site(name, None if strict else relaxed))
         compiled = translator.compile(root, whitespace, strict, key_order)
     needs_check = bool(compiled.relaxed and translator.declared)
-    return replace(
-        compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed]))
-    ), needs_check
+    compiled = replace(compiled, relaxed=tuple(dict.fromkeys([*relaxed, *compiled.relaxed])))
+    return compiled, needs_check

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from llamarail._constraint import Constraint
 from llamarail._schema.algebra import value_at
+from llamarail._schema.instances import pointer_to
 from llamarail._schema.shapes import Form, Null, Number, Object, String
 
 # The column of a value that has no keys.
@@ -40,7 +41,7 @@ class Column:
 
     @cached_property
     def pointer(self) -> str:
-        return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in self.keys)
+        return pointer_to(self.keys)
 
     @cached_property
     def children(self) -> dict[str, "Column"]:
