@@ -77,6 +77,10 @@ class Ollama(RemoteBackend):
     def __repr__(self) -> str:
         return f"Ollama({self._model.name!r}, host={self.url!r})"
 
+    def _model_identity(self) -> list[str]:
+        self._result_of(self._model.look_up())
+        return self._model.identity
+
     def _slots(self) -> int:
         return _BATCH_WIDTH
 

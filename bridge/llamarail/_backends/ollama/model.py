@@ -51,6 +51,12 @@ class OllamaModel(ChatTemplate):
             self._card = yield from self._show(verbose=False)
 
     @property
+    def identity(self) -> list[str]:
+        """Its weights and prompts, since a name can be given to another model."""
+        digests = re.findall(r"sha256-[0-9a-f]{64}", self._card_field("modelfile") or "")
+        return [*(digests or [self.name]), self._source, self._card_field("system") or ""]
+
+    @property
     def is_in_cloud(self) -> bool:
         return bool(self._card_field("remote_host") or re.search(r":(.*-)?cloud$", self.name))
 

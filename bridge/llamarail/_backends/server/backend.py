@@ -1,6 +1,7 @@
 """`LlamaServer`: a model behind llama.cpp's HTTP server, held to a GBNF grammar."""
 
 from functools import lru_cache, partial
+from pathlib import PureWindowsPath
 from threading import Lock
 from typing import Any
 
@@ -63,6 +64,11 @@ class LlamaServer(RemoteBackend):
 
     def __repr__(self) -> str:
         return f"LlamaServer({self.url!r})"
+
+    def _model_identity(self) -> list[str]:
+        properties = self._result_of(self._connection.fetch("/props"))
+        file = PureWindowsPath(properties.get("model_path", ""))  # It takes either separator.
+        return [file.name, properties.get("chat_template", "")]
 
     def _slots(self) -> int:
         properties = self._result_of(self._connection.fetch("/props"))
