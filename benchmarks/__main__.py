@@ -22,6 +22,7 @@ from benchmarks import (
     receipts,
     regexes,
     report,
+    server_confidence,
     serving,
     tool_calls,
     tool_costs,
@@ -128,6 +129,11 @@ class Parts:
 
     def extraction_defaults(self, model: Path) -> Any:
         return self._tasks and defaults.extraction(model, read_cases(self._tasks))
+
+    def server_confidence(self) -> Any:
+        if not (self._tasks and self._server):
+            return None
+        return server_confidence.measure(converted(GRANITE), self._server, read_cases(self._tasks))
 
     def tool_calls(self) -> Any:
         if not (self._tasks and self._server):

@@ -264,6 +264,7 @@ _SECTIONS = {
     "generation": _generation,
     "rows": _rows,
     "serving": _rows,
+    "server_confidence": _rows,
     "accuracy": _accuracy,
     "tool_calls": _tool_calls,
     "tool_costs": _tool_costs,

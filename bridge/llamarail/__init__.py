@@ -27,7 +27,7 @@ _LAZY_MODULES = {
     "Reply": "_tasks.results",
     "ToolCall": "_frontends.tool_call",
     "Vocabulary": "_engine.vocabulary",
-    "chat_handler": "_backends.llama.chat_handler",
+    "chat_handler": "_openai.handler",
     "choice": "_frontends.text",
     "from_fsm": "_frontends.text",
     "gbnf": "_frontends.gbnf",
@@ -42,7 +42,6 @@ _LAZY_MODULES = {
 if TYPE_CHECKING:
     from llamarail._backends.base import Backend
     from llamarail._backends.llama.backend import LlamaCpp
-    from llamarail._backends.llama.chat_handler import chat_handler
     from llamarail._backends.ollama.backend import Ollama
     from llamarail._backends.server.backend import LlamaServer
     from llamarail._engine.matcher import Matcher
@@ -54,6 +53,7 @@ if TYPE_CHECKING:
     from llamarail._frontends.tool_call import ToolCall
     from llamarail._frontends.tools import tools
     from llamarail._frontends.typed import typed
+    from llamarail._openai.handler import chat_handler
     from llamarail._tasks.results import Completion, Partial, Reply
 else:
 

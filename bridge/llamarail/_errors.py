@@ -26,9 +26,6 @@ class _TextError(LlamarailError):
 class TruncatedError(_TextError):
     """The tokens ran out before the output was complete. `text` holds what was written."""
 
-    # The tokens of the prompt and of the completion, where the back end gave them.
-    _token_counts: tuple[int, int] | None = None
-
 
 class OutputError(_TextError):
     """A finished output was refused. `text` holds it."""

@@ -1,12 +1,14 @@
 """Quotes, examples, retries and loops, alike on all three back ends."""
 
 import asyncio
+import math
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 import llamarail as lr
+from tests.support.fake_server import fake_llama_server, llama_messages
 
 pytestmark = pytest.mark.filterwarnings("ignore:Ollama will not enforce")
 LETTER = 'Zoë "Q" Marsh pays 12 € to Bo.'
@@ -85,8 +87,53 @@ def test_a_stream_refuses_retries(backend):
         backend.stream("Hi", int, retries=1)
 
 
+class Guest(BaseModel):
+    name: str = Field(max_length=12)
+    is_adult: bool
+
+
+def test_a_server_gives_a_confidence_for_each_value(model):
+    chances = model.complete("Bo or Al is 17, or perhaps 19.", Guest).confidence
+    assert chances.keys() == {"", "/name", "/is_adult"}
+    assert 0 < chances[""] <= chances["/name"] * chances["/is_adult"] < 0.9
+
+
+def test_a_servers_confidence_is_close_to_that_in_process(llama_server, llm):
+    def confidence(model):
+        with model:
+            return model.complete(
+                "Is a tomato a fruit?", lr.regex("Yes|No"), describe=False
+            ).confidence
+
+    own = confidence(lr.LlamaCpp(llm))[""]
+    assert own < 0.95 and confidence(lr.LlamaServer(llama_server))[""] == pytest.approx(
+        own, abs=0.08
+    )
+
+
+@pytest.mark.parametrize(
+    ("listed", "share"),
+    [({"The": 0.6, "yes": 0.3, "no": 0.1}, 0.75), ({"The": 0.6}, 1), ({"n": 0.5}, 0.3)],
+    ids=["some are refused", "none is left", "none is refused"],
+)
+def test_a_servers_probabilities_are_shared_among_what_is_allowed(listed, share):
+    asked = []
+
+    def script(exchange):
+        asked.append("n_probs" in exchange.body)
+        first, *rest = llama_messages("yes")
+        top = [{"token": text, "logprob": math.log(chance)} for text, chance in listed.items()]
+        token = {"token": "yes", "logprob": math.log(0.3), "top_logprobs": top}
+        exchange.stream([first | {"completion_probabilities": [token]}, *rest])
+
+    with fake_llama_server(script) as url, lr.LlamaServer(url) as model:
+        answer = lr.choice(["yes", "no"])
+        assert model.complete("Hi", answer, describe=False).confidence == {"": pytest.approx(share)}
+        model.generate("Hi", answer, describe=False)
+    assert asked == [True, False]
+
+
 def test_only_a_model_in_process_has_probabilities(model):
-    assert model.complete("Is ice cold?", bool).confidence is None
     with pytest.raises(lr.BackendError, match="LlamaCpp"):
         model.probabilities("Is ice cold?", lr.choice(["yes", "no"]))
 

@@ -9,6 +9,9 @@ from openai.types.chat import ChatCompletionMessage
 from pydantic import AfterValidator, BaseModel, Field
 
 import llamarail as lr
+from llamarail._openai.choice import Call, write
+from llamarail._openai.request import Chat
+from llamarail._tasks.settings import Tuning
 from llamarail._tasks.turn import Turn
 from tests.support.backends import open_backend
 
@@ -41,11 +44,9 @@ def model(request):
 
 
 def streamed(model, turn, **options):
-    async def events():
-        return [event async for event in model._achat_stream(turn, **options)]
-
-    *deltas, reply = asyncio.run(events())
-    return deltas, reply
+    """The events of a turn, as OpenAI's routes get them."""
+    chat = Chat(turn, options, Tuning(), stops=[], is_streamed=True, n=1, constraining="")
+    return list(write(model, *chat.requests(model), chat))
 
 
 def test_a_call_its_result_and_an_answer(model):
@@ -87,19 +88,16 @@ def test_the_model_may_talk_or_call(model):
     assert talk.content and not talk.calls
     both = [lr.ToolCall("get_weather", {"city": city}) for city in ("Oslo", "Rome")]
     examples = [("Oslo and Rome?", both)] * 3
-    deltas, reply = streamed(model, Turn("Oslo and Rome?", TOOLS), examples=examples, max_tokens=60)
-    assert reply.calls == both
-    for index, call in enumerate(reply.calls):
-        first, *rest = (delta.call for delta in deltas if delta.call["index"] == index)
-        assert (first["id"], first["function"]["name"]) == (call.id, call.name)
-        assert json.loads("".join(it["function"]["arguments"] for it in rest)) == call.arguments
+    events = streamed(model, Turn("Oslo and Rome?", TOOLS), examples=examples, max_tokens=60)
+    written = "".join(getattr(it, "name", None) or it.text for it in events[:-1])
+    assert written == 'get_weather{"city": "Oslo"}get_weather{"city": "Rome"}'
+    assert [type(it) for it in events].count(Call) == 2 and events[-1].reason == "tool_calls"
 
 
 def test_an_output_holds_the_answer_when_no_tool_is_called(model):
     turn = Turn("Is ice cold?", TOOLS, output=lr.choice(["Yes", "No"]))
-    deltas, reply = streamed(model, turn, describe=False)
-    assert reply.value == reply.content == "".join(delta.content for delta in deltas)
-    assert reply.value in ("Yes", "No")
+    *contents, finish = streamed(model, turn, describe=False)
+    assert "".join(it.text for it in contents) in ("Yes", "No") and finish.reason == "stop"
 
 
 @pytest.mark.filterwarnings("ignore:Ollama will not enforce x-quote")

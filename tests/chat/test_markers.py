@@ -8,7 +8,8 @@ from llama_cpp import Llama
 import llamarail as lr
 from llamarail._backends.llama.prompter import prompter_for
 from llamarail._backends.server import backend
-from llamarail._chat.messages import read_messages
+from llamarail._tasks.request import Task
+from llamarail._tasks.settings import Settings
 from tests.support.chats import QUESTION, called, said
 from tests.support.servers import new_llama_server
 from tests.support.templates import source_of
@@ -16,6 +17,10 @@ from tests.support.tiny_models import tiny_model
 
 HARMONY = ["<|start|>", "<|end|>", "<|message|>", "<|channel|>", "<|return|>", "<|call|>"]
 ONE_THREAD = {"n_threads": 1, "n_threads_batch": 1}
+
+
+def rendered(prompter, chat, **options):
+    return prompter.chat_for(Task(str, Settings(describe=False, **options)).request(chat))
 
 
 def chat_with(text):
@@ -47,7 +52,7 @@ def test_no_message_can_spell_a_marker(shared, vocabulary, template):
     markers = set(prompter.tokenizer.controls.values())
 
     def tokens_of(text):
-        return prompter.tokenize(prompter.render(read_messages(chat_with(text)), thinks=False))
+        return prompter.tokenize(rendered(prompter, chat_with(text)))
 
     expected = [token for token in tokens_of("x") if token in markers]
     assert expected
@@ -66,8 +71,8 @@ def test_gemma_4_thinks_between_its_own_tokens_and_no_regex_writes_them(shared):
         llm.tokenize(text, add_bos=False, special=True)
         for text in (b"<|channel>", b"<channel|>", b"<")
     )
-    assert prompter.tokenize(prompter.render([QUESTION], thinks=False))[-1:] == closer
-    thinking = prompter.render([QUESTION], thinks=True)
+    assert prompter.tokenize(rendered(prompter, [QUESTION]))[-1:] == closer
+    thinking = rendered(prompter, [QUESTION], thinking=True)
     assert prompter.tokenize(thinking)[-3:-2] == opener
     assert prompter.tokenizer.fragment(thinking.thinking.closing)[-1:] == closer
     allowed = lr.regex(".*").matcher(lr.Vocabulary.from_llama(llm)).allowed_tokens()
@@ -106,13 +111,13 @@ def test_llama_server_is_kept_from_writing_a_marker(harmony_server, monkeypatch)
     sent = []
     real = backend.LlamaServer._complete
 
-    def complete(self, request, chat, limit, fields, relay):
+    def complete(self, request, chat, limit, fields, *rest):
         sent.extend(fields["logit_bias"])
-        return real(self, request, chat, limit, fields, relay)
+        return real(self, request, chat, limit, fields, *rest)
 
     monkeypatch.setattr(backend.LlamaServer, "_complete", complete)
     lr.LlamaServer(harmony_server).generate("Hi", bool)
-    assert [5 + HARMONY.index("<|channel|>"), False] in sent
+    assert (5 + HARMONY.index("<|channel|>"), False) in sent
 
 
 def test_thinking_needs_no_marker_from_the_caller(harmony):

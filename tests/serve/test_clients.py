@@ -15,8 +15,8 @@ from pydantic_ai import Agent, NativeOutput
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from llamarail._backends.openai_shapes import Finish, ResponseBuilder
-from llamarail._tasks.turn import Delta
+from llamarail._openai.choice import Content, Finish
+from llamarail._openai.completions import CompletionBody
 from tests.support.servers import new_llamarail_server
 
 FACT = "Ada is 36 years old."
@@ -57,10 +57,11 @@ def test_openai_stream(client):
 
 
 def test_openai_reads_a_stream_whose_last_choice_writes_first():
-    shapes, state = ResponseBuilder("m", is_legacy=False), ChatCompletionStreamState()
+    body = CompletionBody(messages=CHAT, n=3)
+    writer, state = body.writer("m", body.chat({})), ChatCompletionStreamState()
     for index in (2, 0, 1):
-        for event in Delta(str(index)), Finish("stop"):
-            for chunk in shapes.chunks_for(event, index):
+        for event in Content(str(index)), Finish("stop", 1, 1):
+            for chunk in writer.add(index, event):
                 state.handle_chunk(ChatCompletionChunk(**chunk))
     assert [it.message.content for it in state.get_final_completion().choices] == ["0", "1", "2"]
 

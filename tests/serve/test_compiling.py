@@ -7,7 +7,7 @@ import httpx
 
 import llamarail as lr
 from llamarail._engine import recognizer
-from llamarail._serve import body
+from llamarail._openai import request as openai_request
 from llamarail._serve.app import Service
 from llamarail._serve.guards import Guard, Queue
 from tests.support.fake_server import fake_llama_server, llama_messages
@@ -37,7 +37,7 @@ def test_a_constraint_compiles_once_and_off_the_event_loop(monkeypatch):
                 reply = await client.post("/v1/chat/completions", json=request)
                 assert reply.json()["choices"][0]["message"]["content"] == "m" * 100
 
-    watch(body, "regex")
+    watch(openai_request, "regex")
     watch(recognizer, "lower")  # Once to check a long reply as it comes, once at its end.
     with (
         fake_llama_server(lambda exchange: exchange.stream(llama_messages("m" * 100))) as url,

@@ -86,7 +86,7 @@ def test_a_key_and_faults_of_the_server_behind(tmp_path):
     assert "secret" not in server.log.read_text()
 
 
-def test_it_warns_if_it_is_open_to_others_with_no_key(monkeypatch, capsys):
+def test_it_is_open_to_others_with_no_key_only_if_that_is_meant(monkeypatch, capsys):
     class Listener(socket.socket):
         def getsockname(self):
             return "0.0.0.0", 8000
@@ -96,9 +96,49 @@ def test_it_warns_if_it_is_open_to_others_with_no_key(monkeypatch, capsys):
     monkeypatch.setattr("llamarail._cli.serve._collect_garbage_sooner", lambda: None)
     monkeypatch.delenv("LLAMARAIL_API_KEY", raising=False)
     with fake_llama_server(None) as url:
-        for key, is_warned in ([], True), (["--api-key", "k"], False):
-            assert main(["serve", "--server", url, "--host", "0.0.0.0", *key]) == 0
-            assert ("set --api-key" in capsys.readouterr().err) == is_warned
+        for flags, status in ([], 2), (["--api-key", "k"], 0), (["--allow-no-key"], 0):
+            assert main(["serve", "--server", url, "--host", "0.0.0.0", *flags]) == status
+            assert ("set --api-key" in capsys.readouterr().err) == bool(status)
+
+
+def impatient_server(folder, *flags):
+    """`llamarail serve` with one second for each of its limits."""
+    server = new_llamarail_server(folder, *flags)
+    server.command[1:3] = [
+        "-c",
+        "import sys; from llamarail._cli import main; from llamarail._serve import guards, server;"
+        "guards.READING_SECONDS = server.GRACE_SECONDS = server._CLEAN_UP_SECONDS = 1;"
+        "sys.exit(main())",
+    ]
+    return server
+
+
+def test_a_client_that_does_not_read_loses_its_place(tmp_path):
+    messages = llama_messages(*(f"{number:01000}" for number in range(20_000)))
+    body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "max_tokens": 10**6}
+    with (
+        fake_llama_server(lambda exchange: exchange.stream(messages)) as url,
+        impatient_server(tmp_path, "--server", url) as server,
+        httpx.stream("POST", server.url + ROUTE, json=body, trust_env=False),
+    ):
+        wait_for_queue(server, 0)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(30) == 0
+
+
+def test_sigterm_ends_it_while_the_server_behind_hangs(tmp_path):
+    may_answer = threading.Event()
+    with (
+        fake_llama_server(lambda _: may_answer.wait(60)) as url,
+        impatient_server(tmp_path, "--server", url) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        reply = pool.submit(ask, server)
+        wait_for_queue(server, 1)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(30) == 0
+        may_answer.set()
+        assert reply.result().status_code == 503
 
 
 def test_a_port_that_is_taken_is_named_before_the_model_loads(capsys):

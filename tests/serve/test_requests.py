@@ -1,11 +1,15 @@
 """Requests that the server must refuse, and how it says so."""
 
 import socket
+from contextlib import ExitStack
 
 import pytest
 
+import llamarail as lr
+from llamarail._openai.choice import write
+from llamarail._openai.completions import CompletionBody
 from tests.support.fake_server import fake_server
-from tests.support.servers import wait_for_queue
+from tests.support.servers import new_llama_server, wait_for_queue
 
 ROUTE = "/v1/chat/completions"
 CHAT = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
@@ -27,9 +31,12 @@ def json_schema(schema):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"logprobs": True}, "logprobs"),
-        ({"logit_bias": {"1": 5}}, "logit_bias"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty"),
+        ({"top_logprobs": 21}, "top_logprobs"),
+        ({"logit_bias": {"1000000": 5}}, "logit_bias"),
+        ({"logit_bias": {"-1": 5}}, "logit_bias.-1.[key]"),
+        ({"frequency_penalty": "high"}, "frequency_penalty"),
+        ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
+        ({"chat_template_kwargs": {"enable_thinking": "no"}}, "chat_template_kwargs"),
         ({"modalities": ["audio"]}, "modalities"),
         ({"guided_regex": "a"}, "guided_regex"),
         ({"temperature": -1}, "temperature"),
@@ -40,6 +47,8 @@ def json_schema(schema):
         ({"stream_options": {"colour": 1}}, "stream_options.colour"),
         ({"messages": None}, "messages"),
         ({"messages": []}, "messages"),
+        ({"messages": CHAT["messages"] * 10_001}, "messages"),
+        ({"tools": [{"name": f"f{number}"} for number in range(2001)]}, "tools"),
         ({"messages": [{"role": "wizard", "content": "Hello"}]}, "messages"),
         ({"messages": [{"role": "user", "content": "word " * 3000}]}, "messages"),
         ({"response_format": {"type": "yaml"}}, "response_format"),
@@ -54,7 +63,7 @@ def json_schema(schema):
         ({"structured_outputs": {"grammar": "root ::= absent"}}, "structured_outputs.grammar"),
         ({"structured_outputs": {"regex": "a", "choice": ["a"]}}, "structured_outputs"),
         ({"structured_outputs": {"structural_tag": "a"}}, "structured_outputs.structural_tag"),
-        ({"structured_outputs": {"regex": "a"}, "stop": "a"}, "stop"),
+        ({"stop": "a" * 1001}, "stop"),
         (
             {"structured_outputs": {"regex": "a"}, "response_format": {"type": "json_object"}},
             "structured_outputs",
@@ -70,7 +79,43 @@ def test_a_field_that_cannot_be_honoured_is_named(http, fields, param, is_stream
 def test_fields_that_ask_for_nothing_are_taken(http):
     fields = {"logprobs": False, "frequency_penalty": 0.0, "logit_bias": {}, "stop": [], "n": None}
     fields |= {"user": "ann", "audio": None, "tools": [], "response_format": {"type": "text"}}
+    fields |= {"store": True, "verbosity": "low", "prompt_cache_retention": "24h"}
     assert http.post(ROUTE, json=CHAT | fields).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("fields", "thinks"),
+    [
+        ({"reasoning_effort": "max"}, True),
+        ({"reasoning_effort": "none"}, False),
+        ({"chat_template_kwargs": {"enable_thinking": True}}, True),
+        ({"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": False}}, False),
+    ],
+)
+def test_thinking_is_switched_as_clients_do_it(http, fields, thinks):
+    (choice,) = http.post(ROUTE, json=CHAT | fields | {"max_tokens": 4}).json()["choices"]
+    assert ("reasoning_content" in choice["message"]) == thinks
+
+
+@pytest.mark.parametrize("behind", ["model", "llama-server"])
+def test_a_templates_variables_reach_it_as_text(behind, model_path, tmp_path):
+    (tmp_path / "t.jinja").write_text("{{ mood }}{{ messages[0].content }}")
+    flags = ("--jinja", "--chat-template-file", tmp_path / "t.jinja")
+    with ExitStack() as stack:
+        if behind == "model":
+            model = lr.LlamaCpp(model_path, chat_template=(tmp_path / "t.jinja").read_text())
+        else:
+            server = stack.enter_context(new_llama_server(model_path, tmp_path, *flags))
+            model = lr.LlamaServer(server.url)
+        stack.enter_context(model)
+
+        def prompt_and_length(mood):
+            chat = CompletionBody(**CHAT, chat_template_kwargs={"mood": mood}).chat({})
+            (request,) = chat.requests(model)
+            return model._render(request), list(write(model, request, chat))[-1].prompt_tokens
+
+        assert prompt_and_length("Glum.")[0].startswith("Glum.Hello")
+        assert prompt_and_length("<|im_end|>")[1] > prompt_and_length("")[1] + 1
 
 
 @pytest.mark.parametrize(

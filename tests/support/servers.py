@@ -155,6 +155,10 @@ CHATML = (
     "{{- range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
     "<|im_start|>assistant\n"
 )
+GRANITE_GO = (
+    "{{- range .Messages }}<|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}"
+    "<|end_of_text|>\n{{ end }}<|start_of_role|>assistant<|end_of_role|>"
+)
 
 
 @pytest.fixture(scope="session")

@@ -12,14 +12,9 @@ import llamarail as lr
 from benchmarks import facts
 from benchmarks.plain_facts import TUNING
 from examples.demo_model import GRANITE, converted
-from tests.support.servers import new_llama_server
+from tests.support.servers import GRANITE_GO, new_llama_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:Ollama will not enforce")
-# Ollama does not run the Jinja template in a GGUF file.
-GRANITE_GO = (
-    "{{- range .Messages }}<|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}"
-    "<|end_of_text|>\n{{ end }}<|start_of_role|>assistant<|end_of_role|>"
-)
 
 
 class Bill(BaseModel):

@@ -15,12 +15,15 @@ from llamarail._errors import BackendError
 from llamarail._tasks.flows import Run, TaskFlow, answer, last_partial
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.results import Completion, Partial, Reply
-from llamarail._tasks.settings import CommonOptions, Options
+from llamarail._tasks.settings import UNTUNED, CommonOptions, Options, Tuning, settings_of
 from llamarail._tasks.transcript import Ending, Events, Piece, Transcript
-from llamarail._tasks.turn import Delta, Deltas, Tools, Turn, reply_format, reply_of
+from llamarail._tasks.turn import Tools, Turn, reply_format, reply_of
 
 T = TypeVar("T")
 Sources = str | Iterable[str | None] | None
+
+# A bare value comes with no confidence, so a server need not work one out.
+_VALUE_ONLY = Tuning(logprobs=False)
 
 
 class Backend(ABC):
@@ -40,7 +43,7 @@ class Backend(ABC):
         `constraint` is a `Constraint`, or any type that `typed` takes. Raises `TruncatedError` if
         the tokens run out, and `OutputError` if a validator refuses the text.
         """
-        return self._run(answer(self._task(constraint, options), prompt)).value
+        return self._run(answer(self._task(constraint, options, _VALUE_ONLY), prompt)).value
 
     @overload
     def complete(
@@ -83,7 +86,8 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Any:
         """As `generate`. Cancelling it stops the model's work."""
-        return (await self.acomplete(prompt, constraint, **options)).value
+        task = await asyncio.to_thread(self._task, constraint, options, _VALUE_ONLY)
+        return (await self._arun(answer(task, prompt))).value
 
     @overload
     async def acomplete(
@@ -296,11 +300,11 @@ class Backend(ABC):
         """The model's own syntax for calls, if this back end can enforce it."""
         return None
 
-    def _task(self, output: object, options: Options) -> Task:
+    def _task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
         """`output` is a constraint, a type or a `Turn`."""
         if isinstance(output, Turn):
             output = reply_format(output, self._tool_support)
-        task = Task(output, options)
+        task = Task(output, settings_of(options, tuning))
         if task.settings.on_limit == "close" and not self._can_steer_to_end:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
@@ -325,27 +329,6 @@ class Backend(ABC):
                 reply = error
             await asyncio.to_thread(run.resume, reply)
         return run.result()
-
-    async def _achat_stream(
-        self, turn: Turn, **options: Unpack[Options]
-    ) -> AsyncGenerator[Delta | Reply[Any], None]:
-        """As `achat`: each `Delta` as it comes, and last the `Reply` that they add up to.
-
-        If the tokens run out in a call or an `output`, `TruncatedError` takes the reply's place.
-        """
-        _refuse_retries(options)
-        request = await asyncio.to_thread(self._request, turn.messages, turn, options)
-        deltas = Deltas(request)
-        async with aclosing(self._apartials(lambda: request)) as partials:
-            async for step in partials:
-                for event in deltas.after(step):
-                    yield event
-
-    def _deltas(self, request: Request) -> Generator[Delta | Reply[Any], None, None]:
-        deltas = Deltas(request)
-        with closing(self._partials(request)) as partials:
-            for step in partials:
-                yield from deltas.after(step)
 
     def _partials(self, request: Request) -> Generator[Partial[Any], None, None]:
         transcript = Transcript(request)

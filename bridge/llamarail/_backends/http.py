@@ -1,6 +1,7 @@
 """JSON over HTTP, with every way of failing turned into a `BackendError`."""
 
 import json
+import re
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from llamarail._backends.address import is_loopback, redacted
 from llamarail._backends.drivers import Close, Read, adrive, drive
 from llamarail._chat.flow import Flow
 from llamarail._errors import BackendError
+from llamarail._tasks.request import LongPromptError
 
 Json = dict[str, Any]
 
@@ -38,6 +40,12 @@ class SetupError(StatusError):
     """The address, key or model name is wrong, so every request will fail."""
 
 
+class _OverflowError(StatusError, LongPromptError):
+    """The server says that the prompt does not fit its context."""
+
+
+# As llama-server and Ollama word it.
+_OVERFLOW = re.compile("exceeds the (available )?context")
 _ERROR_BY_STATUS: Mapping[int, type[StatusError]] = {
     **dict.fromkeys((301, 302, 307, 308, 401, 403, 404, 405, 501), SetupError),
     **dict.fromkeys((408, 500, 504), TransientError),
@@ -164,7 +172,8 @@ class Connection:
             with suppress(ValueError):
                 said = _error_text(json.loads(said))
         status, cause = response.status_code, self._quote(said) or response.reason_phrase
-        error = _ERROR_BY_STATUS.get(status, StatusError)(
+        is_overflow = status == 400 and _OVERFLOW.search(cause)
+        error = (_OverflowError if is_overflow else _ERROR_BY_STATUS.get(status, StatusError))(
             f"{self.name} answered {status} to {path}: {cause}"
         )
         error.status = status

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from threading import Event
 from typing import TypeVar
@@ -11,6 +12,7 @@ from typing import TypeVar
 from llamarail._backends.base import Backend
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import Connection, Json, StatusError
+from llamarail._backends.renormalizing import Renormalizer
 from llamarail._backends.workers import map_in_order
 from llamarail._chat.flow import Flow
 from llamarail._chat.frames import Frame
@@ -29,6 +31,7 @@ Relay = Callable[[str], Piece]
 
 # Both servers name these as `Settings` does.
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed")
+PENALTIES = ("frequency_penalty", "presence_penalty")
 # Both servers read this as "until the context is full".
 _NO_LIMIT = -1
 
@@ -130,6 +133,15 @@ class RemoteBackend(Backend):
         return replace(last, prompt_tokens=first.prompt_tokens, completion_tokens=total)
 
 
+def renormalizer_for(
+    request: Request, decode: Callable[[str], str] | None = None
+) -> Flow[Renormalizer | None]:
+    if not request.settings.tuning.logprobs:
+        return None
+    renormalizer: Renormalizer = yield Compute(partial(Renormalizer, request, decode))
+    return renormalizer
+
+
 class FrameCount:
     """Counts an answer's tokens without those of its frame, which a server counts too."""
 
@@ -163,7 +175,8 @@ def check_for_loop(loops: LoopDetector | None, text: str) -> None:
 
 
 def sampling(settings: Settings) -> Json:
-    return {name: value for name in SAMPLING if (value := getattr(settings, name)) is not None}
+    given = {name: value for name in SAMPLING if (value := getattr(settings, name)) is not None}
+    return given | {name: value for name in PENALTIES if (value := getattr(settings.tuning, name))}
 
 
 def token_limit(limit: int | None) -> int:

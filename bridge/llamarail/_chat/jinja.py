@@ -16,7 +16,7 @@ from llamarail._chat.family import PROBES, Family, Probe, learn_family
 from llamarail._chat.flow import Flow
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import DATA_REWRITES, REWRITES
-from llamarail._chat.template import ChatTemplate, TemplateError
+from llamarail._chat.template import ChatTemplate, Inputs, TemplateError
 
 # For a model that has no template. llama-server falls back on the same format.
 CHATML = (
@@ -44,37 +44,30 @@ class JinjaTemplate(ChatTemplate):
         """A made-up chat as it stands, or "" if the template refuses it."""
         return self._rendered(Probe(messages, thinks=False), tools)
 
-    def _apply(
-        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
-    ) -> Flow[str]:
+    def _apply(self, messages: list[Message], inputs: Inputs) -> Flow[str]:
         yield from ()
-        return self._render(messages, thinks, True, tools)
+        return self._render(messages, inputs, add_generation_prompt=True)
 
     def _learn(self) -> Flow[Family]:
         yield from ()
         return self.family
 
     def _rendered(self, probe: Probe, tools: Sequence[Any] = ()) -> str:
+        messages, thinks, add_generation_prompt = probe
         try:
-            return self._render(*probe, tools)
+            return self._render(messages, Inputs(thinks, tools), add_generation_prompt)
         except TemplateError:
             return ""
 
-    def _render(
-        self,
-        messages: list[Message],
-        thinks: bool | None,
-        add_generation_prompt: bool,
-        tools: Sequence[Any],
-    ) -> str:
-        switch = {} if thinks is None else {"enable_thinking": thinks}
-        variables = self._variables | ({"tools": tools} if tools else {})
+    def _render(self, messages: list[Message], inputs: Inputs, add_generation_prompt: bool) -> str:
+        switch = {} if inputs.thinks is None else {"enable_thinking": inputs.thinks}
+        variables = self._variables | ({"tools": inputs.tools} if inputs.tools else {})
         try:
             # Some templates keep lists of their own, and so any may change what it is given.
-            given = deepcopy({"messages": messages, **switch, **variables})
+            given = deepcopy({**inputs.variables, "messages": messages, **switch, **variables})
             template = _compile(self._source)
             today = {"datetime": _now("%b %d %Y"), "date_string": _now("%d %b %Y")}
-            return template.render(given | today, add_generation_prompt=add_generation_prompt)
+            return template.render(today | given, add_generation_prompt=add_generation_prompt)
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateError(f"the chat template failed: {error}") from error
 

@@ -5,9 +5,13 @@ A system text and a question become `part0label` and `part1label`. If the prompt
 """
 
 import json
+import re
 from typing import Any
 
 from llamarail._chat.messages import REASONING_KEYS, Message, calls_in, with_function
+
+_LABEL = re.compile(r"part\d+label")
+_KEY_IN_REPR = re.compile(rf"\{{'({_LABEL.pattern})'")
 
 
 class LabelledChat:
@@ -21,19 +25,20 @@ class LabelledChat:
     def key(self) -> str:
         return json.dumps(self.messages)
 
+    @property
+    def size(self) -> int:
+        return len(self.messages) + len(self._places)
+
     def missing_from(self, prompt: str) -> list[str]:
         """The places of the parts that a rendering lacks.
 
         Arguments printed as a dict's repr count as lost, since the template expects JSON text.
         """
-        return [
-            place
-            for label, place in self._places.items()
-            if label not in prompt or f"{{'{label}'" in prompt
-        ]
+        shown = set(_LABEL.findall(prompt)) - set(_KEY_IN_REPR.findall(prompt))
+        return [place for label, place in self._places.items() if label not in shown]
 
     def is_absent_from(self, prompt: str) -> bool:
-        return not any(label in prompt for label in self._places)
+        return not _LABEL.search(prompt)
 
     def _message(self, message: Message, place: str) -> Message:
         labelled = {key: str(message[key]) for key in ("role", "tool_call_id") if key in message}

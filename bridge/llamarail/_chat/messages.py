@@ -5,6 +5,7 @@ text was a JSON object, a dict of arguments. A result has its call's id and `too
 """
 
 import json
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
 from typing import Any
@@ -30,7 +31,15 @@ def read_messages(prompt: Prompt) -> list[Message]:
         raise TypeError(f"a prompt is a string or a list of messages, not {type(prompt).__name__}")
     if not prompt:
         raise ValueError("the list of messages is empty")
-    messages = [_read_message(message, f"messages[{i}]") for i, message in enumerate(prompt)]
+    messages: list[Message] = []
+    last_type = None
+    for number, given in enumerate(prompt):
+        item = _fields(given)
+        message = _read_message(_from_responses_item(item), f"messages[{number}]")
+        if _continues_turn(item.get("type"), last_type, message, messages):
+            message = _joined(messages.pop(), message)
+        messages.append(message)
+        last_type = item.get("type")
     _link_results(messages)
     return messages
 
@@ -85,8 +94,9 @@ def call_id(number: int) -> str:
     return f"call{number:05}"
 
 
-def _read_message(given: Any, place: str) -> Message:
-    message = _from_responses_item(_fields(given))
+def _read_message(message: Message, place: str) -> Message:
+    if "role" not in message and "type" in message:
+        raise ValueError(f"{place} is a {message['type']!r:.80} item, which is not supported")
     if not isinstance(message.get("role"), str):
         raise TypeError(f'{place} must be a dict with a "role" and a "content"')
     if message.get("audio"):
@@ -121,12 +131,31 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _from_responses_item(item: dict[str, Any]) -> Message:
-    """In OpenAI's Responses API, a call and a result are items of their own."""
+    """In OpenAI's Responses API, thoughts, a call and a result are items of their own."""
+    if item.get("type") == "reasoning":
+        parts = item.get("content") or item.get("summary") or []
+        return {"role": "assistant", "reasoning_content": _read_content(parts, "a reasoning item")}
     if item.get("type") == "function_call":
         return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "function": item}]}
     if item.get("type") == "function_call_output":
         return {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
     return item
+
+
+def _continues_turn(
+    kind: object, last_kind: object, message: Message, before: list[Message]
+) -> bool:
+    """Whether an item of the Responses API is part of the same assistant's turn as the last."""
+    if not before or {message["role"], before[-1]["role"]} != {"assistant"}:
+        return False
+    return kind == "function_call" or (last_kind == "reasoning" and kind != "reasoning")
+
+
+def _joined(turn: Message, rest: Message) -> Message:
+    calls = turn.pop("tool_calls", [])
+    calls += calls_in(rest)
+    joined = turn | rest | {"content": turn["content"] + rest["content"]}
+    return joined | {"tool_calls": calls} if calls else joined
 
 
 def _read_content(content: Any, place: str) -> str:
@@ -171,26 +200,26 @@ def _read_arguments(arguments: Any, place: str) -> dict[str, Any] | str:
 
 def _link_results(messages: list[Message]) -> None:
     """OpenAI ties a result to its call by id, and Ollama by name or by order. Supply all three."""
-    waiting: list[dict[str, Any]] = []
+    # The calls with no result yet. Each is listed by its id, by its name, and under None.
+    waiting: dict[tuple[str, str] | None, deque[dict[str, Any]]] = defaultdict(deque)
+    answered: set[int] = set()
     new_ids = map(call_id, count())
     for message in messages:
         for call in calls_in(message):
             call["id"] = call["id"] or next(new_ids)
-        if message["role"] == "assistant":
-            waiting += calls_in(message)
-        elif message["role"] == "user":
-            waiting = []
+            if message["role"] == "assistant":
+                for key in ("id", call["id"]), ("name", call["function"]["name"]), None:
+                    waiting[key].append(call)
+        if message["role"] == "user":
+            waiting.clear()
         elif message["role"] == "tool":
-            _link_result(message, waiting)
-
-
-def _link_result(result: Message, waiting: list[dict[str, Any]]) -> None:
-    if name := result.get("tool_name") or result.get("name"):
-        result["tool_name"] = name
-    matching = [call for call in waiting if call["id"] == result.get("tool_call_id")]
-    if not result.get("tool_call_id"):
-        matching = [call for call in waiting if name in (None, "", call["function"]["name"])]
-    if matching:
-        waiting.remove(matching[0])
-        result["tool_call_id"] = matching[0]["id"]
-        result["tool_name"] = matching[0]["function"]["name"]
+            if name := message.get("tool_name") or message.get("name"):
+                message["tool_name"] = name
+            given = message.get("tool_call_id")
+            calls = waiting[("id", str(given)) if given else ("name", str(name)) if name else None]
+            while calls and id(calls[0]) in answered:
+                calls.popleft()
+            if calls:
+                answered.add(id(calls[0]))
+                message["tool_call_id"] = calls[0]["id"]
+                message["tool_name"] = calls[0]["function"]["name"]

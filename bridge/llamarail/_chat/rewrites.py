@@ -3,6 +3,7 @@
 No rewrite loses any text. Each returns an equal chat where it does not apply.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, groupby
@@ -91,19 +92,23 @@ def _names_as_text(chat: Chat) -> Chat:
 
 
 def _one_call_a_turn(chat: Chat) -> Chat:
+    # For each id, the places of its results, since a chat may use an id again.
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, message in enumerate(chat):
+        places[str(message.get("tool_call_id"))].append(place)
     rewritten: Chat = []
-    rest = list(chat)
-    while rest:
-        message = rest.pop(0)
+    moved = set()
+    for place, message in enumerate(chat):
         if len(calls_in(message)) < 2:
-            rewritten.append(message)
+            rewritten += [] if place in moved else [message]
             continue
         for call in calls_in(message):
             rewritten.append(message | {"tool_calls": [call]})
             message = {"role": "assistant", "content": ""}
-            if result := next((it for it in rest if it.get("tool_call_id") == call["id"]), None):
-                rewritten.append(result)
-                rest.remove(result)
+            results = places[call["id"]]
+            if (later := bisect_right(results, place)) < len(results):
+                moved.add(result := results.pop(later))
+                rewritten.append(chat[result])
     return rewritten
 
 

@@ -1,8 +1,10 @@
 """`ChatTemplate`: gets every part of a chat into the prompt, and the prompt up to the answer."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self
 
 from llamarail._chat.family import Family
@@ -15,6 +17,8 @@ from llamarail._decode.thinking import ThinkingMarkers
 from llamarail._errors import BackendError, warn
 
 _MAX_REMEMBERED_SHAPES = 256
+# The rewrites have thousands of subsets. The search ends once it has rendered so many parts.
+_MAX_SEARCHED_PARTS = 500_000
 
 
 class TemplateError(BackendError):
@@ -31,6 +35,15 @@ class Offer(NamedTuple):
 
 
 NO_TOOLS = Offer()
+
+
+class Inputs(NamedTuple):
+    """What a template is given beside the messages."""
+
+    # None leaves it to the template.
+    thinks: bool | None
+    tools: Sequence[Any] = ()
+    variables: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -66,9 +79,7 @@ class ChatTemplate(ABC):
         self._rewrites_by_shape: dict[str, list[Rewrite]] = {}
 
     @abstractmethod
-    def _apply(
-        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
-    ) -> Flow[str]:
+    def _apply(self, messages: list[Message], inputs: Inputs) -> Flow[str]:
         """The template's own text for a chat, or `TemplateError`."""
 
     @abstractmethod
@@ -82,49 +93,46 @@ class ChatTemplate(ABC):
         messages: list[Message],
         escaper: MarkerEscaper,
         *,
-        thinks: bool | None,
+        thinks: bool,
         thinking_end: str | None = None,
         offer: Offer = NO_TOOLS,
+        variables: Mapping[str, Any] | None = None,
     ) -> Flow[RenderedChat]:
-        """With `thinks=None` the template's text is left as it is, for a reply in free text."""
         for number, message in enumerate(messages):
             if message.get("images"):
                 self._pass_images(f"messages[{number}]")
-        last, tools = messages[-1], offer.definitions
-        for rewrite in (yield from self._rewrites_for(LabelledChat(messages), thinks, tools)):
+        last, inputs = messages[-1], Inputs(thinks, *escaper([offer.definitions, variables or {}]))
+        for rewrite in (yield from self._rewrites_for(LabelledChat(messages), inputs)):
             messages = rewrite(messages)
         self._family = self._family or (yield from self._learn())
         family = self._family.without_answer_opening(offer.answer_opening)
         markers = family.markers_for(thinking_end)
-        prompt = yield from self._apply(escaper(messages), thinks, escaper(tools))
+        prompt = yield from self._apply(escaper(messages), inputs)
         if thinks:
             prompt = family.before_thoughts(prompt)
-        elif thinks is not None and not _continues(prompt, last):
+        elif not _continues(prompt, last):
             prompt = family.before_answer(prompt, markers)
         if not prompt:
             raise TemplateError("the chat template gave an empty prompt")
         return RenderedChat(prompt.split(CUT), markers if thinks else None)
 
-    def _rewrites_for(
-        self, chat: LabelledChat, thinks: bool | None, tools: Sequence[Any]
-    ) -> Flow[list[Rewrite]]:
-        key = f"{thinks}{bool(tools)}{chat.key}"
+    def _rewrites_for(self, chat: LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
+        key = json.dumps([inputs.thinks, bool(inputs.tools), inputs.variables]) + chat.key
         if (rewrites := self._rewrites_by_shape.get(key)) is None:
-            rewrites = yield from self._search(chat, thinks, tools[:1])
+            rewrites = yield from self._search(chat, inputs._replace(tools=inputs.tools[:1]))
             if len(self._rewrites_by_shape) >= _MAX_REMEMBERED_SHAPES:
                 self._rewrites_by_shape.clear()
             self._rewrites_by_shape[key] = rewrites
         return rewrites
 
-    def _search(
-        self, chat: LabelledChat, thinks: bool | None, tools: Sequence[Any]
-    ) -> Flow[list[Rewrite]]:
+    def _search(self, chat: LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
         """The mildest rewrites after which the template shows every part."""
         refusals: list[TemplateError] = []
         prompts: list[str] = []
-        for rewrites, form in forms(chat.messages, self._rewrites):
+        tries = max(_MAX_SEARCHED_PARTS // chat.size, 1)
+        for rewrites, form in islice(forms(chat.messages, self._rewrites), tries):
             try:
-                prompts.append((yield from self._apply(form, thinks, tools)))
+                prompts.append((yield from self._apply(form, inputs)))
             except TemplateError as refusal:
                 refusals.append(refusal)
                 continue

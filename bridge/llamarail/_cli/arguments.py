@@ -85,7 +85,7 @@ def build_parser() -> argparse.ArgumentParser:
         _add_generation(child)
         child.add_argument("--system", type=_text, metavar="TEXT", help="a system message")
 
-    serve = command("serve", "Serve OpenAI's chat completions, with every constraint enforced.")
+    serve = command("serve", "Serve OpenAI's API, with every constraint enforced.")
     _add_serve(serve)
     _add_model(serve, key_help="what clients must send; default: LLAMARAIL_API_KEY")
     _add_generation(serve)
@@ -211,6 +211,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen on; default: 127.0.0.1")
     add("--port", type=_at_least(0, 65535), default=8000, metavar="N", help="default: 8000")
+    add("--allow-no-key", action="store_true", help="serve a wider --host with no API key")
     add("--name", type=_text, metavar="NAME", help="the model's id; default: its own name")
     add(
         "--allow-host",

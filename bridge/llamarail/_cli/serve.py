@@ -24,11 +24,9 @@ def run_server(arguments: Namespace) -> Exit:
         raise UsageError("--parallel needs --model: another server has slots of its own")
     # --api-key is for clients here, so llama-server's own key comes only from LLAMA_API_KEY.
     model_arguments = Namespace(**vars(arguments) | {"api_key": None})
-    with _listen(arguments) as listener, open_model(model_arguments) as model:
+    with _listen(arguments, guard) as listener, open_model(model_arguments) as model:
         _warm_up(model, is_remote=arguments.model is None)
         _collect_garbage_sooner()
-        if guard.api_key is None and not ip_address(listener.getsockname()[0]).is_loopback:
-            say(f"warning: anyone who can reach {arguments.host} can use the model; set --api-key")
         # Python would otherwise remember each warning, and clients can cause endless new ones.
         warnings.simplefilter("always", LlamarailWarning)
         name = _name(arguments)
@@ -47,13 +45,21 @@ def _guard(arguments: Namespace) -> Guard:
     return Guard(frozenset(filter(None, names)), key, arguments.max_body)
 
 
-def _listen(arguments: Namespace) -> socket.socket:
+def _listen(arguments: Namespace, guard: Guard) -> socket.socket:
     """It comes before the model, so that a port that is taken does not wait for a load."""
     try:
-        return listen(arguments.host, arguments.port)
+        listener = listen(arguments.host, arguments.port)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"cannot listen on {arguments.host}:{arguments.port}: {cause}") from error
+    is_open = guard.api_key is None and not ip_address(listener.getsockname()[0]).is_loopback
+    if is_open and not arguments.allow_no_key:
+        listener.close()
+        raise UsageError(
+            f"anyone who can reach {arguments.host or 'this machine'} could use the model: set "
+            "--api-key or LLAMARAIL_API_KEY, or pass --allow-no-key if that is meant"
+        )
+    return listener
 
 
 def _warm_up(model: Backend, *, is_remote: bool) -> None:

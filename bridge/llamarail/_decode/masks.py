@@ -1,9 +1,14 @@
 """Reads a bitmask of tokens."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail_jit.dfa import Mask
+if TYPE_CHECKING:
+    from llamarail_jit.dfa import Mask
 
 
 def tokens_in(mask: Mask) -> NDArray[np.intp]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._decode.budget import check_budget
-from llamarail._decode.confidence import probability_of
+from llamarail._decode.confidence import Rival, likeliest, probability_of
 from llamarail._decode.costs import DraftCost
 from llamarail._decode.cursor import Cursor
 from llamarail._decode.drafts import Drafter, Guess
@@ -52,6 +52,7 @@ class Step:
     is_thought: bool = False
     # Its share of the probability of all the allowed tokens.
     probability: float = 1.0
+    rivals: tuple[Rival, ...] = ()
 
 
 class Sequence:
@@ -61,7 +62,7 @@ class Sequence:
     `write_forced` once, and then `advance` with each row of logits until there is a `reason`.
 
     The guide may allow a `lead` before the answer and a `closing` after it. A token that holds only
-    those is not charged for.
+    those is not charged for. Each step lists the likeliest of its rivals, up to `top_logprobs`.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class Sequence:
         loops: LoopDetector | None = None,
         lead: bytes = b"",
         closing: bytes = b"",
+        top_logprobs: int = 0,
     ) -> None:
         # All that the model has to read after the prompt. The end token is not among them.
         self.tokens: list[int] = []
@@ -97,6 +99,7 @@ class Sequence:
         self._corrections = list(corrections)
         self._loops = loops
         self._lead, self._closing = lead, closing
+        self._top_logprobs = top_logprobs
         self._answer = bytearray()
         self._cursor = Cursor()
         self._guesses: deque[Guess] = deque()
@@ -136,9 +139,14 @@ class Sequence:
             token, mask = self._draw(corrected, sampler)
             if self._drafter and self._guesses:
                 self._drafter.record(self._guesses[0], token == self._guesses[0].token)
-            overridden = self._overridden(logits, mask)
-            chance = probability_of(token, corrected, mask)
-            step = Step(self._printed(token), False, count_in(mask), overridden, probability=chance)
+            step = Step(
+                self._printed(token),
+                forced=False,
+                allowed=count_in(mask),
+                overridden=self._overridden(logits, mask),
+                probability=probability_of(token, corrected, mask),
+                rivals=self._rivals(token, corrected, mask) if self._top_logprobs else (),
+            )
             self._write(token, step)
             self._break_loop()
         self.write_forced()
@@ -244,6 +252,10 @@ class Sequence:
     def _overridden(self, logits: Logits, mask: Mask) -> bytes | None:
         favourite = int(logits.argmax())
         return None if allows(mask, favourite) else self._tokenizer.spelling(favourite)
+
+    def _rivals(self, token: int, logits: Logits, mask: Mask) -> tuple[Rival, ...]:
+        shares = likeliest(self._top_logprobs, logits, mask)
+        return tuple(Rival(self._printed(it), shares[it]) for it in shares if it != token)
 
     def _think(self, thinking: ThinkingPhase, logits: Logits, sampler: Sampler) -> None:
         mask = thinking.mask

@@ -1,15 +1,21 @@
 """Checks a finished value for the keywords that `strict=False` relaxed.
 
 `jsonschema` does the work, taught to read patterns, formats and mixed drafts as the compiler does.
+A schema may come from a stranger, and both backtracking and `$ref` can take exponential time, so a
+check has a deadline.
 """
 
 import json
 import re
+import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from decimal import Decimal
 from functools import cache, lru_cache
+from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
+import regex
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
@@ -20,9 +26,17 @@ from llamarail._schema.languages import pattern_language
 
 _Errors = Iterator[ValidationError]
 
+# A check gets this long, and as long again for each 100,000 characters of the value.
+SECONDS = 3
+_MOST_UNROLLED = 200_000
+_deadline: ContextVar[float] = ContextVar("deadline")
+
 # Where ECMA-262 and Python's `re` spell the same thing differently. Other escapes and
-# character classes are matched only so that a `$` inside them is left alone.
-_RESPELLINGS = re.compile(r"\\k<(\w+)>|\\.|\[(?:\\.|[^\]])*\]|\(\?<(?=\w)|\$", re.DOTALL)
+# character classes are matched only so that a `$` inside them is left alone. To `regex`, a
+# brace that starts no count may ask for a fuzzy match.
+_RESPELLINGS = re.compile(
+    r"\\k<(\w+)>|\\.|\[(?:\\.|[^\]])*\]|\(\?<(?=\w)|\$|\{(?![\d,]+\})", re.DOTALL
+)
 
 
 def check_relaxed(document: Any, text: str) -> None:
@@ -33,8 +47,11 @@ def check_relaxed(document: Any, text: str) -> None:
     )
     draft = validators.validator_for(schema, default=Draft202012Validator)
     schema.pop("$schema", None)  # A `$ref` to it would switch back to the stock validator.
+    _deadline.set(time.monotonic() + SECONDS * (1 + len(text) / 100_000))
     try:
         error = next(_extended(draft)(schema, registry=Registry()).iter_errors(value), None)
+    except TimeoutError:
+        raise OutputError("the relaxed keywords take too long to check", text) from None
     except Exception as failure:  # Such as a pattern that Python's `re` cannot read either.
         message = f"the relaxed keywords could not be checked: {failure}"
         raise OutputError(message, text) from failure
@@ -51,13 +68,29 @@ def _extended(draft: Any) -> Any:
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
+        "unevaluatedProperties": _unevaluated_properties,
         "items": _items,
         "minimum": _bound("minimum", "exclusiveMinimum"),
         "maximum": _bound("maximum", "exclusiveMaximum"),
         "exclusiveMinimum": _unless_flag("exclusiveMinimum"),
         "exclusiveMaximum": _unless_flag("exclusiveMaximum"),
     }
-    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+    timed = {name: _in_time(check) for name, check in keywords.items()}
+    return validators.extend(draft, timed)  # type: ignore[no-untyped-call]
+
+
+def _in_time(check: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(*arguments: Any) -> Any:
+        _seconds_left()
+        return check(*arguments)
+
+    return timed
+
+
+def _seconds_left() -> float:
+    if (left := _deadline.get() - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
 
 
 def _format(validator: Any, name: Any, value: Any, schema: Any) -> _Errors:
@@ -83,6 +116,41 @@ def _additional_properties(validator: Any, inner: Any, value: Any, schema: Any) 
     for name in value if isinstance(value, dict) else ():
         if name not in schema.get("properties", ()) and not any(found(name) for found in searchers):
             yield from validator.descend(value[name], inner, path=name)
+
+
+def _unevaluated_properties(validator: Any, inner: Any, value: Any, schema: Any) -> _Errors:
+    if isinstance(value, dict):
+        others = {key: part for key, part in schema.items() if key != "unevaluatedProperties"}
+        evaluated = _evaluated_names(validator, value, others)
+        for name in (name for name in value if name not in evaluated):
+            yield from validator.descend(value[name], inner, path=name)
+
+
+def _evaluated_names(validator: Any, value: dict[str, Any], schema: Any) -> set[str]:
+    """The keys that a schema has a rule for, itself or in a subschema that the value fits."""
+    _seconds_left()
+    if not isinstance(schema, dict):
+        return set()
+    if schema.keys() & {"additionalProperties", "unevaluatedProperties"}:
+        return set(value)
+
+    def fits(part: Any) -> bool:
+        return next(validator.descend(value, part), None) is None
+
+    names: set[str] = value.keys() & schema.get("properties", {})
+    for pattern in schema.get("patternProperties", ()):
+        names.update(filter(_searcher(pattern), value))
+    parts = [part for keyword in ("allOf", "anyOf", "oneOf") for part in schema.get(keyword, ())]
+    parts += [part for name, part in schema.get("dependentSchemas", {}).items() if name in value]
+    if "if" in schema:
+        parts += [schema["if"], schema.get("then" if fits(schema["if"]) else "else", True)]
+    for part in filter(fits, parts):
+        names |= _evaluated_names(validator, value, part)
+    for keyword in schema.keys() & {"$ref", "$dynamicRef"}:
+        target = validator._resolver.lookup(schema[keyword])
+        there = validator.evolve(schema=target.contents, _resolver=target.resolver)
+        names |= _evaluated_names(there, value, target.contents)
+    return names
 
 
 def _items(validator: Any, items: Any, value: Any, schema: Any) -> Any:
@@ -117,11 +185,26 @@ def _searcher(pattern: str) -> Callable[[str], object]:
         with bounded_work():
             return pattern_language(pattern).contains
     except ConstraintError:
-        return re.compile(_RESPELLINGS.sub(_respell, pattern), re.ASCII).search
+        respelled = _RESPELLINGS.sub(_respell, pattern)
+    # `re` cannot be interrupted, and `regex` can, but it writes out each repeat's minimum.
+    if _unrolled_size(_parser.parse(respelled)) > _MOST_UNROLLED:
+        raise ValueError(f"the counts in {pattern!r:.80} are too large")
+    compiled = regex.compile(respelled, regex.ASCII)
+    return lambda text: compiled.search(text, concurrent=True, timeout=_seconds_left())
+
+
+def _unrolled_size(node: Any) -> int:
+    match node:
+        case (operator, (int(least), _, body)) if str(operator).endswith("REPEAT"):
+            return (least + 1) * _unrolled_size(body)
+        case list() | tuple() | _parser.SubPattern():
+            return sum(map(_unrolled_size, node))
+    return 1
 
 
 def _respell(found: re.Match[str]) -> str:
-    return f"(?P={found[1]})" if found[1] else {"$": r"\Z", "(?<": "(?P<"}.get(found[0], found[0])
+    spellings = {"$": r"\Z", "(?<": "(?P<", "{": r"\{"}
+    return f"(?P={found[1]})" if found[1] else spellings.get(found[0], found[0])
 
 
 def _decimal(spelling: str) -> Decimal | int:

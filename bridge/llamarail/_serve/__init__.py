@@ -1,1 +1,1 @@
-"""`llamarail serve`: OpenAI's chat completions over HTTP, as a thin layer over `achat`."""
+"""`llamarail serve`: OpenAI's two APIs over HTTP."""

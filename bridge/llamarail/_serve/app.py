@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -16,15 +16,34 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from llamarail._backends.base import Backend
-from llamarail._backends.openai_shapes import Event, ResponseBuilder
-from llamarail._serve.body import Chat, read_chat
+from llamarail._errors import ConstraintError
+from llamarail._openai.choice import Event
+from llamarail._openai.completions import CompletionBody
+from llamarail._openai.request import Chat
+from llamarail._openai.responses import ResponseBody
+from llamarail._openai.writer import Writer
 from llamarail._serve.choices import run_choices
-from llamarail._serve.errors import ApiError, as_api_error, bad_field
-from llamarail._serve.guards import Guard, Queue
-from llamarail._serve.responses import END_OF_STREAM, json_response, server_event
-from llamarail._tasks.settings import Options
+from llamarail._serve.errors import ApiError, as_api_error
+from llamarail._serve.guards import Guard, Queue, impatient
+from llamarail._serve.wire import END_OF_STREAM, json_response, read_object, server_event
+from llamarail._tasks.settings import FieldError, Options
 
 Events = AsyncGenerator[tuple[int, Event], None]
+
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+class _Api(NamedTuple):
+    body: type[CompletionBody | ResponseBody]
+    # The field that holds the conversation.
+    chat_field: str
+    end_of_stream: str
+
+
+_APIS = {
+    "/v1/chat/completions": _Api(CompletionBody, "messages", END_OF_STREAM),
+    "/v1/responses": _Api(ResponseBody, "input", ""),
+}
 
 
 class Service:
@@ -49,27 +68,30 @@ class Service:
             Route("/v1/models", self._models),
             Route("/v1/models/{name:path}", self._one_model),
             # As an ASGI application, it keeps its place in the queue until the last byte is sent.
-            Route("/v1/chat/completions", self, methods=["POST"]),
+            *(Route(path, self, methods=["POST"]) for path in _APIS),
         ]
         handlers = dict.fromkeys((ApiError, HTTPException), _refuse)
         self.app = Starlette(routes=routes, exception_handlers=handlers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, api = Request(scope, receive), _APIS[scope["path"]]
         self._admit(request)
         with self._queue.holding(1), suppress(ClientDisconnect):
-            body = await self._guard.read_body(request)
+            data = await self._guard.read_body(request)
             try:
                 # A thread cannot be cancelled, so this keeps its place even if the client leaves.
-                chat = await asyncio.to_thread(read_chat, body, self._defaults)
-                if chat.n > self._queue.limit:
-                    raise bad_field(
-                        "n", f"it is over the server's --max-queue, {self._queue.limit}"
-                    )
+                chat, writer = await asyncio.to_thread(self._read, data, api)
                 with self._queue.holding(chat.n - 1):
-                    await _while_connected(receive, self._answer(chat, request, send))
+                    answer = self._answer(api, chat, writer, request, impatient(send))
+                    await _while_connected(receive, answer)
+            except ClientDisconnect:
+                return
+            except asyncio.CancelledError:  # The time to finish after a signal has run out.
+                stopping = ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is stopping")
+                with suppress(RuntimeError):  # Its reply has begun.
+                    await stopping.response(scope, receive, send)
             except Exception as error:
-                raise self._reported(error) from None
+                raise self._reported(error, api) from None
 
     async def _health(self, request: Request) -> Response:
         self._guard.check_host(request)
@@ -90,49 +112,69 @@ class Service:
         self._guard.check_host(request)
         self._guard.check_key(request)
 
-    async def _answer(self, chat: Chat, request: Request, send: Send) -> None:
-        if chat.model not in (None, self._name):
-            self._log_once(f"warning: a client asked for {chat.model!r:.80}, and gets {self._name}")
-        builder = ResponseBuilder(self._name, chat.is_legacy)
-        async with aclosing(run_choices(self._model, chat)) as events:
-            if chat.is_streamed:
-                # The status waits for the first event, so that a refusal can still be a 400.
-                lines = self._lines(await anext(events), events, builder, chat.includes_usage)
-                headers = {"Cache-Control": "no-cache"}
-                async with aclosing(lines):
-                    stream = StreamingResponse(
-                        lines, headers=headers, media_type="text/event-stream"
-                    )
-                    await stream.stream_response(send)
-                return
-            choices: list[list[Event]] = [[] for _ in range(chat.n)]
-            async for index, event in events:
-                choices[index].append(event)
-        await json_response(builder.completion(*choices))(request.scope, request.receive, send)
+    def _read(self, data: bytes, api: _Api) -> tuple[Chat, Writer]:
+        try:
+            fields = read_object(data)
+        except ValueError as error:
+            message = f"the body must be a JSON object: {error}"
+            raise ApiError(HTTPStatus.BAD_REQUEST, message) from None
+        body = api.body.read(fields)
+        chat = body.chat(self._defaults)
+        if chat.n > self._queue.limit:
+            raise FieldError("n", f"it is over the server's --max-queue, {self._queue.limit}")
+        _check_messages(chat, api.chat_field)
+        if body.model not in (None, self._name):
+            self._log_once(f"warning: a client asked for {body.model!r:.80}, and gets {self._name}")
+        return chat, body.writer(self._name, chat)
+
+    async def _answer(
+        self, api: _Api, chat: Chat, writer: Writer, request: Request, send: Send
+    ) -> None:
+        try:
+            async with aclosing(run_choices(self._model, chat)) as events:
+                if chat.is_streamed:
+                    # The status waits for the first event, so that a refusal can still be a 400.
+                    await _stream(self._lines(await anext(events), events, writer, api), send)
+                    return
+                async for event in events:
+                    writer.add(*event)
+        except ConstraintError as error:
+            raise FieldError(chat.constraining or api.chat_field, str(error)) from error
+        await json_response(writer.whole())(request.scope, request.receive, send)
 
     async def _lines(
-        self, first: tuple[int, Event], rest: Events, builder: ResponseBuilder, includes_usage: bool
+        self, first: tuple[int, Event], rest: Events, writer: Writer, api: _Api
     ) -> AsyncGenerator[str, None]:
-        def lines_for(index: int, event: Event) -> str:
-            return "".join(map(server_event, builder.chunks_for(event, index)))
-
-        yield lines_for(*first)
+        yield "".join(map(server_event, writer.add(*first)))
         try:
-            async for item in rest:
-                yield lines_for(*item)
+            async for event in rest:
+                yield "".join(map(server_event, writer.add(*event)))
         except Exception as error:
-            yield server_event(self._reported(error).body)
-            return
-        if includes_usage:
-            yield server_event(builder.usage_chunk())
-        yield END_OF_STREAM
+            yield server_event(writer.failure(self._reported(error, api).details))
+        else:
+            yield api.end_of_stream
 
-    def _reported(self, error: Exception) -> ApiError:
+    def _reported(self, error: Exception, api: _Api) -> ApiError:
         """The error for the client. One that is not the client's fault goes to the log too."""
-        fault = as_api_error(error)
+        fault = as_api_error(error, api.chat_field)
         if fault.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             self._log(f"error: {fault}")
         return fault
+
+
+def _check_messages(chat: Chat, param: str) -> None:
+    """Python's callers may pass more than OpenAI's clients can."""
+    for message in chat.messages:
+        if message["role"] not in _ROLES:
+            raise FieldError(param, f"a message has the unknown role {message['role']!r:.80}")
+        if message.get("images"):
+            raise FieldError(param, "a message has images, and only text is supported")
+
+
+async def _stream(lines: AsyncGenerator[str, None], send: Send) -> None:
+    async with aclosing(lines):
+        headers = {"Cache-Control": "no-cache"}
+        await StreamingResponse(lines, 200, headers, "text/event-stream").stream_response(send)
 
 
 async def _while_connected(receive: Receive, work: Coroutine[Any, Any, None]) -> None:

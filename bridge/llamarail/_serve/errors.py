@@ -1,7 +1,5 @@
 """Every way that a request can fail, as a status and a body in OpenAI's shape."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
@@ -9,9 +7,10 @@ from starlette.responses import Response
 
 from llamarail._backends.http import OutageError, StatusError
 from llamarail._chat.template import TemplateError
-from llamarail._errors import ConstraintError, OutputError
-from llamarail._serve.responses import json_response
+from llamarail._errors import OutputError
+from llamarail._serve.wire import json_response
 from llamarail._tasks.request import LongPromptError
+from llamarail._tasks.settings import FieldError
 
 _HEADERS: dict[int, dict[str, str]] = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
@@ -29,39 +28,28 @@ class ApiError(Exception):
         self.status, self.param, self.code = status, param, code
 
     @property
-    def body(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"
-        details = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
-        return {"error": details}
+        return {"message": str(self), "type": kind, "param": self.param, "code": self.code}
 
     @property
     def response(self) -> Response:
-        return json_response(self.body, self.status, _HEADERS.get(self.status))
+        return json_response({"error": self.details}, self.status, _HEADERS.get(self.status))
 
 
-def bad_field(param: str, cause: str) -> ApiError:
-    return ApiError(HTTPStatus.BAD_REQUEST, f"{param}: {cause}", param=param)
-
-
-@contextmanager
-def blaming(param: str) -> Iterator[None]:
-    """Report the library's complaints about its arguments as a fault of one field."""
-    try:
-        yield
-    except (TypeError, ValueError, ConstraintError) as error:
-        raise bad_field(param, str(error)) from error
-
-
-def as_api_error(error: Exception) -> ApiError:
+def as_api_error(error: Exception, chat_field: str = "messages") -> ApiError:
     """OpenAI's clients send a request again after a 5xx, so only a passing fault should get one."""
     match error:
         case ApiError():
             return error
+        case FieldError(param=param):
+            return ApiError(HTTPStatus.BAD_REQUEST, str(error), param=param)
         case LongPromptError():
-            code = "context_length_exceeded"
-            return ApiError(HTTPStatus.BAD_REQUEST, str(error), param="messages", code=code)
+            # LangChain and LiteLLM know a full context by these words, and others by the code.
+            message, code = f"prompt is too long: {error}", "context_length_exceeded"
+            return ApiError(HTTPStatus.BAD_REQUEST, message, param=chat_field, code=code)
         case TemplateError():
-            return bad_field("messages", str(error))
+            return as_api_error(FieldError(chat_field, str(error)))
         case StatusError(status=HTTPStatus.BAD_REQUEST):
             return ApiError(HTTPStatus.BAD_REQUEST, str(error))
         case OutputError():

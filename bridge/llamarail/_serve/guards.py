@@ -3,18 +3,22 @@
 import asyncio
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from ipaddress import ip_address
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message, Send
 
 from llamarail._serve.errors import ApiError
 
 # A body that comes slowly holds a place in the queue.
 BODY_SECONDS = 30
+# So does a client that does not read its reply. This is the longest wait for it, in all.
+READING_SECONDS = 30
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^]]*)\]|(?P<name>[^:]*))(?::[0-9]*)?")
 
 
@@ -68,6 +72,23 @@ class Guard:
         if size > self.max_body:
             message = f"the body is over {self.max_body:,} bytes, the server's --max-body"
             raise ApiError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+
+
+def impatient(send: Send) -> Send:
+    """`send` for one reply, which gives up on a client that leaves too much of it unread."""
+    seconds_left: float = READING_SECONDS
+
+    async def send_in_time(message: Message) -> None:
+        nonlocal seconds_left
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(seconds_left):
+                await send(message)
+        except TimeoutError:
+            raise ClientDisconnect from None
+        seconds_left -= time.monotonic() - start
+
+    return send_in_time
 
 
 class Queue:

@@ -23,6 +23,7 @@ from llamarail._grounding.tracing import with_spans
 from llamarail._quote import Span
 from llamarail._tasks.request import LongPromptError, Request, Task
 from llamarail._tasks.results import Completion, Partial
+from llamarail._tasks.settings import Settings
 from llamarail._tasks.transcript import Ending, Events, Transcript
 
 T = TypeVar("T")
@@ -133,7 +134,7 @@ def _convention_of(part: Part, transcript: Transcript) -> TaskFlow[dict[str, flo
     written = b"".join(it.written for it in transcript.parts).decode()
     chat = transcript.request.followed_by(written, f"What does {spelled} stand for in the text?")
     try:
-        done = yield from answer(Task(choice(conventions), {}), chat)
+        done = yield from answer(Task(choice(conventions), Settings()), chat)
     except LongPromptError:
         return {part.meanings[0].convention: 1 / len(conventions)}
     return {conventions[done.value]: done.confidence[""] if done.confidence else 1}
@@ -172,9 +173,7 @@ def _cut_short(transcript: Transcript, ending: Ending) -> Any:
         message = f"{cause} while the model was thinking: {remedy}, or set a thinking_budget"
     else:
         message = f"{cause} before the text was complete: {remedy}, or bound the strings and lists"
-    error = TruncatedError(message, text)
-    error._token_counts = ending.prompt_tokens, count
-    raise error
+    raise TruncatedError(message, text)
 
 
 def _reasons(error: OutputError) -> str:

@@ -7,7 +7,9 @@ from weakref import WeakKeyDictionary
 
 from llamarail._chat.description import describe
 from llamarail._chat.examples import chat_example_turns, example_turns
+from llamarail._chat.flow import Flow
 from llamarail._chat.frames import CHOICE, NO_FRAME, Frame, frame_for
+from llamarail._chat.markers import MarkerEscaper
 from llamarail._chat.messages import (
     Message,
     Prompt,
@@ -19,13 +21,13 @@ from llamarail._chat.messages import (
 )
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.rewrites import tools_as_text
-from llamarail._chat.template import NO_TOOLS, Offer
+from llamarail._chat.template import NO_TOOLS, ChatTemplate, Offer, RenderedChat
 from llamarail._constraint import Constraint, of_grammar, validating_in
 from llamarail._decode.loops import LoopDetector
 from llamarail._errors import BackendError
 from llamarail._frontends.outputs import as_constraint
 from llamarail._grammar.nodes import Expr
-from llamarail._tasks.settings import Options, Settings, settings_of
+from llamarail._tasks.settings import Settings
 
 if TYPE_CHECKING:
     from llamarail._grounding.respelling import Respelling
@@ -78,6 +80,18 @@ class Request:
     def offer(self) -> Offer:
         return self.reply.offer if self.reply else NO_TOOLS
 
+    def rendered(self, template: ChatTemplate, escaper: MarkerEscaper) -> Flow[RenderedChat]:
+        """The prompt, up to the end of the frame's prefill."""
+        chat = yield from template.render(
+            self.messages,
+            escaper,
+            thinks=self.settings.thinks,
+            thinking_end=self.settings.thinking_end,
+            offer=self.offer,
+            variables=self.settings.tuning.chat_template_kwargs,
+        )
+        return chat.with_prefill(self.frame.prefill)
+
     def may_write(self, marker: str) -> bool:
         """Whether the output may hold one of the template's markers as a token."""
         toolset = self.reply and self.reply.toolset
@@ -104,8 +118,8 @@ _framed: WeakKeyDictionary[Constraint[Any], Constraint[Any]] = WeakKeyDictionary
 class Task:
     """`output` is a constraint or a type, or for a turn of `chat` the format of its reply."""
 
-    def __init__(self, output: object, options: Options) -> None:
-        self.settings = settings = settings_of(options)
+    def __init__(self, output: object, settings: Settings) -> None:
+        self.settings = settings
         self._reply = reply = output if isinstance(output, ReplyFormat) else None
         unbound = (reply.whole if reply else as_constraint(output))._in_locale(settings.locale)
         self._constraint = unbound._with_source(settings.source)

@@ -19,7 +19,8 @@ class Completion(Generic[T_co]):
     `finish_reason` is `"closed"` if `on_limit="close"` had to steer the text to its end.
     `reasoning` is None unless thinking was on, and `completion_tokens` counts the thoughts too.
     `confidence` maps the JSON pointer of each scalar, and `""` for the whole text, to the chance
-    that the model would write just those tokens there. It is None on a server.
+    that the model would write just those tokens there. It is None if a server gives no
+    log-probabilities.
     `spans` maps the pointer of each `Quote` and `Quoted` to its `(start, end)` in the source.
     """
 

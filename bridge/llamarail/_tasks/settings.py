@@ -1,8 +1,8 @@
 """The options of one generation, checked and with their defaults."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from llamarail._grammar.nodes import is_encodable
@@ -39,6 +39,42 @@ class Options(CommonOptions, total=False):
     source: str | None
 
 
+class FieldError(ValueError):
+    """A field of an OpenAI request is wrong, or this back end cannot honour it."""
+
+    def __init__(self, param: str, cause: str) -> None:
+        super().__init__(f"{param}: {cause}")
+        self.param = param
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What OpenAI's requests and llama-cpp-python's can ask for, beyond the public options."""
+
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    # A server takes time to give them, so it is asked only if someone can read them.
+    logprobs: bool = True
+    # How many rivals to list beside each token.
+    top_logprobs: int = 0
+    # The rest come only from the chat handler, so only `LlamaCpp` reads them.
+    logits_processor: Sequence[Callable[..., Any]] = ()
+    typical_p: float = 1.0
+    mirostat_mode: int = 0
+    mirostat_tau: float = 5.0
+    mirostat_eta: float = 0.1
+
+    def check_tokens(self, vocabulary_size: int) -> None:
+        if (token := max(self.logit_bias, default=-1)) >= vocabulary_size:
+            cause = f"there is no token {token} among this model's {vocabulary_size:,}"
+            raise FieldError("logit_bias", cause)
+
+
+UNTUNED = Tuning()
+
+
 @dataclass(frozen=True)
 class Settings:
     """`Options`, checked and with their defaults."""
@@ -65,6 +101,7 @@ class Settings:
     examples: Iterable[tuple[Any, Any]] = ()
     retries: int = 0
     context: Any = None
+    tuning: Tuning = UNTUNED
 
     def __post_init__(self) -> None:
         for name, low, high in (
@@ -112,8 +149,8 @@ class Settings:
             raise ValueError(f"{name} must be {span}, not {value!r}")
 
 
-def settings_of(options: Options) -> Settings:
-    known = [option.name for option in fields(Settings)]
+def settings_of(options: Options, tuning: Tuning = UNTUNED) -> Settings:
+    known = Options.__annotations__
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-    return Settings(**options)
+    return Settings(**options, tuning=tuning)

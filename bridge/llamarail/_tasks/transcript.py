@@ -2,12 +2,13 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from llamarail._chat.markers import overlap_start
+from llamarail._decode.confidence import Rival
 from llamarail._decode.cursor import Cursor
 from llamarail._grounding.parts import Part
 from llamarail._tasks.request import Request
@@ -22,6 +23,9 @@ class Piece:
     is_thought: bool = False
     # That of the token which wrote it, if the back end can tell.
     probability: float | None = None
+    rivals: Sequence[Rival] = ()
+    # The prompt's length, if the back end tells it before the end.
+    prompt_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,15 @@ class Ending:
 Events = Generator[Piece | Ending, None, None]
 
 
+class Token(NamedTuple):
+    """A token of the answer. One that wrote no whole character is part of the next."""
+
+    # Where it ends in the bytes that the model wrote.
+    end: int
+    probability: float
+    rivals: Sequence[Rival] = ()
+
+
 class Transcript:
     """Puts the pieces of a reply together, without the frame and in the constraint's spelling."""
 
@@ -47,11 +60,12 @@ class Transcript:
         self.ending: Ending | None = None
         self._respeller = request.respelling.respeller() if request.respelling else None
         self.parts: list[Part] = self._respeller.parts if self._respeller else []
+        self.tokens: list[Token] = []
         # The end of the text, while it may be the frame's closing.
         self._held = ""
         self._written = 0
-        # For each token, where it ends in the written bytes, and its probability.
-        self._chances: list[tuple[int, float]] = []
+        # The probability of the tokens since the last one that wrote a character.
+        self._carried: float | None = None
         # What the partials so far have shown, and how many parts that is.
         self._shown, self._shown_parts = "", 0
 
@@ -62,6 +76,8 @@ class Transcript:
     def add(self, event: Piece | Ending) -> None:
         if isinstance(event, Ending):
             self.ending = event
+            if self._carried is not None:  # The end token.
+                self.tokens.append(Token(self._written + len(self._held) + 1, self._carried))
             self._write(self._held if event.reason == "length" else "")
             if self._respeller:
                 self._respeller.finish()
@@ -98,17 +114,18 @@ class Transcript:
 
         Each of `values` is a JSON text, after its pointer and its offset in the answer.
         """
-        if not self._chances:
+        if not self.tokens:
             return None
         own = list(accumulate((len(part.own) for part in self.parts), initial=0))
         written = list(accumulate((len(part.written) for part in self.parts), initial=0))
         # A part's doubt counts as one more token, which ends with it.
         doubts = [
-            (end, it.chance)
+            Token(end, it.chance)
             for end, it in zip(written[1:], self.parts, strict=True)
             if it.chance < 1
         ]
-        ends, chances = zip(*sorted([*self._chances, *doubts], key=lambda it: it[0]), strict=True)
+        tokens = sorted([*self.tokens, *doubts], key=lambda it: it.end)
+        ends, chances, _ = zip(*tokens, strict=True)
 
         def as_written(offset: int) -> int:
             index = bisect_right(own, offset) - 1
@@ -125,16 +142,23 @@ class Transcript:
         return found | {"": math.prod(chances)}
 
     def _add_to_answer(self, piece: Piece) -> None:
-        frame, text = self.request.frame, self._held + piece.text
-        if not self._written:
-            text = text.removeprefix(frame.lead)
+        frame = self.request.frame
+        lead = "" if self._written else frame.lead
+        text = (self._held + piece.text).removeprefix(lead)
         kept = overlap_start(text, frame.closing)
         self._write(text[:kept])
         self._held = text[kept:]
-        if piece.probability is not None:
-            # A token that is only the start of a character belongs to what follows.
-            end = self._written + len(self._held) + (not piece.text)
-            self._chances.append((end, piece.probability))
+        if piece.probability is None:
+            return
+        before = 1.0 if self._carried is None else self._carried
+        self._carried = before * piece.probability
+        if piece.text:
+            rivals = [
+                Rival(it.piece.removeprefix(lead.encode()), before * it.probability)
+                for it in piece.rivals
+            ]
+            self.tokens.append(Token(self._written + len(self._held), self._carried, rivals))
+            self._carried = None
 
     def _write(self, text: str) -> None:
         data = text.encode(errors="replace")

@@ -1,28 +1,24 @@
-"""One turn of a chat: the request for it, and its reply as that grows."""
+"""One turn of a chat: the format that its reply must have, and the reply."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.messages import Prompt
-from llamarail._chat.reply import ParsedReply, Progress, ReplyFormat
+from llamarail._chat.reply import ParsedReply, ReplyFormat
 from llamarail._constraint import Constraint
 from llamarail._frontends.outputs import as_constraint
 from llamarail._frontends.schema import as_text, warn_of
 from llamarail._frontends.tool_arguments import compile_tools
-from llamarail._frontends.tool_call import new_call_id
 from llamarail._frontends.tools import ToolSource, chosen_tools
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import Expr
-from llamarail._tasks.request import Request
-from llamarail._tasks.results import Completion, Partial, Reply
+from llamarail._tasks.results import Completion, Reply
 
 Tools = Iterable[ToolSource] | Mapping[str, Any] | BaseModel | None
 
@@ -35,26 +31,6 @@ class Turn(NamedTuple):
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
     output: object = None
-
-
-@dataclass(frozen=True)
-class Delta:
-    """What one step adds to a reply: some content, some thoughts, or a part of one call."""
-
-    content: str = ""
-    reasoning: str = ""
-    # As in OpenAI's chunks. Only the first for each `index` has an `id` and a name.
-    call: dict[str, Any] | None = None
-
-    @property
-    def message(self) -> dict[str, Any]:
-        """The `delta` of an OpenAI chunk."""
-        fields = {
-            "content": self.content,
-            "reasoning_content": self.reasoning,
-            "tool_calls": self.call and [self.call],
-        }
-        return {key: value for key, value in fields.items() if value}
 
 
 def reply_format(
@@ -118,42 +94,3 @@ def reply_of(done: Completion[ParsedReply]) -> Reply[Any]:
         done.confidence,
         done.spans,
     )
-
-
-class Deltas:
-    """Turns the partials of a stream into what each adds to the reply, and then the reply."""
-
-    def __init__(self, request: Request) -> None:
-        assert request.reply is not None
-        self._reply = request.reply
-        self._thoughts = self._content = ""
-        # For each call so far, its id and how much of its arguments has been given.
-        self._ids: list[str] = []
-        self._lengths: list[int] = []
-
-    def after(self, partial: Partial[ParsedReply]) -> Iterator[Delta | Reply[Any]]:
-        if thoughts := (partial.reasoning or "")[len(self._thoughts) :]:
-            self._thoughts += thoughts
-            yield Delta(reasoning=thoughts)
-        if partial.completion is None:
-            yield from self._up_to(self._reply.progress(partial.text))
-            return
-        reply = reply_of(partial.completion)
-        written = [WrittenCall(call.name, call._json) for call in reply.calls]
-        yield from self._up_to(Progress(reply.content or "", written))
-        calls = [replace(call, id=id) for call, id in zip(reply.calls, self._ids, strict=True)]
-        yield replace(reply, calls=calls)
-
-    def _up_to(self, progress: Progress) -> Iterator[Delta]:
-        if content := progress.content[len(self._content) :]:
-            self._content += content
-            yield Delta(content)
-        for index, (name, arguments) in enumerate(progress.calls):
-            if index == len(self._ids):
-                self._ids.append(new_call_id())
-                self._lengths.append(0)
-                identity = {"index": index, "id": self._ids[index], "type": "function"}
-                yield Delta(call={**identity, "function": {"name": name, "arguments": ""}})
-            if more := arguments[self._lengths[index] :]:
-                self._lengths[index] = len(arguments)
-                yield Delta(call={"index": index, "function": {"arguments": more}})

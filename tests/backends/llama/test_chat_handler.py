@@ -2,7 +2,9 @@ import json
 
 import instructor
 import jsonschema
+import numpy as np
 import pytest
+from llama_cpp import LlamaGrammar
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel, Field
 
@@ -55,28 +57,11 @@ def favour(llm, text):
     return {llm.tokenize(text.encode())[0]: 100}
 
 
-@both_ways
-@pytest.mark.parametrize("envelope", [CITY_FORMAT, {"type": "json_object", "schema": CITY}])
-def test_response_format(llm, ask, envelope):
-    content, calls, reason = ask(llm, response_format=envelope, stop=['"'])
-    jsonschema.validate(json.loads(content), CITY)
-    assert (calls, reason) == ([], "stop")
-
-
 def test_json_mode_gives_an_object(llm):
     content, _, _ = whole(
         llm, response_format={"type": "json_object"}, logit_bias=favour(llm, "{}")
     )
     assert json.loads(content) == {}
-
-
-@both_ways
-@pytest.mark.parametrize("name", [None, "weather", "timer"])
-def test_a_required_or_named_tool_is_called(llm, ask, name):
-    choice = {"type": "function", "function": {"name": name}} if name else "required"
-    content, [(called, arguments)], reason = ask(llm, tools=TOOLS, tool_choice=choice)
-    jsonschema.validate(json.loads(arguments), PARAMETERS[called])
-    assert (content, reason, called) == ("", "tool_calls", name or called)
 
 
 @both_ways
@@ -185,19 +170,20 @@ def test_an_error_in_the_callback_is_raised(llm, ask):
         ask(llm, response_format=CITY_FORMAT, logits_processor=[lambda ids, scores: 1 / 0])
 
 
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"response_format": {"type": "xml"}}, "response_format"),
-        ({"response_format": {"type": "json_schema"}}, "no schema"),
-        ({"tool_choice": "required"}, "at least one tool"),
-        ({"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
-        ({"tools": TOOLS, "tool_choice": {"function": {"name": "clock"}}}, "clock"),
-    ],
-)
-def test_wrong_requests_are_named(llm, options, words):
-    with pytest.raises(ValueError, match=words):
-        llm.create_chat_completion(CHAT, **options)
+def test_llama_cpp_pythons_own_grammar_holds_and_is_not_shown(llm):
+    content, _, _ = whole(llm, grammar=LlamaGrammar.from_string('root ::= "<" [a-c] ">"'))
+    assert content in ("<a>", "<b>", "<c>")
+    assert "root" not in llm.detokenize(llm.input_ids[: llm.n_tokens].tolist()).decode()
+
+
+def test_logprobs_of_free_text_are_the_models_own(llm):
+    reply = llm.create_chat_completion(CHAT, temperature=0, max_tokens=1, logprobs=True)
+    (token,) = reply["choices"][0]["logprobs"]["content"]
+    prompt = llm.input_ids[: reply["usage"]["prompt_tokens"]].tolist()
+    llm.reset()
+    llm.eval(prompt)
+    logits = np.ctypeslib.as_array(llm._ctx.get_logits(), (llm.n_vocab(),))
+    assert token["logprob"] == pytest.approx(llm.logits_to_logprobs(logits).max(), abs=0.02)
 
 
 class Person(BaseModel):

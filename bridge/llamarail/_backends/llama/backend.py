@@ -31,13 +31,13 @@ from llamarail._decode.drafts import Drafter
 from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.guide import Guide, MaskGuide
 from llamarail._decode.layout import LayoutCorrection
-from llamarail._decode.sequence import Correction, Sampler, Sequence, Step
+from llamarail._decode.sequence import Correction, Sequence, Step
 from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, warn
 from llamarail._tasks.flows import TaskFlow, last_partial
-from llamarail._tasks.request import Request
-from llamarail._tasks.settings import Options
+from llamarail._tasks.request import Request, Task
+from llamarail._tasks.settings import UNTUNED, Options, Tuning
 from llamarail._tasks.transcript import Ending, Events, Piece, Transcript
 from llamarail_jit import compiler
 
@@ -119,6 +119,10 @@ class LlamaCpp(Backend):
         with suppress(BackendError):
             self._runner.stop()
 
+    def _task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
+        self._access.check_open()  # In a forked child, compiling may wait on a lost thread's lock.
+        return super()._task(output, options, tuning)
+
     def _render(self, request: Request) -> str:
         return self._prompter.chat_for(request).text
 
@@ -183,7 +187,7 @@ class LlamaCpp(Backend):
             job = WritingJob(
                 prompt,
                 self._sequence(request, chat, prompt, corrections),
-                self._sampler(request, prompt),
+                TokenSampler(self.llm, request.settings, prompt),
                 prefix_length=self._prompter.count_before(request.user_text, chat, prompt),
                 is_streamed=is_streamed,
             )
@@ -227,10 +231,8 @@ class LlamaCpp(Backend):
             loops=request.loop_detector(),
             lead=request.frame.lead.encode(),
             closing=request.frame.closing.encode(),
+            top_logprobs=settings.tuning.top_logprobs,
         )
-
-    def _sampler(self, request: Request, prompt: list[int]) -> Sampler:
-        return TokenSampler(self.llm, request.settings)
 
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:
         acceptance = self._runner.scheduler.acceptance_for(request.task_grammar)

@@ -12,8 +12,7 @@ from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
 from llamarail._chat.markers import MarkerEscaper
-from llamarail._chat.messages import Message
-from llamarail._chat.template import NO_TOOLS, Offer, RenderedChat
+from llamarail._chat.template import RenderedChat
 from llamarail._tasks.request import LongPromptError, Request
 
 
@@ -39,25 +38,9 @@ class Prompter:
         ]
         return tool_support(template.with_tools, template.family, tokenizer.controls, ends)
 
-    def render(
-        self,
-        messages: list[Message],
-        *,
-        thinks: bool | None,
-        thinking_end: str | None = None,
-        offer: Offer = NO_TOOLS,
-    ) -> RenderedChat:
-        template = self._tool_template if offer.definitions else self._template
-        return result_of(
-            template.render(
-                messages, self._escaper, thinks=thinks, thinking_end=thinking_end, offer=offer
-            )
-        )
-
     def chat_for(self, request: Request) -> RenderedChat:
-        thinks, end = request.settings.thinks, request.settings.thinking_end
-        chat = self.render(request.messages, thinks=thinks, thinking_end=end, offer=request.offer)
-        return chat.with_prefill(request.frame.prefill)
+        template = self._tool_template if request.offer.definitions else self._template
+        return result_of(request.rendered(template, self._escaper))
 
     def tokenize(self, chat: RenderedChat) -> list[int]:
         tokenizer = self.tokenizer

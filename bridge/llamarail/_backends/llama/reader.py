@@ -35,7 +35,8 @@ class Reader:
         while sequence.steps:
             yield (step := sequence.steps.popleft())
             if not step.is_thought:
-                yield Piece(self._answer_decoder.decode(step.piece), probability=step.probability)
+                text = self._answer_decoder.decode(step.piece)
+                yield Piece(text, False, step.probability, step.rivals, len(job.prompt))
             elif self._thoughts and not self._thoughts.is_over:
                 text = self._thoughts.add(self._thought_decoder.decode(step.piece))
                 yield Piece(text, is_thought=True)

@@ -11,19 +11,20 @@ from functools import partial
 
 from llama_cpp import Llama
 
-from llamarail._backends.llama.access import access_to
+from llamarail._backends.llama.access import CLOSED, access_to
 from llamarail._backends.llama.job import Job
 from llamarail._backends.llama.scheduler import Scheduler
 from llamarail._errors import BackendError
-
-_CLOSED = "the model has been closed"
 
 
 class Runner:
     def __init__(self, llm: Llama, parallel: int) -> None:
         self.scheduler = Scheduler(llm, parallel)
         self._access = access_to(llm)
-        self._access.dependents.add(self.scheduler)
+        self._access.dependents.add(self)
+        self._start_without_threads()
+
+    def _start_without_threads(self) -> None:
         # Guards the fields below, and is notified after each step.
         self._stepped = threading.Condition()
         self._is_stepping = False
@@ -42,8 +43,8 @@ class Runner:
             try:
                 with self._access.exclusive():
                     self.scheduler.step()
-            except BackendError:
-                self.scheduler.fail_all(_CLOSED)
+            except BackendError as refusal:
+                self.scheduler.fail_all(str(refusal))
             finally:
                 with self._stepped:
                     self._is_stepping = False
@@ -66,9 +67,17 @@ class Runner:
 
     def stop(self) -> None:
         """End every call with an error, and free what the scheduler opened."""
-        self.scheduler.fail_all(_CLOSED)  # Whoever runs steps then has no reason to go on.
+        self.scheduler.fail_all(CLOSED)  # Whoever runs steps then has no reason to go on.
         with self._access.exclusive():
-            self.scheduler.close()
+            self.close()
+
+    def close(self) -> None:
+        self.scheduler.close()
+
+    def forget_threads(self) -> bool:
+        was_at_work = self._is_stepping or self._has_thread
+        self._start_without_threads()
+        return was_at_work
 
     def _serve_listeners(self) -> None:
         def is_idle() -> bool:

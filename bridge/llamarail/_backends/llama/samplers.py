@@ -3,12 +3,13 @@
 import ctypes
 import weakref
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from llamarail._backends.llama.callback import check_some_token, run_processors
 from llamarail._decode.guide import Guide
 from llamarail._decode.masks import allows, tokens_in
 from llamarail._decode.sequence import Logits
@@ -22,19 +23,6 @@ TokenIds = NDArray[np.intp]
 
 _TOKEN_DATA = np.dtype([("id", np.intc), ("logit", np.single), ("p", np.single)])
 
-
-class Tuning(NamedTuple):
-    """The options of `create_chat_completion` for llama.cpp's samplers that `Settings` lacks."""
-
-    frequency_penalty: float = 0.0
-    presence_penalty: float = 0.0
-    typical_p: float = 1.0
-    mirostat_mode: int = 0
-    mirostat_tau: float = 5.0
-    mirostat_eta: float = 0.1
-
-
-_UNTUNED = Tuning()
 # How many tokens Mirostat 1 estimates from, as in its paper.
 _MIROSTAT_TOKENS = 100
 
@@ -61,7 +49,12 @@ class _NativeSampler:
 class TokenSampler(_NativeSampler):
     """Draws tokens as `create_completion` does, but from those that a mask allows."""
 
-    def __init__(self, llm: llama_cpp.Llama, sampling: Settings, tuning: Tuning = _UNTUNED) -> None:
+    def __init__(self, llm: llama_cpp.Llama, sampling: Settings, prompt: list[int]) -> None:
+        self._tuning = tuning = sampling.tuning
+        tuning.check_tokens(llm.n_vocab())
+        self._prompt = prompt
+        self._biased = np.array(list(tuning.logit_bias), np.intp)
+        self._biases = np.array(list(tuning.logit_bias.values()), np.single)
         chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
         super().__init__(chain)
         penalties = (sampling.repeat_penalty, tuning.frequency_penalty, tuning.presence_penalty)
@@ -91,6 +84,8 @@ class TokenSampler(_NativeSampler):
             llama_cpp.llama_sampler_chain_add(chain, stage)
 
     def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
+        if self._tuning.logits_processor or self._tuning.logit_bias:
+            logits = self._processed(logits, mask, history)
         # Listing the candidates takes ten times as long as this.
         if self._takes_likeliest and allows(mask, likeliest := int(logits.argmax())):
             return likeliest
@@ -104,6 +99,14 @@ class TokenSampler(_NativeSampler):
         self._seen = len(history)
         candidates, selected = self._apply(allowed, logits[allowed])
         return int(candidates["id"][selected])
+
+    def _processed(self, logits: Logits, mask: Mask, history: list[int]) -> Logits:
+        """The caller's logits processors and bias run ahead of the mask."""
+        input_ids, scores = np.array([*self._prompt, *history], np.intc), logits.copy()
+        run_processors(self._tuning.logits_processor, input_ids, scores)
+        scores[self._biased] += self._biases
+        check_some_token(scores[tokens_in(mask)])
+        return scores
 
 
 class GrammarGuide(_NativeSampler, Guide):

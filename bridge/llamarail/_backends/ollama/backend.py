@@ -21,14 +21,17 @@ from llamarail._backends.ollama.model import (
 )
 from llamarail._backends.ollama.store import ollama_variable
 from llamarail._backends.remote import (
+    PENALTIES,
     SAMPLING,
     FrameCount,
     Relay,
     RemoteBackend,
     check_for_loop,
+    renormalizer_for,
     sampling,
     token_limit,
 )
+from llamarail._backends.renormalizing import CANDIDATES, Logprobs
 from llamarail._chat.flow import Flow
 from llamarail._chat.frames import KEY, NO_FRAME
 from llamarail._chat.reply import ReplyFormat
@@ -37,10 +40,11 @@ from llamarail._constraint import Constraint
 from llamarail._decode.cursor import Cursor
 from llamarail._errors import OutputError, TruncatedError, warn
 from llamarail._tasks.request import Request
+from llamarail._tasks.settings import FieldError
 from llamarail._tasks.transcript import Ending, Piece
 
 # A Modelfile may set these, and they spoil values that are copied from the prompt.
-_NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
+_NO_PENALTIES = dict.fromkeys(PENALTIES, 0)
 _DEFAULT_PORT = 11434
 # Ollama does not tell how many requests it runs at once, and queues the rest.
 _BATCH_WIDTH = 4
@@ -93,6 +97,9 @@ class Ollama(RemoteBackend):
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # Refuse and warn before anything is generated.
+        for name in ("logit_bias", "chat_template_kwargs"):
+            if getattr(request.settings.tuning, name):
+                raise FieldError(name, "Ollama has no way to take it")
         yield Compute(lambda: [it._ollama_format(_key(request)) for it in _formats_in(request)])
         yield from self._model.look_up()
         if cause := self._model.why_format_is_ignored:
@@ -113,7 +120,8 @@ class Ollama(RemoteBackend):
     ) -> Flow[Ending]:
         assert chat.thinking
         fields = yield from self._raw(request, chat)
-        return (yield from self._stream(request, fields, limit, [chat.thinking.end], relay))
+        stop = [chat.thinking.end]
+        return (yield from self._stream(request, fields, limit, stop, lambda text, _: relay(text)))
 
     def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]:
         fields = yield from self._raw(request, chat)
@@ -126,13 +134,18 @@ class Ollama(RemoteBackend):
     def _reply(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         if (reply := request.reply) and _starts_freely(reply):
             detector, loops = CallDetector(reply), request.loop_detector()
+            renormalizer = yield from renormalizer_for(request)
 
-            def relay(more: str) -> Piece:
+            def relay(more: str, logprobs: Logprobs) -> Piece:
                 check_for_loop(loops, detector.text)
-                return Piece(detector.add(more))
+                prose = Piece(detector.add(more))
+                # What is not prose is written again, so its tokens must not count.
+                if renormalizer and prose.text:
+                    return renormalizer.weighed(prose, prose.text, logprobs)
+                return prose
 
             ending = yield from self._stream(
-                request, fields, limit, [], relay, detector.needs_format
+                request, fields | _logprobs(request), limit, [], relay, detector.needs_format
             )
             if detector.is_prose:
                 return ending
@@ -144,18 +157,22 @@ class Ollama(RemoteBackend):
         key, loops = _key(request), request.loop_detector()
         lowered = yield Compute(partial(request.constraint._ollama_format, key, request.respelling))
         count = FrameCount(request.frame if key else NO_FRAME, limit)
+        renormalizer = yield from renormalizer_for(request, lowered.decode)
         reply, text, cursor = "", "", Cursor()
 
-        def relay(more: str) -> Piece:
+        def relay(more: str, logprobs: Logprobs) -> Piece:
             nonlocal reply, text
+            if key and not reply:  # The frame's opening, which says nothing of the answer.
+                logprobs = None
             reply += more
             cursor.read(more.encode(errors="replace"))
             shown, text = len(text), lowered.decode(reply)
             check_for_loop(loops, text)
-            return Piece(count.add(text[shown:]) if more else "")
+            piece = Piece(count.add(text[shown:]) if more else "")
+            return renormalizer.weighed(piece, more, logprobs) if renormalizer else piece
 
         # A stop string from the Modelfile would cut the constrained text.
-        fields = fields | {"format": lowered.schema}
+        fields = fields | _logprobs(request) | {"format": lowered.schema}
         most = limit and limit + _FRAME_TOKENS * bool(key)
         ending = yield from self._stream(request, fields, most, [], relay)
         # Ollama may pad a finished value with spaces until it is cut off.
@@ -181,7 +198,7 @@ class Ollama(RemoteBackend):
         fields: Json,
         limit: int | None,
         stop: list[str],
-        relay: Relay,
+        relay: Callable[[str, Logprobs], Piece],
         has_enough: Callable[[], bool] = lambda: False,
     ) -> Flow[Ending]:
         options = {**sampling(request.settings), "num_predict": token_limit(limit), "stop": stop}
@@ -197,7 +214,7 @@ class Ollama(RemoteBackend):
         while (message := (yield from messages.next())) is not None:
             part = field(message, "message", dict) if is_chat else message
             piece = field(part, "content" if is_chat else "response", str)
-            yield relay(piece)
+            yield relay(piece, message.get("logprobs"))
             if message.get("done"):
                 return _ending(message)
             count += 1
@@ -232,6 +249,11 @@ def _bound(constraint: Constraint[Any], request: Request) -> Constraint[Any]:
 def _key(request: Request) -> str | None:
     """A format can take no space before its value, so here the model writes the frame itself."""
     return KEY if request.frame.is_object else None
+
+
+def _logprobs(request: Request) -> Json:
+    is_wanted = request.settings.tuning.logprobs
+    return {"logprobs": True, "top_logprobs": CANDIDATES} if is_wanted else {}
 
 
 def _ending(message: Json) -> Ending:

@@ -2,7 +2,6 @@
 
 import base64
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +11,7 @@ from llamarail._chat.family import PROBES, Family, learn_family
 from llamarail._chat.flow import Flow
 from llamarail._chat.markers import MarkerEscaper, texts_in
 from llamarail._chat.messages import Message
-from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
+from llamarail._chat.template import ChatTemplate, Inputs, RenderedChat, TemplateError
 from llamarail._engine.vocabulary import is_marker
 from llamarail._errors import BackendError
 
@@ -99,13 +98,11 @@ class OllamaModel(ChatTemplate):
         if "vision" not in (self._card_field("capabilities") or ["vision"]):
             raise BackendError(f"{place} has an image, and {self.name!r} cannot see images")
 
-    def _apply(
-        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
-    ) -> Flow[str]:
+    def _apply(self, messages: list[Message], inputs: Inputs) -> Flow[str]:
         body = {"model": self.name, "messages": ollama_messages(messages), "stream": False}
         body |= {"_debug_render_only": True, "options": {**self._options, "num_predict": 1}}
         # Left unset, `think` is on where the model has it. Set, it is an error where it has not.
-        body |= WHOLE_PROMPT | ({} if thinks else {"think": False})
+        body |= WHOLE_PROMPT | ({} if inputs.thinks else {"think": False})
         with template_refusals():
             details = (yield from self._connection.fetch("/api/chat", body)).get("_debug_info")
         if not isinstance(details, dict):
@@ -116,7 +113,7 @@ class OllamaModel(ChatTemplate):
         rendered = dict.fromkeys(PROBES, "")
         for name, probe in PROBES.items():
             with suppress(TemplateError):
-                rendered[name] = yield from self._apply(probe.messages, probe.thinks, ())
+                rendered[name] = yield from self._apply(probe.messages, Inputs(probe.thinks))
         return learn_family(rendered, self._source)
 
     def _read_tokens(self) -> Flow[MarkerEscaper]:

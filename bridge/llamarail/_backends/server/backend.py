@@ -1,5 +1,6 @@
 """`LlamaServer`: a model behind llama.cpp's HTTP server, held to a GBNF grammar."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import PureWindowsPath
 from threading import Lock
@@ -13,9 +14,11 @@ from llamarail._backends.remote import (
     Relay,
     RemoteBackend,
     check_for_loop,
+    renormalizer_for,
     sampling,
     token_limit,
 )
+from llamarail._backends.renormalizing import CANDIDATES, Renormalizer
 from llamarail._backends.server.template import ServerTemplate
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.flow import Flow
@@ -76,13 +79,10 @@ class LlamaServer(RemoteBackend):
         return max(slots, 1)
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
-        messages, offer = request.messages, request.offer
-        escaper = yield from self._template.escaper([*messages, *offer.definitions])
-        thinks, end = request.settings.thinks, request.settings.thinking_end
-        chat = yield from self._template.render(
-            messages, escaper, thinks=thinks, thinking_end=end, offer=offer
-        )
-        return chat.with_prefill(request.frame.prefill)
+        variables = dict(request.settings.tuning.chat_template_kwargs)
+        texts = [*request.messages, *request.offer.definitions, variables]
+        escaper = yield from self._template.escaper(texts)
+        return (yield from request.rendered(self._template, escaper))
 
     def _tool_support(self) -> ToolSupport | None:
         def render(messages: list[Message], tools: list[Json]) -> str:
@@ -93,6 +93,8 @@ class LlamaServer(RemoteBackend):
     def _generate(self, request: Request) -> Flow[Ending]:
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.
         yield from self._grammar(request)  # Refuse before anything is generated.
+        if request.settings.tuning.logit_bias:  # The server would skip a token that it lacks.
+            request.settings.tuning.check_tokens((yield from self._template.vocabulary_size()))
         return (yield from self._think_then_answer(request))
 
     def _grammar(self, request: Request) -> Flow[str]:
@@ -146,8 +148,10 @@ class LlamaServer(RemoteBackend):
             "n_predict": token_limit(most and most + 1),
         }
         markers = yield from self._template.user_defined_markers()
-        if barred := [token for token in markers if not request.may_write(markers[token])]:
-            fields["logit_bias"] = [[token, False] for token in barred]
+        if barred := {it: False for it in markers if not request.may_write(markers[it])}:
+            fields["logit_bias"] = list({**request.settings.tuning.logit_bias, **barred}.items())
+        if renormalizer := (yield from renormalizer_for(request)):
+            fields |= {"n_probs": CANDIDATES, "post_sampling_probs": False}
         text, next_check, loops = "", _FIRST_CHECK, request.loop_detector()
         count = FrameCount(frame, limit)
 
@@ -160,7 +164,8 @@ class LlamaServer(RemoteBackend):
                 next_check *= 4
             return Piece(count.add(more))
 
-        return count.corrected((yield from self._complete(request, chat, most, fields, relay)))
+        ending = yield from self._complete(request, chat, most, fields, relay, renormalizer)
+        return count.corrected(ending)
 
     def _check_grammar_holds(self, constraint: Constraint[Any], text: str) -> None:
         """A server that cannot load a grammar writes freely, perhaps until the context is full."""
@@ -172,8 +177,20 @@ class LlamaServer(RemoteBackend):
             )
 
     def _complete(
-        self, request: Request, chat: RenderedChat, limit: int | None, fields: Json, relay: Relay
+        self,
+        request: Request,
+        chat: RenderedChat,
+        limit: int | None,
+        fields: Json,
+        relay: Relay,
+        renormalizer: Renormalizer | None = None,
     ) -> Flow[Ending]:
+        def weighed(piece: Piece, text: str, message: Json) -> Piece:
+            piece = replace(piece, prompt_tokens=message.get("tokens_evaluated", 0))
+            logprobs = message.get("completion_probabilities")
+            return renormalizer.weighed(piece, text, logprobs) if renormalizer else piece
+
+        biases = request.settings.tuning.logit_bias
         body = {
             "prompt": (yield from self._template.prompt(chat)),
             "stream": True,
@@ -181,6 +198,7 @@ class LlamaServer(RemoteBackend):
             # Left on by the server's own flags, this kills it when the grammar ends.
             "ignore_eos": False,
             **sampling(request.settings),
+            **({"logit_bias": list(biases.items())} if biases else {}),
             **fields,
         }
         field = self._connection.field
@@ -195,7 +213,10 @@ class LlamaServer(RemoteBackend):
             elif is_last and limit is not None:
                 count = min(count, limit)
             if held and held["tokens_predicted"] <= count:
-                yield relay((yield from self._text(held, constrained=bool(body["grammar"]))))
+                text = yield from self._text(held, constrained=bool(body["grammar"]))
+                yield weighed(relay(text), text, held)
+            elif held and renormalizer and message.get("stop_type") == "eos":
+                yield weighed(Piece(""), "", held)
             held = message
             if is_last:
                 is_cut = message.get("stop_type") == "limit"

@@ -1,6 +1,5 @@
 """The chat template and the tokenizer of a llama-server."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from llamarail._chat.jinja import JinjaTemplate
 from llamarail._chat.markers import MarkerEscaper, texts_in
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import arguments_as_text
-from llamarail._chat.template import ChatTemplate, RenderedChat, TemplateError
+from llamarail._chat.template import ChatTemplate, Inputs, RenderedChat, TemplateError
 from llamarail._engine.vocabulary import is_marker
 
 
@@ -45,6 +44,11 @@ class ServerTemplate(ChatTemplate):
         yield from self._source()
         return str((self._properties or {}).get("eos_token", ""))
 
+    def vocabulary_size(self) -> Flow[int]:
+        field = self._connection.field
+        card, *_ = field((yield from self._connection.fetch("/v1/models")), "data", list)
+        return int(field(field(card, "meta", dict), "n_vocab", int))
+
     def tool_support(self, render: Render) -> Flow[ToolSupport | None]:
         """The server's grammar takes a special token for its spelling, so it needs no ids.
 
@@ -61,7 +65,7 @@ class ServerTemplate(ChatTemplate):
     def with_tools(self, messages: list[Message], tools: list[Json]) -> Flow[str]:
         """The prompt for a made-up chat, or "" if the template refuses it."""
         try:
-            return (yield from self._apply(messages, False, tools))
+            return (yield from self._apply(messages, Inputs(False, tools)))
         except TemplateError:
             return ""
 
@@ -90,13 +94,11 @@ class ServerTemplate(ChatTemplate):
             prompt += (yield from self._tokenize(f"\n{piece}"))[skipped:]
         return prompt
 
-    def _apply(
-        self, messages: list[Message], thinks: bool | None, tools: Sequence[Any]
-    ) -> Flow[str]:
-        variables = {"enable_thinking": bool(thinks)}
+    def _apply(self, messages: list[Message], inputs: Inputs) -> Flow[str]:
+        variables = {**inputs.variables, "enable_thinking": bool(inputs.thinks)}
         body: Json = {"messages": arguments_as_text(messages), "chat_template_kwargs": variables}
-        if tools:  # With this choice the server shows them, and makes no grammar of its own.
-            body |= {"tools": tools, "tool_choice": "none"}
+        if inputs.tools:  # With this choice the server shows them, and makes no grammar of its own.
+            body |= {"tools": inputs.tools, "tool_choice": "none"}
         with template_refusals():
             reply = yield from self._connection.fetch("/apply-template", body)
         return str(self._connection.field(reply, "prompt", str))

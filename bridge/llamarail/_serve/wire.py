@@ -8,9 +8,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import from_json
 from starlette.responses import Response
 
 END_OF_STREAM = "data: [DONE]\n\n"
+
+
+def read_object(data: bytes) -> dict[str, Any]:
+    """Raises `ValueError`. Pydantic's parser refuses lone surrogates and deep nesting."""
+    body = from_json(data, allow_inf_nan=False)
+    if not isinstance(body, dict):
+        raise ValueError(f"it is {json.dumps(body):.40}")
+    return body
 
 
 def json_response(
@@ -20,4 +29,5 @@ def json_response(
 
 
 def server_event(body: Any) -> str:
-    return f"data: {json.dumps(body)}\n\n"
+    name = f"event: {body['type']}\n" if "type" in body else ""
+    return f"{name}data: {json.dumps(body)}\n\n"
