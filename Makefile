@@ -3,13 +3,26 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test templates lint bench
+# The releases of llama-cpp-python that `make versions` tests. Each builds for some minutes.
+VERSIONS ?= 0.3.17 0.3.28 0.3.38
+
+.PHONY: demo test versions templates lint bench
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+versions: $(VENV)/.with-test $(VERSIONS:%=.cache/llama-cpp-python-%)
+	for version in $(VERSIONS); do \
+		PYTHONPATH=$(CURDIR)/.cache/llama-cpp-python-$$version $(BIN)/python -m pytest \
+			--numprocesses auto --maxprocesses 4 --dist loadfile -k "not server and not ollama" \
+			tests/backends/test_conformance.py tests/backends/llama || exit; \
+	done
+
+.cache/llama-cpp-python-%:
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ llama-cpp-python==$*
 
 templates: $(VENV)/.with-test
 	$(BIN)/python -m tests.support.templates

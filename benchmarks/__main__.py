@@ -27,7 +27,7 @@ from benchmarks import (
     tool_calls,
     tool_costs,
 )
-from examples.demo_model import DEMO_MODEL, GRANITE, TEST_MODEL, converted, model_path
+from examples.demo_model import GRANITE, SMOLLM2, TEST_MODEL, converted, model_path
 from tests.support.corpus import read_cases
 from tests.support.native import NativeJudge
 
@@ -44,7 +44,7 @@ XGrammar and outlines-core take part if they are installed: pip install ".[peers
 """
 PEER_SAMPLE = 30
 PEER_SECONDS = 10
-MODELS = {"smollm2": DEMO_MODEL, "granite": GRANITE}
+MODELS = {"smollm2": SMOLLM2, "granite": GRANITE}
 # These parts run once for each model, and each run has its own tables.
 FOR_EACH_MODEL = ("accuracy", "facts", "receipts", "label_defaults", "extraction_defaults")
 
@@ -106,12 +106,12 @@ class Parts:
         return {"schemas": by_schemas, "generations": growth.memory_by_generations(self._tokenizer)}
 
     def generation(self) -> Any:
-        return generation.measure(model_path(), self._llama3, rounds=9)
+        return generation.measure(model_path(SMOLLM2), self._llama3, rounds=9)
 
     def rows(self) -> Any:
         if not (self._tasks and self._server):
             return None
-        return decoding.against_server(model_path(), self._server, read_cases(self._tasks))
+        return decoding.against_server(model_path(SMOLLM2), self._server, read_cases(self._tasks))
 
     def accuracy(self, model: Path) -> Any:
         if not (self._tasks and self._server):
@@ -138,14 +138,19 @@ class Parts:
     def tool_calls(self) -> Any:
         if not (self._tasks and self._server):
             return None
-        return tool_calls.measure(model_path(), self._server, read_cases(self._tasks), self._limit)
+        return tool_calls.measure(
+            model_path(SMOLLM2), self._server, read_cases(self._tasks), self._limit
+        )
 
     def tool_costs(self) -> Any:
         return self._tasks and tool_costs.measure(self._vocabs, read_cases(self._tasks))
 
     def single_calls(self) -> Any:
-        streams = decoding.two_streams(model_path(), rounds=9)
-        return {"speed": decoding.single_calls(model_path(), rounds=9), "two streams": streams}
+        streams = decoding.two_streams(model_path(SMOLLM2), rounds=9)
+        return {
+            "speed": decoding.single_calls(model_path(SMOLLM2), rounds=9),
+            "two streams": streams,
+        }
 
     def serving(self) -> Any:
         return serving.measure(converted(TEST_MODEL))

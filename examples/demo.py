@@ -1,6 +1,7 @@
-"""With a small local model, extract a typed object that holds a quote, and fill a regex."""
+"""With a small local model, read an invoice: each value with its place and its confidence."""
 
-import datetime
+from datetime import date
+from decimal import Decimal
 from typing import Literal
 
 from demo_model import model_path
@@ -9,39 +10,35 @@ from pydantic import BaseModel, Field
 import llamarail as lr
 
 EMAIL = """\
-Invoice 2041 from Acme Tools, dated 2025-03-14, in euros.
-You ordered 3 hammers at 12.50 each and 2 saws at 30.00 each.
+Invoice 2041 from Acme Tools, dated 14 March 2025.
+The total for 3 hammers and 2 saws is 1,297.50 euros, due on 13/04/2025.
 Questions? Call us on 415 555 0132."""
 
 
-class Item(BaseModel):
-    product: str = Field(max_length=30)
-    quantity: int = Field(ge=1, le=1000)
-    unit_price: float = Field(ge=0, le=100_000)
-
-
 class Invoice(BaseModel):
-    invoice_number: int = Field(ge=1, le=999_999)
     vendor: lr.Quote = Field(max_length=40)
-    date: datetime.date
+    invoice_date: lr.Quoted[date]
+    due_date: lr.Quoted[date]
+    total: lr.Quoted[Decimal]
     currency: Literal["EUR", "USD", "GBP"]
-    items: list[Item] = Field(min_length=1, max_length=4)
 
 
 def main() -> None:
     model = lr.LlamaCpp(model_path())
     print(f"The text:\n{EMAIL}\n")
 
-    done = model.complete(f"Extract the invoice.\n\n{EMAIL}", Invoice, source=EMAIL)
+    done = model.complete(EMAIL, Invoice, instruction="Extract the invoice.")
     print(f"As a Pydantic object:\n{done.value!r}\n")
 
-    vendor = done.value.vendor
-    print(f"The vendor is quoted from characters {vendor.start} to {vendor.end} of the text.")
-    print(f"The model's confidence in it is {done.confidence['/vendor']:.0%}.\n")
+    print(f"{'Field':14}{'Value':14}{'Confidence':12}In the text")
+    for field, value in done.value:
+        start, end = done.spans.get(f"/{field}", (0, 0))
+        place = f"{EMAIL[start:end]!r}, at {start} to {end}" if end else ""
+        print(f"{field:14}{value!s:14}{done.confidence[f'/{field}']:<12.0%}{place}".rstrip())
 
     pattern = r"\(\d{3}\) \d{3}-\d{4}"
     phone = model.generate(f"{EMAIL}\n\nWhat is the phone number?", lr.regex(pattern))
-    print(f"Its phone number, as {pattern}:\n{phone}")
+    print(f"\nIts phone number, as {pattern}:\n{phone}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The small models that the demo, the examples and the tests run.
 
-Each is downloaded once as safetensors and converted to a Q8_0 GGUF file in the user's cache.
-Set MODEL=path.gguf to use a model of your own. Run this file to print the model's path.
+Set MODEL to a GGUF file, or to a name such as hf:OWNER/REPO, to use a model of your own. Run this
+file to print the model's path.
 """
 
 import json
@@ -11,23 +11,32 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-DEMO_MODEL = "SmolLM2-360M-Instruct"
-TEST_MODEL = "SmolLM2-135M-Instruct"
-# A second family, with a tokenizer, a template and a tool syntax of its own.
+import llamarail as lr
+from llamarail._model_files import model_file
+
+# The best of those that the benchmarks measure.
 GRANITE = "granite-4.0-350m"
+GRANITE_REPOSITORY = f"ibm-granite/{GRANITE}-GGUF"
+# A second family, with a tokenizer and a template of its own.
+SMOLLM2 = "SmolLM2-360M-Instruct"
+TEST_MODEL = "SmolLM2-135M-Instruct"
 
 
-def model_path(name: str = DEMO_MODEL) -> Path:
-    """The file that MODEL names, or else the converted model."""
-    if own := os.environ.get("MODEL"):
-        if not Path(own).expanduser().is_file():
-            sys.exit(f"MODEL={own} is not a file")
-        return Path(own).expanduser()
-    return converted(name)
+def model_path(name: str | None = None) -> Path:
+    """The model that MODEL names, or else the one called `name`, or else Granite."""
+    own = os.environ.get("MODEL")
+    if name and not own:
+        return converted(name)
+    try:
+        return model_file(own or f"hf:{GRANITE_REPOSITORY}:Q8_0")
+    except lr.BackendError as error:
+        if own:
+            sys.exit(f"MODEL={own}: {error}")
+    return converted(GRANITE)  # Some mirrors of the hub have only the original weights.
 
 
 def converted(name: str) -> Path:
-    """Granite, or one of HuggingFaceTB's SmolLM2 models, as a GGUF file."""
+    """Granite, or one of HuggingFaceTB's SmolLM2 models, converted once to a Q8_0 GGUF file."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarail"
     target = cache / f"{name}-Q8_0.gguf"
     if not target.exists():

@@ -1,12 +1,14 @@
 """Runs the Python samples of each page, in order and in one namespace."""
 
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from examples.demo_model import GRANITE, GRANITE_REPOSITORY, converted
+from tests.support.hub import fake_hub
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,7 +20,7 @@ def samples(page):
 
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_samples_run(page, model_path, tmp_path, request):
-    source, environment = samples(page), dict(os.environ)
+    source, environment = samples(page), {}
     if "localhost:8080" in source:
         source = source.replace("http://localhost:8080", request.getfixturevalue("llama_server"))
     if "localhost:8000" in source:
@@ -28,7 +30,10 @@ def test_samples_run(page, model_path, tmp_path, request):
         environment["OLLAMA_MODELS"] = str(request.getfixturevalue("ollama_models"))
     (tmp_path / "model.gguf").symlink_to(model_path)
     (tmp_path / "sample.py").write_text(source, "utf-8")
-    subprocess.run([sys.executable, "sample.py"], cwd=tmp_path, env=environment, check=True)
+    repositories = {GRANITE_REPOSITORY: {"granite-4.0-350m-Q8_0.gguf": converted(GRANITE)}}
+    with fake_hub(repositories, tmp_path / "hub") as hub:
+        command = [sys.executable, "sample.py"]
+        subprocess.run(command, cwd=tmp_path, env=hub.environment | environment, check=True)
 
 
 def anchors(page):

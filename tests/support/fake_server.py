@@ -17,7 +17,7 @@ class Exchange(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.server.script(self)
 
-    do_GET = do_POST
+    do_GET = do_HEAD = do_POST
 
     def reply(self, content, status=200, **headers):
         data = content.encode() if isinstance(content, str) else json.dumps(content).encode()

@@ -16,7 +16,7 @@ from llamarail._tasks.flows import Run, TaskFlow, answer, last_partial
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.results import Completion, Partial, Reply
 from llamarail._tasks.settings import UNTUNED, CommonOptions, Options, Tuning, settings_of
-from llamarail._tasks.transcript import Ending, Events, Piece, Transcript
+from llamarail._tasks.transcript import Event, Events, Transcript
 from llamarail._tasks.turn import Tools, Turn, reply_format, reply_of
 
 T = TypeVar("T")
@@ -288,9 +288,7 @@ class Backend(ABC):
         """Yield the pieces as they come, then one `Ending`. An abandoned generator is closed."""
 
     @abstractmethod
-    def _awrite(
-        self, request: Request, *, is_streamed: bool
-    ) -> AsyncGenerator[Piece | Ending, None]: ...
+    def _awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]: ...
 
     @abstractmethod
     def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:

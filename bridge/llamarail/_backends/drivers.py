@@ -1,6 +1,7 @@
 """Does the I/O that a flow asks for, and passes on whatever else it yields."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,11 @@ class Compute:
     """Asks for the result of a function that is too slow to run on an event loop."""
 
     function: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Sleep:
+    seconds: float
 
 
 class _FlowIterator:
@@ -77,6 +83,8 @@ def drive(flow: Flow[None], client: httpx.Client) -> Generator[Any, None, None]:
                         response.close()
                     case Compute(function):
                         needs.reply(function())
+                    case Sleep(seconds):
+                        time.sleep(seconds)
                     case _:
                         yield need
 
@@ -101,5 +109,7 @@ async def adrive(flow: Flow[None], client: httpx.AsyncClient) -> AsyncGenerator[
                         await response.aclose()
                     case Compute(function):
                         needs.reply(await asyncio.to_thread(function))
+                    case Sleep(seconds):
+                        await asyncio.sleep(seconds)
                     case _:
                         yield need

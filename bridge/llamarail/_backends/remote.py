@@ -1,12 +1,12 @@
 """What the HTTP back ends share: thinking freely in one request, then answering in another."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
-from threading import Event
 from typing import TypeVar
 
 from llamarail._backends.base import Backend
@@ -23,7 +23,7 @@ from llamarail._errors import TruncatedError
 from llamarail._tasks.flows import Run, TaskFlow
 from llamarail._tasks.request import Request
 from llamarail._tasks.settings import Settings
-from llamarail._tasks.transcript import Ending, Events, Piece
+from llamarail._tasks.transcript import Ending, Event, Events, Piece
 
 T = TypeVar("T")
 # Turns the text of a streamed message into the piece to pass on.
@@ -72,13 +72,11 @@ class RemoteBackend(Backend):
     def _write(self, request: Request, *, is_streamed: bool) -> Events:
         return self._connection.run(_then_yield(self._generate(request)))
 
-    def _awrite(
-        self, request: Request, *, is_streamed: bool
-    ) -> AsyncGenerator[Piece | Ending, None]:
+    def _awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
         return self._connection.arun(_then_yield(self._generate(request)))
 
     def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
-        was_abandoned = Event()
+        was_abandoned = threading.Event()
 
         def write(request: Request) -> Events:
             with closing(self._write(request, is_streamed=False)) as events:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import operator
 import os
 import re
 from collections.abc import Iterable
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from llamarail._errors import BackendError
+from llamarail._model_files import model_file
 
 if TYPE_CHECKING:
     from llama_cpp import Llama
+
+    from llamarail._backends.llama.native import Tokens
 
 DEFAULT_CACHE_BYTES = 128 * 2**20
 
@@ -72,36 +73,28 @@ class Vocabulary:
     def from_llama(cls, llm: Llama) -> Vocabulary:
         """The vocabulary of a loaded model. It is read once for each model."""
         if llm not in _by_model:
-            _by_model[llm] = cls._read(llm.model)
+            _by_model[llm] = cls._read(llm)
         return _by_model[llm]
 
     @classmethod
     def from_gguf(cls, path: str | os.PathLike[str]) -> Vocabulary:
-        """The vocabulary of a GGUF file, whose weights are not loaded."""
-        import llama_cpp
-        from llama_cpp._logger import set_verbose
+        """The vocabulary of a GGUF file or of a model by name. The weights are not loaded."""
+        from llamarail._backends.llama.native import without_weights
 
-        if not os.path.isfile(path):
-            raise BackendError(f"there is no model file at {os.fspath(path)}")
-        set_verbose(False)
-        options = llama_cpp.llama_model_default_params()
-        options.vocab_only = True
-        model = llama_cpp.llama_model_load_from_file(os.fsencode(path), options)
-        if not model:
-            raise BackendError(f"llama.cpp cannot read {os.fspath(path)} as a GGUF model")
-        try:
-            return cls._read(model)
-        finally:
-            llama_cpp.llama_model_free(model)
+        with without_weights(str(model_file(path))) as llm:
+            return cls._read(llm)
 
     @classmethod
-    def _read(cls, model: Any) -> Vocabulary:
-        import llama_cpp
+    def _read(cls, llm: Llama) -> Vocabulary:
+        from llamarail._backends.llama.native import tokens_of
 
-        vocab, handle = cls(*_read_tokens(model)), llama_cpp.llama_model_get_vocab(model)
-        assert handle is not None
+        tokens = tokens_of(llm)
+        pieces = tokens.pieces()
+        for token in user_defined_markers(tokens, pieces, tokens.chat_template):
+            pieces[token] = b""
+        vocab = cls(pieces, filter(tokens.is_end, range(len(pieces))))
         silent = (token for token, piece in enumerate(vocab.pieces) if not piece)
-        vocab._names = {llama_cpp.llama_vocab_get_text(handle, token): token for token in silent}
+        vocab._names = {tokens.name(token): token for token in silent}
         return vocab
 
     def _find(self, spelling: str) -> int | None:
@@ -138,36 +131,14 @@ def is_marker(spelling: str, chat_template: str) -> bool:
     return bool(_BRACKETED.fullmatch(spelling)) and (has_bar or spelling in chat_template)
 
 
-def user_defined_markers(vocab: Any, pieces: Iterable[bytes], chat_template: str) -> list[int]:
+def user_defined_markers(
+    tokens: Tokens, pieces: Iterable[bytes], chat_template: str
+) -> frozenset[int]:
     """The tokens that llama.cpp prints as text, although a template uses them as markers."""
-    import llama_cpp
-
-    return [
+    return frozenset(
         token
         for token, piece in enumerate(pieces)
         if piece.endswith((b">", b"]"))
         and is_marker(piece.decode(errors="replace"), chat_template)
-        and llama_cpp.llama_vocab_get_attr(vocab, token) & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
-    ]
-
-
-def _read_tokens(model: Any) -> tuple[list[bytes], list[int]]:
-    """Each token's bytes as text, and the end tokens. `Llama.detokenize` drops long pieces."""
-    import llama_cpp
-
-    if not model:
-        raise BackendError("the model has been closed")
-    vocab: Any = llama_cpp.llama_model_get_vocab(model)
-    tokens: Any = range(llama_cpp.llama_vocab_n_tokens(vocab))
-    buffer = ctypes.create_string_buffer(256)
-    pieces = []
-    for token in tokens:
-        while (
-            size := llama_cpp.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
-        ) < 0:
-            buffer = ctypes.create_string_buffer(-size)
-        pieces.append(buffer.raw[:size])
-    template = (llama_cpp.llama_model_chat_template(model, None) or b"").decode(errors="replace")
-    for token in user_defined_markers(vocab, pieces, template):
-        pieces[token] = b""
-    return pieces, [token for token in tokens if llama_cpp.llama_vocab_is_eog(vocab, token)]
+        and tokens.is_user_defined(token)
+    )

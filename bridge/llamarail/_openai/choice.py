@@ -16,7 +16,7 @@ from llamarail._openai.logprobs import Logprobs
 from llamarail._openai.request import Chat, Json
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request
-from llamarail._tasks.transcript import Ending, Piece, Transcript
+from llamarail._tasks.transcript import Ending, Piece, Restart, Transcript
 from llamarail._tasks.turn import reply_of
 
 Reason = Literal["stop", "tool_calls", "length"]
@@ -109,8 +109,11 @@ class Choice:
         except TruncatedError:
             self._was_cut = True
 
-    def add(self, event: Piece | Ending) -> list[Event]:
-        self._prompt_tokens = event.prompt_tokens or self._prompt_tokens
+    def add(self, event: Piece | Ending | Restart) -> list[Event]:
+        if isinstance(event, Restart):
+            self._tokens = self._reasoning_tokens = 0
+        else:
+            self._prompt_tokens = event.prompt_tokens or self._prompt_tokens
         if isinstance(event, Piece):
             self._tokens += 1
             self._reasoning_tokens += event.is_thought

@@ -4,18 +4,18 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from random import Random
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from llama_cpp import Llama
 
+from llamarail._backends.llama import native
 from llamarail._backends.llama.backend import LlamaCpp
 from llamarail._openai.choice import Event, write
 from llamarail._openai.completions import CompletionBody
 from llamarail._openai.request import Chat, Json
 from llamarail._openai.writer import Writer
-from llamarail._tasks.settings import MAX_SEED, FieldError, Options, Settings
+from llamarail._tasks.settings import FieldError, Options, Settings
 
 # The options of `create_chat_completion` that OpenAI's API lacks, by their names in `Tuning`.
 _OWN_OPTIONS = ("logits_processor", "typical_p", "mirostat_mode", "mirostat_tau", "mirostat_eta")
@@ -84,9 +84,8 @@ def _as_body(request: Json, llm: Llama) -> Json:
     if body.get("max_tokens", 1) <= 0:
         del body["max_tokens"]
     if grammar := request.get("grammar"):
-        body["structured_outputs"] = {"grammar": grammar._grammar}
-    # As in `create_completion`, each seed follows from the last, starting with the `Llama`'s.
-    llm.set_seed(body.setdefault("seed", Random(llm._seed).randint(0, MAX_SEED)))
+        body["structured_outputs"] = {"grammar": native.grammar_text(grammar)}
+    llm.set_seed(body.setdefault("seed", native.next_seed(llm)))
     return body
 
 

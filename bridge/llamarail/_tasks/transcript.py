@@ -39,7 +39,15 @@ class Ending:
     cycle: str | None = None
 
 
-Events = Generator[Piece | Ending, None, None]
+@dataclass(frozen=True)
+class Restart:
+    """The back end has lost the reply so far, and writes it anew."""
+
+    cause: Exception
+
+
+Event = Piece | Ending | Restart
+Events = Generator[Event, None, None]
 
 
 class Token(NamedTuple):
@@ -56,6 +64,11 @@ class Transcript:
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self._was_shown = False
+        self._start()
+
+    def _start(self) -> None:
+        request = self.request
         self.thoughts = "" if request.settings.thinks else None
         self.ending: Ending | None = None
         self._respeller = request.respelling.respeller() if request.respelling else None
@@ -73,8 +86,12 @@ class Transcript:
     def text(self) -> str:
         return b"".join(part.own for part in self.parts).decode()
 
-    def add(self, event: Piece | Ending) -> None:
-        if isinstance(event, Ending):
+    def add(self, event: Event) -> None:
+        if isinstance(event, Restart):
+            if self._was_shown:  # A stream cannot take back its text.
+                raise event.cause
+            self._start()
+        elif isinstance(event, Ending):
             self.ending = event
             if self._carried is not None:  # The end token.
                 self.tokens.append(Token(self._written + len(self._held) + 1, self._carried))
@@ -86,18 +103,19 @@ class Transcript:
         else:
             self._add_to_answer(event)
 
-    def read(self, events: Iterable[Piece | Ending]) -> "Transcript":
+    def read(self, events: Iterable[Event]) -> "Transcript":
         for event in events:
             self.add(event)
         return self
 
-    def step(self, event: Piece | Ending) -> Partial[Any] | None:
+    def step(self, event: Event) -> Partial[Any] | None:
         """`add`, and the reply so far if it has grown."""
         thoughts = self.thoughts
         self.add(event)
         delta = self.unshown()
         if not delta and thoughts == self.thoughts:
             return None
+        self._was_shown = True
         is_json = self.request.constraint._definition.schema is not None
         return Partial(delta, self._shown, self.thoughts, _is_json=is_json)
 

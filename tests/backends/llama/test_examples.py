@@ -8,7 +8,7 @@ from llama_cpp import Llama
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 OUTPUTS = {
-    "demo": r"(?s)Invoice\(invoice_number=\d+.*\n\(\d{3}\) \d{3}-\d{4}$",
+    "demo": r"(?s)Invoice\(vendor=.*due_date +2025-\S+ +\d+% .*\n\(\d{3}\) \d{3}-\d{4}$",
     "callback": r"^\d+\.\d+\.\d+\.\d+$",
     "typed_generation": r"^Person\(name='Ada",
     "closing": r"^closed after \d+ tokens: Story\(",

@@ -3,7 +3,9 @@
 import re
 import warnings
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 
 import llamarail as lr
@@ -76,3 +78,39 @@ def test_ollama_survives_the_reported_faults(smollm2, ollama):
     assert outcomes["valid"] >= 20
     assert ollama.process.poll() is None
     assert smollm2.generate("Still there?", lr.choice(["yes", "no"])) in ("yes", "no")
+
+
+def test_it_asks_for_nothing_that_would_reload_a_model_which_others_use(
+    smollm2, ollama, monkeypatch
+):
+    def other_client():
+        body = {"model": "smollm2", "prompt": "Hi", "stream": False, "options": {"num_predict": 1}}
+        httpx.post(f"{ollama.url}/api/generate", json=body, trust_env=False, timeout=60)
+
+    def loads():
+        return ollama.log.read_text(errors="replace").count("runner started")
+
+    bodies, build = [], httpx.Client.build_request
+    other_client()
+    before = loads()
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                httpx.Client,
+                "build_request",
+                lambda *it, json: bodies.append(json) or build(*it, json=json),
+            )
+            smollm2.generate("Hi", bool)
+        other_client()
+    # From 0.30 on, a `shift` of its own restarts the model.
+    assert loads() == before > 0 and not any("shift" in body for body in filter(None, bodies))
+
+
+def test_keep_alive_is_honoured(ollama):
+    def hours_left():
+        loaded = httpx.get(f"{ollama.url}/api/ps", trust_env=False).json()["models"]
+        ends = [datetime.fromisoformat(it["expires_at"]) for it in loaded]
+        return (max(ends) - datetime.now(UTC)) / timedelta(hours=1)
+
+    lr.Ollama("smollm2", host=ollama.url, options={"keep_alive": "5h"}).generate("Hi", bool)
+    assert 4.9 < hours_left() <= 5

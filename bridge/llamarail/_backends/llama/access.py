@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from llama_cpp import Llama
 
+from llamarail._backends.llama import native
 from llamarail._errors import BackendError
 
 CLOSED = "the model has been closed"
@@ -97,9 +98,8 @@ def access_to(llm: Llama) -> Access:
     with _lock:
         if llm not in _by_model:
             access = _by_model[llm] = Access()
-            access.refusal = CLOSED if llm.model is None else None
-            # `Llama.close` unwinds this stack, so the wait comes before anything is freed.
-            llm._stack.callback(access.close)
+            access.refusal = CLOSED if native.is_closed(llm) else None
+            native.before_closing(llm, access.close)
         return _by_model[llm]
 
 

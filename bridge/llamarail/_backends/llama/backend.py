@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack
 
-import llama_cpp
 from llama_cpp import Llama
 
 from llamarail._backends.base import Backend
+from llamarail._backends.llama import native
 from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.batch import run_together
 from llamarail._backends.llama.cache import SPARE_PREFIXES
@@ -38,7 +38,7 @@ from llamarail._errors import BackendError, warn
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.settings import UNTUNED, Options, Tuning
-from llamarail._tasks.transcript import Ending, Events, Piece, Transcript
+from llamarail._tasks.transcript import Event, Events, Transcript
 from llamarail_jit import compiler
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ DEFAULT_PARALLEL = 8
 
 
 class LlamaCpp(Backend):
-    """A model run by llama-cpp-python: a GGUF file, or a `llama_cpp.Llama` that is already open.
+    """A model run by llama-cpp-python: a GGUF file, `"hf:OWNER/REPO[:QUANT]"`, or an open `Llama`.
 
     `engine="gbnf"` uses llama.cpp's own grammar sampler in place of the masks, and `"auto"` does so
     only where Numba cannot be imported. `jump_forward` writes forced text without sampling it.
@@ -71,7 +71,8 @@ class LlamaCpp(Backend):
         **llama_options: Any,
     ) -> None:
         self.engine = _choose_engine(engine)
-        most = llama_cpp.llama_max_parallel_sequences() - SPARE_PREFIXES
+        native.check_bindings()
+        most = native.most_sequences() - SPARE_PREFIXES
         if type(parallel) is not int or not 1 <= parallel <= most:
             raise ValueError(f"parallel must be an integer from 1 to {most}, not {parallel!r}")
         self.jump_forward = jump_forward
@@ -84,7 +85,7 @@ class LlamaCpp(Backend):
         self._runner = Runner(self.llm, parallel)
         self._context_size = self.llm.n_ctx()
         if self._owns_model and "n_ctx" not in llama_options:
-            trained = llama_cpp.llama_model_n_ctx_train(self.llm.model)
+            trained = native.trained_context(self.llm)
             self._context_size = min(self._context_size, trained or self._context_size)
         self._scorer = Scorer(self.llm, self._runner, self._prompter, self._context_size)
 
@@ -134,9 +135,7 @@ class LlamaCpp(Backend):
                     yield event
                     self._access.check_open()  # The caller may have closed it meanwhile.
 
-    async def _awrite(
-        self, request: Request, *, is_streamed: bool
-    ) -> AsyncGenerator[Piece | Ending, None]:
+    async def _awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
         with self._submitted(
             await asyncio.to_thread(self._prepare, request, is_streamed)
         ) as reader:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from llamarail._backends.llama.context import Context
+from llamarail._backends.llama.native import Context
 
 Tokens: TypeAlias = "array[int]"
 

@@ -1,14 +1,12 @@
 """llama.cpp's own samplers, run on a chosen set of tokens."""
 
-import ctypes
-import weakref
 from collections.abc import Collection
 from typing import Any
 
-import llama_cpp
 import numpy as np
-from numpy.typing import NDArray
+from llama_cpp import Llama
 
+from llamarail._backends.llama import native
 from llamarail._backends.llama.callback import check_some_token, run_processors
 from llamarail._decode.guide import Guide
 from llamarail._decode.masks import allows, tokens_in
@@ -19,69 +17,24 @@ from llamarail._errors import BackendError
 from llamarail._tasks.settings import Settings
 from llamarail_jit.dfa import Mask
 
-TokenIds = NDArray[np.intp]
-
-_TOKEN_DATA = np.dtype([("id", np.intc), ("logit", np.single), ("p", np.single)])
-
 # How many tokens Mirostat 1 estimates from, as in its paper.
 _MIROSTAT_TOKENS = 100
 
 
-class _NativeSampler:
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
-        weakref.finalize(self, llama_cpp.llama_sampler_free, handle)
-
-    def _accept(self, token: int) -> None:
-        llama_cpp.llama_sampler_accept(self._handle, token)
-
-    def _apply(self, tokens: TokenIds, logits: Any) -> tuple[NDArray[np.void], int]:
-        """The candidates as the sampler leaves them, and the place of the one that it selected."""
-        candidates = np.zeros(len(tokens), _TOKEN_DATA)
-        candidates["id"] = tokens
-        candidates["logit"] = logits
-        data = ctypes.cast(candidates.ctypes.data, llama_cpp.llama_token_data_p)
-        array = llama_cpp.llama_token_data_array(data, len(tokens), -1, False)
-        llama_cpp.llama_sampler_apply(self._handle, ctypes.byref(array))
-        return candidates, array.selected
-
-
-class TokenSampler(_NativeSampler):
+class TokenSampler:
     """Draws tokens as `create_completion` does, but from those that a mask allows."""
 
-    def __init__(self, llm: llama_cpp.Llama, sampling: Settings, prompt: list[int]) -> None:
-        self._tuning = tuning = sampling.tuning
-        tuning.check_tokens(llm.n_vocab())
+    def __init__(self, llm: Llama, settings: Settings, prompt: list[int]) -> None:
+        self._tuning = tuning = settings.tuning
+        tuning.check_tokens(size := llm.n_vocab())
         self._prompt = prompt
         self._biased = np.array(list(tuning.logit_bias), np.intp)
         self._biases = np.array(list(tuning.logit_bias.values()), np.single)
-        chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
-        super().__init__(chain)
-        penalties = (sampling.repeat_penalty, tuning.frequency_penalty, tuning.presence_penalty)
-        self._takes_likeliest = sampling.temperature == 0 and penalties == (1, 0, 0)
+        penalties = (settings.repeat_penalty, tuning.frequency_penalty, tuning.presence_penalty)
+        self._takes_likeliest = settings.temperature == 0 and penalties == (1, 0, 0)
         self._seen = 0
-        seed = llama_cpp.LLAMA_DEFAULT_SEED if sampling.seed is None else sampling.seed
-        size, rates = llm.n_vocab(), (tuning.mirostat_tau, tuning.mirostat_eta)
-        stages = [llama_cpp.llama_sampler_init_penalties(size, llm.last_n_tokens_size, *penalties)]
-        if sampling.temperature == 0:
-            stages.append(llama_cpp.llama_sampler_init_greedy())
-        elif tuning.mirostat_mode == 1:
-            stages.append(
-                llama_cpp.llama_sampler_init_mirostat(size, seed, *rates, _MIROSTAT_TOKENS)
-            )
-        elif tuning.mirostat_mode == 2:
-            stages.append(llama_cpp.llama_sampler_init_mirostat_v2(seed, *rates))
-        else:
-            stages += [
-                llama_cpp.llama_sampler_init_top_k(sampling.top_k),
-                llama_cpp.llama_sampler_init_typical(tuning.typical_p, 1),
-                llama_cpp.llama_sampler_init_top_p(sampling.top_p, 1),
-                llama_cpp.llama_sampler_init_min_p(sampling.min_p, 1),
-                llama_cpp.llama_sampler_init_temp(sampling.temperature),
-                llama_cpp.llama_sampler_init_dist(seed),
-            ]
-        for stage in stages:
-            llama_cpp.llama_sampler_chain_add(chain, stage)
+        first = {"penalties": (size, llm.last_n_tokens_size, *penalties)}
+        self._chain = native.Sampler.chain(first | _drawing_stages(settings, size))
 
     def pick(self, logits: Logits, mask: Mask, history: list[int]) -> int:
         if self._tuning.logits_processor or self._tuning.logit_bias:
@@ -95,9 +48,9 @@ class TokenSampler(_NativeSampler):
         if self._takes_likeliest:
             return int(allowed[logits[allowed].argmax()])
         for token in history[self._seen :]:
-            self._accept(token)
+            self._chain.accept(token)
         self._seen = len(history)
-        candidates, selected = self._apply(allowed, logits[allowed])
+        candidates, selected = self._chain.apply(allowed, logits[allowed])
         return int(candidates["id"][selected])
 
     def _processed(self, logits: Logits, mask: Mask, history: list[int]) -> Logits:
@@ -109,18 +62,32 @@ class TokenSampler(_NativeSampler):
         return scores
 
 
-class GrammarGuide(_NativeSampler, Guide):
+def _drawing_stages(settings: Settings, vocabulary_size: int) -> dict[str, tuple[Any, ...]]:
+    tuning, seed = settings.tuning, native.seed_or_random(settings.seed)
+    rates = tuning.mirostat_tau, tuning.mirostat_eta
+    if settings.temperature == 0:
+        return {"greedy": ()}
+    if tuning.mirostat_mode == 1:
+        return {"mirostat": (vocabulary_size, seed, *rates, _MIROSTAT_TOKENS)}
+    if tuning.mirostat_mode == 2:
+        return {"mirostat_v2": (seed, *rates)}
+    return {
+        "top_k": (settings.top_k,),
+        "typical": (tuning.typical_p, 1),
+        "top_p": (settings.top_p, 1),
+        "min_p": (settings.min_p, 1),
+        "temp": (settings.temperature,),
+        "dist": (seed,),
+    }
+
+
+class GrammarGuide(Guide):
     """llama.cpp's GBNF engine. It aborts the process if it accepts a token outside its mask."""
 
     def __init__(
-        self, llm: llama_cpp.Llama, gbnf: str, tokenizer: Tokenizer, named: Collection[int] = ()
+        self, llm: Llama, gbnf: str, tokenizer: Tokenizer, named: Collection[int] = ()
     ) -> None:
-        vocab = llama_cpp.llama_model_get_vocab(llm.model)
-        assert vocab is not None
-        handle = llama_cpp.llama_sampler_init_grammar(vocab, gbnf.encode(), b"root")
-        if not handle:
-            raise BackendError("llama.cpp could not load the constraint's GBNF grammar")
-        super().__init__(handle)
+        self._grammar = native.Sampler.grammar(llm, gbnf)
         # llama.cpp would let a control token match as its spelling, though it prints nothing.
         self._printable = tokenizer.printable.copy()
         self._printable[list(named)] = True
@@ -129,12 +96,12 @@ class GrammarGuide(_NativeSampler, Guide):
     def mask(self) -> Mask:
         if self._mask is None:
             allowed, tokens = self._printable.copy(), np.flatnonzero(self._printable)
-            allowed[tokens] = self._apply(tokens, 0.0)[0]["logit"] == 0
+            allowed[tokens] = self._grammar.apply(tokens, 0.0)[0]["logit"] == 0
             self._mask = pack(allowed)
         return self._mask
 
     def accept(self, token: int) -> bool:
         if is_allowed := allows(self.mask(), token):
-            self._accept(token)
+            self._grammar.accept(token)
             self._mask = None
         return is_allowed

@@ -16,8 +16,8 @@ from llamarail._backends.llama.cache import (
     distinct_length,
     shared_length,
 )
-from llamarail._backends.llama.context import Chunk, Context
 from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.native import Chunk, Context, forget_logits
 from llamarail._decode.costs import StepCosts
 from llamarail._decode.drafts import Acceptance
 from llamarail._decode.sequence import Logits
@@ -118,7 +118,7 @@ class Scheduler:
         llm.n_tokens = len(slot.tokens)
         llm.input_ids[: llm.n_tokens] = slot.tokens
         if self._cache is self._own:
-            llm._requires_eval = True  # Its last logits may be those of a draft.
+            forget_logits(llm)  # Its last logits may be those of a draft.
 
     def _retire(self) -> None:
         """Free the slots of the jobs that are over, or too far ahead of their readers."""

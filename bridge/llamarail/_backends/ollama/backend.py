@@ -53,11 +53,16 @@ _REPEATS_BEFORE_GIVING_UP = 30
 _FRAME_TOKENS = 12
 
 
+class _Overflow(Ending):
+    """The context ran out, so the end of the text was written without the whole prompt."""
+
+
 class Ollama(RemoteBackend):
     """A model that Ollama serves, by its name in `ollama list`. Threads may share one.
 
     `host` defaults to `OLLAMA_HOST`. `options` holds Ollama's own model options, such as
-    `num_ctx`. `timeout` is the longest silence to wait through, in seconds, or None.
+    `num_ctx`, and `keep_alive`. `timeout` is the longest silence to wait through, in
+    seconds, or None.
     """
 
     def __init__(
@@ -73,6 +78,8 @@ class Ollama(RemoteBackend):
         if not name.strip():
             raise ValueError("the name of the Ollama model is empty")
         self._options = _NO_PENALTIES | dict(options or {})
+        # Ollama reads this beside the options, and would ignore it among them.
+        self._keep_alive = self._options.pop("keep_alive", None)
         if clash := sorted(self._options.keys() & {*SAMPLING, "num_predict", "stop"}):
             raise ValueError(f"options cannot hold {clash[0]!r}, which each generation sets")
         self._connection = Connection("Ollama", _resolve_host(host), timeout)
@@ -176,7 +183,8 @@ class Ollama(RemoteBackend):
         most = limit and limit + _FRAME_TOKENS * bool(key)
         ending = yield from self._stream(request, fields, most, [], relay)
         # Ollama may pad a finished value with spaces until it is cut off.
-        if cursor.end is not None or (cursor.scalars and not cursor.scalars[0].pointer):
+        is_whole = cursor.end is not None or (cursor.scalars and not cursor.scalars[0].pointer)
+        if is_whole and not isinstance(ending, _Overflow):
             ending = replace(ending, reason="stop")
         elif ending.reason == "length" and not ending.prompt_tokens:
             raise TruncatedError(
@@ -201,9 +209,17 @@ class Ollama(RemoteBackend):
         relay: Callable[[str, Logprobs], Piece],
         has_enough: Callable[[], bool] = lambda: False,
     ) -> Flow[Ending]:
-        options = {**sampling(request.settings), "num_predict": token_limit(limit), "stop": stop}
         body = {"model": self._model.name, "stream": True, "think": False, **WHOLE_PROMPT, **fields}
+        # At the end of the context Ollama drops the prompt's start, and writes on. Telling it not
+        # to reloads a model that others use, so where the size is known we notice it afterwards.
+        if size := (yield from self._model.context_size()):
+            limit = min(limit or size, size)
+        else:
+            body["shift"] = False
+        options = {**sampling(request.settings), "num_predict": token_limit(limit), "stop": stop}
         body["options"] = self._options | options
+        if self._keep_alive is not None:  # Not when rendering, after which 0 would unload it.
+            body["keep_alive"] = self._keep_alive
         is_chat = "messages" in fields
         field = self._connection.field
         count = repeats = 0
@@ -216,7 +232,7 @@ class Ollama(RemoteBackend):
             piece = field(part, "content" if is_chat else "response", str)
             yield relay(piece, message.get("logprobs"))
             if message.get("done"):
-                return _ending(message)
+                return _ending(message, size)
             count += 1
             if has_enough():
                 yield from messages.close()
@@ -256,8 +272,10 @@ def _logprobs(request: Request) -> Json:
     return {"logprobs": True, "top_logprobs": CANDIDATES} if is_wanted else {}
 
 
-def _ending(message: Json) -> Ending:
+def _ending(message: Json, context_size: int | None) -> Ending:
     prompt_tokens, count = message.get("prompt_eval_count", 0), message.get("eval_count", 0)
+    if context_size and prompt_tokens + count > context_size:
+        return _Overflow("length", prompt_tokens, count)
     if message.get("done_reason") == "length":
         return Ending("length", prompt_tokens, count)
     return Ending("stop", prompt_tokens, max(count - 1, 0))  # Ollama counts the end token.

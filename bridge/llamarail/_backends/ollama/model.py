@@ -15,9 +15,8 @@ from llamarail._chat.template import ChatTemplate, Inputs, RenderedChat, Templat
 from llamarail._engine.vocabulary import is_marker
 from llamarail._errors import BackendError
 
-# By default Ollama drops the start of a long prompt, and says nothing. Every request sends these,
-# since a change in them restarts the model.
-WHOLE_PROMPT = {"truncate": False, "shift": False}
+# By default Ollama drops the start of a long prompt, and says nothing.
+WHOLE_PROMPT = {"truncate": False}
 
 # Ollama takes the prompt as one text, so an invisible character must break up an escaped marker.
 _WORD_JOINER = "\u2060"
@@ -64,6 +63,18 @@ class OllamaModel(ChatTemplate):
         is_mlx = self._card_field("details").get("format") == "safetensors"
         kind = "a cloud model" if self.is_in_cloud else "an MLX model" if is_mlx else None
         return kind and f"{self.name!r} is {kind}, for which Ollama ignores `format`"
+
+    def context_size(self) -> Flow[int | None]:
+        """That of the model as it is loaded now, if Ollama tells."""
+        try:
+            loaded = (yield from self._connection.fetch("/api/ps")).get("models") or ()
+        except OutageError:
+            raise
+        except BackendError:
+            return None
+        names = {self.name.lower(), f"{self.name.lower()}:latest"}
+        sizes = (it.get("context_length") for it in loaded if it.get("name", "").lower() in names)
+        return next(sizes, None)
 
     def escaper(self, messages: list[Message]) -> Flow[MarkerEscaper]:
         # The list of tokens is megabytes long, so it is fetched only once something needs it.

@@ -6,9 +6,8 @@ from pathlib import PureWindowsPath
 from threading import Lock
 from typing import Any
 
-from llamarail._backends.address import parse_url
 from llamarail._backends.drivers import Compute
-from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json
+from llamarail._backends.http import DEFAULT_TIMEOUT, Json, TransientError
 from llamarail._backends.remote import (
     FrameCount,
     Relay,
@@ -19,6 +18,8 @@ from llamarail._backends.remote import (
     token_limit,
 )
 from llamarail._backends.renormalizing import CANDIDATES, Renormalizer
+from llamarail._backends.server.connection import ServerConnection
+from llamarail._backends.server.room import Claim, Room
 from llamarail._backends.server.template import ServerTemplate
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.flow import Flow
@@ -34,7 +35,7 @@ from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import restrict
 from llamarail._grammar.tokens import Token
 from llamarail._tasks.request import Request
-from llamarail._tasks.transcript import Ending, Piece
+from llamarail._tasks.transcript import Ending, Piece, Restart
 
 # After so many characters, and then ever more rarely, the text is checked against the grammar.
 _FIRST_CHECK = 64
@@ -45,6 +46,8 @@ _RARE_BYTES = {
     **{byte: (byte, byte) for byte in (*range(1, 32), 127) if chr(byte) not in "\t\n\r"},
     **{0xF0 + n: (n << 18, min(((n + 1) << 18) - 1, 0x10FFFF)) for n in range(1, 5)},
 }
+# What the server says to all its requests when they have outgrown a shared context.
+_CROWDED = "Context size has been exceeded"
 # An export can take seconds, so threads that start together wait for the first one's result.
 _exporting = Lock()
 
@@ -52,33 +55,40 @@ _exporting = Lock()
 class LlamaServer(RemoteBackend):
     """A model served by llama.cpp's `llama-server`. Threads may share one.
 
-    `timeout` is the longest silence to wait through, in seconds, or None to wait for ever.
+    `timeout` is the longest silence to wait through, in seconds, or None to wait for ever. For a
+    router of several models, end the URL in `?model=NAME`.
     """
+
+    _connection: ServerConnection
 
     def __init__(
         self, url: str, *, api_key: str | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> None:
-        base = parse_url(url)
-        # People paste the URL that OpenAI clients take.
-        base = base.copy_with(path=base.path.rstrip("/").removesuffix("/v1"))
-        self._connection = Connection("llama-server", base, timeout, api_key)
+        self._connection = ServerConnection(url, timeout, api_key)
         self._template = ServerTemplate(self._connection)
         self._unwritable: Ranges | None = None
+        self._rooms: dict[tuple[int, int], Room] = {}
 
     def __repr__(self) -> str:
         return f"LlamaServer({self.url!r})"
 
     def _model_identity(self) -> list[str]:
-        properties = self._result_of(self._connection.fetch("/props"))
+        properties = self._result_of(self._connection.properties(afresh=True))
         file = PureWindowsPath(properties.get("model_path", ""))  # It takes either separator.
         return [file.name, properties.get("chat_template", "")]
 
     def _slots(self) -> int:
-        properties = self._result_of(self._connection.fetch("/props"))
+        properties = self._result_of(self._connection.properties(afresh=True))
         slots: int = self._connection.field(properties, "total_slots", int)
         return max(slots, 1)
 
+    def _room(self) -> Flow[Room]:
+        """One for each size of server, as it may be started again with other flags."""
+        room = Room((yield from self._connection.properties()))
+        return self._rooms.setdefault((room.size, room.slots), room)
+
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
+        yield from self._connection.properties()
         variables = dict(request.settings.tuning.chat_template_kwargs)
         texts = [*request.messages, *request.offer.definitions, variables]
         escaper = yield from self._template.escaper(texts)
@@ -92,10 +102,20 @@ class LlamaServer(RemoteBackend):
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # The chat endpoint would parse the reply, and can mistake an answer for thoughts.
+        room = yield from self._room()
         yield from self._grammar(request)  # Refuse before anything is generated.
         if request.settings.tuning.logit_bias:  # The server would skip a token that it lacks.
-            request.settings.tuning.check_tokens((yield from self._template.vocabulary_size()))
-        return (yield from self._think_then_answer(request))
+            meta = self._connection.field((yield from self._connection.card()), "meta", dict)
+            request.settings.tuning.check_tokens(self._connection.field(meta, "n_vocab", int))
+        try:
+            return (yield from self._think_then_answer(request))
+        except TransientError as error:
+            if _CROWDED not in str(error):
+                raise
+            crowding = error
+        with room.one_at_a_time():
+            yield Restart(crowding)
+            return (yield from self._think_then_answer(request))
 
     def _grammar(self, request: Request) -> Flow[str]:
         if self._unwritable is None:
@@ -185,11 +205,6 @@ class LlamaServer(RemoteBackend):
         relay: Relay,
         renormalizer: Renormalizer | None = None,
     ) -> Flow[Ending]:
-        def weighed(piece: Piece, text: str, message: Json) -> Piece:
-            piece = replace(piece, prompt_tokens=message.get("tokens_evaluated", 0))
-            logprobs = message.get("completion_probabilities")
-            return renormalizer.weighed(piece, text, logprobs) if renormalizer else piece
-
         biases = request.settings.tuning.logit_bias
         body = {
             "prompt": (yield from self._template.prompt(chat)),
@@ -201,6 +216,33 @@ class LlamaServer(RemoteBackend):
             **({"logit_bias": list(biases.items())} if biases else {}),
             **fields,
         }
+        room = yield from self._room()
+        with room.claiming((yield from self._likely_tokens(chat, limit, room))) as claim:
+            yield from room.turn_of(claim)
+            ending = yield from self._read(body, limit, relay, renormalizer, claim)
+        room.note_answer(ending.completion_tokens)
+        return ending
+
+    def _likely_tokens(self, chat: RenderedChat, limit: int | None, room: Room) -> Flow[int]:
+        answer = room.likely_answer(limit)
+        most = len(chat.text.encode()) + answer  # A token has at least one byte.
+        if not room.is_shared or most * room.slots <= room.size:
+            return most
+        return (yield from self._template.count(chat)) + answer
+
+    def _read(
+        self,
+        body: Json,
+        limit: int | None,
+        relay: Relay,
+        renormalizer: Renormalizer | None,
+        claim: Claim,
+    ) -> Flow[Ending]:
+        def weighed(piece: Piece, text: str, message: Json) -> Piece:
+            piece = replace(piece, prompt_tokens=message.get("tokens_evaluated", 0))
+            logprobs = message.get("completion_probabilities")
+            return renormalizer.weighed(piece, text, logprobs) if renormalizer else piece
+
         field = self._connection.field
         # Only the next message tells whether a token was the end token, which is not text.
         held: Json | None = None
@@ -214,7 +256,8 @@ class LlamaServer(RemoteBackend):
                 count = min(count, limit)
             if held and held["tokens_predicted"] <= count:
                 text = yield from self._text(held, constrained=bool(body["grammar"]))
-                yield weighed(relay(text), text, held)
+                with claim.paused():
+                    yield weighed(relay(text), text, held)
             elif held and renormalizer and message.get("stop_type") == "eos":
                 yield weighed(Piece(""), "", held)
             held = message

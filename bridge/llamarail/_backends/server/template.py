@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from llamarail._backends.http import Connection, Json
+from llamarail._backends.http import Json
 from llamarail._backends.remote import template_refusals
+from llamarail._backends.server.connection import ServerConnection
 from llamarail._chat.calls.learning import Render
 from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.family import Family
@@ -18,10 +19,9 @@ from llamarail._engine.vocabulary import is_marker
 
 
 class ServerTemplate(ChatTemplate):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ServerConnection) -> None:
         super().__init__()
         self._connection = connection
-        self._properties: Json | None = None
         self._user_defined: dict[int, str] | None = None
         # Empty until it is known, since None is a result too.
         self._tool_support: list[ToolSupport | None] = []
@@ -41,13 +41,7 @@ class ServerTemplate(ChatTemplate):
         )
 
     def end_marker(self) -> Flow[str]:
-        yield from self._source()
-        return str((self._properties or {}).get("eos_token", ""))
-
-    def vocabulary_size(self) -> Flow[int]:
-        field = self._connection.field
-        card, *_ = field((yield from self._connection.fetch("/v1/models")), "data", list)
-        return int(field(field(card, "meta", dict), "n_vocab", int))
+        return str((yield from self._connection.properties()).get("eos_token", ""))
 
     def tool_support(self, render: Render) -> Flow[ToolSupport | None]:
         """The server's grammar takes a special token for its spelling, so it needs no ids.
@@ -55,8 +49,11 @@ class ServerTemplate(ChatTemplate):
         `render` runs `with_tools`, since the server's Jinja fails on some tools that ours shows.
         """
         if not self._tool_support:
-            source, end = (yield from self._source()), (yield from self.end_marker())
-            source = (self._properties or {}).get("chat_template_tool_use") or source
+            properties, end = (
+                (yield from self._connection.properties()),
+                (yield from self.end_marker()),
+            )
+            source = properties.get("chat_template_tool_use") or (yield from self._source())
             local = JinjaTemplate(source, eos=end)
             support = tool_support(local.with_tools, local.family, {}, {end} - {""})
             self._tool_support = [support and replace(support, render=render)]
@@ -94,6 +91,10 @@ class ServerTemplate(ChatTemplate):
             prompt += (yield from self._tokenize(f"\n{piece}"))[skipped:]
         return prompt
 
+    def count(self, chat: RenderedChat) -> Flow[int]:
+        """About how many tokens a chat has."""
+        return len((yield from self._tokenize(chat.text))) + 2 * len(chat.pieces)
+
     def _apply(self, messages: list[Message], inputs: Inputs) -> Flow[str]:
         variables = {**inputs.variables, "enable_thinking": bool(inputs.thinks)}
         body: Json = {"messages": arguments_as_text(messages), "chat_template_kwargs": variables}
@@ -108,9 +109,7 @@ class ServerTemplate(ChatTemplate):
         return JinjaTemplate((yield from self._source())).family
 
     def _source(self) -> Flow[str]:
-        if self._properties is None:
-            self._properties = yield from self._connection.fetch("/props")
-        return str(self._properties.get("chat_template", ""))
+        return str((yield from self._connection.properties()).get("chat_template", ""))
 
     def _pieces(self, text: str, *, parse_special: bool) -> Flow[dict[int, str]]:
         """The tokens of a text that are whole characters, with their spelling."""

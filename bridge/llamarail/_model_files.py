@@ -1,0 +1,120 @@
+"""Finds a model's GGUF file: on this machine by its path, or on Hugging Face by its name."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from llamarail._errors import BackendError
+from llamarail._packages import naming_missing_packages
+
+_PREFIX = re.compile(r"hf:(//)?|(https://)?(hf|huggingface)\.co/")
+_NAME = re.compile(r"(?P<repository>[\w.-]+/[\w.-]+)(?<!\.gguf)(:(?P<tag>[\w./+-]+))?")
+_SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)")
+_QUANTISATION = re.compile(r"(?i)(?<![^-./_])((UD-)?[IT]?Q\d\w*|B?F16|F32|MXFP4\w*)(?=[.-])")
+# As in llama.cpp's -hf: what to take if no quantisation is named, and what is not a model.
+_PREFERRED = ("Q4_K_M", "Q8_0")
+_NOT_A_MODEL = re.compile("imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-")
+
+
+class NoModelError(BackendError):
+    """There is no such file, repository or quantisation."""
+
+
+def model_file(model: str | os.PathLike[str]) -> Path:
+    """The file to open, which for a split model is the first. A name may start a download."""
+    if is_name(model):
+        with naming_missing_packages():
+            return _downloaded(os.fspath(model))
+    path = Path(model).expanduser()
+    if not path.is_file():
+        raise NoModelError(
+            f"there is no model file at {path}; a model on Hugging Face is named as hf:OWNER/REPO"
+        )
+    parts = [path.with_name(name) for name in _parts_of(path.name)]
+    if missing := [part for part in parts if not part.is_file()]:
+        raise NoModelError(
+            f"{path} is one part of a model, whose part {missing[0].name} is missing"
+        )
+    return parts[0]
+
+
+def is_name(model: str | os.PathLike[str]) -> bool:
+    return bool(_PREFIX.match(os.fspath(model))) and not os.path.exists(model)
+
+
+def _downloaded(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HFValidationError
+
+    if not (match := _NAME.fullmatch(_PREFIX.sub("", name, count=1))):
+        raise NoModelError(f"{name} is neither a file nor a name such as hf:OWNER/REPO:Q4_K_M")
+    repository, tag = match["repository"], match["tag"]
+    try:
+        files, is_offline = _files_in(repository)
+        chosen = _choose(files, None if tag == "latest" else tag)  # Ollama's word for no tag.
+        if chosen is None:
+            raise NoModelError(f"{name}: {_absence(files, tag, is_offline)}")
+        first, *_ = [hf_hub_download(repository, part) for part in _parts_of(chosen)]
+    except (OSError, HFValidationError) as error:
+        raise BackendError(f"cannot get {name}: {' '.join(str(error).split())}") from error
+    return Path(first)
+
+
+def _files_in(repository: str) -> tuple[list[str], bool]:
+    """A repository's models, and whether the hub is away, so that only the cache was asked."""
+    from huggingface_hub import errors, list_repo_files
+
+    try:
+        files, is_offline = list_repo_files(repository), False
+    except errors.RepositoryNotFoundError as error:
+        raise NoModelError(
+            f"Hugging Face has no repository {repository} that you can read. Check the name, or "
+            "for a private or gated one, set HF_TOKEN"
+        ) from error
+    except Exception as error:  # Its HTTP library's errors differ between releases.
+        if not (files := _cached_files(repository)):
+            cause = " ".join(str(error).split())
+            raise BackendError(f"{repository} is not in the cache, and: {cause}") from error
+        is_offline = True
+    models = (it for it in files if not _NOT_A_MODEL.search(PurePosixPath(it).name))
+    return sorted({_parts_of(it)[0] for it in models if it.endswith(".gguf")}), is_offline
+
+
+def _cached_files(repository: str) -> list[str]:
+    from huggingface_hub import CacheNotFound, scan_cache_dir
+
+    try:
+        repositories = scan_cache_dir().repos
+    except CacheNotFound:
+        return []
+    return [
+        file.file_path.relative_to(revision.snapshot_path).as_posix()
+        for cached in repositories
+        if (cached.repo_type, cached.repo_id) == ("model", repository)
+        for revision in filter(None, [cached.refs.get("main")])
+        for file in revision.files
+    ]
+
+
+def _choose(files: list[str], tag: str | None) -> str | None:
+    """A tag is a whole word of a file's path, so that F16 is not BF16. A file's name serves too."""
+    for wanted in [tag] if tag else _PREFERRED:
+        word = re.compile(rf"(^|[-./]){re.escape(wanted)}([.-]|$)", re.IGNORECASE)
+        if found := next(filter(word.search, files), None):
+            return found
+    return files[0] if files and not tag else None
+
+
+def _absence(files: list[str], tag: str | None, is_offline: bool) -> str:
+    if not files:
+        return "the repository has no GGUF model. Such files are often in one that ends in -GGUF"
+    tags = (found[1] if (found := _QUANTISATION.search(it)) else it for it in files)
+    holder = "the hub cannot be reached, and the cache" if is_offline else "the repository"
+    return f"{holder} has no {tag}; it has {', '.join(dict.fromkeys(tags))}"
+
+
+def _parts_of(file: str) -> list[str]:
+    if not (split := _SPLIT.search(file)) or not int(split[2]):
+        return [file]
+    count = int(split[2])
+    return [_SPLIT.sub(f"-{number:05}-of-{count:05}", file) for number in range(1, count + 1)]
