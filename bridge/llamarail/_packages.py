@@ -9,6 +9,7 @@ _PACKAGES = {
     for modules, packages in (
         ("httpx interegular pydantic pydantic_core tqdm", "httpx interegular pydantic tqdm"),
         ("chardet", "chardet"),
+        ("openpyxl", "openpyxl"),
         ("babel regex", "babel regex"),
         ("typing_extensions", "typing-extensions"),
         ("numpy jinja2", "numpy jinja2"),

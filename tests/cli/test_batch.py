@@ -68,7 +68,7 @@ def test_json_values_keep_every_digit_on_one_line(batch):
     ("name", "data", "cause"),
     [
         ("in", b"\n \n", "in: there are no prompts"),
-        ("in", b"a\ncaf\xe9\n", "in, line 2: this is not UTF-8"),
+        ("in", b"caf\xc3\xa9\ncaf\xe9\n", "in, line 2: this is not UTF-8"),
         ("in", b'[\n{"prompt": "a"}\n]', "one JSON document"),
         ("in", b'{\n"prompt": "a"\n}', "one JSON document"),
         ("in", b'# Monday\n{"prompt": "a"}', "in, line 2: this looks like JSON"),
@@ -231,6 +231,17 @@ def test_a_prompt_is_filled_from_keys_or_from_a_line(batch):
     Path("in").write_text("a, b")
     batch("--prompt", "Say {text}", "--input-format", "text", output="second")
     assert batch.asked == ["Say a, b"]
+
+
+def test_a_prompt_reaches_nested_keys(batch):
+    write_rows(
+        {"user": {"name": "a", "id": 7}, "tags": [{"x.y": "b"}]},
+        {"user.name": "c", "user": {"name": "no", "id": 8}, "tags": None},
+        {"user": {"name": "d", "id": 9}, "tags": []},
+    )
+    batch("--prompt", "{user.name} {tags[0].x.y} {tags.0.x.y}", "--id-field", "user.id")
+    assert batch.asked == ["a b b", "c  "] and [it["id"] for it in records()] == [7, 8, 9]
+    assert 'no "tags[0].x.y"' in records()[2]["error"]["message"]
 
 
 def test_reading_a_large_file_shows_progress(cli, monkeypatch):

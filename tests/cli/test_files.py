@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from llamarail._cli.files.errors import FileError
-from llamarail._cli.files.reading import open_text, read_text
+from llamarail._cli.files.reading import open_input, read_text
 from llamarail._cli.files.strict_json import parse_json, read_json
 from llamarail._cli.files.writing import write_text
 
@@ -43,14 +43,43 @@ def test_a_byte_order_mark_outweighs_what_the_text_looks_like(tmp_path, encoding
     assert read_text(str(tmp_path / "in")) == text
 
 
-@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis"])
-def test_a_legacy_encoding_is_refused_until_it_is_named(tmp_path, encoding):
-    path = tmp_path / "in"
-    path.write_bytes("Привет\nмир".encode(encoding))
-    with pytest.raises(FileError, match=r"in, line 1: .*--encoding"):
-        read_text(str(path))
-    with open_text(str(path), encoding) as file:
-        assert list(file.lines()) == [(1, "Привет\n"), (2, "мир")]
+def as_a_batch_reads(path, data, named=None):
+    path.write_bytes(data)
+    with open_input(str(path), named, code_pages=True) as file:
+        return "".join(line for _, line in file.lines())
+
+
+@pytest.mark.parametrize("plain_rows", [0, 30_000])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "It’s broken – I want my £20 back"),
+        ("cp1252", "Die Lieferung kam zu spät, und die Größe stimmt nicht"),
+        ("cp1250", "Przesyłka dotarła za późno, proszę o zwrot pieniędzy"),
+        ("cp1251", "Посылка пришла слишком поздно, верните деньги"),
+        ("cp932", "荷物が遅れて届きました。返金してください。"),
+        ("gbk", "包裹到得太晚了，请给我退款。"),
+    ],
+    ids=range(6),
+)
+def test_code_pages_and_utf_8_are_told_apart(tmp_path, encoding, words, plain_rows):
+    text = "id,text\n" + "1,plain words\n" * plain_rows + f"2,{words}\n"
+    for each in (encoding, "utf-8"):
+        assert as_a_batch_reads(tmp_path / "in", text.encode(each)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_outweighs_a_named_encoding(tmp_path, encoding):
+    assert as_a_batch_reads(tmp_path / "in", "Müller".encode(encoding), "cp1252") == "Müller"
+
+
+@pytest.mark.parametrize(
+    "data", [b"a\n\xff", "Die Größe stimmt nicht\n".encode() + b"caf\xe9"], ids=["unsure", "mixed"]
+)
+def test_an_encoding_in_doubt_is_refused_until_it_is_named(tmp_path, data):
+    with pytest.raises(FileError, match=r"in, line 2: .*--encoding"):
+        as_a_batch_reads(tmp_path / "in", data)
+    assert as_a_batch_reads(tmp_path / "in", data, "cp1252") == data.decode("cp1252")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +104,7 @@ def test_a_pipe_can_be_read_twice():
     source, sink = os.pipe()
     os.write(sink, b"a\nb")
     os.close(sink)
-    with open_text(f"/dev/fd/{source}") as file:
+    with open_input(f"/dev/fd/{source}") as file:
         assert list(file.lines()) == list(file.lines()) == [(1, "a\n"), (2, "b")]
     os.close(source)
 

@@ -10,7 +10,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._cli.batch.columns import Column
-from tests.support.batches import records, table, values
+from tests.support.batches import answering, records, schema, table, values
 from tests.support.fake_server import fake_server, llama_messages
 
 PROMPT = ("--prompt", "{Subject}: {Body}")
@@ -31,16 +31,6 @@ def saved(rows=SHEET, **dialect):
 def save(text, name="in.csv", encoding="utf-8"):
     Path(name).write_bytes(text.encode(encoding))
     return name
-
-
-def answering(*texts):
-    replies = iter(texts)
-    return lambda exchange: exchange.stream(llama_messages(next(replies)))
-
-
-def schema(**properties):
-    Path("s.json").write_text(json.dumps({"type": "object", "properties": properties}))
-    return "--schema", "s.json"
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -93,12 +83,72 @@ def test_one_column_keeps_its_commas(batch):
     assert batch.asked == ["a, b", 'c; "d"', "e;f"]
 
 
-def test_a_legacy_encoding_is_refused_until_it_is_named(batch):
+def test_a_code_page_needs_no_flag_and_may_be_named(batch):
     name = save(saved(), encoding="cp1252")
-    batch(*PROMPT, source=name).assert_refused("in.csv, line 2", "--encoding")
+    assert (batch(*PROMPT, source=name).err, batch.asked) == ("", ASKED)
     batch(*PROMPT, "--encoding", "rot13", source=name).assert_refused("'rot13' is not the name")
-    batch(*PROMPT, "--encoding", "cp1252", source=name)
+    batch(*PROMPT, "--encoding", "cp850", source=save(saved(), encoding="cp850"), output=None)
     assert batch.asked == ASKED
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_stray_quote_swallows_no_rows(batch, separator):
+    texts = ['"Best pizza, they said', "Cold soup", 'The screen is 15"', "Fine"]
+    if separator == ",":
+        texts[0] = '"Best pizza'
+    rows = (f"{number}{separator}{text}\n" for number, text in enumerate(texts))
+    name = save(f"id{separator}prompt\n" + "".join(rows))
+    batch(source=name).assert_refused("line 2: a quote opens a cell that runs on to line 4")
+    batch("--quoting", "none", source=name, output=None)
+    assert batch.asked == texts
+    batch("--quoting", "standard", source=name, output=None)
+    assert len(batch.asked) == 2
+
+
+@pytest.mark.parametrize(
+    ("separator", "text"),
+    [(",", "12 Main St\nSpringfield, IL"), (",", "Buy:\nfigs,pears"), ("\t", "if a:\n\tb()")],
+)
+def test_a_cell_of_several_lines_is_not_taken_for_rows(batch, separator, text):
+    result = batch(source=save(saved([["id", "prompt"], [1, text]], delimiter=separator)))
+    assert (result.err, batch.asked) == ("", [text])
+
+
+@pytest.mark.parametrize(
+    ("rows", "asked"),
+    [
+        ("1,Fine,\n2,Good at first, then fire,", ["Fine"]),
+        ("1,Fine,\n2,Paid 1,200,", ["Fine"]),
+        ("1,Fine,,\n2,Good at first, then fire,", ["Fine"]),
+        ("1,Fine\n2,Good at first, then fire\n3,Ok", ["Fine", "Ok"]),
+        ("1,Fine,a,\n2,Good,b,", ["Fine", "Good"]),
+        ("1,Fine,a\n2,Good,,,", ["Fine", "Good"]),
+        ("1, Fine, a\n2, Good, b", ["Fine", "Good"]),
+    ],
+)
+def test_a_stray_separator_cuts_no_text(batch, rows, asked):
+    batch(source=save(f"id,prompt,notes\n{rows}"))
+    assert batch.asked == asked and len(records()) == rows.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "Subject,all,\nStatus,open,\n,,\nn,Subject,Body\n",
+        "Subject,all\nn,Subject,Body\n",
+        "Filter,Subject\n\nn,Subject,Body\n",
+        "Subject,is,all\nid,Subject,Body\n",
+        "n,Subject,\n",
+    ],
+)
+def test_neither_a_filter_nor_data_is_taken_for_the_header(batch, top):
+    batch("--prompt", "{Subject}", source=save(f"{top}1,Late,x\n2,Lost,subject\n3,Torn,y"))
+    assert batch.asked == ["Late", "Lost", "Torn"]
+
+
+def test_two_rows_that_could_be_the_header_are_named(batch):
+    name = save("Subject,all\n\nn,Subject\n1,Late")
+    batch("--prompt", "{Subject}", source=name).assert_refused("lines 1 and 3 could each be")
 
 
 @pytest.mark.parametrize(
@@ -115,12 +165,14 @@ def test_a_legacy_encoding_is_refused_until_it_is_named(batch):
         ('Subject,Body\na,"b\nc,"d"\n', PROMPT, "line 2: a quoted cell does not end"),
         (saved(), ("--prompt", "Classify"), "names no column"),
         (saved(), ("--prompt", "{Body} }"), "a brace with no name"),
+        (saved(), ("--prompt", '{Body} as {"a": 1}'), "holds JSON"),
+        (saved(), (*PROMPT, "--sheet", "May"), "is not a workbook"),
         (saved(), (*PROMPT, "--source-field", "Body"), "the constraint has no quote"),
         (saved(), (*PROMPT, "--table", "in.csv"), "both an input and the output"),
         (saved(), (*PROMPT, "--table", "./out"), "a file of its own"),
         (saved(), (*PROMPT, "--table", "absent/t.csv"), "absent/t.csv: No such file"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_mistakes_are_named_before_any_work(batch, text, words, cause):
     batch(*words, source=save(text)).assert_refused(cause)

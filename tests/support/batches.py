@@ -24,3 +24,14 @@ def values(path="out"):
 def table(path="table.csv", separator=","):
     with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.reader(file, delimiter=separator, strict=True))
+
+
+def answering(*texts):
+    """A script that gives these replies in turn."""
+    replies = iter(texts)
+    return lambda exchange: exchange.stream(llama_messages(next(replies)))
+
+
+def schema(**properties):
+    Path("s.json").write_text(json.dumps({"type": "object", "properties": properties}))
+    return "--schema", "s.json"

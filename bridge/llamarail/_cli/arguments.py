@@ -179,11 +179,13 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
 
 def _add_batch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="INPUT", help="CSV, TSV, JSON Lines or lines; - is standard input")
+    add("input", metavar="INPUT", help="a table, JSON Lines or lines; - is standard input")
     add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
-    add("--table", action=_Once, metavar="FILE", help="also write the results as a CSV file")
+    add("--table", action=_Once, metavar="FILE", help="also write the results as CSV or .xlsx")
     add("--input-format", choices=("jsonl", "text", "csv"), help="default: judged from the file")
-    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; default: Unicode")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; default: detected")
+    add("--quoting", choices=("standard", "none"), help="whether quotes enclose a table's cells")
+    add("--sheet", type=_text, metavar="NAME", help="of a workbook; default: by its columns")
     add_prompt = parser.add_mutually_exclusive_group().add_argument
     add_prompt(
         "--prompt",

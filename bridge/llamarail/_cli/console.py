@@ -1,5 +1,6 @@
 """What the command tells its user: one-line messages and an exit status."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 T = TypeVar("T")
+
+_NAMES_SHOWN = 30
 
 
 class Exit(IntEnum):
@@ -73,3 +76,9 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], separator: str = ", ") -> str:
+    quoted = [json.dumps(name[:60], ensure_ascii=False) for name in names]
+    hidden = len(quoted) - _NAMES_SHOWN
+    return separator.join(quoted[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")

@@ -1,16 +1,18 @@
 """How a value lies in the columns of a table: one for each declared key, at any depth."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
 
+from llamarail._cli.files import exact_json
+from llamarail._cli.files.exact_json import Spelled
 from llamarail._constraint import Constraint
 from llamarail._schema.algebra import value_at
-from llamarail._schema.instances import pointer_to
+from llamarail._schema.instances import Path, _is_decimal, leaves_of, may_hold, pointer_to
 from llamarail._schema.shapes import Form, Null, Number, Object, String
 
 # The column of a value that has no keys.
@@ -44,6 +46,10 @@ class Column:
         return pointer_to(self.keys)
 
     @cached_property
+    def may_be_decimal(self) -> bool:
+        return any(map(_is_decimal, self.shapes))
+
+    @cached_property
     def children(self) -> dict[str, "Column"]:
         objects = [shape for shape in self.shapes if isinstance(shape, Object)]
         keys = dict.fromkeys(key for it in objects for key in (*(it.declared or ()), *it.required))
@@ -72,20 +78,35 @@ class Column:
         kinds = {type(shape) for shape in self.shapes}
         if not cell and Null in kinds:
             return None
-        if Number in kinds and _FRACTION.fullmatch(cell):
+        if (Number in kinds or self.may_be_decimal) and _FRACTION.fullmatch(cell):
             return self._fraction(cell, decimal_point)
         if not kinds <= {String, Null}:
             with suppress(ValueError, RecursionError):  # Then it is text, or the schema refuses it.
-                return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
+                return exact_json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
         return cell
 
     def _fraction(self, cell: str, decimal_point: str) -> int | float:
-        is_whole = all(shape.integer for shape in self.shapes if isinstance(shape, Number))
+        numbers = [shape for shape in self.shapes if isinstance(shape, Number)]
+        is_whole = all(shape.integer for shape in numbers) and not self.may_be_decimal
         if _THOUSANDS.fullmatch(cell) and (is_whole or decimal_point not in cell):
             raise ValueError(
                 f"{self.name} holds {cell}, which could be thousands or a fraction; write digits "
                 f"alone, or {decimal_point!r} before a fraction"
             )
-        number = float(cell.replace(",", "."))
+        number = Spelled(re.sub(r"^(-?)0+(?=[0-9])", r"\1", cell.replace(",", ".")))
         # pandas saves 12 as 12.0 in a column that has an empty cell.
-        return int(number) if is_whole and number.is_integer() and abs(number) < 2**53 else number
+        if is_whole and abs(number) < 2**53 and (exact := Decimal(number.spelling)) == int(exact):
+            return int(exact)
+        return number
+
+
+def decimal_paths(value: Any, constraint: Constraint[Any]) -> set[Path]:
+    """Where a value has a number or a string that, as a string, could only be a `Decimal`."""
+    if (schema := constraint._definition.schema) is None:
+        return set()
+    paths = set()
+    for path, text, shapes in leaves_of(exact_json.dumps(value), schema.root):
+        readers = [_is_decimal(shape) for shape in shapes if may_hold(shape, f"{text}")]
+        if readers and all(readers):
+            paths.add(path)
+    return paths

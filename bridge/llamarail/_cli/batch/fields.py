@@ -3,19 +3,22 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from llamarail._cli.console import UsageError
+from llamarail._cli.console import UsageError, listed
+from llamarail._cli.files import exact_json
 
 Cells = Mapping[str, Any]
 
 _PROMPT_KEYS = ("prompt", "messages")
 # Not `str.format`, whose names cannot hold the dots, colons and brackets that headings have.
 _BRACES = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
-_NAMES_SHOWN = 30
+_JSON_KEY = re.compile(r"""\s*(["']).*?\1\s*:""")
+_INDEX = re.compile(r"\[([0-9]+)\]")
+_ABSENT = object()
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,30 @@ class Fields:
     def __post_init__(self) -> None:
         if self.template is None:
             return
+        if any(map(_JSON_KEY.match, self.placeholders)):
+            raise UsageError(
+                "--prompt holds JSON, whose braces would name a column or key; write {{ and }} "
+                'for its braces, as in {{"label": "spam"}}'
+            )
         if any(match[0] in ("{", "}") for match in _BRACES.finditer(self.template)):
             raise UsageError("--prompt has a brace with no name in it; write {{ or }} for a brace")
-        if not self._placeholders:
+        if not self.placeholders:
             raise UsageError("--prompt names no column or key, as {Subject} would")
+
+    @cached_property
+    def placeholders(self) -> list[str]:
+        names = (match[1] for match in _BRACES.finditer(self.template or "") if match[1])
+        return list(dict.fromkeys(names))
 
     @property
     def names(self) -> list[str]:
         """The columns or keys that the command line names."""
-        names = (*self._placeholders, self.prompt, self.id, self.source)
+        names = (*self.placeholders, self.prompt, self.id, self.source)
         return list(dict.fromkeys(name for name in names if name is not None))
 
     @property
     def columns(self) -> list[str]:
-        """The columns that a table must have."""
+        """The columns that a table must have. The first is part of the prompt."""
         names_prompt = self.template is not None or self.prompt is not None
         return self.names if names_prompt else ["prompt", *self.names]
 
@@ -58,49 +71,59 @@ class Fields:
     def source_of(self, cells: Cells) -> str | None:
         return None if self.source is None else _text(cells, self.source)
 
-    def filled_in(self, cells: Cells) -> str | None:
-        """What a row puts into --prompt, without the words round it."""
-        names = dict.fromkeys(self._placeholders)
-        return "\n\n".join(_text(cells, name) for name in names) if names else None
+    def quotable_in(self, cells: Cells) -> dict[str, str]:
+        """The cells that quotes are taken from, by name, unless they are taken from the prompt."""
+        names = self.placeholders if self.source is None else [self.source]
+        return {name: _text(cells, name) for name in names}
 
     def prompt_of(self, cells: Cells) -> Any:
-        if self.template is not None:
-            texts = {name: _text(cells, name).strip() for name in self._placeholders}
-            if not any(texts.values()):
-                raise ValueError(f"the row has nothing in {listed(texts)}")
-            return _BRACES.sub(lambda it: texts[it[1]] if it[1] else it[0][0], self.template)
+        if self.template is None:
+            return _cell(cells, self.prompt_key(cells))
+        texts = {name: _text(cells, name).strip() for name in self.placeholders}
+        if not any(texts.values()):
+            raise ValueError(f"the row has nothing in {listed(texts)}")
+        return _BRACES.sub(lambda it: texts[it[1]] if it[1] else it[0][0], self.template)
+
+    def prompt_key(self, cells: Cells) -> str:
         keys = _PROMPT_KEYS if self.prompt is None else (self.prompt,)
-        present = [key for key in keys if cells.get(key) is not None]
+        present = [key for key in keys if _look_up(cells, key) not in (None, _ABSENT)]
         if len(present) == 1:
-            return cells[present[0]]
+            return present[0]
         fault = f"both {listed(keys, ' and ')}" if present else f"no {listed(keys, ' or ')}"
         raise ValueError(
             f"the row has {fault} (its keys are {listed(cells)}); name the key that holds the "
             "prompt with --prompt-field, or pass --input-format text to take each line as it is"
         )
 
-    @cached_property
-    def _placeholders(self) -> list[str]:
-        return [match[1] for match in _BRACES.finditer(self.template or "") if match[1]]
 
-
-def listed(names: Iterable[str], separator: str = ", ") -> str:
-    quoted = [json.dumps(name[:60], ensure_ascii=False) for name in names]
-    hidden = len(quoted) - _NAMES_SHOWN
-    return separator.join(quoted[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+def _look_up(data: Any, name: str) -> Any:
+    """The value of a key, or else the one at a path such as user.name, tags.0 or tags[0]."""
+    if data is None:
+        return None
+    if isinstance(data, list):
+        data = {str(index): item for index, item in enumerate(data)}
+    if not isinstance(data, Mapping):
+        return _ABSENT
+    if name in data:
+        return data[name]
+    steps = _INDEX.sub(r".\1", name).split(".")
+    for count in range(len(steps) - 1, 0, -1):
+        if (key := ".".join(steps[:count])) in data:
+            return _look_up(data[key], ".".join(steps[count:]))
+    return _ABSENT
 
 
 def _cell(cells: Cells, name: str) -> Any:
-    if name not in cells:
+    if (value := _look_up(cells, name)) is _ABSENT:
         raise ValueError(f"the row has no {listed([name])} (its keys are {listed(cells)})")
-    return cells[name]
+    return value
 
 
 def _text(cells: Cells, name: str) -> str:
     """A cell as text. Null is an empty cell, and other data is spelled as JSON."""
     value = _cell(cells, name)
-    if isinstance(value, float) and not math.isfinite(value):
+    if type(value) is float and not math.isfinite(value):
         raise ValueError(f"{listed([name])} holds {json.dumps(value)}")
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(value, ensure_ascii=False)
+    return exact_json.dumps(value)

@@ -20,12 +20,12 @@ from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.output import Output, OutputFile, open_output
 from llamarail._cli.batch.records import InputError, Record, Recorder
 from llamarail._cli.batch.retries import Retrier
-from llamarail._cli.batch.rows import Row, Rows
+from llamarail._cli.batch.rows import Layout, Row, Rows
 from llamarail._cli.batch.table import Table
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._cli.files.errors import FileError
-from llamarail._cli.files.reading import open_text
+from llamarail._cli.files.reading import open_input
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._errors import ConstraintError, LlamarailWarning
 from llamarail._grammar.limits import LimitError
@@ -54,8 +54,10 @@ class Tally:
 def run_batch(arguments: Namespace) -> Exit:
     job = BatchRun(arguments)
     with ExitStack() as stack:
-        file = stack.enter_context(open_text(arguments.input, arguments.encoding))
-        rows = Rows(file, arguments.input_format, job.fields)
+        file = stack.enter_context(open_input(arguments.input, arguments.encoding, code_pages=True))
+        rows = Rows(
+            file, Layout(arguments.input_format, arguments.quoting, arguments.sheet), job.fields
+        )
         tally = Tally(rows.check(quiet=arguments.quiet))
         output = stack.enter_context(open_output(arguments.output))
         table = arguments.table and stack.enter_context(closing(Table(job.constraint)))
@@ -97,15 +99,17 @@ class BatchRun:
         self._options = generation_options(arguments)
         loaded = load_constraint(arguments)
         self.constraint = loaded.constraint._in_locale(checked_locale(arguments.locale))
-        self.recorder = Recorder(loaded.identity(), is_json=loaded.is_json)
         self.fields = Fields(
             arguments.prompt, arguments.prompt_field, arguments.id_field, arguments.source_field
         )
+        self.recorder = Recorder(loaded.identity(), self.fields, is_json=loaded.is_json)
         if arguments.source_field is not None and not self.constraint._needs_source:
             raise UsageError("--source-field has no effect, as the constraint has no quote")
         if arguments.examples is not None:
-            with open_text(arguments.examples, arguments.encoding) as examples:
-                self._options["examples"] = read_examples(examples, self.fields, self.constraint)
+            with open_input(arguments.examples, arguments.encoding, code_pages=True) as examples:
+                self._options["examples"] = read_examples(
+                    examples, Layout(), self.fields, self.constraint
+                )
         self._retrier = Retrier(arguments.retries)
 
     def run(self, rows: Rows, output: Output, tally: Tally, keep: Callable[[Record], None]) -> None:
@@ -168,7 +172,11 @@ class BatchRun:
         return with_system(row.content, self._arguments.system)
 
     def _source(self, row: Row) -> str | None:
-        return row.quotable if self.constraint._needs_source else None
+        return (
+            "\n\n".join(row.quotable.values())
+            if row.quotable and self.constraint._needs_source
+            else None
+        )
 
     def _retried(self, model: Backend, row: Row, outcome: Outcome) -> Outcome:
         """A row that met a passing fault is sent again, and the batch waits for it."""
@@ -205,7 +213,7 @@ class BatchRun:
     def _earlier_records(self, stack: ExitStack) -> Iterator[Record | None]:
         if self._arguments.reuse is None:
             return iter(())
-        file = stack.enter_context(open_text(self._arguments.reuse))
+        file = stack.enter_context(open_input(self._arguments.reuse))
         records = (Record.parse(line.encode()) for _, line in file.lines() if line.strip())
         first = next(records, None)
         if first is None or not self.recorder.has_same_constraint(first):

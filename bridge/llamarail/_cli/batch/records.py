@@ -9,6 +9,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from llamarail._cli.batch import version_1
+from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.rows import Row
 from llamarail._errors import LlamarailError
 from llamarail._tasks.results import Completion
@@ -49,8 +51,9 @@ class Record:
 class Recorder:
     """Writes the records of one constraint."""
 
-    def __init__(self, identity: list[Any], *, is_json: bool) -> None:
+    def __init__(self, identity: list[Any], fields: Fields, *, is_json: bool) -> None:
         self._prefix = f"{VERSION}:{_hash(identity)}:"
+        self._fields = fields
         self._is_json = is_json
 
     def stamp(self, row: Row) -> str:
@@ -59,11 +62,8 @@ class Recorder:
 
     def is_record_of(self, record: Record, row: Row) -> bool:
         """Whether a record is this row's, even if another release read the row differently."""
-        others = row.if_unreadable if record.failed else []
-        readings = [*others, *row.if_readable]
-        return record.stamp == self.stamp(row) or any(
-            record.stamp == self._stamp(*reading) for reading in readings
-        )
+        readings = version_1.readings(row, self._fields, has_failed=record.failed)
+        return any(record.stamp == self._stamp(*reading) for reading in readings)
 
     def has_same_constraint(self, record: Record) -> bool:
         """Whether a record was written under this constraint."""

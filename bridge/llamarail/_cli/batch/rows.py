@@ -2,47 +2,57 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
 from llamarail._chat.messages import read_messages
 from llamarail._cli.batch.fields import Cells, Fields
-from llamarail._cli.batch.sheet import Sheet
-from llamarail._cli.console import progress, say
+from llamarail._cli.console import UsageError, progress, say
 from llamarail._cli.files.errors import FileError
-from llamarail._cli.files.reading import TextFile
+from llamarail._cli.files.reading import InputFile
 from llamarail._cli.files.strict_json import parse_json
+from llamarail._cli.sheets.delimited import DelimitedSheet
+from llamarail._cli.sheets.sheet import Sheet
+from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, WorkbookSheet, is_workbook
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 # What --prompt and --table call a line of plain text.
 _TEXT = "text"
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The values of --input-format, --quoting and --sheet."""
+
+    form: str | None = None
+    quoting: str | None = None
+    sheet: str | None = None
+
+
 @dataclass
 class Row:
-    id: Any
+    number: int
     line: int
+    # The line, or in a table the cells by position.
+    raw: Any
+    id: Any = None
     # The prompt or the messages as they were written, or the whole row if it cannot be read.
-    content: Any
-    # The row's data by name, and in a table all its cells by position too.
+    content: Any = None
+    # The row's data by name.
     cells: Cells = field(default_factory=dict)
-    positional: Sequence[str] = ()
     # What --source-field names.
     source: str | None = None
-    # What quotes are taken from, unless that is the prompt.
-    quotable: str | None = None
+    # The cells that quotes are taken from, unless they are taken from the prompt.
+    quotable: dict[str, str] = field(default_factory=dict)
     # What is wrong with the row, if anything.
     fault: str | None = None
-    # Releases differ in which rows they can read, and so in what they hash for the stamp. These are
-    # the (id, content) pairs of a release that could not read this row, and of one that could.
-    if_unreadable: Sequence[tuple[Any, Any]] = ()
-    if_readable: Sequence[tuple[Any, Any]] = ()
 
 
 class Rows:
@@ -52,23 +62,31 @@ class Rows:
     """
 
     def __init__(
-        self, file: TextFile, form: str | None, fields: Fields, others: Sequence[str] = ()
+        self, file: InputFile, layout: Layout, fields: Fields, others: Sequence[str] = ()
     ) -> None:
         self.name = file.name
+        self.fields = fields
         self._file = file
-        self._fields = fields
-        self._form = form or self._judge_format()
-        if self._form == "text" and fields.names not in ([], [_TEXT]):
+        self._form = "xlsx" if is_workbook(file.stream) else layout.form or self._judge_format()
+        self.sheet: Sheet | None = None
+        optional = ["id", *others]
+        if self._form == "xlsx":
+            self.sheet = WorkbookSheet(file, fields.columns, optional, layout.sheet)
+            self.name = self.sheet.name
+        elif layout.sheet is not None:
+            raise UsageError(f"--sheet has no effect, as {self.name} is not a workbook")
+        elif self._form == "csv":
+            self.sheet = DelimitedSheet(file, fields.columns, optional, layout.quoting)
+        elif self._form == "text" and fields.names not in ([], [_TEXT]):
             raise FileError(
                 f"{self.name}: plain text has no columns or keys; --prompt calls a line {{text}}"
             )
-        self.sheet = Sheet(file, fields.columns, ["id", *others]) if self._form == "csv" else None
 
     def __iter__(self) -> Iterator[Row]:
         if self.sheet:
-            for number, (line, cells) in enumerate(self.sheet, 1):
-                row = Row(number, line, cells, self.sheet.named(cells), cells)
-                yield self._read(row, self._read_cells)
+            for number, (line, cells, fault) in enumerate(self.sheet, 1):
+                row = Row(number, line, cells, cells=self.sheet.named(cells))
+                yield self._read(row, partial(self._read_cells, fault))
         else:
             read = self._read_json if self._form == "jsonl" else self._read_line
             for number, (line, text) in enumerate(self._lines(), 1):
@@ -88,6 +106,12 @@ class Rows:
             say(f"warning: {remark}")
         return total
 
+    def prompt_name(self, row: Row) -> str:
+        """The column or key that holds a row's whole prompt."""
+        with suppress(ValueError):
+            return self.fields.prompt_key(row.cells)
+        return next(iter(row.cells))  # A line of text, or a JSON string, is the only cell.
+
     def _lines(self) -> Iterator[tuple[int, str]]:
         for line, text in self._file.lines():
             if text := text.strip():
@@ -95,17 +119,17 @@ class Rows:
 
     def _judge_format(self) -> str:
         suffix = PurePath(self.name).suffix.lower()
-        if suffix in _WORKBOOKS:
-            raise FileError(f"{self.name}: a workbook is not read; save the sheet as CSV")
+        if suffix in WORKBOOK_SUFFIXES:
+            return "xlsx"
         if suffix in _JSON_SUFFIXES:
             return "jsonl"
         top = list(islice(self._lines(), 3))
         json_lines = [line for line, text in top if _JSON_START.match(text)]
         if suffix in _TABLE_SUFFIXES:  # A batch's own output may have been given such a name.
             return "jsonl" if top and _JSON_START.match(top[0][1]) else "csv"
-        if self._fields.names:
+        if self.fields.names:
             has_strings = top and all(_JSON_STRING.fullmatch(text) for _, text in top)
-            is_json = json_lines or (has_strings and self._fields.template is None)
+            is_json = json_lines or (has_strings and self.fields.template is None)
             return "jsonl" if is_json else "csv"
         if json_lines and json_lines[0] != top[0][0] and top[0][1] != "[":
             raise FileError(
@@ -115,50 +139,46 @@ class Rows:
         return "jsonl" if json_lines else "text"
 
     def _read(self, row: Row, read: Callable[[Row], Any]) -> Row:
-        """Put the prompt that `read` finds in place of the row's content, or note its fault."""
+        """Give the row the prompt that `read` finds, or note its fault."""
+        row.id, row.content = row.number, row.raw
         try:
             row.content = read(row)
-            row.quotable = self._fields.filled_in(row.cells) if row.source is None else row.source
+            row.quotable = self.fields.quotable_in(row.cells)
         except _NotJsonLines:
             raise
         except FileError as error:
             row.fault = str(error)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             row.fault = f"{self.name}, line {row.line}: {error}"
         return row
 
     def _read_line(self, row: Row) -> Any:
-        row.cells = {_TEXT: row.content}
-        row.source = self._fields.source_of(row.cells)
-        return self._fields.prompt_of(row.cells) if self._fields.template else row.content
+        row.cells = {_TEXT: row.raw}
+        row.source = self.fields.source_of(row.cells)
+        return self.fields.prompt_of(row.cells) if self.fields.template else row.raw
 
-    def _read_cells(self, row: Row) -> Any:
-        assert self.sheet is not None
-        row.id = self._fields.id_of(row.cells, row.id)
-        self.sheet.check_width(row.content)
-        row.source = self._fields.source_of(row.cells)
-        return _checked(self._fields.prompt_of(row.cells))
+    def _read_cells(self, fault: str | None, row: Row) -> Any:
+        row.id = self.fields.id_of(row.cells, row.number)
+        if fault:
+            raise ValueError(fault)
+        row.source = self.fields.source_of(row.cells)
+        return _checked(self.fields.prompt_of(row.cells))
 
     def _read_json(self, row: Row) -> Any:
-        number, text = row.id, row.content
-        if number == 1 and (text == "{" or text.startswith("[")):
+        if row.number == 1 and (row.raw == "{" or row.raw.startswith("[")):
             raise _NotJsonLines(
                 f"{self.name}, line {row.line}: this is one JSON document, not one row on each "
                 "line; convert it, as `jq -c '.[]'` does, or pass --input-format text"
             )
-        prompt = data = parse_json(text, self.name, row.line, allow_nan=True)
+        prompt = data = parse_json(row.raw, self.name, row.line, is_data=True)
         if not isinstance(data, dict | str):
             raise ValueError("a row is a JSON object or a JSON string")
         row.cells = data if isinstance(data, dict) else {"prompt": data}
-        row.if_unreadable = [(number, text)]
         if isinstance(data, dict):
-            row.id = self._fields.id_of(data, number)
-            row.if_unreadable = [(number, text), (row.id, text)]
-        if isinstance(data, dict) or self._fields.template:
-            prompt = self._fields.prompt_of(row.cells)
-        row.source = self._fields.source_of(row.cells)
-        if row.source is None:
-            row.if_readable = [(row.id, prompt)]
+            row.id = self.fields.id_of(data, row.number)
+        if isinstance(data, dict) or self.fields.template:
+            prompt = self.fields.prompt_of(row.cells)
+        row.source = self.fields.source_of(row.cells)
         return _checked(prompt)
 
 

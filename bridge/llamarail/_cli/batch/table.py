@@ -89,8 +89,8 @@ class Table:
 
 
 def _input_cells(row: Row, names: list[str]) -> list[Any]:
-    if row.positional:
-        return list(row.positional[: len(names)])
+    if isinstance(row.raw, list):
+        return row.raw[: len(names)]
     return [row.cells.get(name) for name in names]
 
 

@@ -1,40 +1,40 @@
-"""Reads text in any Unicode encoding, from a file, a pipe or standard input."""
+"""Reads a file, a pipe or standard input, from a copy that nobody can save over meanwhile."""
 
+import codecs
 import io
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import cached_property
 from typing import IO
 
+from llamarail._cli.console import say
+from llamarail._cli.files.encodings import encoding_of
 from llamarail._cli.files.errors import FileError, reporting
-from llamarail._packages import naming_missing_packages
 
 STANDARD_INPUT = "-"
 
-# Unmarked UTF-16 is known by its share of ASCII. In a longer sample, rows of Chinese would
-# outweigh the ASCII of a table's header or of the first JSON key.
-_SAMPLE_BYTES = 256
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_BLOCK_BYTES = 2**16
 
 
-class TextFile:
-    """A text file that can be read line by line more than once."""
+class InputFile:
+    """A file as it was when it was opened, which can be read more than once."""
 
-    def __init__(self, name: str, stream: IO[bytes], encoding: str | None) -> None:
+    def __init__(self, name: str, stream: IO[bytes], named: str | None, code_pages: bool) -> None:
         self.name = name
-        self._stream = stream
-        self._encoding = encoding
+        self.stream = stream
+        self._named = named
+        self._code_pages = code_pages
 
     def lines(self, *, exact: bool = False) -> Iterator[tuple[int, str]]:
         """Numbered lines with their endings, which become "\\n" unless `exact`."""
         with reporting(self.name):
-            self._stream.seek(0)
-            encoding = self._encoding or _unicode_encoding(self._stream.read(_SAMPLE_BYTES))
-            self._stream.seek(0)
-            reader = io.TextIOWrapper(self._stream, encoding, newline="" if exact else None)
+            encoding = self._encoding
+            self.stream.seek(0)
+            reader = io.TextIOWrapper(self.stream, encoding, newline="" if exact else None)
             number = 0
             try:
                 for number, line in enumerate(iter(reader.readline, ""), 1):
@@ -46,24 +46,25 @@ class TextFile:
                 cause = f"this is not {encoding.upper().removesuffix('-SIG')} text"
                 raise self._not_text(number + 1 + _lines_before(error), cause) from None
             finally:
-                if not self._stream.closed:
+                if not self.stream.closed:
                     reader.detach()
+
+    def is_start_of(self, other: IO[bytes]) -> bool:
+        self.stream.seek(0)
+        blocks = iter(lambda: self.stream.read(_BLOCK_BYTES), b"")
+        return all(block == other.read(len(block)) for block in blocks)
+
+    @cached_property
+    def _encoding(self) -> str:
+        encoding = encoding_of(self.stream, self._named, code_pages=self._code_pages)
+        # A few bytes of a code page can be valid UTF-8 by chance.
+        if self._named and encoding == "utf-8" and "utf-8" not in codecs.lookup(self._named).name:
+            say(f"warning: {self.name} is valid UTF-8, so it is not read as {self._named}")
+        return encoding
 
     def _not_text(self, line: int, cause: str) -> FileError:
         remedy = "save the file as UTF-8, or in a batch name its --encoding, such as cp1252"
         return FileError(f"{self.name}, line {line}: {cause}; {remedy}")
-
-
-def _unicode_encoding(sample: bytes) -> str:
-    with naming_missing_packages():
-        import chardet
-
-    # It needs ten bytes to tell UTF-16, which a short file lacks unless it is repeated.
-    # `max_bytes` hides the repeats of a full sample, which may end in the middle of a character.
-    found = chardet.detect(
-        sample * 5, max_bytes=_SAMPLE_BYTES, include_encodings=_UNICODE, no_match_encoding=None
-    )
-    return found["encoding"] or "utf-8"
 
 
 def _lines_before(error: UnicodeError) -> int:
@@ -75,20 +76,19 @@ def _lines_before(error: UnicodeError) -> int:
 
 
 @contextmanager
-def open_text(path: str, encoding: str | None = None) -> Iterator[TextFile]:
-    """Open a file, a pipe, or standard input for "-". With no `encoding`, it is in Unicode."""
+def open_input(
+    path: str, encoding: str | None = None, *, code_pages: bool = False
+) -> Iterator[InputFile]:
+    """Its text is in Unicode, or with `code_pages` in `encoding` or in a Windows code page."""
     name = display_name(path)
-    with ExitStack() as stack:
+    with tempfile.SpooledTemporaryFile(_BLOCK_BYTES) as copy:
         with reporting(name):
-            stream: IO[bytes]
             if path != STANDARD_INPUT:
-                stream = stack.enter_context(open(path, "rb"))
-            else:
-                stream = sys.stdin.buffer if sys.stdin else io.BytesIO()
-            if path == STANDARD_INPUT or not stream.seekable():
-                source, stream = stream, stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(source, stream)
-        yield TextFile(name, stream, encoding)
+                with open(path, "rb") as source:
+                    shutil.copyfileobj(source, copy)
+            elif sys.stdin:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        yield InputFile(name, copy, encoding, code_pages)
 
 
 def display_name(path: str) -> str:
@@ -96,5 +96,5 @@ def display_name(path: str) -> str:
 
 
 def read_text(path: str, *, exact: bool = False) -> str:
-    with open_text(path) as file:
+    with open_input(path) as file:
         return "".join(line for _, line in file.lines(exact=exact))

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from llamarail._cli.files.errors import FileError
+from llamarail._cli.files.exact_json import Spelled
 from llamarail._cli.files.reading import display_name, read_text
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]|NaN|-?Infinity')
@@ -14,13 +15,16 @@ def read_json(path: str) -> Any:
     return parse_json(read_text(path), display_name(path))
 
 
-def parse_json(text: str, name: str, first_line: int = 1, *, allow_nan: bool = False) -> Any:
-    """Parse strict JSON that starts on a given line of the file `name`."""
+def parse_json(text: str, name: str, first_line: int = 1, *, is_data: bool = False) -> Any:
+    """Parse strict JSON that starts on a given line of the file `name`.
+
+    Data may hold NaN, and its numbers keep their spelling.
+    """
     if not text.strip():
         raise FileError(f"{name}: the file is empty")
     try:
-        value = json.loads(text)
-        _refuse_nan_and_repeated_keys(text, allow_nan)
+        value = json.loads(text, parse_float=Spelled if is_data else None)
+        _refuse_nan_and_repeated_keys(text, allow_nan=is_data)
     except json.JSONDecodeError as error:
         place = f"{name}, line {first_line + error.lineno - 1}, column {error.colno}"
         rest = text[error.pos :].partition("\n")[0][:40]

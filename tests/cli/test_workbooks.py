@@ -1,0 +1,102 @@
+"""Excel's workbooks into and out of a batch."""
+
+import zipfile
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from tests.support.batches import records
+
+
+def save(name="in.xlsx", **sheets):
+    """A cell may be a pair of a value and its number format."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for y, row in enumerate(rows, 1):
+            for x, cell in enumerate(row, 1):
+                value, form = cell if isinstance(cell, tuple) else (cell, None)
+                written = sheet.cell(y, x, value)
+                written.number_format = form or written.number_format
+    book.save(name)
+    return name
+
+
+def rewrite(name, old, new):
+    """Make the first sheet's XML as another program would write it."""
+    with zipfile.ZipFile(name) as archive:
+        parts = {it: archive.read(it) for it in archive.namelist()}
+    sheet = parts["xl/worksheets/sheet1.xml"].decode().replace(" />", "/>")
+    sheet = sheet.replace("<v></v>", "<v/>")
+    assert old in sheet
+    with zipfile.ZipFile(name, "w") as archive:
+        for part, data in (parts | {"xl/worksheets/sheet1.xml": sheet.replace(old, new)}).items():
+            archive.writestr(part, data)
+
+
+def test_cells_read_as_people_see_them_with_no_digit_hidden(batch):
+    cells = {
+        "007": "007",
+        "00501": (501, "00000"),
+        "012-34-5678": (12345678, r"000\-00\-0000"),
+        "INV-0042": (42, '"INV-"0000'),
+        "123456": (123456, "000"),
+        "1234567890123": 1234567890123,
+        "1.10": (1.1, "0.00"),
+        "2.345": (2.345, "0.0"),
+        "-1200.50": (-1200.5, '#,##0.00 "€";[Red]-#,##0.00'),
+        "7.5%": (0.075, "0%"),
+        "0.000001": 1e-6,
+        "TRUE": True,
+        "2024-02-01": date(2024, 2, 1),
+        "2024-02-01 09:30:00": datetime(2024, 2, 1, 9, 30),
+        "09:30:00": time(9, 30),
+        "26:05:00": timedelta(hours=26, minutes=5),
+        "a\nb": "a_x000D_\nb",
+    }
+    name = save(Data=[["Report"], [], ["id", "prompt"], *([it, it] for it in cells.values())])
+    batch(source=name)
+    assert batch.asked == [record["id"] for record in records()] == list(cells)
+
+
+def test_a_formula_gives_its_saved_result_and_is_named_if_it_has_none(batch):
+    name = save(Data=[["a", "b"], ["x", "=0.1+0.2"], ["y", '=""'], ["z", "=A4"]])
+    rewrite(name, "0.1+0.2</f><v/>", "0.1+0.2</f><v>0.30000000000000004</v>")
+    rewrite(name, '<c r="B3">', '<c r="B3" t="str">')
+    batch("--prompt", "{a}:{b}", source=name)
+    assert batch.asked == ["x:0.3", "y:"]
+    assert '"b" holds the formula =A4 in cell B4' in records()[2]["error"]["message"]
+
+
+def test_a_size_that_is_stated_too_small_cuts_no_rows(batch):
+    name = save(Data=[["n", "prompt"], [1, "a"], [2, "b"]])
+    rewrite(name, 'ref="A1:B3"', 'ref="A1:A1"')
+    batch(source=name)
+    assert batch.asked == ["a", "b"]
+
+
+def test_the_sheet_is_the_one_with_the_columns(batch):
+    sheets = {"Notes": [["Read me"], ["first"]], "May": [["prompt"], ["a"]]}
+    batch(source=save(**sheets), output=None)
+    assert batch.asked == ["a"]
+    name = save(**sheets, Shown=[["prompt", "value"], ["b", "lower"]])
+    batch(source=name).assert_refused('the sheets "May", "Shown" each have', "--sheet")
+    batch("--sheet", "June", source=name).assert_refused('its sheets are "Notes", "May"')
+    batch("--sheet", "shown", source=name, output=None)
+    assert batch.asked == ["b"]
+    result = batch("--sheet", "May", "--examples", name, source=name)
+    result.assert_refused('in.xlsx, sheet "Shown", line 2', "in lower")
+
+
+def test_a_workbook_can_be_piped_in(batch):
+    batch(source="-", stdin=Path(save(Data=[["prompt"], ["a"]])).read_bytes())
+    assert batch.asked == ["a"]
+
+
+@pytest.mark.parametrize("name", ["in.xlsx", "in.xls", "in.ods"])
+def test_what_is_no_workbook_is_refused(batch, name):
+    Path(name).write_bytes(b"\xd0\xcf\x11\xe0")
+    batch(source=name).assert_refused(f"{name}: this cannot be read as an .xlsx workbook")
