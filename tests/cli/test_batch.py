@@ -18,6 +18,7 @@ from tests.support.batches import CAPITALS, records, shout, values
 from tests.support.fake_server import fake_llama_server, llama_messages
 from tests.support.servers import free_port
 
+PROBE = "Say OK."
 FROZEN = Path(__file__).parent / "version-1"
 
 
@@ -105,7 +106,7 @@ def test_rows_that_fail_are_recorded_and_the_rest_go_on(batch):
     assert errors[0]["message"].endswith("too long") and errors[1]["text"] == "CU"
     assert errors[6]["message"].startswith("in, line 7, column 2")
     assert values()[-1] == "OK"
-    assert Counter(batch.asked) == {"long": 1, "cut": 1, "lower": 1, "poison": 4, "OK": 1}
+    assert Counter(batch.asked) == {"long": 1, "cut": 1, "lower": 1, "poison": 4, "OK": 1, PROBE: 1}
     assert (batch().status, batch.asked) == (1, [])
 
 
@@ -310,29 +311,64 @@ def test_every_slot_stays_busy_behind_a_slow_row(batch):
 def test_passing_faults_are_retried_with_growing_delays(batch, monkeypatch):
     statuses, delays = [503, 429, 500, 502], []
 
-    class Clock(threading.Event):
-        def wait(self, seconds):
-            delays.append(seconds)
-
     def script(exchange):
         return exchange.reply("busy", statuses.pop()) if statuses else shout(exchange)
 
-    monkeypatch.setattr(retries, "Event", Clock)
+    monkeypatch.setattr(retries, "sleep", delays.append)
     result = batch(script=script)
     assert (result.status, values()) == (0, ["A", "B", "C"])
     assert len(delays) == 4 and delays == sorted(delays) and delays[3] > 4 * delays[0]
     assert result.err.count("trying again") == 1
 
 
-@pytest.mark.parametrize("status", [503, 401, None], ids=["busy", "no key", "hangs up"])
-def test_a_server_that_stays_away_stops_the_batch_and_fails_no_row(batch, status):
-    def script(exchange):
-        if exchange.body["prompt"] == "a":
-            shout(exchange)
-        elif status:
-            exchange.reply("no", status)
+FAULTS = {
+    "500": lambda exchange: exchange.reply("no", 500),
+    "502": lambda exchange: exchange.reply("no", 502),
+    "524": lambda exchange: exchange.reply("no", 524),
+    "hangs up": lambda exchange: None,
+    "cut stream": lambda exchange: exchange.stream([], cut=True),
+    "silence": lambda exchange: exchange.rfile.read(1),
+}
+REFUSALS = {str(it): lambda exchange, it=it: exchange.reply("no", it) for it in (401, 503)}
 
-    result = batch("--retries", 2, script=script, slots=2)
+
+@pytest.mark.parametrize("retries", [0, 8])
+@pytest.mark.parametrize("fault", [it for it in FAULTS if it != "silence"])
+@pytest.mark.parametrize("poison", "ac")
+def test_a_row_that_alone_upsets_the_server_fails_alone(batch, poison, fault, retries):
+    def script(exchange):
+        (FAULTS[fault] if exchange.body["prompt"] == poison else shout)(exchange)
+
+    batch("--retries", retries, script=script)
+    assert values() == [None if it == poison else it.upper() for it in "abc"]
+
+
+def test_a_server_that_answers_only_a_tiny_request_is_still_out(batch):
+    def script(exchange):
+        is_answered = len(batch.asked) == 1 or exchange.body["prompt"] == PROBE
+        (shout if is_answered else FAULTS["500"])(exchange)
+
+    assert (batch(script=script).status, values()) == (1, ["A"])
+
+
+def test_an_outage_that_shows_while_a_prompt_is_rendered_fails_no_row(cli):
+    def script(exchange):
+        exchange.server.script = FAULTS["500"]
+        shout(exchange)
+
+    Path("in").write_text("a\nb")
+    with fake_llama_server(script) as url:
+        cli("batch", "in", *CAPITALS, "--no-describe", "--server", url, "-o", "out", "--retries", 0)
+    assert values() == ["A"]
+
+
+@pytest.mark.parametrize("fault", FAULTS | REFUSALS)
+def test_a_server_that_stays_away_stops_the_batch_and_fails_no_row(batch, fault):
+    def script(exchange):
+        (shout if exchange.body["prompt"] == "a" else (FAULTS | REFUSALS)[fault])(exchange)
+
+    timeout = ("--timeout", 1) if fault == "silence" else ()
+    result = batch("--retries", 1, *timeout, script=script, slots=2)
     assert result.status == 1 and "1 of 3 rows are in out, and the same command" in result.err
     assert (batch().status, values()) == (0, ["A", "B", "C"])
 

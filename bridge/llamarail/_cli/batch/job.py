@@ -11,7 +11,7 @@ from itertools import chain, islice, repeat
 from typing import Any, cast
 
 from llamarail._backends.base import Backend
-from llamarail._backends.http import OutageError, SetupError, TransientError
+from llamarail._backends.http import SetupError
 from llamarail._backends.remote import RemoteBackend
 from llamarail._backends.server.backend import LlamaServer
 from llamarail._chat.messages import Prompt
@@ -19,7 +19,7 @@ from llamarail._cli.batch.examples import read_examples
 from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.output import Output, OutputFile, open_output
 from llamarail._cli.batch.records import InputError, Record, Recorder
-from llamarail._cli.batch.retries import Retrier
+from llamarail._cli.batch.retries import is_passing, patiently, retried
 from llamarail._cli.batch.rows import Layout, Row, Rows
 from llamarail._cli.batch.table import Table
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
@@ -28,6 +28,7 @@ from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.reading import open_input
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._errors import ConstraintError, LlamarailWarning
+from llamarail._frontends.text import regex
 from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import SourceError, checked_locale
 from llamarail._tasks.results import Completion
@@ -110,7 +111,7 @@ class BatchRun:
                 self._options["examples"] = read_examples(
                     examples, Layout(), self.fields, self.constraint
                 )
-        self._retrier = Retrier(arguments.retries)
+        self._last_answered: Row | None = None
 
     def run(self, rows: Rows, output: Output, tally: Tally, keep: Callable[[Record], None]) -> None:
         """Write the records of the rows that the tally does not count yet, and `keep` each."""
@@ -121,7 +122,6 @@ class BatchRun:
             earlier = chain(self._earlier_records(stack), repeat(None))
             items = islice(zip(rows, earlier, strict=False), tally.done, tally.total)
             model = stack.enter_context(open_model(self._arguments))
-            stack.callback(self._retrier.cancel)
             records = self._records(model, items)
             quiet = self._arguments.quiet
             with closing(records), progress_bar(tally.done, tally.total, quiet=quiet) as bar:
@@ -180,23 +180,28 @@ class BatchRun:
 
     def _retried(self, model: Backend, row: Row, outcome: Outcome) -> Outcome:
         """A row that met a passing fault is sent again, and the batch waits for it."""
-        if not isinstance(outcome, TransientError):
-            return outcome
+        if isinstance(outcome, Exception) and is_passing(outcome):
+            again, probes = partial(self._complete, model, row), list(self._probes(model))
+            outcome = retried(again, outcome, self._arguments.retries, probes)
+        if not isinstance(outcome, Exception):
+            self._last_answered = row
+        elif _would_fail_every_row(outcome):
+            raise outcome
+        return outcome
+
+    def _complete(self, model: Backend, row: Row) -> Completion[Any]:
         options = self._options | Options(source=self._source(row))
-        try:
-            again = partial(model.complete, self._chat(row), self.constraint, **options)
-            return self._retrier.call(again, after=outcome)
-        except Exception as error:  # A user's validator may raise anything.
-            return error
+        return model.complete(self._chat(row), self.constraint, **options)
+
+    def _probes(self, model: Backend) -> Iterator[Callable[[], object]]:
+        """A tiny request, and the last row that got an answer."""
+        yield partial(model.complete, "Say OK.", regex("OK"), max_tokens=1, describe=False)
+        if self._last_answered:
+            yield partial(self._complete, model, self._last_answered)
 
     def _record(self, row: Row, outcome: Outcome) -> Record:
         if not isinstance(outcome, Exception):
             return self.recorder.success(row, outcome)
-        # These errors would fail every row, so they stop the batch. A `LimitError` or a
-        # `SourceError` does not, since this row's own text may have caused it.
-        is_general = isinstance(outcome, OutageError | SetupError | ConstraintError)
-        if is_general and not isinstance(outcome, LimitError | SourceError):
-            raise outcome
         return self.recorder.failure(row, outcome)
 
     def _check_constraint_can_be_sent(self) -> None:
@@ -208,7 +213,11 @@ class BatchRun:
             self.constraint.to_gbnf()
 
     def _slots(self, model: Backend) -> int:
-        return self._retrier.call(model._slots) if isinstance(model, LlamaServer) else 1
+        return (
+            patiently(model._slots, self._arguments.retries)
+            if isinstance(model, LlamaServer)
+            else 1
+        )
 
     def _earlier_records(self, stack: ExitStack) -> Iterator[Record | None]:
         if self._arguments.reuse is None:
@@ -219,3 +228,9 @@ class BatchRun:
         if first is None or not self.recorder.has_same_constraint(first):
             raise FileError(f"{file.name} is not the output of a batch under this constraint")
         return chain([first], records)
+
+
+def _would_fail_every_row(error: Exception) -> bool:
+    """A `LimitError` or a `SourceError` would not, since a row's own text may cause it."""
+    is_general = isinstance(error, SetupError | ConstraintError)
+    return is_general and not isinstance(error, LimitError | SourceError)
