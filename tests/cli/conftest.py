@@ -46,13 +46,22 @@ def batch(cli, monkeypatch):
     """Runs a batch on the file `in`. `batch.asked` lists the prompts that reached the server."""
     monkeypatch.setattr(retries, "FIRST_DELAY", 0.001)
 
-    def run(*words, script=shout, slots=1, constraint=CAPITALS, source="in", output="out", **extra):
+    def run(
+        *words,
+        script=shout,
+        slots=1,
+        model="",
+        constraint=CAPITALS,
+        source="in",
+        output="out",
+        **extra,
+    ):
         def record(exchange):
             run.asked.append(exchange.body["prompt"])
             script(exchange)
 
         run.asked = []
-        with fake_llama_server(record, slots) as url:
+        with fake_llama_server(record, slots, {"model_path": model}, whole_chat=True) as url:
             flags = ["--server", url, "--no-describe", "-q", *(["-o", output] if output else [])]
             return cli("batch", source, *constraint, *flags, *words, **extra)
 

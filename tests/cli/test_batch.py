@@ -254,7 +254,7 @@ def test_reading_a_large_file_shows_progress(cli, monkeypatch):
 
 
 def test_a_later_version_is_named(batch):
-    Path("out").write_text('{"id": 1, "stamp": "2:x"}\n')
+    Path("out").write_text('{"id": 1, "stamp": "3:x"}\n')
     batch().assert_refused("a later release")
 
 

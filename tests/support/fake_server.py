@@ -56,16 +56,17 @@ def fake_server(script):
             server.shutdown()
 
 
-def fake_llama_server(complete, slots=1):
-    """A llama-server whose template is the last message, and whose /completion is `complete`."""
+def fake_llama_server(complete, slots=1, properties=None, *, whole_chat=False):
+    """A llama-server whose /completion is `complete`. Its template is the last message, or all."""
 
     def script(exchange):
         if exchange.path == "/props":
-            exchange.reply({"total_slots": slots})
+            exchange.reply({"total_slots": slots, **(properties or {})})
         elif exchange.path == "/tokenize":
             exchange.reply({"tokens": [{"id": 0, "piece": exchange.body["content"][:100]}]})
         elif exchange.path == "/apply-template":
-            exchange.reply({"prompt": exchange.body["messages"][-1]["content"]})
+            shown = exchange.body["messages"][0 if whole_chat else -1 :]
+            exchange.reply({"prompt": "\n".join(it["content"] for it in shown)})
         else:
             complete(exchange)
 

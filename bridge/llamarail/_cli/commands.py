@@ -90,7 +90,7 @@ def explain(arguments: Namespace) -> Exit:
 
 
 def batch(arguments: Namespace) -> Exit:
-    from llamarail._cli.batch.job import run_batch
+    from llamarail._cli.batch.job import Job
 
     inputs = arguments.input, arguments.reuse, arguments.examples
     output, table = arguments.output, arguments.table
@@ -102,7 +102,7 @@ def batch(arguments: Namespace) -> Exit:
         check_writable(table)
     if output and output.lower().endswith((".csv", ".tsv", ".xlsx")):
         say(f"warning: {output} will hold JSON Lines; for a spreadsheet, use --table")
-    return run_batch(arguments)
+    return Job(arguments, load_constraint(arguments)).run()
 
 
 def serve(arguments: Namespace) -> Exit:

@@ -1,5 +1,6 @@
 """The model that a command line names, and the options to generate with."""
 
+import hashlib
 import os
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any, cast
@@ -7,10 +8,15 @@ from typing import TYPE_CHECKING, Any, cast
 from llamarail._backends.base import Backend
 from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
+from llamarail._cli.files.errors import reporting
 from llamarail._tasks.settings import Options, Settings
 
 if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
+    from llamarail._backends.remote import RemoteBackend
+
+# A batch's stamps depend on these, so they must never change.
+_BLOCKS, _BLOCK_BYTES = 128, 4096
 
 # For each way of running a model: the flags that it takes, and the keywords that each one sets.
 _LLAMA_CPP = {
@@ -51,6 +57,36 @@ def with_system(prompt: Prompt, system: str | None) -> list[Message]:
 def open_model(arguments: Namespace) -> Backend:
     if arguments.model is not None:
         return open_in_process(arguments)
+    return _connect(arguments)
+
+
+def identify_model(arguments: Namespace) -> list[str]:
+    """What tells the model from others, wherever it is kept or served. Nothing is loaded."""
+    if arguments.model is not None:
+        return [_fingerprint(model_file(arguments.model))]
+    with _connect(arguments) as server:
+        return server._model_identity()
+
+
+def model_file(name: str) -> str:
+    """The file that --model stands for."""
+    if not os.path.isfile(path := os.path.expanduser(name)):
+        raise UsageError(f"{name}: no such file; --model takes the path of a GGUF file")
+    return path
+
+
+def _fingerprint(path: str) -> str:
+    """A hash of the size and of blocks from all over, since the whole may be gigabytes."""
+    with reporting(path), open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        checksum = hashlib.sha256(str(size).encode())
+        for number in range(_BLOCKS):
+            file.seek(max(size - _BLOCK_BYTES, 0) * number // (_BLOCKS - 1))
+            checksum.update(file.read(_BLOCK_BYTES))
+    return checksum.hexdigest()
+
+
+def _connect(arguments: Namespace) -> "RemoteBackend":
     if arguments.on_limit == "close":
         raise UsageError("--on-limit close needs --model: a server cannot steer to an ending")
     with checking_arguments():
@@ -70,15 +106,14 @@ def open_model(arguments: Namespace) -> Backend:
 def open_in_process(arguments: Namespace) -> "LlamaCpp":
     """Load the weights of --model, or of --ollama, into this process."""
     keywords = _keywords(arguments, _LLAMA_CPP, "a model that runs in this process")
-    if arguments.model is not None and not os.path.isfile(os.path.expanduser(arguments.model)):
-        raise UsageError(f"{arguments.model}: no such file; --model takes the path of a GGUF file")
+    path = None if arguments.model is None else model_file(arguments.model)
     if parallel := vars(arguments).get("parallel"):
         keywords["parallel"] = parallel
     from llamarail._backends.llama.backend import LlamaCpp
 
     with checking_arguments():
-        if arguments.model is not None:
-            return LlamaCpp(arguments.model, **keywords)
+        if path is not None:
+            return LlamaCpp(path, **keywords)
         return LlamaCpp.from_ollama(arguments.ollama, **keywords)
 
 

@@ -1,13 +1,15 @@
 """A batch's output, which is also its only record of progress."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from llamarail._cli.batch.records import VERSION, Record, Recorder
+from llamarail._cli.batch.records import Record, line_start
 from llamarail._cli.batch.rows import Row, Rows
+from llamarail._cli.batch.stamps import VERSIONS, Stamp, Stamper
 from llamarail._cli.files.errors import FileError, reporting
 from llamarail._cli.files.writing import is_plain_file
 
@@ -19,7 +21,7 @@ class Output:
         self.name = name
         self._stream = stream
 
-    def existing(self, rows: Rows, recorder: Recorder) -> Iterator[Record]:
+    def existing(self, rows: Rows, stamper: Stamper) -> Iterator[Record]:
         """The records of the first rows, from earlier runs. Read them all before writing."""
         yield from ()
 
@@ -29,25 +31,31 @@ class Output:
             self._stream.flush()
 
 
+class OutputChangedError(FileError):
+    """Another program replaced, deleted or edited the output."""
+
+
 class OutputFile(Output):
     """A file of records in the order of their rows. Nothing in it changes until it is checked."""
 
     def __init__(self, name: str, stream: IO[bytes]) -> None:
         super().__init__(name, stream)
         self._end = 0
+        # Past the end, there may be a line that was cut short.
+        self._size = os.fstat(stream.fileno()).st_size
+        self._checksum = hashlib.sha256()
         self._missing_break = b""
 
-    def existing(self, rows: Rows, recorder: Recorder) -> Iterator[Record]:
+    def existing(self, rows: Rows, stamper: Stamper) -> Iterator[Record]:
         remaining = iter(rows)
         is_ours = False
-        with reporting(self.name), open(self._stream.fileno(), "rb", closefd=False) as lines:
-            lines.seek(0)
+        with self._reading() as lines:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     record, row = Record.parse(line), next(remaining, None)
-                    if not record and row and _is_cut_short(line, recorder.head(row), is_ours):
+                    if not record and row and _is_cut_short(line, row, stamper, is_ours):
                         return
-                    if fault := _fault(record, row, recorder):
+                    if fault := _fault(record, row, stamper):
                         raise FileError(
                             f"{self.name}, line {number}: {fault}; "
                             "choose another output, or delete this one to start again"
@@ -55,13 +63,14 @@ class OutputFile(Output):
                     assert record is not None
                     is_ours = True
                     yield record
-                self._end += len(line)
-                self._missing_break = b"" if line.endswith(b"\n") else b"\n"
+                self._advance(line)
 
     def write(self, record: Record) -> None:
         data = self._missing_break + record.line
+        self._check_in_place()
         with reporting(self.name):
-            self._stream.truncate(self._end)
+            if self._size > self._end:
+                self._stream.truncate(self._end)
             try:
                 written = 0
                 while written < len(data):
@@ -70,8 +79,44 @@ class OutputFile(Output):
                 with suppress(OSError):
                     self._stream.truncate(self._end)
                 raise
+        self._advance(data)
+        self._size = self._end
+
+    def verify(self) -> None:
+        """Check that the file at the output's path holds just what was read and written."""
+        checksum = hashlib.sha256()
+        with self._reading() as lines:
+            os.fsync(self._stream.fileno())
+            for line in lines:
+                checksum.update(line)
+        self._check_in_place()
+        if checksum.digest() != self._checksum.digest():
+            raise self._changed()
+
+    def _advance(self, data: bytes) -> None:
         self._end += len(data)
-        self._missing_break = b""
+        self._checksum.update(data)
+        self._missing_break = b"" if data.endswith(b"\n") else b"\n"
+
+    @contextmanager
+    def _reading(self) -> Iterator[IO[bytes]]:
+        with reporting(self.name), open(self._stream.fileno(), "rb", closefd=False) as lines:
+            lines.seek(0)
+            yield lines
+
+    def _check_in_place(self) -> None:
+        """An editor saves a new file under the old name, and leaves this one with no name."""
+        with reporting(self.name):
+            held = os.fstat(self._stream.fileno())
+            is_named = os.path.exists(self.name) and os.path.samestat(held, os.stat(self.name))
+        if not is_named or held.st_size != self._size:
+            raise self._changed()
+
+    def _changed(self) -> OutputChangedError:
+        return OutputChangedError(
+            f"{self.name} was replaced, removed or edited while the batch ran; "
+            "the same command resumes from what it holds now"
+        )
 
 
 @contextmanager
@@ -90,9 +135,8 @@ def open_output(path: str | None) -> Iterator[Output]:
             return
         _lock(path, stream)
         try:
-            yield OutputFile(path, stream)
-            with reporting(path):
-                os.fsync(stream.fileno())
+            yield (output := OutputFile(path, stream))
+            output.verify()
         finally:
             with suppress(OSError):
                 if is_new and os.path.getsize(path) == 0:
@@ -118,25 +162,29 @@ def _lock(path: str, stream: IO[bytes]) -> None:
         pass  # Some network file systems have no locks.
 
 
-def _fault(record: Record | None, row: Row | None, recorder: Recorder) -> str | None:
+def _fault(record: Record | None, row: Row | None, stamper: Stamper) -> str | None:
     if record is None:
         return "this is not a result of llamarail batch"
-    if not record.stamp.startswith(f"{VERSION}:"):
+    if record.stamp.version not in VERSIONS:
         return "a later release of llamarail wrote this"
-    if not recorder.has_same_constraint(record):
+    if record.stamp.constraint != stamper.constraint:
         return "this was written under another constraint"
     if row is None:
         return "the input has fewer rows than this"
-    if not recorder.is_record_of(record, row):
-        return f"this is not the result for line {row.line} of the input, so one of them changed"
+    if not stamper.fits(record.stamp, row, has_failed=record.failed):
+        return (
+            f"this is not the result for line {row.line} of the input, so that row, --prompt, "
+            "--id-field or --source-field changed (--reuse can keep the rows that did not)"
+        )
     return None
 
 
-def _is_cut_short(line: bytes, head: bytes, is_ours: bool) -> bool:
+def _is_cut_short(line: bytes, row: Row, stamper: Stamper, is_ours: bool) -> bool:
     """Whether a line is the start of a record that a kill or a power cut left unfinished."""
     if line.endswith(b"\n"):
         return False
     line = line.rstrip(b"\0")
+    heads = [line_start(row, Stamp(version, stamper.constraint)) for version in VERSIONS]
     if is_ours:  # The row may have been edited since, so its id and stamp prove nothing.
-        head = head[: head.index(b":")]
-    return (is_ours or bool(line)) and (head.startswith(line) or line.startswith(head))
+        heads = [heads[0].partition(b":")[0]]
+    return (is_ours or bool(line)) and any(it.startswith(line[: len(it)]) for it in heads)

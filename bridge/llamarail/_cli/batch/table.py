@@ -25,7 +25,8 @@ _LONGEST_EXCEL_CELL = 32_767
 class Table:
     """Collects records on disk, since the columns are known only once all have been seen."""
 
-    def __init__(self, constraint: Constraint[Any]) -> None:
+    def __init__(self, path: str, constraint: Constraint[Any], total: int) -> None:
+        self._path = path
         self._root = Column.root_of(constraint)
         self._records = tempfile.TemporaryFile()  # noqa: SIM115
         self._seen: set[Column] = set()
@@ -41,7 +42,8 @@ class Table:
     def close(self) -> None:
         self._records.close()
 
-    def write(self, path: str, rows: Rows) -> None:
+    def write(self, rows: Rows) -> None:
+        path = self._path
         decimal_point = rows.sheet.decimal_point if rows.sheet else "."
         separator = "\t" if path.lower().endswith(".tsv") else ";" if decimal_point == "," else ","
         too_long = 0

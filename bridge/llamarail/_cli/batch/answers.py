@@ -1,0 +1,139 @@
+"""Asks the model about each row, and turns what comes back into records."""
+
+from argparse import Namespace
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any, cast
+
+from llamarail._backends.base import Backend
+from llamarail._backends.http import SetupError, StatusError
+from llamarail._backends.remote import RemoteBackend
+from llamarail._chat.messages import Prompt
+from llamarail._cli.batch.records import InputError, Record, Recorder
+from llamarail._cli.batch.retries import is_passing, patiently, retried
+from llamarail._cli.batch.rows import Row
+from llamarail._cli.batch.spans import quotable_text
+from llamarail._cli.models import identify_model, open_model, with_system
+from llamarail._constraint import Constraint
+from llamarail._errors import BackendError, ConstraintError
+from llamarail._frontends.text import regex
+from llamarail._grammar.limits import LimitError
+from llamarail._grounding.source import SourceError
+from llamarail._tasks.results import Completion
+from llamarail._tasks.settings import CommonOptions, Options
+
+# A row, with the record in its place in an earlier output.
+Item = tuple[Row, Record | None]
+Outcome = Completion[Any] | Exception
+
+
+class Answerer:
+    """The model that the command line names, held to one constraint."""
+
+    def __init__(self, arguments: Namespace, constraint: Constraint[Any], options: Options) -> None:
+        self._arguments = arguments
+        self._constraint = constraint
+        self._options = options
+        self._last_answered: Row | None = None
+        self._identity: list[str] | None = None
+
+    def prepare(self) -> list[str]:
+        """Check what can be checked with no model loaded, and give the model's identity."""
+        if not self._constraint._needs_source:  # Otherwise each row has a grammar of its own.
+            if self._arguments.ollama is not None:
+                self._constraint.to_ollama_format()
+            elif self._arguments.server is not None or self._arguments.engine == "gbnf":
+                self._constraint.to_gbnf()
+        self._identity = self._identify()
+        return self._identity
+
+    @contextmanager
+    def answering(self, items: Iterator[Item], recorder: Recorder) -> Iterator[Iterator[Record]]:
+        """Open the model, and give each row's record in turn."""
+        with open_model(self._arguments) as model:
+            if isinstance(model, RemoteBackend):
+                slots = partial(patiently, model._slots, self._arguments.retries)
+                model._batch_width = self._arguments.parallel or slots()
+            with closing(self._records(model, items, recorder)) as records:
+                yield records
+        if isinstance(model, RemoteBackend):
+            with suppress(StatusError):  # The server is no longer needed.
+                self._check_identity(identify_model(self._arguments))
+
+    def _records(
+        self, model: Backend, items: Iterator[Item], recorder: Recorder
+    ) -> Generator[Record, None, None]:
+        unanswered: deque[Item] = deque()
+        unread: deque[str | None] = deque()
+
+        def prompts() -> Iterator[Prompt]:
+            for row, earlier in items:
+                known = recorder.reused(row, earlier)
+                if not known and row.fault:
+                    known = recorder.failure(row, InputError(row.fault))
+                unanswered.append((row, known))
+                unread.append(self._source(row))
+                # A row that needs no model keeps its place as an empty chat, refused at once.
+                yield [] if known else self._chat(row)
+
+        def sources() -> Iterator[str | None]:
+            while unread:
+                yield unread.popleft()
+
+        options = cast(CommonOptions, self._options)
+        outcomes = model.batch(
+            prompts(), self._constraint, source=sources(), return_exceptions=True, **options
+        )
+        with closing(outcomes):
+            for outcome in outcomes:
+                row, known = unanswered.popleft()
+                yield known or _record(recorder, row, self._settled(model, row, outcome))
+
+    def _settled(self, model: Backend, row: Row, outcome: Outcome) -> Outcome:
+        """A row that met a passing fault is sent again, and the batch waits for it."""
+        if isinstance(outcome, Exception) and is_passing(outcome):
+            again, probes = partial(self._complete, model, row), list(self._probes(model))
+            outcome = retried(again, outcome, self._arguments.retries, probes)
+            self._check_identity(self._identify())
+        if not isinstance(outcome, Exception):
+            self._last_answered = row
+        elif _would_fail_every_row(outcome):
+            raise outcome
+        return outcome
+
+    def _probes(self, model: Backend) -> Iterator[Callable[[], object]]:
+        """A tiny request, and the last row that got an answer."""
+        yield partial(model.complete, "Say OK.", regex("OK"), max_tokens=1, describe=False)
+        if self._last_answered:
+            yield partial(self._complete, model, self._last_answered)
+
+    def _complete(self, model: Backend, row: Row) -> Completion[Any]:
+        options = self._options | Options(source=self._source(row))
+        return model.complete(self._chat(row), self._constraint, **options)
+
+    def _chat(self, row: Row) -> Prompt:
+        return with_system(row.content, self._arguments.system)
+
+    def _source(self, row: Row) -> str | None:
+        return quotable_text(row) if self._constraint._needs_source else None
+
+    def _check_identity(self, identity: list[str]) -> None:
+        if identity != self._identity:
+            raise BackendError("the server changed its model while the batch ran")
+
+    def _identify(self) -> list[str]:
+        return patiently(partial(identify_model, self._arguments), self._arguments.retries)
+
+
+def _record(recorder: Recorder, row: Row, outcome: Outcome) -> Record:
+    if isinstance(outcome, Exception):
+        return recorder.failure(row, outcome)
+    return recorder.success(row, outcome)
+
+
+def _would_fail_every_row(error: Exception) -> bool:
+    """A `LimitError` or a `SourceError` would not, since a row's own text may cause it."""
+    is_general = isinstance(error, SetupError | ConstraintError)
+    return is_general and not isinstance(error, LimitError | SourceError)
