@@ -70,7 +70,7 @@ def test_a_killed_csv_batch_resumes_to_the_same_table(cli, model_path):
     assert cli(*words).status == 0
 
     (header, *resumed), (_, *whole) = table(), table("whole.csv")
-    assert header == ["id", "Note", "animal", "animal confidence", "error"]
+    assert header == ["id", "Note", "animal", "animal confidence", "animal span", "error"]
     assert [row[:3] for row in resumed] == [row[:3] for row in whole]
     assert [row[:2] for row in resumed] == rows and all(row[2] in row[1] for row in resumed)
     # Logits move a little with the rows that share a step.
@@ -85,6 +85,18 @@ def test_in_process_with_closing(cli, model_path):
     results = [json.loads(line) for line in result.out.splitlines()]
     assert [(it["value"][-1], it["finish_reason"]) for it in results] == [(".", "closed")] * 2
     assert (result.status, result.err.count("\n")) == (0, 1) and "2 rows" in result.err
+
+
+def test_a_model_file_is_known_under_any_name_and_is_not_loaded_again(cli, model_path, monkeypatch):
+    Path("in").write_text("Tell a story.")
+    words = ["batch", "in", "--regex", "[a-z ]{9,99}", "--on-limit", "close", "-o", "out", "-q"]
+    assert cli(*words, "--model", model_path, "--threads", 1, "--max-tokens", 9).status == 0
+    monkeypatch.delattr("llamarail._backends.llama.backend.LlamaCpp")
+    Path("same.gguf").symlink_to(model_path)
+    Path("other.gguf").write_bytes(b"GGUF")
+    assert cli(*words, "--model", "same.gguf", "--max-tokens", 9, "--table", "t.csv").status == 0
+    result = cli(*words, "--model", "other.gguf", "--max-tokens", 50, "--engine", "gbnf")
+    result.assert_refused("the model, --engine, --max-tokens. ")
 
 
 def test_on_ollama_with_thoughts(cli, ollama_host, monkeypatch):

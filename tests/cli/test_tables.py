@@ -355,3 +355,85 @@ def test_an_examples_numbers_are_read_as_a_spreadsheet_saves_them(kind, cell, de
 def test_a_number_that_could_be_thousands_is_refused(batch, kind, text):
     result = batch("--examples", save(text, "e.csv"), constraint=schema(n={"type": kind}))
     result.assert_refused("e.csv, line 2: n holds 1", "thousands or a fraction")
+
+
+def test_no_number_in_the_table_is_respelled(batch):
+    number = "1.2345678901234567890"
+    Path("in").write_text(f'{{"prompt": "a", "n": {number}, "ns": [1.10]}}')
+    script = answering(f'{{"x": {number}, "xs": [{{"k": 2.50}}]}}')
+    batch("--table", "table.csv", constraint=schema(x={}, xs={}), script=script)
+    assert table()[1] == ["a", number, "[1.10]", number, '[{"k": 2.50}]', ""]
+
+
+KINDS = """
+from decimal import Decimal
+from typing import Literal
+from pydantic import BaseModel
+
+class Weight(BaseModel):
+    kind: Literal["kg"]
+    size: Decimal
+
+class Code(BaseModel):
+    kind: Literal["code"]
+    size: str
+
+class Item(BaseModel):
+    price: Decimal | None
+    either: Decimal | Literal["n.a."]
+    part: Weight | Code
+    rates: list[Decimal] = []
+"""
+
+
+def test_a_decimal_has_the_tables_decimal_point_and_a_text_does_not(batch):
+    Path("kinds.py").write_text(KINDS)
+    script = answering(
+        '{"price": "1.250", "either": "-2.50", "part": {"kind": "kg", "size": "1.10"}}',
+        '{"price": null, "either": "n.a.", "part": {"kind": "code", "size": "1.10"}}',
+    )
+    options = {"source": save("prompt;n\na;1\nb;2"), "constraint": ("--type", "kinds:Item")}
+    batch("--table", "table.csv", script=script, **options)
+    assert [row[2:6] for row in table(separator=";")[1:]] == [
+        ["1,250", "-2,50", "kg", "1,10"],
+        ["", "n.a.", "code", "1.10"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "e.csv",
+            "prompt;price;either;part;rates\n"
+            'b;12345678901234567,80;1;{"kind": "kg", "size": 1};[0.10]',
+        ),
+        (
+            "e.jsonl",
+            '{"prompt": "b", "price": 12345678901234567.80, "either": 1, '
+            '"part": {"kind": "kg", "size": 1}, "rates": [0.10]}',
+        ),
+    ],
+)
+def test_an_examples_decimals_keep_every_digit(batch, name, text):
+    Path("kinds.py").write_text(KINDS)
+    batch("--examples", save(text, name), constraint=("--type", "kinds:Item"))
+    assert '"12345678901234567.80"' in batch.asked[0] and '["0.10"]' in batch.asked[0]
+
+
+def test_an_example_that_a_float_would_round_is_refused(batch):
+    examples = save("prompt,n\na,0.1234567890123456789", "e.csv")
+    result = batch("--examples", examples, constraint=schema(n={"type": "number"}))
+    result.assert_refused("e.csv, line 2: 0.1234567890123456789 would be shown as")
+
+
+def test_a_quotes_span_has_a_column(batch):
+    quote = {"type": "string", "x-quote": True}
+    constraint = schema(who=quote, n={}, what={"type": "array", "items": quote})
+    script = answering('{"who": "Ann", "n": 2, "what": ["figs", "nuts"]}')
+    source = save("Subject,Body\nFrom Ann,figs and nuts")
+    batch(*PROMPT, "--table", "table.csv", source=source, constraint=constraint, script=script)
+    assert [row[2:-1] for row in table()] == [
+        ["who", "who span", "n", "what", "what span"],
+        ["Ann", "Subject[5:8]", "2", '["figs", "nuts"]', "Body[0:4], Body[9:13]"],
+    ]

@@ -1,5 +1,6 @@
 """Excel's workbooks into and out of a batch."""
 
+import json
 import zipfile
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from tests.support.batches import records
+from tests.support.batches import answering, records, schema
 
 
 def save(name="in.xlsx", **sheets):
@@ -43,6 +44,7 @@ def test_cells_read_as_people_see_them_with_no_digit_hidden(batch):
         "00501": (501, "00000"),
         "012-34-5678": (12345678, r"000\-00\-0000"),
         "INV-0042": (42, '"INV-"0000'),
+        "2024-1234": (1234, '"2024-"000'),
         "123456": (123456, "000"),
         "1234567890123": 1234567890123,
         "1.10": (1.1, "0.00"),
@@ -100,3 +102,48 @@ def test_a_workbook_can_be_piped_in(batch):
 def test_what_is_no_workbook_is_refused(batch, name):
     Path(name).write_bytes(b"\xd0\xcf\x11\xe0")
     batch(source=name).assert_refused(f"{name}: this cannot be read as an .xlsx workbook")
+
+
+def written(name="table.xlsx"):
+    return list(openpyxl.load_workbook(name).active.iter_rows())
+
+
+def test_a_workbooks_cells_keep_their_types_and_formats_in_the_table(batch):
+    row = ["a", "007", (501, "00000"), datetime(2024, 2, 1), True, None, "note"]
+    batch("--table", "table.xlsx", source=save(Data=[["prompt", *"bcde"], row]))
+    cells = written()[1]
+    assert [it.value for it in cells] == [*row[:2], 501, *row[3:], "A", None]
+    assert cells[2].number_format == "00000"
+
+
+def test_numbers_are_numbers_unless_excel_would_round_them(batch):
+    Path("in.csv").write_text("id,prompt,day\n007,a,2024-02-01")
+    text = '{"a": 1.10, "b": -3, "c": 12345678901234567, "d": 0.1234567890123456789, "e": true}'
+    options = {"constraint": schema(a={}, b={}, c={}, d={}, e={}), "script": answering(text)}
+    batch("--table", "table.xlsx", source="in.csv", **options)
+    cells = written()[1]
+    results = [1.1, -3, "12345678901234567", "0.1234567890123456789", True, None]
+    assert [it.value for it in cells] == ["007", "a", "2024-02-01", *results]
+    assert cells[3].number_format == "0.00"
+
+
+@pytest.mark.parametrize("text", ["=1+1", "#N/A", "a\x01\x1b\uffffb", "_x0001_", "a  \n b"])
+def test_any_text_comes_back_as_text(batch, text):
+    Path("in").write_text(json.dumps({"prompt": text}))
+    batch("--table", "table.xlsx")
+    assert [it.data_type for it in written()[1][:2]] == ["s", "s"]
+    batch(source="table.xlsx", output=None)
+    assert batch.asked == [text]
+
+
+def test_a_cell_that_is_too_long_is_marked_and_reported(batch):
+    Path("in").write_text(json.dumps({"prompt": "a", "long": "😀" * 20_000}))
+    assert "1 cell longer than Excel can hold" in batch("--table", "table.xlsx").err
+    assert written()[1][1].value == "😀" * 16_380 + " [cut]"
+
+
+def test_a_table_that_cannot_be_written_is_refused_before_any_work(batch, monkeypatch):
+    batch("--table", "t.ods").assert_refused("--table writes .xlsx")
+    monkeypatch.setattr("llamarail._cli.batch.table_file.EXCEL_ROWS", 3)
+    batch("--table", "t.xlsx").assert_refused("cannot hold 3 rows")
+    assert not batch.asked

@@ -4,17 +4,18 @@ import json
 import os
 import sys
 from argparse import Namespace
+from typing import IO
 
 from llamarail._cli.console import Exit, UsageError, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._cli.files.reading import STANDARD_INPUT, read_text
-from llamarail._cli.files.writing import check_writable, is_same_file, write_text
+from llamarail._cli.files.writing import is_same_file, write_text
 from llamarail._errors import OutputError
 
 
 def export(arguments: Namespace) -> Exit:
-    _check_files(arguments, output=arguments.output)
     constraint = load_constraint(arguments).constraint
+    _check_output(arguments.output, _check_inputs(arguments))
     if arguments.format == "gbnf":
         text = constraint.to_gbnf()
     else:
@@ -33,7 +34,7 @@ def check(arguments: Namespace) -> Exit:
         path = STANDARD_INPUT if arguments.file is None else arguments.file
         if arguments.file is None and sys.stdin and sys.stdin.isatty():
             raise UsageError("give the TEXT to check, or --file, or pipe the text in")
-    _check_files(arguments, path)
+    _check_inputs(arguments, path)
     constraint = load_constraint(arguments).constraint
     if path is not None:
         text = read_text(path, exact=True)
@@ -92,17 +93,19 @@ def explain(arguments: Namespace) -> Exit:
 def batch(arguments: Namespace) -> Exit:
     from llamarail._cli.batch.job import Job
 
-    inputs = arguments.input, arguments.reuse, arguments.examples
+    inputs = _check_inputs(arguments, arguments.input, arguments.reuse, arguments.examples)
+    if arguments.model is not None:
+        inputs.append(os.path.expanduser(arguments.model))
+    loaded = load_constraint(arguments)
     output, table = arguments.output, arguments.table
-    _check_files(arguments, *inputs, output=output)
+    _check_output(output, inputs)
     if table is not None:
-        _check_files(arguments, *inputs, output=table)
-        if table == "-" or (output and os.path.realpath(table) == os.path.realpath(output)):
+        if table == "-" or is_same_file(_place(output, sys.stdout), table):
             raise UsageError("--table needs a file of its own, beside the JSON Lines output")
-        check_writable(table)
+        _check_output(table, inputs)
     if output and output.lower().endswith((".csv", ".tsv", ".xlsx")):
         say(f"warning: {output} will hold JSON Lines; for a spreadsheet, use --table")
-    return Job(arguments, load_constraint(arguments)).run()
+    return Job(arguments, loaded).run()
 
 
 def serve(arguments: Namespace) -> Exit:
@@ -122,18 +125,38 @@ def _prompt(arguments: Namespace) -> str:
     prompt: str = arguments.prompt
     if prompt != STANDARD_INPUT:
         return prompt
-    _check_files(arguments, STANDARD_INPUT)
+    _check_inputs(arguments, STANDARD_INPUT)
     return _without_last_line_break(read_text(STANDARD_INPUT))
 
 
-def _check_files(arguments: Namespace, *inputs: str | None, output: str | None = None) -> None:
-    paths = [path for path in (arguments.schema, arguments.gbnf, *inputs) if path is not None]
+def _check_inputs(arguments: Namespace, *others: str | None) -> list[str]:
+    """The files that a command reads, of which only one can be standard input."""
+    paths = [path for path in (arguments.schema, arguments.gbnf, *others) if path is not None]
     if paths.count(STANDARD_INPUT) > 1:
         raise UsageError("only one of the inputs can come from standard input")
+    return paths
+
+
+def _check_output(output: str | None, inputs: list[str]) -> None:
+    """Call this once the constraint is loaded, since the modules of a --type are inputs too."""
     if output == "":
         raise UsageError("the name of the output file is empty")
-    if output and any(is_same_file(path, output) for path in paths):
-        raise UsageError(f"{output} is both an input and the output")
+    modules = [getattr(it, "__dict__", {}).get("__file__") for it in list(sys.modules.values())]
+    places = [_place(path, sys.stdin) for path in (*inputs, *modules) if isinstance(path, str)]
+    written = _place(output, sys.stdout)
+    if os.path.isfile(written) and any(is_same_file(place, written) for place in places):
+        name = output if isinstance(written, str) else "standard output"
+        raise UsageError(f"{name} is both an input and the output")
+
+
+def _place(path: str | None, stream: IO[str] | None) -> str | int:
+    """A path, or for "-" the stream's descriptor, which the shell may have opened on a file."""
+    if path is not None and path != "-":
+        return path
+    try:
+        return stream.fileno() if stream else os.devnull
+    except OSError:
+        return os.devnull
 
 
 def _without_last_line_break(text: str) -> str:

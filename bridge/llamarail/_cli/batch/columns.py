@@ -63,6 +63,11 @@ class Column:
             for number, key in enumerate(keys)
         }
 
+    def holds(self, pointer: str) -> bool:
+        """Whether the part at a pointer is in this column's own cell."""
+        own, *below = (f"{it.pointer}/" for it in (self, *self.children.values()))
+        return f"{pointer}/".startswith(own) and not f"{pointer}/".startswith(tuple(below))
+
     def spread(self, value: Any) -> Iterator[tuple["Column", Any]]:
         """The parts of a value, by column. Keys that are not declared stay together."""
         if isinstance(value, dict) and self.children:

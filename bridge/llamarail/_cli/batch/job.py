@@ -18,6 +18,7 @@ from llamarail._cli.batch.rows import Layout, Rows
 from llamarail._cli.batch.settings import MODEL, differences, option_hashes, short_hash, spelled
 from llamarail._cli.batch.stamps import Stamper
 from llamarail._cli.batch.table import Table
+from llamarail._cli.batch.table_file import TableFile
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
 from llamarail._cli.constraints import LoadedConstraint
 from llamarail._cli.files.errors import FileError, reporting
@@ -46,6 +47,8 @@ class Tally:
 
 
 class Job:
+    """Everything is checked before the first row is generated, and again after the last."""
+
     def __init__(self, arguments: Namespace, loaded: LoadedConstraint) -> None:
         self._arguments = arguments
         options = generation_options(arguments)
@@ -69,16 +72,19 @@ class Job:
         self._table: Table | None = None
 
     def run(self) -> Exit:
-        arguments, tally = self._arguments, self._tally
-        with ExitStack() as stack:
-            file = stack.enter_context(
-                open_input(arguments.input, arguments.encoding, code_pages=True)
-            )
+        arguments = self._arguments
+        with open_input(arguments.input, arguments.encoding, code_pages=True) as file:
             layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
-            rows = Rows(file, layout, self._fields)
-            tally.total = rows.check(quiet=arguments.quiet)
+            self._run(Rows(file, layout, self._fields))
+            _check_unchanged(arguments.input, file)
+        return Exit.FAILED if self._tally.failed else Exit.OK
+
+    def _run(self, rows: Rows) -> None:
+        arguments, tally = self._arguments, self._tally
+        tally.total = rows.check(quiet=arguments.quiet)
+        with ExitStack() as stack:
             if arguments.table is not None:
-                table = Table(arguments.table, self._constraint, tally.total)
+                table = Table(TableFile(arguments.table, tally.total), self._constraint)
                 self._table = stack.enter_context(closing(table))
             output = stack.enter_context(open_output(arguments.output))
             existing = output.existing(rows, self._stamper)
@@ -87,9 +93,7 @@ class Job:
             resumed = tally.done
             self._check_settings(output)
             self._finish(rows, output)
-            _check_unchanged(arguments.input, file)
         self._summarize(output, resumed)
-        return Exit.FAILED if tally.failed else Exit.OK
 
     def _keep(self, record: Record) -> None:
         self._tally.add(record)

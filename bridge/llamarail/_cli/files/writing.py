@@ -58,5 +58,10 @@ def is_plain_file(path: str) -> bool:
     return os.path.isfile(path) if os.path.exists(path) else bool(os.path.basename(path))
 
 
-def is_same_file(first: str, second: str) -> bool:
-    return os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)
+def is_same_file(first: str | int, second: str | int) -> bool:
+    """For paths or descriptors. Paths that lead nowhere yet are the same if they would be."""
+    if os.path.isfile(first) and os.path.isfile(second):
+        return os.path.samefile(first, second)
+    if isinstance(first, int) or isinstance(second, int) or os.path.exists(first):
+        return False
+    return os.path.realpath(first) == os.path.realpath(second)

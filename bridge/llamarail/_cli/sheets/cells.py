@@ -3,15 +3,14 @@
 import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any, Self
 
 # Excel writes a character that XML cannot hold as _x000D_, and so escapes an underscore too.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _NEEDS_ESCAPE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-# In a number format: a colour, a locale or a condition, padding, and the marks round literal text.
-_DECORATION = re.compile(r'\[[^\]]*\]|[_*].|["\\]')
-# Such as 00000, 000-00-0000 or INV-0000.
-_DIGIT_MASK = re.compile(r"[^#?.,%@]*0[^#?.,%@]*0[^#?.,%@]*")
+# The parts of a number format: literal text, then a colour, a locale or padding, then any code.
+_FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|\[[^\]]*\]|[_*].|(.)')
 EXCEL_DIGITS = 15
 
 
@@ -61,17 +60,16 @@ def _moment(value: date | time | timedelta, number_format: str) -> str:
 
 def _number(number: Decimal, number_format: str) -> str:
     """A format adds its zeros and its percent sign, but rounds nothing."""
-    pattern = _DECORATION.sub("", number_format.partition(";")[0]).strip()
-    if _DIGIT_MASK.fullmatch(pattern) and number >= 0 and number == int(number):
-        slots = pattern.count("0")
+    parts = list(takewhile(lambda it: it[2] != ";", _FORMAT_PART.findall(number_format)))
+    codes = "".join(code for *_, code in parts)
+    slots = codes.count("0")
+    is_mask = slots > 1 and not re.search("[#?.,%@E]", codes)  # Such as 00000 or "INV-"000-00.
+    if is_mask and number >= 0 and number == int(number):
         digits = str(int(number)).zfill(slots)
         fills = iter([digits[: 1 - slots], *digits[1 - slots :]])
-        return re.sub("0", lambda _: next(fills), pattern)
-    # A percent sign in quotes or after a backslash is only a label, and does not scale.
-    is_scaled = bool(re.search(r"[0#.] ?%", number_format))
-    whole, _, fraction = f"{number.scaleb(2) if is_scaled else number:f}".partition(".")
-    shape = re.search(r"(0*)\.(0*)", pattern)
-    if shape and not re.search("[Ee][-+]", pattern):
+        return "".join(next(fills) if it[2] == "0" else "".join(it) for it in parts).strip()
+    whole, _, fraction = f"{number.scaleb(2 * ('%' in codes)):f}".partition(".")
+    if "E" not in codes and (shape := re.search(r"(0*)\.(0*)", codes)):
         whole = whole.zfill(len(shape[1]) + (number < 0))
         fraction = fraction.ljust(len(shape[2]), "0")
-    return whole + (f".{fraction}" if fraction else "") + "%" * ("%" in pattern)
+    return whole + (f".{fraction}" if fraction else "") + "%" * ("%" in number_format)

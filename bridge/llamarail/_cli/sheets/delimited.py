@@ -1,6 +1,7 @@
 """Reads CSV and TSV, and notices where a stray quote or separator has moved the cells."""
 
 import csv
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from llamarail._cli.sheets.sheet import Sheet
 _SEPARATORS = ",;\t|"
 # For a table of one column, where a comma or a semicolon may stand unquoted in a cell.
 _NO_SEPARATOR = "\x1f"
+_NEVER = "\0"  # No text that was read holds it.
 _QUOTED = re.compile(r'"[^"]*"')
 _QUOTES_ARE_TEXT = "pass --quoting none if quotes are only text in this file"
 
@@ -35,7 +37,7 @@ class DelimitedSheet(Sheet):
         self._separator = separator = header.separator if width > 1 else _NO_SEPARATOR
         # In prose a space follows a comma. Between cells none does, unless the header has one too.
         is_tight = separator in ",;" and f"{separator} " not in _QUOTED.sub("", header.text)
-        self._prose_mark = f"{separator} " if is_tight else "\0"
+        self._prose_mark = f"{separator} " if is_tight else _NEVER
         below = [it for it in top if it.separator == separator and it.number > header.number]
         widths = [len(row.cells) for row in below] or [width]
         self._usual_width = min(mode(widths), width)
@@ -84,19 +86,21 @@ class DelimitedSheet(Sheet):
     def _rows_swallowed_by(self, row: Line) -> int:
         """How many more lines a row has, if its lines look like whole rows, and else 0."""
         first, *rest = row.text.rstrip("\n").split("\n")
-        if not rest or self._width == 1 or not self._is_whole_row(first):
+        if not rest or self._width == 1:
             return 0
-        is_numbered = row.cells[0].isdigit()
+        widths, is_numbered = (self._width, self._padded_width), row.cells[0].isdigit()
+        # Whoever opened the quote may have put a separator after it.
+        if not self._width <= self._cells_on(first) <= (math.inf if is_numbered else widths[1]):
+            return 0
         whole = [
-            self._is_whole_row(line) and (line[0].isdigit() or not is_numbered)
+            self._cells_on(line) in widths and (line[0].isdigit() or not is_numbered)
             for line in rest
             if line.strip()
         ]
         return len(rest) if 2 * sum(whole) > len(whole) else 0
 
-    def _is_whole_row(self, line: str) -> bool:
-        count = line.count(self._separator) - line.count(self._prose_mark) + 1
-        return count in (self._width, self._padded_width)
+    def _cells_on(self, line: str) -> int:
+        return line.count(self._separator) - line.count(self._prose_mark) + 1
 
     def _top_rows(self) -> list[Line]:
         rows: list[Line] = []
