@@ -8,7 +8,7 @@ from llamarail._errors import BackendError
 from llamarail._packages import naming_missing_packages
 
 _PREFIX = re.compile(r"hf:(//)?|(https://)?(hf|huggingface)\.co/")
-_NAME = re.compile(r"(?P<repository>[\w.-]+/[\w.-]+)(?<!\.gguf)(:(?P<tag>[\w./+-]+))?")
+_NAME = re.compile(r"[\w.-]+/[\w.-]+(?<!\.gguf)(:[\w./+-]+)?")
 _SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)")
 _QUANTISATION = re.compile(r"(?i)(?<![^-./_])((UD-)?[IT]?Q\d\w*|B?F16|F32|MXFP4\w*)(?=[.-])")
 # As in llama.cpp's -hf: what to take if no quantisation is named, and what is not a model.
@@ -22,9 +22,9 @@ class NoModelError(BackendError):
 
 def model_file(model: str | os.PathLike[str]) -> Path:
     """The file to open, which for a split model is the first. A name may start a download."""
-    if is_name(model):
+    if (name := hub_name(model)) is not None:
         with naming_missing_packages():
-            return _downloaded(os.fspath(model))
+            return _downloaded(name)
     path = Path(model).expanduser()
     if not path.is_file():
         raise NoModelError(
@@ -38,17 +38,21 @@ def model_file(model: str | os.PathLike[str]) -> Path:
     return parts[0]
 
 
-def is_name(model: str | os.PathLike[str]) -> bool:
-    return bool(_PREFIX.match(os.fspath(model))) and not os.path.exists(model)
+def hub_name(model: str | os.PathLike[str]) -> str | None:
+    """`OWNER/REPO[:QUANT]`, unless the model is given by a path."""
+    prefix = _PREFIX.match(given := os.fspath(model))
+    if not prefix or os.path.exists(given):
+        return None
+    if not _NAME.fullmatch(name := given[prefix.end() :]):
+        raise NoModelError(f"{given} is neither a file nor a name such as hf:OWNER/REPO:Q4_K_M")
+    return name
 
 
 def _downloaded(name: str) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import HFValidationError
 
-    if not (match := _NAME.fullmatch(_PREFIX.sub("", name, count=1))):
-        raise NoModelError(f"{name} is neither a file nor a name such as hf:OWNER/REPO:Q4_K_M")
-    repository, tag = match["repository"], match["tag"]
+    repository, _, tag = name.partition(":")
     try:
         files, is_offline = _files_in(repository)
         chosen = _choose(files, None if tag == "latest" else tag)  # Ollama's word for no tag.

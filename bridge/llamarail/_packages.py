@@ -10,11 +10,13 @@ _PACKAGES = {
         ("httpx interegular pydantic pydantic_core tqdm", "httpx interegular pydantic tqdm"),
         ("chardet", "chardet"),
         ("openpyxl", "openpyxl"),
+        ("huggingface_hub", "huggingface-hub"),
         ("babel regex", "babel regex"),
         ("typing_extensions", "typing-extensions"),
         ("numpy jinja2", "numpy jinja2"),
         ("jsonschema referencing", "jsonschema"),
         ("llama_cpp", "llama-cpp-python numba"),
+        ("joblib", "joblib"),
         ("starlette uvicorn anyio", "starlette uvicorn jsonschema"),
     )
     for module in modules.split()

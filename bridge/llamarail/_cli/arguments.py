@@ -140,14 +140,19 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
 def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
     group = parser.add_argument_group("model (one of)")
     add = group.add_mutually_exclusive_group(required=True).add_argument
-    add("--model", metavar="FILE", help="a GGUF file, run in this process")
+    add("--model", metavar="FILE", help="a GGUF file or hf:OWNER/REPO, run in this process")
     add("--server", metavar="URL", help="a llama-server")
     add("--ollama", metavar="NAME", help="a model of the Ollama at OLLAMA_HOST")
 
     add = parser.add_argument_group("model options").add_argument
     add("--context", type=_at_least(1), metavar="N", help="the context size, in tokens")
-    add("--threads", type=_at_least(1), metavar="N", help="CPU threads")
-    add("--gpu-layers", type=_at_least(-1), metavar="N", help="layers on the GPU; -1 is all")
+    add("--threads", type=_at_least(1), metavar="N", help="CPU threads; default: the usable cores")
+    add(
+        "--gpu-layers",
+        type=_at_least(-1),
+        metavar="N",
+        help="layers on the GPU; default: all that fit",
+    )
     add("--engine", choices=("masks", "gbnf"), help="how --model is constrained; default: masks")
     add("--api-key", metavar="KEY", help=key_help)
     add("--timeout", type=float, metavar="SECONDS", help="a server's longest silence; default: 600")

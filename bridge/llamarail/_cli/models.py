@@ -3,12 +3,14 @@
 import hashlib
 import os
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from llamarail._backends.base import Backend
 from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
 from llamarail._cli.files.errors import reporting
+from llamarail._model_files import model_file
 from llamarail._tasks.settings import Options, Settings
 
 if TYPE_CHECKING:
@@ -18,19 +20,19 @@ if TYPE_CHECKING:
 # A batch's stamps depend on these, so they must never change.
 _BLOCKS, _BLOCK_BYTES = 128, 4096
 
-# For each way of running a model: the flags that it takes, and the keywords that each one sets.
+# For each way of running a model: the flags that it takes, and the keyword that each one sets.
 _LLAMA_CPP = {
-    "context": ["n_ctx"],
-    "threads": ["n_threads", "n_threads_batch"],
-    "gpu_layers": ["n_gpu_layers"],
-    "engine": ["engine"],
+    "context": "n_ctx",
+    "threads": "n_threads",
+    "gpu_layers": "n_gpu_layers",
+    "engine": "engine",
 }
-_LLAMA_SERVER = {"api_key": ["api_key"], "timeout": ["timeout"]}
+_LLAMA_SERVER = {"api_key": "api_key", "timeout": "timeout"}
 _OLLAMA = {
-    "context": ["num_ctx"],
-    "threads": ["num_thread"],
-    "gpu_layers": ["num_gpu"],
-    "timeout": ["timeout"],
+    "context": "num_ctx",
+    "threads": "num_thread",
+    "gpu_layers": "num_gpu",
+    "timeout": "timeout",
 }
 
 
@@ -68,16 +70,9 @@ def identify_model(arguments: Namespace) -> list[str]:
         return server._model_identity()
 
 
-def model_file(name: str) -> str:
-    """The file that --model stands for."""
-    if not os.path.isfile(path := os.path.expanduser(name)):
-        raise UsageError(f"{name}: no such file; --model takes the path of a GGUF file")
-    return path
-
-
-def _fingerprint(path: str) -> str:
+def _fingerprint(path: Path) -> str:
     """A hash of the size and of blocks from all over, since the whole may be gigabytes."""
-    with reporting(path), open(path, "rb") as file:
+    with reporting(str(path)), open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
         checksum = hashlib.sha256(str(size).encode())
         for number in range(_BLOCKS):
@@ -117,11 +112,11 @@ def open_in_process(arguments: Namespace) -> "LlamaCpp":
         return LlamaCpp.from_ollama(arguments.ollama, **keywords)
 
 
-def _keywords(arguments: Namespace, accepted: dict[str, list[str]], route: str) -> dict[str, Any]:
+def _keywords(arguments: Namespace, accepted: dict[str, str], route: str) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     for flag in _LLAMA_CPP | _LLAMA_SERVER | _OLLAMA:
         if (value := vars(arguments)[flag]) is not None:
             if flag not in accepted:
                 raise UsageError(f"--{flag.replace('_', '-')} does not apply to {route}")
-            keywords |= dict.fromkeys(accepted[flag], value)
+            keywords[accepted[flag]] = value
     return keywords

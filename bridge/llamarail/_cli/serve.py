@@ -13,6 +13,7 @@ from llamarail._cli.console import Exit, UsageError, say
 from llamarail._cli.models import generation_options, open_model
 from llamarail._errors import LlamarailWarning
 from llamarail._frontends.text import choice
+from llamarail._model_files import hub_name
 from llamarail._serve.app import Service
 from llamarail._serve.guards import Guard, Queue
 from llamarail._serve.server import listen, run, url_of
@@ -84,4 +85,6 @@ def _collect_garbage_sooner() -> None:
 
 def _name(arguments: Namespace) -> str:
     name: str | None = arguments.name or arguments.ollama
-    return name or (PurePath(arguments.model).stem if arguments.model else "llama-server")
+    if name or not arguments.model:
+        return name or "llama-server"
+    return hub_name(arguments.model) or PurePath(arguments.model).stem

@@ -62,14 +62,14 @@ def with_exact_decimals(text: str, root: Schema, *, keeps_zeros: bool) -> str:
         value, rounded = Decimal(number), Decimal(repr(float(number)))
         if value.as_tuple() == rounded.as_tuple() or (value == rounded and not keeps_zeros):
             continue
-        readers = [_is_decimal(it) for it in shapes if may_hold(it, f"{number}")]
+        readers = [is_decimal(it) for it in shapes if may_hold(it, f"{number}")]
         if any(readers) and not all(readers):
             raise ValueError(f"{number} would lose digits as a Decimal: write it as a string")
         exact += [(path, number)] * any(readers)
     return json.dumps(with_leaves(json.loads(text), exact)) if exact else text
 
 
-def _is_decimal(shape: Shape) -> bool:
+def is_decimal(shape: Shape) -> bool:
     return type(shape) is String and any(it.name == "decimal" for it in shape.matching)
 
 

@@ -11,6 +11,7 @@ from llamarail._backends.llama import native
 from llamarail._backends.llama.access import access_to
 from llamarail._errors import BackendError, warn
 from llamarail._model_files import model_file
+from llamarail._packages import naming_missing_packages
 
 _DEFAULTS: dict[str, Any] = {
     # llama-cpp-python's 512 is too small for a schema and a document, and a model's full context
@@ -57,7 +58,8 @@ def usable_cores() -> int:
 
     llama.cpp's threads spin while they wait for each other, so one too many is far slower.
     """
-    from joblib import cpu_count
+    with naming_missing_packages():
+        from joblib import cpu_count
 
     return int(cpu_count(only_physical_cores=True))
 

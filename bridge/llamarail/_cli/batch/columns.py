@@ -12,7 +12,7 @@ from llamarail._cli.files import exact_json
 from llamarail._cli.files.exact_json import Spelled
 from llamarail._constraint import Constraint
 from llamarail._schema.algebra import value_at
-from llamarail._schema.instances import Path, _is_decimal, leaves_of, may_hold, pointer_to
+from llamarail._schema.instances import Path, is_decimal, leaves_of, may_hold, pointer_to
 from llamarail._schema.shapes import Form, Null, Number, Object, String
 
 # The column of a value that has no keys.
@@ -47,7 +47,7 @@ class Column:
 
     @cached_property
     def may_be_decimal(self) -> bool:
-        return any(map(_is_decimal, self.shapes))
+        return any(map(is_decimal, self.shapes))
 
     @cached_property
     def children(self) -> dict[str, "Column"]:
@@ -111,7 +111,7 @@ def decimal_paths(value: Any, constraint: Constraint[Any]) -> set[Path]:
         return set()
     paths = set()
     for path, text, shapes in leaves_of(exact_json.dumps(value), schema.root):
-        readers = [_is_decimal(shape) for shape in shapes if may_hold(shape, f"{text}")]
+        readers = [is_decimal(shape) for shape in shapes if may_hold(shape, f"{text}")]
         if readers and all(readers):
             paths.add(path)
     return paths
