@@ -176,7 +176,7 @@ ASK = ["generate", "Hi", "--regex", "a"]
         (["export", "--type", "json:JSONDecoder"], "json:JSONDecoder"),
         (["check", "--schema", "-"], "only one of the inputs"),
         (ASK, "--model --server --ollama"),
-        ([*ASK, "--model", "absent.gguf"], "absent.gguf: no such file"),
+        ([*ASK, "--model", "absent.gguf"], "no model file at absent.gguf"),
         ([*ASK, "--model", "list.json", "--api-key", "k"], "--api-key does not apply"),
         ([*ASK, "--model", "list.json", "--max-tokens", "0"], "max_tokens must be at least 1"),
         ([*ASK, "--model", "list.json", "--temperature", "nan"], "temperature"),

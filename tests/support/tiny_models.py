@@ -46,7 +46,8 @@ _DELTA_NET = {
     "ssm_out.weight": _SQUARE,
 }
 _SETTINGS = {
-    "gemma3": {"attention.sliding_window": WINDOW},
+    # Older releases of llama.cpp abort on a model in which every layer has a window.
+    "gemma3": {"attention.sliding_window": WINDOW, "attention.sliding_window_pattern": 2},
     "lfm2": {"attention.head_count_kv": [0, 2], "shortconv.l_cache": 3},
     "mamba": {
         "attention.head_count": 0,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import llamarail as lr
-from llamarail._backends.llama.context import Context
+from llamarail._backends.llama.native import Context
 from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

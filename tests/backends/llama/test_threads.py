@@ -107,12 +107,11 @@ def test_every_context_is_freed_before_the_weights(path, monkeypatch, ending):
         monkeypatch.setattr(module, name, lambda handle: (freed.append(name), free(handle)))
 
     gc.collect()  # Models that other tests left must not be counted.
-    freed = []
+    freed, model = [], lr.LlamaCpp(path, **QUIET)
     record(llama_cpp, "llama_free")
     # `Llama` calls these through the inner module.
     record(llama_cpp.llama_cpp, "llama_free")
     record(llama_cpp.llama_cpp, "llama_model_free")
-    model = lr.LlamaCpp(path, **QUIET)
     list(model.batch(["a", "b", "c"], lr.regex("[a-d]{20}")))
     if ending == "closed":
         model.close()

@@ -11,7 +11,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama import warmup
-from llamarail._backends.llama.context import Context
+from llamarail._backends.llama.native import Context
 
 pty = pytest.importorskip("pty")
 
