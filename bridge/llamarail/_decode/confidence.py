@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # A token this far below another in logits adds less than a hundred-thousandth of its probability.
 NEGLIGIBLE = 12
+# Learned tasks are stored for this sample, so it must never change.
+_FEATURES = 4096
 
 
 class Rival(NamedTuple):
@@ -36,3 +38,8 @@ def likeliest(count: int, logits: NDArray[np.single], mask: Mask) -> dict[int, f
     weights = np.exp(logits[allowed].astype(float) - logits[allowed].max())
     best = np.argpartition(-weights, min(count, len(allowed)) - 1)[:count]
     return dict(zip(allowed[best].tolist(), (weights[best] / weights.sum()).tolist(), strict=True))
+
+
+def features_of(logits: NDArray[np.single]) -> NDArray[np.single]:
+    """A fixed sample of the logits. They are linear in the last hidden state, so it spans that."""
+    return logits[:: max(len(logits) // _FEATURES, 1)][:_FEATURES].copy()

@@ -26,10 +26,13 @@ class Cursor:
         self.in_string = self.is_escaped = False
         # Those that have ended. A number ends only at the byte after it.
         self.scalars: list[Scalar] = []
+        # By pointer, where each value that has ended starts and ends, arrays and objects too.
+        self.spans: dict[str, tuple[int, int]] = {}
         # Where the outermost string, array or object ended, once it has.
         self.end: int | None = None
         # An index for each open array, and for each open object its key, or None before that.
         self._path: list[int | str | None] = []
+        self._openings: list[int] = []
         # Where the open scalar or key starts.
         self._start: int | None = None
         self.read(text)
@@ -37,6 +40,10 @@ class Cursor:
     @property
     def in_number(self) -> bool:
         return self.text[-1:].isdigit() and not self.in_string
+
+    @property
+    def _pointer(self) -> str:
+        return pointer_to(step for step in self._path if step is not None)
 
     def read(self, piece: bytes) -> None:
         at = len(self.text)
@@ -65,8 +72,10 @@ class Cursor:
             self.in_string, self._start = True, at
         elif byte in b"[{":
             path.append(0 if byte in b"[" else None)
+            self._openings.append(at)
         elif byte in b"]}" and path:
             path.pop()
+            self.spans[self._pointer] = self._openings.pop(), at + 1
             self._check_for_end(at + 1)
         elif byte == _COMMA and path:
             path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
@@ -79,8 +88,8 @@ class Cursor:
         if self._path and self._path[-1] is None:
             self._path[-1] = _key(self.text[start:end].decode(errors="replace"))
         else:
-            pointer = pointer_to(step for step in self._path if step is not None)
-            self.scalars.append(Scalar(pointer, start, end))
+            self.scalars.append(Scalar(pointer := self._pointer, start, end))
+            self.spans[pointer] = start, end
 
     def _check_for_end(self, at: int) -> None:
         if not self._path and self.end is None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._decode.budget import check_budget
-from llamarail._decode.confidence import Rival, likeliest, probability_of
+from llamarail._decode.confidence import Rival, features_of, likeliest, probability_of
 from llamarail._decode.costs import DraftCost
 from llamarail._decode.cursor import Cursor
 from llamarail._decode.drafts import Drafter, Guess
@@ -53,6 +53,7 @@ class Step:
     # Its share of the probability of all the allowed tokens.
     probability: float = 1.0
     rivals: tuple[Rival, ...] = ()
+    features: Logits | None = None
 
 
 class Sequence:
@@ -80,6 +81,7 @@ class Sequence:
         lead: bytes = b"",
         closing: bytes = b"",
         top_logprobs: int = 0,
+        features: bool = False,
     ) -> None:
         # All that the model has to read after the prompt. The end token is not among them.
         self.tokens: list[int] = []
@@ -100,6 +102,7 @@ class Sequence:
         self._loops = loops
         self._lead, self._closing = lead, closing
         self._top_logprobs = top_logprobs
+        self._gives_features = features
         self._answer = bytearray()
         self._cursor = Cursor()
         self._guesses: deque[Guess] = deque()
@@ -146,6 +149,7 @@ class Sequence:
                 overridden=self._overridden(logits, mask),
                 probability=probability_of(token, corrected, mask),
                 rivals=self._rivals(token, corrected, mask) if self._top_logprobs else (),
+                features=features_of(logits) if self._gives_features else None,
             )
             self._write(token, step)
             self._break_loop()

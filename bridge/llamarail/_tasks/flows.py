@@ -74,20 +74,20 @@ def answer(task: Task, prompt: Prompt, source: str | None = None) -> TaskFlow[Co
     request = task.request(prompt, source)
     for _ in range(task.settings.retries):
         try:
-            return (yield from _finished((yield request)))
+            return (yield from finished((yield request)))
         except OutputError as error:
             remark = f"That was refused:\n{_reasons(error)}\nAnswer again, corrected."
             request = replace(request, messages=request.followed_by(error.text, remark))
-    return (yield from _finished((yield request)))
+    return (yield from finished((yield request)))
 
 
 def last_partial(transcript: Transcript) -> TaskFlow[Partial[Any]]:
     """The end of a stream, whose text so far is in the transcript."""
-    done = yield from _finished(transcript)
+    done = yield from finished(transcript)
     return Partial(transcript.unshown(), done.text, done.reasoning, done)
 
 
-def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
+def finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
     request, ending = transcript.request, transcript.ending
     if ending is None:
         raise BackendError("the reply broke off before its end")

@@ -49,7 +49,7 @@ class FieldError(ValueError):
 
 @dataclass(frozen=True)
 class Tuning:
-    """What OpenAI's requests and llama-cpp-python's can ask for, beyond the public options."""
+    """What the library's own callers can ask for, beyond the public options."""
 
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
@@ -59,6 +59,8 @@ class Tuning:
     logprobs: bool = True
     # How many rivals to list beside each token.
     top_logprobs: int = 0
+    # Whether each token comes with a sample of its logits, for a learned task to read.
+    features: bool = False
     # The rest come only from the chat handler, so only `LlamaCpp` reads them.
     logits_processor: Sequence[Callable[..., Any]] = ()
     typical_p: float = 1.0

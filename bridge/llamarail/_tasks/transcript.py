@@ -2,10 +2,13 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from llamarail._chat.markers import overlap_start
 from llamarail._decode.confidence import Rival
@@ -13,6 +16,9 @@ from llamarail._decode.cursor import Cursor
 from llamarail._grounding.parts import Part
 from llamarail._tasks.request import Request
 from llamarail._tasks.results import Partial
+
+
+Features = NDArray[np.single]
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Piece:
     # That of the token which wrote it, if the back end can tell.
     probability: float | None = None
     rivals: Sequence[Rival] = ()
+    features: Features | None = None
     # The prompt's length, if the back end tells it before the end.
     prompt_tokens: int = 0
 
@@ -74,6 +81,8 @@ class Transcript:
         self._respeller = request.respelling.respeller() if request.respelling else None
         self.parts: list[Part] = self._respeller.parts if self._respeller else []
         self.tokens: list[Token] = []
+        # For each token that has them, where it ends in the written bytes, and its features.
+        self._features: list[tuple[int, Features]] = []
         # The end of the text, while it may be the frame's closing.
         self._held = ""
         self._written = 0
@@ -134,8 +143,7 @@ class Transcript:
         """
         if not self.tokens:
             return None
-        own = list(accumulate((len(part.own) for part in self.parts), initial=0))
-        written = list(accumulate((len(part.written) for part in self.parts), initial=0))
+        written, as_written = self._offsets()
         # A part's doubt counts as one more token, which ends with it.
         doubts = [
             Token(end, it.chance)
@@ -144,11 +152,6 @@ class Transcript:
         ]
         tokens = sorted([*self.tokens, *doubts], key=lambda it: it.end)
         ends, chances, _ = zip(*tokens, strict=True)
-
-        def as_written(offset: int) -> int:
-            index = bisect_right(own, offset) - 1
-            return written[index] + offset - own[index]
-
         found = {}
         for pointer, offset, text in values:
             for scalar in Cursor(text).scalars:
@@ -159,6 +162,25 @@ class Transcript:
                 found[pointer + scalar.pointer] = math.prod(chances[first:stop])
         return found | {"": math.prod(chances)}
 
+    def features_at(self, offsets: Iterable[int]) -> list[Features | None]:
+        """For each offset in the answer, those of the first token that the model chose there."""
+        _, as_written = self._offsets()
+        ends = [end for end, _ in self._features]
+        # A token that ends right at the offset, as the space before a number, may be the choice.
+        places = (bisect_left(ends, as_written(offset)) for offset in offsets)
+        return [self._features[it][1] if it < len(ends) else None for it in places]
+
+    def _offsets(self) -> tuple[list[int], Callable[[int], int]]:
+        """Where each part starts as it was written, and the same for any offset in the answer."""
+        own = list(accumulate((len(part.own) for part in self.parts), initial=0))
+        written = list(accumulate((len(part.written) for part in self.parts), initial=0))
+
+        def as_written(offset: int) -> int:
+            index = bisect_right(own, offset) - 1
+            return written[index] + offset - own[index]
+
+        return written, as_written
+
     def _add_to_answer(self, piece: Piece) -> None:
         frame = self.request.frame
         lead = "" if self._written else frame.lead
@@ -166,6 +188,8 @@ class Transcript:
         kept = overlap_start(text, frame.closing)
         self._write(text[:kept])
         self._held = text[kept:]
+        if piece.features is not None:
+            self._features.append((self._written + len(self._held), piece.features))
         if piece.probability is None:
             return
         before = 1.0 if self._carried is None else self._carried

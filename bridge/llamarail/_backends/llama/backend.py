@@ -231,6 +231,7 @@ class LlamaCpp(Backend):
             lead=request.frame.lead.encode(),
             closing=request.frame.closing.encode(),
             top_logprobs=settings.tuning.top_logprobs,
+            features=settings.tuning.features,
         )
 
     def _drafter(self, request: Request, prompt: list[int]) -> Drafter:

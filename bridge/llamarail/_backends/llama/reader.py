@@ -36,7 +36,13 @@ class Reader:
             yield (step := sequence.steps.popleft())
             if not step.is_thought:
                 text = self._answer_decoder.decode(step.piece)
-                yield Piece(text, False, step.probability, step.rivals, len(job.prompt))
+                yield Piece(
+                    text,
+                    probability=step.probability,
+                    rivals=step.rivals,
+                    features=step.features,
+                    prompt_tokens=len(job.prompt),
+                )
             elif self._thoughts and not self._thoughts.is_over:
                 text = self._thoughts.add(self._thought_decoder.decode(step.piece))
                 yield Piece(text, is_thought=True)
