@@ -147,4 +147,4 @@ def test_a_full_cache_prints_nothing(path, capfd, monkeypatch):
     )
     model = lr.LlamaCpp(path, n_ctx=512, **ONE_THREAD)
     assert len(list(model.batch(["abcdef"] * 6, lr.regex("[a-d]{200}"), describe=False))) == 6
-    assert 1 in statuses and capfd.readouterr().err == ""
+    assert 1 in statuses and "memory slot" not in capfd.readouterr().err

@@ -152,7 +152,8 @@ def test_an_adapter_applies_to_parallel_work_too(paths, tmp_path, sampled):
 
 @pytest.fixture
 def tiny(paths):
-    with lr.LlamaCpp(paths["llama"], n_ctx=2048, **QUIET) as model:
+    # In older releases, flash attention rounds by more than `assert_fresh` allows.
+    with lr.LlamaCpp(paths["llama"], n_ctx=2048, flash_attn=False, **QUIET) as model:
         yield model
 
 

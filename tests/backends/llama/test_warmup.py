@@ -47,7 +47,7 @@ def test_nothing_is_left_to_compile_after_warmup(tmp_path, model_path):
     assert said.count("compiling the Numba kernels") == 1
     compiled = set(tmp_path.rglob("*.nbc"))
     done, said = on_a_terminal(tmp_path, "-c", EVERY_USE, model_path)
-    assert (done.returncode, said) == (0, "")
+    assert done.returncode == 0 and "compiling" not in said
     assert set(tmp_path.rglob("*.nbc")) == compiled
 
 

@@ -109,8 +109,8 @@ def check_bindings() -> None:
     if unknown := [*_unknown(_VOCABULARY), *_unknown(_GENERATION), *_unknown_structs()]:
         raise BackendError(
             f"llama-cpp-python {llama_cpp.__version__} lacks {unknown[0]}, or has it in a form "
-            f"that llamarail does not know. LlamaCpp is tested with {TESTED_VERSIONS}; "
-            "logits_processor and the exports work with any version"
+            f"that llamarail does not know. LlamaCpp is tested with {TESTED_VERSIONS}, so "
+            "install one of those. logits_processor and the exports work with any version"
         )
 
 
@@ -428,7 +428,8 @@ class Context:
         options = llama_cpp.llama_context_params.from_buffer_copy(llm.context_params)
         options.n_seq_max, options.kv_unified, options.embeddings = sequences, True, False
         options.n_batch = max(options.n_batch, sequences)
-        handle = llama_cpp.llama_init_from_model(llm.model, options)
+        with _without_warnings():
+            handle = llama_cpp.llama_init_from_model(llm.model, options)
         if not handle:
             return None
         context = cls(llm, handle, sequences)
@@ -515,7 +516,7 @@ def _window_start(memory: Any, sequence: int, window: int) -> int:
 
 @contextmanager
 def _without_warnings() -> Iterator[None]:
-    """A full cache is routine to the scheduler, and llama-cpp-python prints it as an error."""
+    """llama-cpp-python prints warnings as errors, even that of a full cache, which is routine."""
     logger = logging.getLogger("llama-cpp-python")
     if logger.level != logging.ERROR:  # The user wants llama.cpp's log.
         yield
