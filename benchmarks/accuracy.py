@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ import httpx
 
 import llamarail as lr
 from benchmarks.decoding import MAX_TOKENS, THREADS, open_model
-from benchmarks.scores import auroc, counts, f1, facts, with_interval
+from benchmarks.scores import auroc, f1, with_interval
+from llamarail._learning.scoring import Comparison, compare
 from tests.support.servers import Server, free_port
 
 TASKS = ("slots", "venues", "intents")
@@ -51,7 +53,7 @@ def routes(model: lr.LlamaCpp, client: httpx.Client) -> dict[str, tuple[Route, t
         return _generate(model, rows, constraint)
 
     def quotes(rows: list[Row], others: list[Row]) -> list[Answer]:
-        constraint = lr.json_schema(_quoting(rows[0]["schema"]))
+        constraint = lr.json_schema(quoting(rows[0]["schema"]))
         return _generate(model, rows, constraint, examples=_examples(others))
 
     def calibrated(rows: list[Row], others: list[Row]) -> list[Answer]:
@@ -85,19 +87,30 @@ def answer(
 
 
 def score(answered: list[tuple[Row, Answer]]) -> dict[str, Any]:
-    scores = [counts(it.value, row["expected"]) for row, it in answered]
+    """Answers are judged as `evaluate` judges them. Not all routes are llamarail's own."""
+    judged = [(it, compared(it.value, row)) for row, it in answered]
+    scores = [comparison.counts() for _, comparison in judged]
     figures = {"rows": len(answered), "score": with_interval(f1, scores)}
     ranked = [
-        (it.confidence[key and f"/{key}"], (key, text) in facts(row["expected"]))
-        for row, it in answered
+        (it.confidence[fact.pointer], fact in comparison.wanted)
+        for it, comparison in judged
         if it.confidence
-        for key, text in facts(it.value)
+        for fact in comparison.given
     ]
     if ranked:
         figures["AUROC"] = with_interval(auroc, ranked)
     if "schema" in answered[0][0]:
         figures["invented strings"] = sum(_invented(row, it.value) for row, it in answered)
     return figures
+
+
+def compared(value: Any, row: Row) -> Comparison:
+    """None stands for a row that failed."""
+    constraint = _constraint_of(json.dumps(_schema_of(row)))
+    return compare(ValueError() if value is None else value, row["expected"], constraint)
+
+
+_constraint_of = cache(lr.json_schema)
 
 
 def prompt_of(row: Row) -> str:
@@ -137,7 +150,7 @@ def _free_strings(schema: Any) -> Iterator[tuple[str, Any]]:
                 yield key, branch
 
 
-def _quoting(schema: Any) -> Any:
+def quoting(schema: Any) -> Any:
     schema = copy.deepcopy(schema)
     for _, branch in _free_strings(schema):
         branch["x-quote"] = True
@@ -153,10 +166,10 @@ def _invented(row: Row, value: Any) -> int:
 
 def _examples(rows: list[Row]) -> list[tuple[str, Any]]:
     """The first rows whose labels are exact quotes, with null for each key that they lack."""
-    quoting, found = lr.json_schema(_quoting(rows[0]["schema"])), []
+    quoted, found = lr.json_schema(quoting(rows[0]["schema"])), []
     for row in rows:
         value = dict.fromkeys(row["schema"]["properties"]) | row["expected"]
-        if quoting._bind(row["text"]).matches(json.dumps(value, ensure_ascii=False)):
+        if quoted._bind(row["text"]).matches(json.dumps(value, ensure_ascii=False)):
             found.append((prompt_of(row), value))
         if len(found) == EXAMPLES:
             break

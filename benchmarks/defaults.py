@@ -11,9 +11,9 @@ from unittest.mock import patch
 import numpy as np
 
 import llamarail as lr
-from benchmarks.accuracy import FIRST_HELD_OUT, Row
+from benchmarks.accuracy import FIRST_HELD_OUT, Row, compared
 from benchmarks.decoding import MAX_TOKENS, open_model
-from benchmarks.scores import counts, f1
+from benchmarks.scores import f1
 from llamarail._backends.llama.probabilities import Scorer
 from llamarail._chat.frames import NO_FRAME
 from llamarail._decode.endings import EndingsCorrection
@@ -98,5 +98,5 @@ def _score(model: lr.LlamaCpp, rows: list[Row], examples: int, limit: int) -> fl
         for row, done in zip(asked, outcomes, strict=True):
             if isinstance(done, Exception) and not isinstance(done, lr.TruncatedError):
                 raise done
-            scores.append(counts(getattr(done, "value", None), row["expected"]))
+            scores.append(compared(getattr(done, "value", None), row).counts())
     return f1(np.array(scores))

@@ -1,31 +1,9 @@
-"""How answers to the labelled tasks are scored."""
+"""Scores over many rows, with their intervals."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
-# For one row: how many of the answer's facts are right, how many it has, and how many it should.
-Counts = tuple[int, int, int]
-
-
-def facts(value: Any) -> set[tuple[str, str]]:
-    """A value's (key, value) pairs, without case or punctuation. Null and empty count as absent."""
-    pairs = value.items() if isinstance(value, dict) else [("", value)]
-    plain = (
-        (key, re.sub(r"[^\w\s]", "", str(it)).lower().strip())
-        for key, it in pairs
-        if it is not None
-    )
-    return {(key, text) for key, text in plain if text}
-
-
-def counts(answer: Any, expected: Any) -> Counts:
-    given, wanted = facts(answer), facts(expected)
-    # A label that is missing counts as a wrong one, which makes F1 the accuracy.
-    return len(given & wanted), len(given) if isinstance(expected, dict) else 1, len(wanted)
-
 
 def f1(rows: np.ndarray) -> float:
     right, given, wanted = rows.sum(axis=0)

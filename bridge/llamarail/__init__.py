@@ -19,12 +19,14 @@ from llamarail._quote import Quote, Quoted
 _LAZY_MODULES = {
     "Backend": "_backends.base",
     "Completion": "_tasks.results",
+    "Learned": "_learning.learned",
     "LlamaCpp": "_backends.llama.backend",
     "LlamaServer": "_backends.server.backend",
     "Matcher": "_engine.matcher",
     "Ollama": "_backends.ollama.backend",
     "Partial": "_tasks.results",
     "Reply": "_tasks.results",
+    "Report": "_learning.report",
     "ToolCall": "_frontends.tool_call",
     "Vocabulary": "_engine.vocabulary",
     "chat_handler": "_openai.handler",
@@ -53,6 +55,8 @@ if TYPE_CHECKING:
     from llamarail._frontends.tool_call import ToolCall
     from llamarail._frontends.tools import tools
     from llamarail._frontends.typed import typed
+    from llamarail._learning.learned import Learned
+    from llamarail._learning.report import Report
     from llamarail._openai.handler import chat_handler
     from llamarail._tasks.results import Completion, Partial, Reply
 else:
@@ -82,6 +86,7 @@ __all__ = [
     "Completion",
     "Constraint",
     "ConstraintError",
+    "Learned",
     "LlamaCpp",
     "LlamaServer",
     "LlamarailError",
@@ -93,6 +98,7 @@ __all__ = [
     "Quote",
     "Quoted",
     "Reply",
+    "Report",
     "ToolCall",
     "TruncatedError",
     "Vocabulary",

@@ -17,6 +17,10 @@ class BackendError(LlamarailError):
     """The model or its server failed, or cannot do what was asked."""
 
 
+class LearnedError(LlamarailError, ValueError):
+    """A file is not a learned task, a task was learned for something else, or nothing can be."""
+
+
 class _TextError(LlamarailError):
     def __init__(self, message: str, text: str = "") -> None:
         super().__init__(message)

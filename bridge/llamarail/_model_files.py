@@ -1,5 +1,6 @@
 """Finds a model's GGUF file: on this machine by its path, or on Hugging Face by its name."""
 
+import hashlib
 import os
 import re
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,8 @@ _QUANTISATION = re.compile(r"(?i)(?<![^-./_])((UD-)?[IT]?Q\d\w*|B?F16|F32|MXFP4\
 # As in llama.cpp's -hf: what to take if no quantisation is named, and what is not a model.
 _PREFERRED = ("Q4_K_M", "Q8_0")
 _NOT_A_MODEL = re.compile("imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-")
+# A batch's stamps and learned tasks depend on these, so they must never change.
+_BLOCKS, _BLOCK_BYTES = 128, 4096
 
 
 class NoModelError(BackendError):
@@ -36,6 +39,17 @@ def model_file(model: str | os.PathLike[str]) -> Path:
             f"{path} is one part of a model, whose part {missing[0].name} is missing"
         )
     return parts[0]
+
+
+def fingerprint(path: str | os.PathLike[str]) -> str:
+    """A hash of the size and of blocks from all over, since the whole may be gigabytes."""
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        checksum = hashlib.sha256(str(size).encode())
+        for number in range(_BLOCKS):
+            file.seek(max(size - _BLOCK_BYTES, 0) * number // (_BLOCKS - 1))
+            checksum.update(file.read(_BLOCK_BYTES))
+    return checksum.hexdigest()
 
 
 def hub_name(model: str | os.PathLike[str]) -> str | None:

@@ -17,6 +17,7 @@ _PACKAGES = {
         ("jsonschema referencing", "jsonschema"),
         ("llama_cpp", "llama-cpp-python numba"),
         ("joblib", "joblib"),
+        ("sklearn scipy", "scikit-learn"),
         ("starlette uvicorn anyio", "starlette uvicorn jsonschema"),
     )
     for module in modules.split()

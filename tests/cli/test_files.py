@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.reading import open_input, read_text
 from llamarail._cli.files.strict_json import parse_json, read_json
-from llamarail._cli.files.writing import write_text
+from llamarail._files import FileError, write_text
 
 ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n", "Łodz"]

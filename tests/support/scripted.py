@@ -28,6 +28,9 @@ class Scripted(Backend):
         for flow in flows:
             yield Run(flow).finish(lambda it: self._write(it, is_streamed=False)).outcome
 
+    def _model_identity(self):
+        return ["scripted"]
+
     def _render(self, request):
         return "\n".join(it["content"] for it in request.messages) + request.frame.prefill
 

@@ -2,25 +2,42 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import aclosing, closing
 from functools import partial
 from itertools import zip_longest
-from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
 
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
-from llamarail._constraint import Constraint
+from llamarail._constraint import Constraint, validating_in
 from llamarail._errors import BackendError
-from llamarail._tasks.flows import Run, TaskFlow, answer, last_partial
+from llamarail._frontends.outputs import as_constraint
+from llamarail._grounding.source import checked_locale
+from llamarail._learning.evaluating import Runner, Watch, evaluate, unwatched
+from llamarail._learning.report import Report
+from llamarail._learning.rows import Labelled, Row, checked, labelled
+from llamarail._tasks.flows import Answerer, Run, TaskFlow, answer, last_partial
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.results import Completion, Partial, Reply
 from llamarail._tasks.settings import UNTUNED, CommonOptions, Options, Tuning, settings_of
 from llamarail._tasks.transcript import Event, Events, Transcript
 from llamarail._tasks.turn import Tools, Turn, reply_format, reply_of
 
+if TYPE_CHECKING:
+    from llamarail._learning.learned import Learned
+
 T = TypeVar("T")
 Sources = str | Iterable[str | None] | None
+Rows = Iterable[tuple[Prompt, Any]]
 
 # A bare value comes with no confidence, so a server need not work one out.
 _VALUE_ONLY = Tuning(logprobs=False)
@@ -30,6 +47,7 @@ class Backend(ABC):
     """A way to run a model: `LlamaCpp`, `LlamaServer` or `Ollama`. Threads may share one."""
 
     _can_steer_to_end: ClassVar[bool] = False
+    _gives_features: ClassVar[bool] = False
 
     @overload
     def generate(
@@ -43,7 +61,7 @@ class Backend(ABC):
         `constraint` is a `Constraint`, or any type that `typed` takes. Raises `TruncatedError` if
         the tokens run out, and `OutputError` if a validator refuses the text.
         """
-        return self._run(answer(self._task(constraint, options, _VALUE_ONLY), prompt)).value
+        return self._run(self._answerer(constraint, options, _VALUE_ONLY)(prompt, None)).value
 
     @overload
     def complete(
@@ -57,7 +75,7 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Completion[Any]:
         """As `generate`, with the text, the thoughts and the token counts beside the value."""
-        return self._run(answer(self._task(constraint, options), prompt))
+        return self._run(self._answerer(constraint, options)(prompt, None))
 
     @overload
     def stream(
@@ -72,6 +90,8 @@ class Backend(ABC):
     ) -> Generator[Partial[Any], None, None]:
         """As `generate`, yielding the result as it grows. The last item is validated."""
         _refuse_retries(options)
+        if options.get("learned") is not None:
+            return _at_once(partial(self._run, self._answerer(constraint, options)(prompt, None)))
         return self._partials(self._request(prompt, constraint, options))
 
     @overload
@@ -86,8 +106,8 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Any:
         """As `generate`. Cancelling it stops the model's work."""
-        task = await asyncio.to_thread(self._task, constraint, options, _VALUE_ONLY)
-        return (await self._arun(answer(task, prompt))).value
+        answerer = await asyncio.to_thread(self._answerer, constraint, options, _VALUE_ONLY)
+        return (await self._arun(answerer(prompt, None))).value
 
     @overload
     async def acomplete(
@@ -102,8 +122,8 @@ class Backend(ABC):
     ) -> Completion[Any]:
         """As `complete`. Cancelling it stops the model's work."""
         # Compiling and validating can take long, so they stay off the event loop.
-        task = await asyncio.to_thread(self._task, constraint, options)
-        return await self._arun(answer(task, prompt))
+        answerer = await asyncio.to_thread(self._answerer, constraint, options)
+        return await self._arun(answerer(prompt, None))
 
     @overload
     def astream(
@@ -118,6 +138,8 @@ class Backend(ABC):
     ) -> AsyncGenerator[Partial[Any], None]:
         """As `stream`, for `async for`. Closing or cancelling it stops the model's work."""
         _refuse_retries(options)
+        if options.get("learned") is not None:
+            return _at_once_async(partial(self.acomplete, prompt, constraint, **options))
         return self._apartials(partial(self._request, prompt, constraint, options))
 
     @overload
@@ -245,11 +267,54 @@ class Backend(ABC):
             raise TypeError(f"batch takes a list of prompts, not one {type(prompts).__name__}")
         if isinstance(source, str | None):
             rows: Iterator[tuple[Prompt, str | None]] = ((prompt, None) for prompt in prompts)
-            task = self._task(constraint, Options(**options, source=source))
+            answerer = self._answerer(constraint, Options(**options, source=source))
         else:
             rows = _with_sources(prompts, source)
-            task = self._task(constraint, Options(**options, source=None))
-        return self._outcomes((answer(task, *row) for row in rows), return_exceptions)
+            answerer = self._answerer(constraint, Options(**options, source=None))
+        return self._outcomes((answerer(*row) for row in rows), return_exceptions)
+
+    def evaluate(
+        self,
+        rows: Rows,
+        constraint: object,
+        *,
+        source: Sources = None,
+        **options: Unpack[CommonOptions],
+    ) -> Report:
+        """Score the answers to labelled rows, which are pairs of a prompt and a value.
+
+        A row that fails counts as wrong. One that is an example, or was learned from, is left out.
+        """
+        judged = as_constraint(constraint)._in_locale(_locale_of(options))
+        with validating_in(options.get("context")):
+            checked_rows = checked(_labelled(rows, source), judged)
+        return self._evaluate(checked_rows, judged, Options(**options, source=None))
+
+    def learn(
+        self,
+        rows: "Rows | Learned",
+        constraint: object,
+        *,
+        max_error: float | None = None,
+        source: Sources = None,
+        **options: Unpack[CommonOptions],
+    ) -> "Learned":
+        """Learn a task from labelled rows, or again from those of an earlier `Learned`.
+
+        With `max_error`, its answers have `needs_review`. Of those that are not flagged at most
+        that share is wrong, with 90% confidence, for rows like these.
+        """
+        from llamarail._learning.learned import Learned
+
+        chosen = Options(**options, source=None)
+        if isinstance(rows, Learned):
+            given, chosen = rows._contents.rows, rows._with_options(chosen)
+            max_error = rows._contents.max_error if max_error is None else max_error
+        else:
+            given = _labelled(rows, source)
+        judged = as_constraint(constraint)._in_locale(_locale_of(chosen))
+        with validating_in(options.get("context")):
+            return self._learn(checked(given, judged), judged, max_error, chosen)
 
     def probabilities(
         self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
@@ -294,6 +359,10 @@ class Backend(ABC):
     def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
         """The result or the error of each flow, in order."""
 
+    @abstractmethod
+    def _model_identity(self) -> list[str]:
+        """What tells the model from others, wherever it is kept or served."""
+
     def _tool_support(self) -> ToolSupport | None:
         """The model's own syntax for calls, if this back end can enforce it."""
         return None
@@ -303,6 +372,8 @@ class Backend(ABC):
         if isinstance(output, Turn):
             output = reply_format(output, self._tool_support)
         task = Task(output, settings_of(options, tuning))
+        if task.settings.learned is not None:
+            raise TypeError("a chat takes no learned task: use generate, complete or batch")
         if task.settings.on_limit == "close" and not self._can_steer_to_end:
             raise BackendError(
                 f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
@@ -310,7 +381,54 @@ class Backend(ABC):
         return task
 
     def _request(self, prompt: Prompt, output: object, options: Options) -> Request:
-        return self._task(output, options).request(prompt)
+        return next(self._answerer(output, options)(prompt, None))
+
+    def _answerer(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Answerer:
+        if (learned := options.get("learned")) is None:
+            return partial(answer, self._task(output, options, tuning))
+        from llamarail._learning.answering import Predictor
+        from llamarail._learning.learned import with_held_options
+
+        settings = self._task(output, with_held_options(options)).settings
+        constraint = as_constraint(output)._in_locale(settings.locale)
+        learned._check(constraint, self._model_identity())
+        return Predictor(learned, constraint, settings)
+
+    def _evaluate(
+        self,
+        rows: list[Row],
+        constraint: Constraint[Any],
+        options: Options,
+        watch: Watch = unwatched,
+    ) -> Report:
+        examples = list(options.get("examples") or ())
+        answerer = self._answerer(constraint, options | {"examples": examples})
+        seen = [prompt for prompt, _ in examples]
+        if learned := options.get("learned"):
+            seen += [row.prompt for row in learned._contents.rows]
+        return evaluate(rows, constraint, answerer, seen, Runner(self._run_together, watch))
+
+    def _learn(
+        self,
+        rows: list[Row],
+        constraint: Constraint[Any],
+        max_error: float | None,
+        options: Options,
+        watch: Watch = unwatched,
+    ) -> "Learned":
+        from llamarail._learning.learning import learn
+
+        if options.get("examples") or options.get("learned"):
+            raise TypeError("learn takes neither examples nor learned: put them among its rows")
+        return learn(
+            rows,
+            constraint,
+            self._task(constraint, options).settings,
+            max_error,
+            model=self._model_identity(),
+            has_logits=self._gives_features,
+            runner=Runner(self._run_together, watch),
+        )
 
     def _run(self, flow: TaskFlow[T]) -> T:
         return Run(flow).finish(partial(self._write, is_streamed=False)).result()
@@ -366,14 +484,39 @@ class Backend(ABC):
 
 
 def _with_sources(
-    prompts: Iterable[Prompt], sources: Iterable[str | None]
-) -> Iterator[tuple[Prompt, str | None]]:
+    prompts: Iterable[T], sources: Iterable[str | None]
+) -> Iterator[tuple[T, str | None]]:
     missing: Any = object()
     for prompt, source in zip_longest(prompts, sources, fillvalue=missing):
         if prompt is missing or source is missing:
             amount = "more" if prompt is missing else "fewer"
             raise ValueError(f"source has {amount} items than prompts")
         yield prompt, source
+
+
+def _labelled(rows: Rows, source: Sources) -> list[Labelled]:
+    if isinstance(source, str | None):
+        return labelled((row, source) for row in rows)
+    return labelled(_with_sources(rows, source))
+
+
+def _locale_of(options: CommonOptions) -> str | None:
+    learned = options.get("learned")
+    held = getattr(learned, "_contents", None)
+    return checked_locale(options.get("locale")) or (held.options["locale"] if held else None)
+
+
+def _at_once(complete: Callable[[], Completion[T]]) -> Generator[Partial[T], None, None]:
+    """A learned task may correct any part of a draft, so its stream has only the end."""
+    done = complete()
+    yield Partial(done.text, done.text, done.reasoning, done)
+
+
+async def _at_once_async(
+    complete: Callable[[], Awaitable[Completion[T]]],
+) -> AsyncGenerator[Partial[T], None]:
+    done = await complete()
+    yield Partial(done.text, done.text, done.reasoning, done)
 
 
 def _refuse_retries(options: Options) -> None:

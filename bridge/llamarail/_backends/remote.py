@@ -89,10 +89,6 @@ class RemoteBackend(Backend):
             was_abandoned.set()
 
     @abstractmethod
-    def _model_identity(self) -> list[str]:
-        """What tells the model that the server has from others, wherever that server runs."""
-
-    @abstractmethod
     def _slots(self) -> int:
         """How many requests the server runs at once."""
 

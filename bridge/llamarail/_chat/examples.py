@@ -26,6 +26,20 @@ def example_turns(examples: Any, constraint: Constraint[Any]) -> list[list[Messa
     return _turns(examples, lambda value: {"content": _answer(value, constraint)}, locale)
 
 
+def read_answer(value: Any, constraint: Constraint[Any], source: str) -> tuple[str, Any]:
+    """The text that stands for a value, and what the constraint makes of that text."""
+    bound = constraint._bind(source)
+    text = from_source(Source(source, constraint._definition.locale), _answer, value, constraint)
+    return text, bound.parse(text)
+
+
+def as_data(value: Any, *, by_alias: bool = True) -> Any:
+    """A value as JSON data."""
+    if isinstance(value, ToolCall):
+        value = {"name": value.name, "arguments": value.arguments}
+    return to_jsonable_python(value, by_alias=by_alias, round_trip=True)
+
+
 def chat_example_turns(
     examples: Any, reply: ReplyFormat, locale: str | None
 ) -> list[list[Message]]:
@@ -84,20 +98,14 @@ def _answer(value: Any, constraint: Constraint[Any]) -> str:
 
 def _spellings(value: Any, constraint: Constraint[Any]) -> Iterator[Any]:
     """JSON data for a value: first as the instance that it validates to, which has every key."""
-    if isinstance(value, ToolCall):
-        value = {"name": value.name, "arguments": value.arguments}
     values = [value]
     with suppress(ValueError, OutputError):
         if constraint._definition.document:
-            values.insert(0, constraint._definition.convert(json.dumps(_plain(value, True))))
+            values.insert(0, constraint._definition.convert(json.dumps(as_data(value))))
     for each in values:
         for by_alias in (True, False):
             with suppress(PydanticSerializationError):
-                yield _plain(each, by_alias)
-
-
-def _plain(value: Any, by_alias: bool) -> Any:
-    return to_jsonable_python(value, by_alias=by_alias, round_trip=True)
+                yield as_data(each, by_alias=by_alias)
 
 
 def _ordered(data: Any, schema: Schema) -> Any:

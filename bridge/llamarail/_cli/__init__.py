@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from llamarail._cli.arguments import parse_arguments
 from llamarail._cli.console import Exit, UsageError, say
-from llamarail._cli.files.errors import FileError
-from llamarail._errors import ConstraintError, LlamarailError
+from llamarail._errors import ConstraintError, LearnedError, LlamarailError
+from llamarail._files import FileError
 from llamarail._model_files import NoModelError
 from llamarail._packages import naming_missing_packages
 
@@ -39,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         expected = isinstance(error, LlamarailError | OSError | ModuleNotFoundError)
         cause = str(error) if expected else f"{type(error).__name__}: {error}"
         say("; ".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
-        is_mistake = isinstance(error, UsageError | FileError | NoModelError | ConstraintError)
+        is_mistake = isinstance(
+            error, UsageError | FileError | NoModelError | LearnedError | ConstraintError
+        )
         return Exit.MISTAKE if is_mistake else Exit.FAILED
 
 

@@ -80,7 +80,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     batch = command("batch", "Run a file of prompts or a table, and write JSON Lines.")
     _add_batch(batch)
-    for child in (generate, explain, batch):
+    evaluate = command("evaluate", "Score the answers to labelled rows.")
+    _add_evaluate(evaluate)
+    learn = command("learn", "Learn a task from labelled rows, for batch --learned.")
+    _add_learn(learn)
+    for child in (generate, explain, batch, evaluate, learn):
         _add_model(child, key_help="for --server; default: LLAMA_API_KEY")
         _add_generation(child)
         child.add_argument("--system", type=_text, metavar="TEXT", help="a system message")
@@ -101,6 +105,8 @@ _USAGE = {
     "generate": "PROMPT CONSTRAINT MODEL",
     "explain": "PROMPT CONSTRAINT MODEL",
     "batch": "INPUT CONSTRAINT MODEL",
+    "evaluate": "INPUT CONSTRAINT MODEL",
+    "learn": "INPUT CONSTRAINT MODEL -o FILE",
     "serve": "MODEL",
 }
 
@@ -182,11 +188,9 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
     add("--thinking-end", type=_text, metavar="MARKER", help="default: the model's own")
 
 
-def _add_batch(parser: argparse.ArgumentParser) -> None:
+def _add_rows(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="INPUT", help="a table, JSON Lines or lines; - is standard input")
-    add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
-    add("--table", action=_Once, metavar="FILE", help="also write the results as CSV or .xlsx")
     add("--input-format", choices=("jsonl", "text", "csv"), help="default: judged from the file")
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; default: detected")
     add("--quoting", choices=("standard", "none"), help="whether quotes enclose a table's cells")
@@ -200,9 +204,42 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
         help='a prompt to fill from columns or keys, as in "Classify: {Subject} {Body}"',
     )
     add_prompt("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
-    add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
     add("--source-field", type=_text, metavar="KEY", help="what quotes copy; default: the row")
+    add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
+
+
+def _add_labelled_rows(parser: argparse.ArgumentParser) -> None:
+    _add_rows(parser)
+    add = parser.add_argument
+    add("--label-field", type=_text, metavar="KEY", help="default: value, or one for each key")
+    add("--parallel", type=_at_least(1), metavar="N", help="rows at once")
+
+
+def _add_teaching(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--examples", action=_Once, metavar="FILE", help="rows like the input's, with answers")
+    add("--learned", action=_Once, metavar="FILE", help="what llamarail learn wrote")
+
+
+def _add_evaluate(parser: argparse.ArgumentParser) -> None:
+    _add_labelled_rows(parser)
+    _add_teaching(parser)
+
+
+def _add_learn(parser: argparse.ArgumentParser) -> None:
+    _add_labelled_rows(parser)
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="FILE", help="it will hold the rows' text")
+    add("--max-error", type=_share, metavar="SHARE", help="among rows not flagged; default: 0.1")
+
+
+def _add_batch(parser: argparse.ArgumentParser) -> None:
+    _add_rows(parser)
+    _add_teaching(parser)
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
+    add("--table", action=_Once, metavar="FILE", help="also write the results as CSV or .xlsx")
+    add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
     add(
         "--parallel",
         type=_at_least(1),
@@ -211,7 +248,6 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     )
     add("--retries", type=_at_least(0), default=8, metavar="N", help="of a server; default: 8")
     add("--reuse", metavar="FILE", help="copy the good rows of an earlier output")
-    add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
 
 
 def _add_serve(parser: argparse.ArgumentParser) -> None:
@@ -250,6 +286,12 @@ def _encoding(name: str) -> str:
     except (LookupError, UnicodeError):
         raise argparse.ArgumentTypeError(f"{name!r} is not the name of a text encoding") from None
     return name
+
+
+def _share(word: str) -> float:
+    if not 0 < float(word) < 1:
+        raise argparse.ArgumentTypeError(f"must be between 0 and 1, as 0.05, not {word}")
+    return float(word)
 
 
 def _at_least(minimum: int, maximum: int = 2**31 - 1) -> Callable[[str], int]:

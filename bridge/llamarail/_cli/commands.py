@@ -9,8 +9,8 @@ from typing import IO
 from llamarail._cli.console import Exit, UsageError, say
 from llamarail._cli.constraints import load_constraint
 from llamarail._cli.files.reading import STANDARD_INPUT, read_text
-from llamarail._cli.files.writing import is_same_file, write_text
 from llamarail._errors import OutputError
+from llamarail._files import is_same_file, write_text
 
 
 def export(arguments: Namespace) -> Exit:
@@ -94,8 +94,7 @@ def batch(arguments: Namespace) -> Exit:
     from llamarail._cli.batch.job import Job
 
     inputs = _check_inputs(arguments, arguments.input, arguments.reuse, arguments.examples)
-    if arguments.model is not None:
-        inputs.append(os.path.expanduser(arguments.model))
+    inputs += [os.path.expanduser(it) for it in (arguments.model, arguments.learned) if it]
     loaded = load_constraint(arguments)
     output, table = arguments.output, arguments.table
     _check_output(output, inputs)
@@ -106,6 +105,20 @@ def batch(arguments: Namespace) -> Exit:
     if output and output.lower().endswith((".csv", ".tsv", ".xlsx")):
         say(f"warning: {output} will hold JSON Lines; for a spreadsheet, use --table")
     return Job(arguments, loaded).run()
+
+
+def evaluate(arguments: Namespace) -> Exit:
+    from llamarail._cli.learning import run_evaluate
+
+    _check_inputs(arguments, arguments.input, arguments.examples)
+    return run_evaluate(arguments, load_constraint(arguments).constraint)
+
+
+def learn(arguments: Namespace) -> Exit:
+    from llamarail._cli.learning import run_learn
+
+    _check_inputs(arguments, arguments.input)
+    return run_learn(arguments, load_constraint(arguments).constraint)
 
 
 def serve(arguments: Namespace) -> Exit:

@@ -1,24 +1,18 @@
 """The model that a command line names, and the options to generate with."""
 
-import hashlib
 import os
 from argparse import Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from llamarail._backends.base import Backend
 from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
-from llamarail._cli.files.errors import reporting
-from llamarail._model_files import model_file
+from llamarail._model_files import fingerprint, model_file
 from llamarail._tasks.settings import Options, Settings
 
 if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.remote import RemoteBackend
-
-# A batch's stamps depend on these, so they must never change.
-_BLOCKS, _BLOCK_BYTES = 128, 4096
 
 # For each way of running a model: the flags that it takes, and the keyword that each one sets.
 _LLAMA_CPP = {
@@ -40,7 +34,7 @@ def generation_options(arguments: Namespace) -> Options:
     """The options that were given, checked now so that a mistake does not wait for the model."""
     names = Options.__annotations__.keys() & vars(arguments).keys()
     # These flags share a name with an option, but mean something else.
-    names -= {"context", "retries", "examples"}
+    names -= {"context", "retries", "examples", "learned"}
     given = {name: vars(arguments)[name] for name in names}
     options = cast(Options, {name: value for name, value in given.items() if value is not None})
     with checking_arguments():
@@ -59,26 +53,17 @@ def with_system(prompt: Prompt, system: str | None) -> list[Message]:
 def open_model(arguments: Namespace) -> Backend:
     if arguments.model is not None:
         return open_in_process(arguments)
-    return _connect(arguments)
+    server = _connect(arguments)
+    server._batch_width = vars(arguments).get("parallel")
+    return server
 
 
 def identify_model(arguments: Namespace) -> list[str]:
     """What tells the model from others, wherever it is kept or served. Nothing is loaded."""
     if arguments.model is not None:
-        return [_fingerprint(model_file(arguments.model))]
+        return [fingerprint(model_file(arguments.model))]
     with _connect(arguments) as server:
         return server._model_identity()
-
-
-def _fingerprint(path: Path) -> str:
-    """A hash of the size and of blocks from all over, since the whole may be gigabytes."""
-    with reporting(str(path)), open(path, "rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        checksum = hashlib.sha256(str(size).encode())
-        for number in range(_BLOCKS):
-            file.seek(max(size - _BLOCK_BYTES, 0) * number // (_BLOCKS - 1))
-            checksum.update(file.read(_BLOCK_BYTES))
-    return checksum.hexdigest()
 
 
 def _connect(arguments: Namespace) -> "RemoteBackend":

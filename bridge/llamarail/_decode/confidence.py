@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # A token this far below another in logits adds less than a hundred-thousandth of its probability.
 NEGLIGIBLE = 12
 # Learned tasks are stored for this sample, so it must never change.
-_FEATURES = 4096
+_FEATURES = 2048
 
 
 class Rival(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import NOTHING, Expr
+from llamarail._schema.algebra import both
 from llamarail._schema.mistakes import unwritable_properties
 from llamarail._schema.reader import Reader
 from llamarail._schema.references import Document
@@ -25,6 +26,13 @@ class CompiledSchema:
     may_quote: bool = True
     # A warning for each declared property that can never be written.
     unwritable: tuple[str, ...] = ()
+
+    def within(self, other: Schema) -> "CompiledSchema":
+        """The values that another schema has too. Raises `ConstraintError` if there are none."""
+        writer = Writer(self.whitespace, self.extra_keys, strict=False)
+        with bounded_work():
+            # The first operand remembers the intersection, and this one may live for long.
+            return compile_shapes(both(other, self.root), writer)
 
 
 def compile_schema(

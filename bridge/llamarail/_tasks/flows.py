@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 # It is thrown the error of a request that fails.
 TaskFlow = Generator[Request, Transcript, T]
+# Gives the flow for a prompt and for the source of its quotes, if that is not the prompt.
+Answerer = Callable[[Prompt, str | None], TaskFlow[Completion[Any]]]
 
 
 class Run(Generic[T]):
@@ -70,24 +72,30 @@ class Run(Generic[T]):
 
 
 def answer(task: Task, prompt: Prompt, source: str | None = None) -> TaskFlow[Completion[Any]]:
+    done, _ = yield from completed(task.request(prompt, source))
+    return done
+
+
+def completed(request: Request) -> TaskFlow[tuple[Completion[Any], Transcript]]:
     """A refused answer is shown to the model with the reason, as often as `retries` allows."""
-    request = task.request(prompt, source)
-    for _ in range(task.settings.retries):
+    for _ in range(request.settings.retries):
         try:
-            return (yield from finished((yield request)))
+            transcript = yield request
+            return (yield from _finished(transcript)), transcript
         except OutputError as error:
             remark = f"That was refused:\n{_reasons(error)}\nAnswer again, corrected."
             request = replace(request, messages=request.followed_by(error.text, remark))
-    return (yield from finished((yield request)))
+    transcript = yield request
+    return (yield from _finished(transcript)), transcript
 
 
 def last_partial(transcript: Transcript) -> TaskFlow[Partial[Any]]:
     """The end of a stream, whose text so far is in the transcript."""
-    done = yield from finished(transcript)
+    done = yield from _finished(transcript)
     return Partial(transcript.unshown(), done.text, done.reasoning, done)
 
 
-def finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
+def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
     request, ending = transcript.request, transcript.ending
     if ending is None:
         raise BackendError("the reply broke off before its end")

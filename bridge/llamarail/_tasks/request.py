@@ -1,6 +1,6 @@
 """A `Task` is a constraint with its options, and gives a `Request` for each prompt."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -97,6 +97,14 @@ class Request:
         toolset = self.reply and self.reply.toolset
         named = (token.name for token in self.constraint._tokens)
         return bool(toolset and toolset.syntax.spells(marker)) or marker in named
+
+    def under(self, narrower: Constraint[Any]) -> "Request":
+        """The same prompt, for a part of the same constraint whose quotes have no source yet."""
+        source = self.constraint._definition.source
+        bound = narrower._bind(source.text) if source else narrower
+        # The examples have values too, which are no spellings of this row's.
+        respelling = bound._respelling(source.text if source else self.user_text)
+        return replace(self, constraint=bound, respelling=respelling, content_free=[])
 
     def followed_by(self, answer: str, remark: str) -> list[Message]:
         """The chat after the model's answer and a further turn of the user's."""

@@ -22,6 +22,7 @@ class Completion(Generic[T_co]):
     that the model would write just those tokens there. It is None if a server gives no
     log-probabilities.
     `spans` maps the pointer of each `Quote` and `Quoted` to its `(start, end)` in the source.
+    `needs_review` says whether a person should check it, under a task learned with `max_error`.
     """
 
     value: T_co
@@ -32,6 +33,7 @@ class Completion(Generic[T_co]):
     completion_tokens: int
     confidence: dict[str, float] | None = field(default=None, compare=False)
     spans: dict[str, Span] = field(default_factory=dict, compare=False)
+    needs_review: bool | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class CommonOptions(TypedDict, total=False):
     examples: Iterable[tuple[Any, Any]]
     retries: int
     context: Any
+    # A `Learned`.
+    learned: Any
 
 
 class Options(CommonOptions, total=False):
@@ -103,6 +105,7 @@ class Settings:
     examples: Iterable[tuple[Any, Any]] = ()
     retries: int = 0
     context: Any = None
+    learned: Any = None
     tuning: Tuning = UNTUNED
 
     def __post_init__(self) -> None:

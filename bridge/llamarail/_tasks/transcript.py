@@ -17,7 +17,6 @@ from llamarail._grounding.parts import Part
 from llamarail._tasks.request import Request
 from llamarail._tasks.results import Partial
 
-
 Features = NDArray[np.single]
 
 

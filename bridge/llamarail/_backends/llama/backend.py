@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 from llama_cpp import Llama
@@ -35,6 +35,7 @@ from llamarail._decode.sequence import Correction, Sequence, Step
 from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, warn
+from llamarail._model_files import fingerprint
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.settings import UNTUNED, Options, Tuning
@@ -57,7 +58,7 @@ class LlamaCpp(Backend):
     options go to `Llama`.
     """
 
-    _can_steer_to_end = True
+    _can_steer_to_end = _gives_features = True
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class LlamaCpp(Backend):
             raise ValueError(f"parallel must be an integer from 1 to {most}, not {parallel!r}")
         self.jump_forward = jump_forward
         self._drafts = drafts
+        self._chat_template = chat_template
         self._owns_model = not isinstance(model, Llama)
         self._warmup = start_warmup() if self.engine == "masks" else None
         self.llm = llama_for(model, llama_options)
@@ -123,6 +125,16 @@ class LlamaCpp(Backend):
     def _task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
         self._access.check_open()  # In a forked child, compiling may wait on a lost thread's lock.
         return super()._task(output, options, tuning)
+
+    def _model_identity(self) -> list[str]:
+        # Without jumps, a value's first token is chosen at another place.
+        jumps = self.jump_forward and self.engine == "masks"
+        return [*self._fingerprints, self._chat_template or "", f"jumps={jumps}"]
+
+    @cached_property
+    def _fingerprints(self) -> list[str]:
+        files = self.llm.model_path, getattr(self.llm, "lora_path", None)
+        return [fingerprint(file) for file in files if file]
 
     def _render(self, request: Request) -> str:
         return self._prompter.chat_for(request).text

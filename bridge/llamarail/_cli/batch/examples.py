@@ -1,19 +1,22 @@
-"""--examples: rows like those of the input, each with its right answer."""
+"""Rows like those of a batch's input, each with its right answer: examples, or labelled rows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from llamarail._chat.examples import example_turns
 from llamarail._cli.batch.columns import VALUE, Column, decimal_paths
-from llamarail._cli.batch.fields import Fields
+from llamarail._cli.batch.fields import Cells, Fields
 from llamarail._cli.batch.rows import Layout, Row, Rows
 from llamarail._cli.console import listed
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.exact_json import Spelled
 from llamarail._cli.files.reading import InputFile
 from llamarail._cli.sheets.sheet import Sheet
 from llamarail._constraint import Constraint
 from llamarail._errors import OutputError
+from llamarail._files import FileError
 from llamarail._schema.instances import Path
 
 
@@ -21,42 +24,72 @@ def read_examples(
     file: InputFile, layout: Layout, fields: Fields, constraint: Constraint[Any]
 ) -> list[tuple[Any, Any]]:
     """Each is checked now, so that a mistake names its line and does not wait for the model."""
-    root = Column.root_of(constraint)
-    rows = Rows(file, layout, Fields(fields.template, fields.prompt), [VALUE, *root.children])
-    rows.check(quiet=True)
     examples = []
-    for row in rows:
-        if row.fault:
-            raise FileError(row.fault)
-        try:
-            answer = _answer(row, root, rows.sheet)
-            examples.append((row.content, _unrounded(answer, decimal_paths(answer, constraint))))
+    answers = Answers(file, layout, replace(fields, id=None, source=None), constraint)
+    for row in answers.rows():
+        with answers.naming(row):
+            examples.append((row.content, answers.of(row)))
             example_turns(examples[-1:], constraint)
+    return examples
+
+
+class Answers:
+    """A file whose rows have their answers: whole under one name, or each key under its own."""
+
+    def __init__(
+        self, file: InputFile, layout: Layout, fields: Fields, constraint: Constraint[Any]
+    ) -> None:
+        self._constraint = constraint
+        self._root = Column.root_of(constraint)
+        self._whole = fields.label or (None if VALUE in self._root.children else VALUE)
+        self._names = [*filter(None, [self._whole]), *(() if fields.label else self._root.children)]
+        self._rows = Rows(file, layout, fields, self._names)
+        self.name = self._rows.name
+
+    def rows(self) -> Iterator[Row]:
+        self._rows.check(quiet=True)
+        for row in self._rows:
+            if row.fault:
+                raise FileError(row.fault)
+            yield row
+
+    def is_blank(self, row: Row) -> bool:
+        return all(row.cells.get(name) in (None, "") for name in self._names)
+
+    def of(self, row: Row) -> Any:
+        answer = self._read(row.cells, self._rows.sheet)
+        return _unrounded(answer, decimal_paths(answer, self._constraint))
+
+    @contextmanager
+    def naming(self, row: Row) -> Iterator[None]:
+        """Report an answer that is refused with its line."""
+        try:
+            yield
         except ValueError as error:
             cause = error.__cause__ or error
             text = (
                 f", in {cause.text:.200}" if isinstance(cause, OutputError) and cause.text else ""
             )
-            raise FileError(f"{rows.name}, line {row.line}: {cause}{text}") from None
-    return examples
+            raise FileError(f"{self.name}, line {row.line}: {cause}{text}") from None
 
-
-def _answer(row: Row, root: Column, sheet: Sheet | None) -> Any:
-    """The whole value under one name, or else each of its keys under a name of its own."""
-    cells = row.cells
-    if VALUE in cells and VALUE not in root.children:
-        return root.read(cells[VALUE], sheet.decimal_point) if sheet else cells[VALUE]
-    columns = {key: column for key, column in root.children.items() if key in cells}
-    if not columns:
-        parts = f", or in {listed(root.children)}" if root.children else ""
-        raise ValueError(f"an example needs its answer in {listed([VALUE])}{parts}")
-    if not sheet:
-        return {key: cells[key] for key in columns}
-    return {
-        key: it.read(cells[key], sheet.decimal_point)
-        for key, it in columns.items()
-        if cells[key] or it.is_required
-    }
+    def _read(self, cells: Cells, sheet: Sheet | None) -> Any:
+        root = self._root
+        if self._whole and self._whole in cells:
+            return (
+                root.read(cells[self._whole], sheet.decimal_point) if sheet else cells[self._whole]
+            )
+        columns = {
+            key: it for key, it in root.children.items() if key in cells and key in self._names
+        }
+        if not columns:
+            raise ValueError(f"an example needs its answer in {listed(self._names, ' or ')}")
+        if not sheet:
+            return {key: cells[key] for key in columns}
+        return {
+            key: it.read(cells[key], sheet.decimal_point)
+            for key, it in columns.items()
+            if cells[key] or it.is_required
+        }
 
 
 def _unrounded(data: Any, decimals: set[Path], path: Path = ()) -> Any:

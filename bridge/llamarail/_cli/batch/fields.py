@@ -23,12 +23,13 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class Fields:
-    """The values of --prompt, --prompt-field, --id-field and --source-field."""
+    """The values of --prompt, --prompt-field, --id-field, --source-field and --label-field."""
 
     template: str | None = None
     prompt: str | None = None
     id: str | None = None
     source: str | None = None
+    label: str | None = None
 
     def __post_init__(self) -> None:
         if self.template is None:
@@ -49,9 +50,14 @@ class Fields:
         return list(dict.fromkeys(names))
 
     @property
+    def wording(self) -> str:
+        """What the model reads round a row's cells, whatever those are called."""
+        return _BRACES.sub(lambda it: "{}" if it[1] else it[0], self.template or "{_}")
+
+    @property
     def names(self) -> list[str]:
         """The columns or keys that the command line names."""
-        names = (*self.placeholders, self.prompt, self.id, self.source)
+        names = (*self.placeholders, self.prompt, self.id, self.source, self.label)
         return list(dict.fromkeys(name for name in names if name is not None))
 
     @property

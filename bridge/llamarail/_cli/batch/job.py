@@ -21,10 +21,11 @@ from llamarail._cli.batch.table import Table
 from llamarail._cli.batch.table_file import TableFile
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
 from llamarail._cli.constraints import LoadedConstraint
-from llamarail._cli.files.errors import FileError, reporting
 from llamarail._cli.files.reading import STANDARD_INPUT, InputFile, open_input
+from llamarail._cli.learning import learned_option
 from llamarail._cli.models import generation_options, identify_model
 from llamarail._errors import LlamarailError, LlamarailWarning
+from llamarail._files import FileError, reporting
 from llamarail._grounding.source import checked_locale
 
 
@@ -51,7 +52,7 @@ class Job:
 
     def __init__(self, arguments: Namespace, loaded: LoadedConstraint) -> None:
         self._arguments = arguments
-        options = generation_options(arguments)
+        options = generation_options(arguments) | learned_option(arguments, loaded.constraint)
         self._constraint = constraint = loaded.constraint._in_locale(
             checked_locale(arguments.locale)
         )

@@ -10,8 +10,7 @@ from typing import IO
 from llamarail._cli.batch.records import Record, line_start
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.batch.stamps import VERSIONS, Stamp, Stamper
-from llamarail._cli.files.errors import FileError, reporting
-from llamarail._cli.files.writing import is_plain_file
+from llamarail._files import FileError, is_plain_file, reporting
 
 
 class Output:

@@ -11,6 +11,8 @@ from llamarail._cli.files import exact_json
 from llamarail._errors import LlamarailError
 from llamarail._tasks.results import Completion
 
+REVIEW = "needs_review"
+
 # JSON needs no escape for these, but many programs take them for line breaks.
 _LINE_BREAKS = {ord(char): f"\\u{ord(char):04x}" for char in "\x85\u2028\u2029"}
 # In JSON, a raw line break can only be whitespace.
@@ -62,6 +64,7 @@ class Recorder:
             **({} if completion.reasoning is None else {"reasoning": completion.reasoning}),
             **({} if confidence is None else {"confidence": confidence}),
             **spans_in_cells(completion.spans, row, self._rows),
+            **({} if completion.needs_review is None else {REVIEW: completion.needs_review}),
             "finish_reason": completion.finish_reason,
             "prompt_tokens": completion.prompt_tokens,
             "completion_tokens": completion.completion_tokens,

@@ -12,12 +12,12 @@ from typing import Any
 from llamarail._chat.messages import read_messages
 from llamarail._cli.batch.fields import Cells, Fields
 from llamarail._cli.console import UsageError, progress, say
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.reading import InputFile
 from llamarail._cli.files.strict_json import parse_json
 from llamarail._cli.sheets.delimited import DelimitedSheet
 from llamarail._cli.sheets.sheet import Sheet
 from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, WorkbookSheet, is_workbook
+from llamarail._files import FileError
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")

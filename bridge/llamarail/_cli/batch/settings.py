@@ -22,6 +22,7 @@ def option_hashes(arguments: Namespace, options: Options) -> dict[str, str]:
         "system": (arguments.system, None),
         "instruction": (settings.instruction or None, None),
         "examples": (list(settings.examples), []),
+        "learned": (settings.learned and settings.learned._data(), None),
         "locale": (settings.locale, None),
         "temperature": (settings.temperature, 0),
         "top-k": (settings.top_k, 40),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from llamarail._cli.batch.columns import Column, decimal_paths
-from llamarail._cli.batch.records import Record
+from llamarail._cli.batch.records import REVIEW, Record
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.batch.table_file import CONFIDENCE, ERROR, TAKEN, TableFile
 from llamarail._cli.files import exact_json
@@ -22,7 +22,7 @@ class Table:
         self._records = tempfile.TemporaryFile()  # noqa: SIM115
         self._seen: set[Column] = set()
         self._with_spans: set[Column] = set()
-        self._has_confidence = False
+        self._has_confidence = self._has_reviews = False
 
     def add(self, record: Record) -> None:
         self._records.write(record.line)
@@ -32,6 +32,7 @@ class Table:
             self._seen.update(columns)
             self._with_spans.update(column for column in columns if _spans(result, column))
             self._has_confidence |= "confidence" in result
+            self._has_reviews |= REVIEW in result
 
     def close(self) -> None:
         self._records.close()
@@ -46,7 +47,7 @@ class Table:
             inputs = list(dict.fromkeys(key for row in rows for key in row.cells))
         columns = self._columns()
         results = [name for column in columns for name in self._headings(column)]
-        yield _with_distinct_names(inputs, [*results, ERROR])
+        yield _with_distinct_names(inputs, [*results, *[REVIEW] * self._has_reviews, ERROR])
         self._records.seek(0)
         for line, row in zip(self._records, rows, strict=True):
             yield [*_input_cells(row, inputs), *self._result_cells(exact_json.loads(line), columns)]
@@ -73,6 +74,8 @@ class Table:
                 yield _confidence(result.get("confidence", {}), column) if column in parts else None
             if column in self._with_spans:
                 yield _spans(result, column) if column in parts else None
+        if self._has_reviews:  # A row that failed, or was not judged, needs a person too.
+            yield result.get(REVIEW, True)
         is_closed = result.get("finish_reason") == "closed"
         note = "the text was steered to an end, and may be wrong" if is_closed else None
         yield result["error"]["message"] if "error" in result else note

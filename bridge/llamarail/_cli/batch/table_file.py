@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from llamarail._cli.console import UsageError, counted, say
-from llamarail._cli.files.errors import FileError, reporting
-from llamarail._cli.files.writing import check_writable, replacing
 from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, Workbook, is_workbook
 from llamarail._cli.sheets.writing import EXCEL_ROWS, is_untouched, write_csv, write_workbook
+from llamarail._files import FileError, check_writable, replacing, reporting
 
 ERROR = "error"
 CONFIDENCE = " confidence"

@@ -13,7 +13,7 @@ from typing import IO
 
 from llamarail._cli.console import say
 from llamarail._cli.files.encodings import encoding_of
-from llamarail._cli.files.errors import FileError, reporting
+from llamarail._files import FileError, reporting
 
 STANDARD_INPUT = "-"
 

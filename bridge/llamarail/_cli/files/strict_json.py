@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.exact_json import Spelled
 from llamarail._cli.files.reading import display_name, read_text
+from llamarail._files import FileError
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]|NaN|-?Infinity')
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import islice
 from statistics import mode
 
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.reading import InputFile
 from llamarail._cli.sheets.header import ROWS_SEARCHED, Line, find_header
 from llamarail._cli.sheets.sheet import Sheet
+from llamarail._files import FileError
 
 _SEPARATORS = ",;\t|"
 # For a table of one column, where a comma or a semicolon may stand unquoted in a cell.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from llamarail._cli.console import listed
-from llamarail._cli.files.errors import FileError
+from llamarail._files import FileError
 
 ROWS_SEARCHED = 30
 

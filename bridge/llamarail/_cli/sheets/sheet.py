@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from llamarail._cli.console import counted, listed
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.sheets.header import Line, folded
+from llamarail._files import FileError
 
 _SEPARATOR_LINE = re.compile(r"sep=.?")
 

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import IO, Any
 
 from llamarail._cli.console import listed
-from llamarail._cli.files.errors import FileError
 from llamarail._cli.files.reading import InputFile
 from llamarail._cli.sheets.cells import Uncalculated, cell_text
 from llamarail._cli.sheets.header import ROWS_SEARCHED, Line, find_header, folded, missing
 from llamarail._cli.sheets.sheet import Sheet
+from llamarail._files import FileError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
 

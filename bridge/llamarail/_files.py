@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""The error for a user's file, and writing one whole or not at all."""
 
 import errno
 import os
@@ -10,7 +10,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from llamarail._cli.files.errors import reporting
+from llamarail._errors import LlamarailError
+
+
+class FileError(LlamarailError):
+    """A user's file cannot be read or written. The message names the file and the cause."""
+
+
+@contextmanager
+def reporting(name: str) -> Iterator[None]:
+    """Turn the system's errors about a file into a `FileError`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FileError(f"{name}: {error.strerror or error}") from error
 
 
 def write_text(path: str, text: str) -> None:

@@ -1,0 +1,1 @@
+"""`evaluate` and `learn`: flows over labelled rows, with no model and no socket."""

@@ -1,0 +1,173 @@
+"""Learns the choice at one place, by kernel ridge regression.
+
+A class's score starts from two priors: whether the model chose it, and how like its name the text
+is. The regression learns what those leave out, from the model's logits at that place and from the
+text's words. How much each of the four counts is chosen by leave-one-out error, which for ridge
+regression has a closed form.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llamarail._learning.learned import Classifier
+from llamarail._learning.places import Place
+from llamarail._learning.words import Floats
+from llamarail._packages import naming_missing_packages
+
+with naming_missing_packages():
+    from scipy.special import log_softmax, softmax
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.preprocessing import normalize
+
+Indexes = NDArray[np.intp]
+
+_PROBE_SHARES = (0.6, 0.2, 0.9)
+_RIDGES = (0.3, 0.1, 1.0)
+_OWN_WEIGHTS = (0.1, 0.3, 0.6, 1.0)
+_NAME_WEIGHTS = (0.5, 0.0, 1.0)
+_SHARPNESSES = np.array([1, 2, 3, 4.5, 6.5, 9, 12, 16], np.float32)
+# Only the priors speak for a class that has no row, so the model's own choice counts this much.
+_OWN_WEIGHT_WITH_NO_ROW = 0.4
+# The weights are chosen on at most so many rows, since that takes cubic time for each.
+_MOST_ROWS_TO_CHOOSE_ON = 400
+
+
+class Priors(NamedTuple):
+    """Each has a figure for every row, group and class, or for one row without the first axis."""
+
+    # The model's confidence at the class that it chose, and elsewhere 0.
+    own: Floats
+    names: Floats
+
+    def of(self, rows: Indexes) -> "Priors":
+        return Priors(self.own[rows], self.names[rows])
+
+
+class _Setting(NamedTuple):
+    probe_share: float
+    # Infinite if the model is best left to itself.
+    ridge: float
+    own_weight: float
+    name_weight: float
+    sharpness: float = 1.0
+
+    def prior(self, priors: Priors, has_rows: NDArray[np.bool_]) -> Floats:
+        own = np.where(has_rows, self.own_weight, max(self.own_weight, _OWN_WEIGHT_WITH_NO_ROW))
+        return np.asarray(own * priors.own + self.name_weight * priors.names, np.float32)
+
+
+_UNCORRECTED = _Setting(0.0, np.inf, 1.0, 0.0)
+
+
+def probabilities(
+    learned: Classifier, priors: Priors, likeness: Floats, features: Floats | None
+) -> Floats:
+    """For one text, that of each class of each group."""
+    scores = learned.own_weights * priors.own + learned.name_weight * priors.names + learned.bias
+    scores += np.tensordot(likeness, learned.row_weights, 1)
+    if features is not None and learned.mean.size:
+        standard = (features - learned.mean) / learned.scale
+        scores += np.tensordot(standard, learned.feature_weights, 1) / (
+            np.linalg.norm(standard) or 1
+        )
+    return np.asarray(softmax(learned.sharpness * scores, axis=-1), np.float32)
+
+
+class Evidence:
+    """What the labelled rows show at one place. `labels` has each row's class in each group."""
+
+    def __init__(
+        self,
+        place: Place,
+        labels: Indexes,
+        priors: Priors,
+        features: list[Floats | None],
+        words: Floats,
+    ) -> None:
+        self._place, self._labels, self._priors, self._words = place, labels, priors, words
+        self._targets = np.eye(priors.own.shape[-1], dtype=np.float32)[labels]
+        known = [row for row, it in enumerate(features) if it is not None]
+        table = np.array([features[row] for row in known], np.float32).reshape(
+            len(known), -1 if known else 0
+        )
+        self._mean = table.mean(axis=0) if known else np.zeros(0, np.float32)
+        self._scale = table.std(axis=0) + 1e-3 if known else self._mean
+        self._features = np.zeros((len(labels), len(self._mean)), np.float32)
+        if known:
+            self._features[known] = normalize((table - self._mean) / self._scale)
+        self._probe = self._features @ self._features.T
+
+    def fit(self, rows: Indexes) -> Classifier:
+        """It sees the labels of these rows, and of no others."""
+        setting = self._choose(rows[:_MOST_ROWS_TO_CHOOSE_ON])
+        has_rows = self._classes_in(rows)
+        residuals = self._residuals(setting, rows, has_rows)
+        duals = np.zeros_like(self._targets)
+        bias = np.zeros_like(duals[0])
+        if setting.ridge < np.inf:
+            bias = residuals.mean(axis=0)
+            ridge = KernelRidge(alpha=setting.ridge, kernel="precomputed")
+            ridge.fit(
+                self._kernel(setting.probe_share, rows), (residuals - bias).reshape(len(rows), -1)
+            )
+            duals[rows] = ridge.dual_coef_.reshape(residuals.shape)
+        ones = Priors(np.ones_like(bias), np.zeros_like(bias))
+        return Classifier(
+            self._place,
+            setting.prior(ones, has_rows),
+            setting.name_weight,
+            bias,
+            (1 - setting.probe_share) * duals,
+            self._mean,
+            self._scale,
+            setting.probe_share * np.tensordot(self._features.T, duals, 1),
+            setting.sharpness,
+        )
+
+    def _choose(self, rows: Indexes) -> _Setting:
+        """The one with the least held-out log loss, unless the model alone is right more often."""
+        labels, own = self._labels[rows], self._priors.own[rows]
+        trials = (_tried(*trial, labels) for trial in self._leave_one_out(rows))
+        _, right, best = min(trials, key=lambda trial: trial[0])
+        _, right_alone, alone = _tried(_UNCORRECTED, own, labels)
+        return best if right >= right_alone else alone
+
+    def _leave_one_out(self, rows: Indexes) -> Iterator[tuple[_Setting, Floats]]:
+        """Each setting, with the scores that each row gets from all the others."""
+        has_rows, priors = self._classes_in(rows), self._priors.of(rows)
+        name_weights = _NAME_WEIGHTS if priors.names.any() else (0.0,)
+        for share, ridge in product(_PROBE_SHARES if self._mean.size else (0.0,), _RIDGES):
+            # The constant stands for the bias, which must not have seen the row either.
+            kernel = self._kernel(share, rows) + 1 + ridge * np.eye(len(rows), dtype=np.float32)
+            inverse = np.linalg.inv(kernel)
+            others = (np.eye(len(rows)) - inverse / inverse.diagonal()[:, None]).astype(np.float32)
+            for weights in product(_OWN_WEIGHTS, name_weights):
+                setting = _Setting(share, ridge, *weights)
+                learned = np.tensordot(others, self._residuals(setting, rows, has_rows), 1)
+                yield setting, setting.prior(priors, has_rows) + learned
+
+    def _classes_in(self, rows: Indexes) -> NDArray[np.bool_]:
+        return np.asarray(self._targets[rows].any(axis=0))
+
+    def _residuals(self, setting: _Setting, rows: Indexes, has_rows: NDArray[np.bool_]) -> Floats:
+        """A class with no row is left out, or the regression would learn to cancel its priors."""
+        residuals = self._targets[rows] - setting.prior(self._priors.of(rows), has_rows)
+        return np.asarray(residuals * has_rows, np.float32)
+
+    def _kernel(self, probe_share: float, rows: Indexes) -> Floats:
+        pairs = np.ix_(rows, rows)
+        kernel: Floats = probe_share * self._probe[pairs] + (1 - probe_share) * self._words[pairs]
+        return kernel
+
+
+def _tried(setting: _Setting, scores: Floats, labels: Indexes) -> tuple[float, int, _Setting]:
+    """The log loss at the best sharpness, how many rows are right, and the setting with that."""
+    logs = log_softmax(np.multiply.outer(_SHARPNESSES, scores), axis=-1)
+    losses = -np.take_along_axis(logs, labels[None, ..., None], -1).mean(axis=(1, 2, 3))
+    right = int((scores.argmax(axis=-1) == labels).all(axis=-1).sum())
+    sharpness = float(_SHARPNESSES[losses.argmin()])
+    return float(losses.min()), right, setting._replace(sharpness=sharpness)

@@ -1,0 +1,76 @@
+"""`evaluate`: scores a constraint's answers against labelled rows."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, TypeVar
+
+from llamarail._chat.examples import as_data
+from llamarail._chat.messages import Prompt
+from llamarail._chat.template import TemplateError
+from llamarail._constraint import Constraint
+from llamarail._errors import LearnedError, OutputError, TruncatedError
+from llamarail._grammar.limits import LimitError
+from llamarail._grounding.source import SourceError
+from llamarail._learning.report import Report, report_of
+from llamarail._learning.rows import Row, words_of
+from llamarail._tasks.flows import Answerer, TaskFlow
+from llamarail._tasks.request import LongPromptError
+from llamarail._tasks.results import Completion
+
+T = TypeVar("T")
+
+# Passes on the outcomes of an activity, of which it is told the number, and may show progress.
+Watch = Callable[[Iterable[Any], str, int], Iterable[Any]]
+
+# A row's own text may cause these. Any other error, such as an outage, says nothing of the answers.
+_OF_ONE_ROW = (OutputError, TruncatedError, LongPromptError, TemplateError, SourceError, LimitError)
+
+
+def unwatched(outcomes: Iterable[T], activity: str, count: int) -> Iterable[T]:
+    return outcomes
+
+
+class Runner(NamedTuple):
+    run_together: Callable[[Iterable[TaskFlow[Any]]], Generator[Any, None, None]]
+    watch: Watch
+
+    def outcomes(self, flows: Sequence[TaskFlow[T]], activity: str) -> list[T | Exception]:
+        """Each flow's result, or its error if that is its row's own."""
+        found = []
+        with closing(self.run_together(flows)) as outcomes:
+            for outcome in self.watch(outcomes, activity, len(flows)):
+                if isinstance(outcome, Exception) and not isinstance(outcome, _OF_ONE_ROW):
+                    raise outcome
+                found.append(outcome)
+        return found
+
+
+def evaluate(
+    rows: list[Row],
+    constraint: Constraint[Any],
+    answer: Answerer,
+    seen: Iterable[Prompt],
+    runner: Runner,
+) -> Report:
+    """`seen` has the prompts whose labels the model is shown, or has learned from."""
+    known = set(map(words_of, seen))
+    unseen = [row for row in rows if words_of(row.given.prompt) not in known]
+    if not unseen:
+        raise LearnedError("every row is an example or was learned from, so none can be scored")
+    flows = [answer(row.given.prompt, row.given.source) for row in unseen]
+    outcomes = runner.outcomes(flows, "evaluating")
+    report = report_of(unseen, list(map(data_of, outcomes)), constraint)
+    if count := len(rows) - len(unseen):
+        report.notes.append(f"Left out as examples, or as rows that were learned from: {count:,}.")
+    done = [
+        (row, it) for row, it in zip(unseen, outcomes, strict=True) if isinstance(it, Completion)
+    ]
+    if any(it.needs_review is not None for _, it in done):
+        passed = {row.number for row, it in done if not it.needs_review}
+        wrong = sum(mistake.row in passed for mistake in report.mistakes)
+        report.notes.append(f"Rows not flagged for review: {len(passed):,}, with {wrong:,} wrong.")
+    return report
+
+
+def data_of(outcome: Completion[Any] | Exception) -> Any:
+    return outcome if isinstance(outcome, Exception) else as_data(outcome.value)

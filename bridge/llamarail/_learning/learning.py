@@ -1,0 +1,271 @@
+"""`learn`: chooses the examples, fits the classifiers, and scores both on held-out rows.
+
+The model drafts each labelled row once, after examples that do not include it. Classifiers that
+were fitted without that row then correct its draft. The report and the threshold for review come
+from those answers alone.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llamarail._constraint import Constraint
+from llamarail._errors import LearnedError, warn
+from llamarail._learning.answering import Answerer, Draft, certainty, examples_for
+from llamarail._learning.classifier import Evidence, Priors, probabilities
+from llamarail._learning.evaluating import Runner, data_of
+from llamarail._learning.learned import (
+    HELD_OPTIONS,
+    Classifier,
+    Contents,
+    Examples,
+    Learned,
+    constraint_digest,
+    digest,
+)
+from llamarail._learning.places import data_in, places_in
+from llamarail._learning.report import Report, report_of
+from llamarail._learning.review import review_for
+from llamarail._learning.rows import Row, can_be_shown, words_of
+from llamarail._learning.scoring import compare
+from llamarail._learning.words import Floats, Words, likeness, representatives
+from llamarail._packages import naming_missing_packages
+from llamarail._tasks.results import Completion
+from llamarail._tasks.settings import Settings
+
+with naming_missing_packages():
+    from sklearn.model_selection import KFold
+
+_FOLDS = 10
+# With more rows than this, a few folds tell as much and take less time.
+_MANY_ROWS, _FOLDS_OF_MANY = 1000, 3
+# Each way of choosing examples is tried on so many rows.
+_TRIAL_ROWS = 16
+_FIXED_EXAMPLES, _NEAREST_EXAMPLES = 24, 4
+# About 3,000 tokens, to leave the default context room for long rows.
+_EXAMPLE_CHARACTERS = 9000
+_MOST_CANDIDATES = 1000
+
+Outcome = Completion[Any] | Exception
+
+
+def learn(
+    given: list[Row],
+    constraint: Constraint[Any],
+    settings: Settings,
+    max_error: float | None,
+    *,
+    model: list[str],
+    has_logits: bool,
+    runner: Runner,
+) -> Learned:
+    """`model` is the model's identity."""
+    if max_error is not None and not (isinstance(max_error, int | float) and 0 < max_error < 1):
+        raise ValueError(f"max_error must be a share between 0 and 1, as 0.05, not {max_error!r}")
+    # A duplicate would give its twin's label away, and count twice towards the bound.
+    firsts = {words_of(row.given.prompt): at for at, row in reversed(list(enumerate(given)))}
+    if len(firsts) < 2:
+        raise LearnedError("learning needs at least two rows whose texts differ")
+    # Files are often sorted by label, and the first rows are used as a sample.
+    used = np.random.default_rng(0).permutation(sorted(firsts.values())).tolist()
+    rows = [given[at] for at in used]
+    lesson = _Lesson(rows, constraint, settings, runner)
+    examples, drafts, alternatives = lesson.drafts(has_logits=has_logits)
+    classifiers, held_out = lesson.classifiers(drafts)
+    outcomes = [alternatives.get(index, outcome) for index, outcome in enumerate(held_out)]
+
+    report = lesson.report(outcomes)
+    report.notes.append(_summary(len(rows), len(given) - len(rows), examples, classifiers))
+    threshold = None if max_error is None else _threshold(rows, outcomes, report, max_error)
+    options = {name: getattr(settings, name) for name in HELD_OPTIONS}
+    return Learned(
+        Contents(
+            digest(model),
+            constraint_digest(constraint),
+            options,
+            [row.given for row in given],
+            used,
+            examples,
+            classifiers,
+            max_error,
+            threshold,
+            report,
+        )
+    )
+
+
+class _Lesson:
+    """Rows with no duplicates, in a random order."""
+
+    def __init__(
+        self, rows: list[Row], constraint: Constraint[Any], settings: Settings, runner: Runner
+    ) -> None:
+        self._rows, self._constraint, self._runner = rows, constraint, runner
+        self._places, self._has_free_values = places_in(constraint)
+        labelled = [row.given for row in rows]
+        self._words = words = Words([row.text for row in labelled])
+        self._likeness = likeness(words.vectors, words.vectors)
+        self._answerer = Answerer(constraint, settings, labelled, words, self._places)
+
+    def drafts(
+        self, *, has_logits: bool
+    ) -> tuple[Examples, list[Draft | Exception], dict[int, Outcome]]:
+        """The best way to choose examples, and each row's draft under it.
+
+        Last come the rows without which another way would have won, each with that way's answer.
+        The choice has seen their labels, so the report must use these.
+        """
+        everyone = range(len(self._rows))
+        # For labels alone, the logits of a plain prompt do as well as examples, and sooner.
+        ways = self._ways() if self._has_free_values or not has_logits else [_Way(Examples())]
+        if len(ways) == 1:
+            return ways[0].examples, self._drafted(ways[0], everyone, "reading"), {}
+        trial = everyone[:_TRIAL_ROWS]
+        tried = [self._drafted(way, trial, "trying examples") for way in ways]
+        scores = np.array([list(map(self._score, trial, drafts)) for drafts in tried])
+        best = _best(scores)
+        winners = {row: _best(np.delete(scores, row, axis=1)) for row in trial}
+        others = {row: _outcome(tried[way][row]) for row, way in winners.items() if way != best}
+        rest = self._drafted(ways[best], everyone[_TRIAL_ROWS:], "reading")
+        return ways[best].examples, [*tried[best], *rest], others
+
+    def classifiers(
+        self, drafts: list[Draft | Exception]
+    ) -> tuple[list[Classifier], list[Outcome]]:
+        """One for each place, and each row's answer under those that were fitted without it."""
+        drafted = {row: it for row, it in enumerate(drafts) if isinstance(it, Draft)}
+        if len(drafted) < 2:
+            failure = next(it for it in drafts if isinstance(it, Exception))
+            failure.add_note("There is nothing to learn from, as nearly every row failed so.")
+            raise failure
+        priors = {
+            row: self._answerer.priors(draft, self._words.vectors[row])
+            for row, draft in drafted.items()
+        }
+        rows = np.array(list(drafted))
+        folds = _FOLDS if len(rows) <= _MANY_ROWS else _FOLDS_OF_MANY
+        classifiers: list[Classifier] = []
+        chances: dict[int, list[Floats]] = {row: [] for row in drafted}
+        for number in range(len(self._places)):
+            evidence = self._evidence(number, drafted, priors)
+            classifiers.append(evidence.fit(rows))
+            for others, fold in KFold(min(folds, len(rows))).split(rows):
+                fitted = evidence.fit(rows[others])
+                for row in rows[fold].tolist():
+                    features = drafted[row].features[number]
+                    alike = self._likeness[row]
+                    chances[row].append(probabilities(fitted, priors[row][number], alike, features))
+        flows = [
+            self._answerer.corrected(given.prompt, given.source, draft, chances[row])
+            for row, draft in drafted.items()
+            for given in [self._rows[row].given]
+        ]
+        corrected = dict(zip(drafted, self._runner.outcomes(flows, "correcting"), strict=True))
+        return classifiers, [corrected.get(row) or _outcome(it) for row, it in enumerate(drafts)]
+
+    def report(self, outcomes: list[Outcome]) -> Report:
+        pairs = sorted(zip(self._rows, outcomes, strict=True), key=lambda pair: pair[0].number)
+        answers = [data_of(outcome) for _, outcome in pairs]
+        return report_of([row for row, _ in pairs], answers, self._constraint)
+
+    def _ways(self) -> list["_Way"]:
+        """Fixed examples, the nearest, and none."""
+        usable = [row for row, it in enumerate(self._rows) if can_be_shown(it, self._constraint)]
+        if len(usable) < 2:
+            return [_Way(Examples())]
+        sample = usable[:_MOST_CANDIDATES]
+        length = np.mean(
+            [len(self._rows[row].given.text + self._rows[row].written) for row in sample]
+        )
+        room = max(int(_EXAMPLE_CHARACTERS / length), 1)
+        count = min(_FIXED_EXAMPLES, room, len(sample) // 2)
+        chosen = [
+            sample[it] for it in representatives(self._likeness[np.ix_(sample, sample)], 2 * count)
+        ]
+        fixed = _Way(Examples(tuple(chosen[::2])), stand_ins=tuple(chosen[1::2]))
+        nearest = Examples(tuple(usable), min(_NEAREST_EXAMPLES, room, len(usable) - 1))
+        return [fixed, _Way(nearest), _Way(Examples())]
+
+    def _drafted(self, way: "_Way", rows: Sequence[int], activity: str) -> list[Draft | Exception]:
+        shown = {row: way.shown_to(row, self._likeness[row]) for row in rows}
+        # Rows with the same examples go together, so that those are read once.
+        order = sorted(rows, key=lambda row: shown[row] == way.stand_ins)
+        flows = [
+            self._answerer.draft(
+                self._rows[row].given.prompt, self._rows[row].given.source, shown[row]
+            )
+            for row in order
+        ]
+        drafts = dict(zip(order, self._runner.outcomes(flows, activity), strict=True))
+        return [drafts[row] for row in rows]
+
+    def _score(self, row: int, draft: Draft | Exception) -> float:
+        answer = data_of(_outcome(draft))
+        return compare(answer, self._rows[row].expected, self._constraint).counts().f1
+
+    def _evidence(
+        self, number: int, drafts: dict[int, Draft], priors: dict[int, list[Priors]]
+    ) -> Evidence:
+        """A row whose draft failed keeps its place, and is never fitted on."""
+        place, everyone = self._places[number], range(len(self._rows))
+        labels = [place.choice_in(data_in(row.written, self._constraint)) for row in self._rows]
+        filler = next(iter(priors.values()))
+        own, names = zip(*(priors.get(row, filler)[number] for row in everyone), strict=True)
+        features = [drafts[row].features[number] if row in drafts else None for row in everyone]
+        stacked = Priors(np.array(own), np.array(names))
+        return Evidence(place, np.array(labels), stacked, features, self._likeness)
+
+
+class _Way(NamedTuple):
+    """A way to choose examples."""
+
+    examples: Examples
+    # What the fixed examples are shown, in place of themselves.
+    stand_ins: tuple[int, ...] = ()
+
+    def shown_to(self, row: int, alike: Floats) -> tuple[int, ...]:
+        if self.stand_ins and row in self.examples.rows:
+            return self.stand_ins
+        return examples_for(self.examples, np.where(np.arange(len(alike)) == row, -1, alike))
+
+
+def _best(scores: Floats) -> int:
+    """Of fixed examples, the nearest and none, from each one's score on each row.
+
+    The nearest are read anew for every row, so they must win by a standard error.
+    """
+    fixed, nearest, none = scores
+    gains = nearest - fixed
+    best = int(gains.mean() > gains.std() / np.sqrt(len(gains)) or fixed.mean() < none.mean())
+    return best if scores[best].mean() >= none.mean() else 2
+
+
+def _outcome(draft: Draft | Exception) -> Outcome:
+    return draft if isinstance(draft, Exception) else draft.done
+
+
+def _threshold(
+    rows: list[Row], outcomes: list[Outcome], report: Report, max_error: float
+) -> float | None:
+    wrong = {mistake.row for mistake in report.mistakes}
+    pairs = zip(rows, outcomes, strict=True)
+    answered = [(row, it) for row, it in pairs if not isinstance(it, Exception)]
+    threshold, note = review_for(
+        [certainty(it) for _, it in answered],
+        [row.number not in wrong for row, _ in answered],
+        max_error,
+    )
+    report.notes.append(note)
+    if threshold is None:
+        warn(note)
+    return threshold
+
+
+def _summary(rows: int, duplicates: int, examples: Examples, classifiers: list[Classifier]) -> str:
+    shown = examples.nearest or len(examples.rows)
+    kind = "nearest" if examples.nearest else "fixed"
+    return (
+        f"Scored on {rows:,} rows, each held out in turn. Duplicates left out: {duplicates:,}. "
+        f"Examples: {f'{shown} {kind}' if shown else 'none'}. Places learned: {len(classifiers)}."
+    )

@@ -1,0 +1,184 @@
+"""The places in a value at which the model makes a choice that can be learned.
+
+In `{"desk": "billing", "tags": ["late"], "order": null}` there are three: one of an enum's labels,
+a yes or no for each label of a set, and whether a free field is null. A key that is absent counts
+as null.
+"""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from llamarail._constraint import Constraint
+from llamarail._schema.algebra import value_at
+from llamarail._schema.instances import pointer_to
+from llamarail._schema.shapes import (
+    EVERY_SHAPE,
+    Array,
+    Boolean,
+    Form,
+    Null,
+    Number,
+    Object,
+    Schema,
+    Shape,
+    String,
+)
+
+# A scale of whole numbers up to this long counts as labels.
+_LONGEST_SCALE = 21
+# A recursive type has places without end.
+_DEEPEST, _MOST_PLACES = 4, 200
+_EMPTY = (Null(), Array(max=0))
+
+# For each group of a place's classes, the index of one. Only a set has more than one group.
+Choice = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    keys: tuple[str, ...]
+    kind: Literal["label", "set", "null or not"]
+    labels: list[Any]
+
+    @cached_property
+    def pointer(self) -> str:
+        return pointer_to(self.keys)
+
+    @property
+    def names(self) -> list[list[str]]:
+        """For each group, its classes' words. A label's own name tells what it is about."""
+        words = [it.replace("_", " ") if isinstance(it, str) else "" for it in self.labels]
+        if self.kind == "label":
+            return [words]
+        return [["", word] for word in words] if self.kind == "set" else [["", ""]]
+
+    def choice_in(self, data: Any) -> Choice:
+        """What a whole value has here."""
+        for key in self.keys:
+            data = data.get(key) if isinstance(data, dict) else None
+        if self.kind == "null or not":
+            return (int(data is not None),)
+        if self.kind == "label":
+            return (self._indexes.get(_key(data), 0),)
+        held = set(map(_key, data if isinstance(data, list) else ()))
+        return tuple(int(label in held) for label in self._indexes)
+
+    def is_settled_by(self, choice: Choice) -> bool:
+        """A free field that is not null is not, as only the model can write its value."""
+        return self.kind != "null or not" or not choice[0]
+
+    def value_of(self, choice: Choice) -> Any:
+        if self.kind == "set":
+            return [label for label, is_held in zip(self.labels, choice, strict=True) if is_held]
+        return self.labels[choice[0]] if self.kind == "label" else None
+
+    @cached_property
+    def _indexes(self) -> dict[tuple[bool, Any], int]:
+        return {_key(label): index for index, label in enumerate(self.labels)}
+
+
+def places_in(constraint: Constraint[Any]) -> tuple[list[Place], bool]:
+    """A constraint's places, and whether it leaves the model anything else to write."""
+    definition = constraint._definition
+    if definition.options:
+        return [Place((), "label", list(definition.options))], False
+    if definition.schema is None:
+        return [], True
+    found = list(_places(definition.schema.root.shapes, (), is_optional=False))
+    places = [place for place in found if place and len(place.names[0]) > 1][:_MOST_PLACES]
+    return places, None in found
+
+
+def data_in(text: str, constraint: Constraint[Any]) -> Any:
+    return json.loads(text) if constraint._definition.schema else text
+
+
+Decisions = list[tuple[Place, Choice]]
+
+
+def pinned(decided: Decisions, depth: int = 0) -> Schema:
+    """The schema of the values that have these choices, whose places share `depth` keys."""
+    own = next(((it, choice) for it, choice in decided if len(it.keys) == depth), None)
+    below: dict[str, Decisions] = defaultdict(list)
+    for place, choice in decided:
+        if len(place.keys) > depth:
+            below[place.keys[depth]].append((place, choice))
+    if own and own[0].is_settled_by(own[1]):
+        return _schema(_constant(own[0].value_of(own[1])))
+    if not below:
+        return _schema(*(shape for shape in EVERY_SHAPE if not isinstance(shape, Null)))
+    members = {key: pinned(inner, depth + 1) for key, inner in below.items()}
+    # A key that is null, or a set that is empty, may also be left out.
+    required = [key for key, it in members.items() if it.shapes[0] not in _EMPTY]
+    return _schema(Object(members, required=required))
+
+
+def _places(shapes: Form, keys: tuple[str, ...], *, is_optional: bool) -> Iterator[Place | None]:
+    """None stands for something that is free."""
+    may_be_null = is_optional or Null() in shapes
+    others = tuple(shape for shape in shapes if not isinstance(shape, Null))
+    if (labels := _labels(others)) is not None:
+        yield Place(keys, "label", [*labels, *[None] * may_be_null])
+        return
+    match others:
+        case [Array(prefix=(), rest=item)] if labels := _labels(item.shapes):
+            yield Place(keys, "set", labels)
+            return
+    if may_be_null:
+        yield Place(keys, "null or not", [])
+    objects = [shape for shape in others if isinstance(shape, Object) and shape.declared]
+    if len(objects) < len(others) or len(keys) == _DEEPEST:
+        yield None
+        return
+    for key in dict.fromkeys(key for it in objects for key in it.declared or ()):
+        owners = [it for it in objects if key in (it.declared or ())]
+        members = tuple(shape for it in owners for shape in value_at(it, key).shapes)
+        is_always = all(key in it.required for it in objects)
+        yield from _places(members, (*keys, key), is_optional=not is_always)
+
+
+def _labels(shapes: Form) -> list[Any] | None:
+    """All the values of some shapes, if they are few."""
+    labels: dict[tuple[bool, Any], Any] = {}
+    for shape in shapes:
+        match shape:
+            case Boolean() | String() | Number() if shape.values is not None:
+                values: tuple[Any, ...] = shape.values
+            case Number(integer=True, low=low, high=high, is_quote=False) if low and high:
+                first = math.floor(low.value) + 1 if low.exclusive else math.ceil(low.value)
+                stop = math.ceil(high.value) if high.exclusive else math.floor(high.value) + 1
+                if stop - first > _LONGEST_SCALE:
+                    return None
+                values = tuple(range(first, stop))
+            case _:
+                return None
+        labels |= {_key(value): value for value in values}
+    return list(labels.values())
+
+
+def _key(value: Any) -> tuple[bool, Any]:
+    """In Python, True equals 1."""
+    return isinstance(value, bool), json.dumps(value) if isinstance(value, dict | list) else value
+
+
+def _constant(value: Any) -> Shape:
+    match value:
+        case None:
+            return Null()
+        case bool():
+            return Boolean((value,))
+        case str():
+            return String(values=(value,))
+        case list():
+            items = tuple(_schema(_constant(item)) for item in value)
+            return Array(items, min=len(items), max=len(items))
+    return Number(values=(value,))
+
+
+def _schema(*shapes: Shape) -> Schema:
+    return Schema(lambda: shapes)

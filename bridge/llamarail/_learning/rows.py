@@ -1,0 +1,131 @@
+"""Labelled rows: checked against their constraint, and told apart from their duplicates."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from llamarail._chat.examples import as_data, example_turns, read_answer
+from llamarail._chat.messages import Message, Prompt, first_turn, quotable_text, read_messages
+from llamarail._constraint import Constraint
+from llamarail._errors import LlamarailError, warn
+from llamarail._schema.algebra import value_at
+from llamarail._schema.shapes import Form, Null, Object
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A prompt with its right answer, as JSON data. It is also what a learned task stores."""
+
+    prompt: str | list[Message]
+    label: Any
+    # What its quotes come from, if not the prompt.
+    source: str | None = None
+
+    @property
+    def text(self) -> str:
+        return quotable_text(read_messages(self.prompt))
+
+
+@dataclass(frozen=True)
+class Row:
+    """A labelled row that a constraint has taken."""
+
+    given: Labelled
+    # Its place among those that were given, from 0.
+    number: int
+    # The label as the model would write it, and the data of the value that this stands for.
+    written: str
+    expected: Any
+    # False if the text lacks one of the label's quotes.
+    is_reachable: bool = True
+
+
+class LabelError(LlamarailError, ValueError):
+    """A labelled row cannot be used."""
+
+    def __init__(self, number: int, cause: object) -> None:
+        super().__init__(f"rows[{number}] cannot be used: {cause}")
+
+
+def labelled(pairs: Iterable[tuple[Any, str | None]]) -> list[Labelled]:
+    """From pairs of a prompt and a value, each with its source."""
+    rows = []
+    for number, (pair, source) in enumerate(pairs):
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise TypeError(f"rows[{number}] must be a pair of a prompt and a value")
+        try:
+            messages = read_messages(pair[0])
+            prompt = pair[0] if isinstance(pair[0], str) else messages
+            rows.append(Labelled(prompt, as_data(pair[1]), source))
+        except (TypeError, ValueError) as error:
+            raise LabelError(number, error) from error
+    return rows
+
+
+def checked(given: list[Labelled], constraint: Constraint[Any]) -> list[Row]:
+    if not given:
+        raise ValueError("there are no labelled rows")
+    rows = [checked_row(row, number, constraint) for number, row in enumerate(given)]
+    warn_of_unreachable(rows)
+    return rows
+
+
+def warn_of_unreachable(rows: list[Row]) -> None:
+    if beyond := [row.number for row in rows if not row.is_reachable]:
+        warn(
+            f"{len(beyond):,} of {len(rows):,} labels, first that of row {beyond[0] + 1}, have a "
+            "quote that their text lacks, so no answer can match them exactly"
+        )
+
+
+def example_of(row: Labelled, constraint: Constraint[Any]) -> tuple[Prompt, Any]:
+    """A row as `examples` takes it. It shows null for what is absent, or a model fills all in."""
+    messages, schema = read_messages(row.prompt), constraint._definition.schema
+    label = _with_nulls(row.label, schema.root.shapes) if schema else row.label
+    return messages[first_turn(messages) :], label
+
+
+def can_be_shown(row: Row, constraint: Constraint[Any]) -> bool:
+    """An example's quotes must be in its prompt, and its nulls must be allowed."""
+    try:
+        example_turns([example_of(row.given, constraint)], constraint)
+    except ValueError:
+        return False
+    return True
+
+
+def words_of(prompt: Prompt) -> str:
+    """Prompts that differ only in case, spacing and punctuation are duplicates."""
+    text = " ".join(message["content"] for message in read_messages(prompt))
+    return " ".join(re.findall(r"\w+(?:[.,]\d+)*", text.casefold())) or text
+
+
+def checked_row(row: Labelled, number: int, constraint: Constraint[Any]) -> Row:
+    sources = [row.text if row.source is None else row.source]
+    if constraint._needs_source:
+        sources.append("\n".join([sources[0], *_scalars(row.label)]))
+    for source in sources:
+        try:
+            written, value = read_answer(row.label, constraint, source)
+        except (TypeError, ValueError, LlamarailError) as error:
+            fault = error
+        else:
+            return Row(row, number, written, as_data(value), source is sources[0])
+    raise LabelError(number, fault) from fault
+
+
+def _scalars(data: Any) -> list[str]:
+    if isinstance(data, dict | list):
+        parts = data.values() if isinstance(data, dict) else data
+        return [text for part in parts for text in _scalars(part)]
+    return [str(data)]
+
+
+def _with_nulls(data: Any, shapes: Form) -> Any:
+    objects = [shape for shape in shapes if isinstance(shape, Object)]
+    if not isinstance(data, dict) or len(objects) != 1:
+        return data
+    members = {key: value_at(objects[0], key).shapes for key in objects[0].declared or ()}
+    nulls = {key: None for key, form in members.items() if Null() in form}
+    return nulls | {key: _with_nulls(it, members.get(key, ())) for key, it in data.items()}
