@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,8 +142,8 @@ def _generation(figures: Any) -> list[str]:
     return [_table(["Measure", "Result"], ([label, figures[key]] for label, key in rows))]
 
 
-def _rows(figures: Any) -> list[str]:
-    header = ["Task", *(name[0].upper() + name[1:] for name in next(iter(figures.values())))]
+def _rows(figures: Any, first: str = "Task") -> list[str]:
+    header = [first, *(name[0].upper() + name[1:] for name in next(iter(figures.values())))]
     return [_table(header, ([task, *row.values()] for task, row in figures.items()))]
 
 
@@ -264,7 +265,7 @@ _SECTIONS = {
     "generation": _generation,
     "rows": _rows,
     "serving": _rows,
-    "server_confidence": _rows,
+    "server_confidence": partial(_rows, first="Back end"),
     "accuracy": _accuracy,
     "tool_calls": _tool_calls,
     "tool_costs": _tool_costs,
