@@ -18,6 +18,7 @@ from benchmarks import (
     gbnf,
     generation,
     growth,
+    learning,
     maskbench,
     receipts,
     regexes,
@@ -47,6 +48,7 @@ PEER_SECONDS = 10
 MODELS = {"smollm2": SMOLLM2, "granite": GRANITE}
 # These parts run once for each model, and each run has its own tables.
 FOR_EACH_MODEL = ("accuracy", "facts", "receipts", "label_defaults", "extraction_defaults")
+FOR_EACH_MODEL += ("learned_labels", "learned_venues", "learned_slots")
 
 
 class Parts:
@@ -129,6 +131,15 @@ class Parts:
 
     def extraction_defaults(self, model: Path) -> Any:
         return self._tasks and defaults.extraction(model, read_cases(self._tasks))
+
+    def learned_labels(self, model: Path) -> Any:
+        return self._tasks and learning.labels(model, read_cases(self._tasks))
+
+    def learned_venues(self, model: Path) -> Any:
+        return self._tasks and learning.extraction(model, read_cases(self._tasks), "venues")
+
+    def learned_slots(self, model: Path) -> Any:
+        return self._tasks and learning.extraction(model, read_cases(self._tasks), "slots")
 
     def server_confidence(self) -> Any:
         if not (self._tasks and self._server):

@@ -26,7 +26,8 @@ MAX_ERROR, SPLITS = 0.1, 100
 
 def labels(model_path: Path, cases: list[Row]) -> dict[str, Any]:
     with open_model(model_path) as model, warnings.catch_warnings(action="ignore"):
-        return {task: _label_figures(model, _rows_of(cases, task)) for task in LABEL_TASKS}
+        figures = {task: _label_figures(model, _rows_of(cases, task)) for task in LABEL_TASKS}
+    return {task: it | _baselines(_rows_of(cases, task)) for task, it in figures.items()}
 
 
 def extraction(model_path: Path, cases: list[Row], task: str) -> dict[str, Any]:
@@ -43,8 +44,8 @@ def extraction(model_path: Path, cases: list[Row], task: str) -> dict[str, Any]:
             tested = model.evaluate(_pairs(rows[size:]), constraint, learned=learned, **options)
             examples = learned._contents.examples
             figures[title] = {
-                "its own report": learned.report.score,
-                "F1 on the rest": tested.score,
+                "its own report": f"{learned.report.score:.2f}",
+                "F1 on the rest": f"{tested.score:.2f}",
                 "examples": f"{examples.nearest} nearest"
                 if examples.nearest
                 else len(examples.rows),
@@ -52,24 +53,23 @@ def extraction(model_path: Path, cases: list[Row], task: str) -> dict[str, Any]:
     return figures
 
 
-def baselines(cases: list[Row]) -> dict[str, Any]:
+def _baselines(rows: list[Row]) -> dict[str, list[float]]:
     """Each with the best of a few settings, judged on the test rows themselves."""
-    figures: dict[str, Any] = {"TF-IDF": {}, "MiniLM": {}}
-    for task in LABEL_TASKS:
-        rows = _rows_of(cases, task)
-        texts, right = [it["text"] for it in rows], np.array([it["expected"] for it in rows])
-        words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
-        for name, vectors, kind in (
-            ("TF-IDF", words.fit_transform(texts), LinearSVC),
-            ("MiniLM", _embeddings(texts), LogisticRegression),
-        ):
-            test = vectors[FIRST_HELD_OUT:], right[FIRST_HELD_OUT:]
-            with warnings.catch_warnings(action="ignore"):
-                figures[name][task] = [
-                    max(kind(C=C).fit(vectors[:n], right[:n]).score(*test) for C in (1, 10, 100))
-                    for n in SIZES
-                ]
-    return figures
+    texts, right = [it["text"] for it in rows], np.array([it["expected"] for it in rows])
+
+    def curve(vectors: Any, kind: Any) -> list[float]:
+        test = vectors[FIRST_HELD_OUT:], right[FIRST_HELD_OUT:]
+        with warnings.catch_warnings(action="ignore"):
+            return [
+                max(kind(C=C).fit(vectors[:n], right[:n]).score(*test) for C in (1, 10, 100))
+                for n in SIZES
+            ]
+
+    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
+    return {
+        "TF-IDF": curve(words.fit_transform(texts), LinearSVC),
+        "MiniLM": curve(_embeddings(texts), LogisticRegression),
+    }
 
 
 def _label_figures(model: lr.LlamaCpp, rows: list[Row]) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _label_figures(model: lr.LlamaCpp, rows: list[Row]) -> dict[str, Any]:
         for size in SIZES
     ]
     figures = {
-        "curve": curve,
+        "learn": curve,
         "not learned": model.evaluate(test, choice, **options).score,
         "its own report": learned.report.score,
         "unflagged": 1 - float(np.mean(flags)),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.growth import LENGTHS
+from benchmarks.learning import SIZES
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
@@ -25,6 +26,8 @@ def write(page: Path, part: str, figures: Any) -> None:
     """`part` is a part's name, and then a model's if it runs once for each."""
     if part == "growth":
         _plot(figures["by length"], page.with_name("growth.svg"))
+    if part.startswith("learned_labels"):
+        _plot_learning(figures, page.with_name(f"learning-{part.split()[1]}.svg"))
     start, end = f"<!-- {part} -->", f"<!-- /{part} -->"
     block = "\n\n".join([start, *_SECTIONS[part.split()[0]](figures), end])
     old = page.read_text("utf-8") if page.exists() else ""
@@ -235,6 +238,50 @@ def _plot(series: dict[str, list[float]], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
+def _plot_learning(figures: Any, path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3), layout="constrained")
+    for axes, (task, found) in zip(
+        figure.subplots(1, 2, sharey=True), figures.items(), strict=True
+    ):
+        for name in ("learn", "MiniLM", "TF-IDF"):
+            axes.semilogx(SIZES, found[name], marker="o", label=name)
+        axes.axhline(found["not learned"], color="grey", linestyle=":", label="not learned")
+        axes.set_xticks(SIZES, map(str, SIZES))
+        axes.set(title=task, xlabel="labelled rows", ylabel="accuracy", ylim=(0, 1))
+        axes.label_outer()
+        axes.grid(alpha=0.3)
+    axes.legend()
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def _learned_labels(figures: Any) -> list[str]:
+    names = {
+        "not learned": "Accuracy, not learned",
+        "learn": "Accuracy after `learn`",
+        "its own report": "What its own report said",
+        "TF-IDF": "Accuracy of TF-IDF alone",
+        "MiniLM": "Accuracy of all-MiniLM-L6-v2",
+        "unflagged": "Share left unflagged at `max_error=0.1`",
+        "unflagged over the splits": "The same, as the mean of 100 random splits",
+        "splits that hold": "Splits in which the bound holds on the test rows",
+        "rows a second": "Rows a second, against the same batch not learned",
+        "time to learn": "Time to learn, against a batch over the same rows",
+    }
+
+    def cell(found: Any) -> Any:
+        last = found[-1] if isinstance(found, list) else found
+        return f"{last:.2f}" if isinstance(last, float) else last
+
+    rows = (
+        [name, *(cell(it.get(key, "")) for it in figures.values())] for key, name in names.items()
+    )
+    return [_table(["", *figures], rows)]
+
+
 def _facts(figures: Any) -> list[str]:
     return [_table(["Route", "Share right"], ([name, f"{it:.2f}"] for name, it in figures.items()))]
 
@@ -265,6 +312,9 @@ _SECTIONS = {
     "generation": _generation,
     "rows": _rows,
     "serving": _rows,
+    "learned_labels": _learned_labels,
+    "learned_venues": partial(_rows, first="Schema"),
+    "learned_slots": partial(_rows, first="Schema"),
     "server_confidence": partial(_rows, first="Back end"),
     "accuracy": _accuracy,
     "tool_calls": _tool_calls,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+
 def f1(rows: np.ndarray) -> float:
     right, given, wanted = rows.sum(axis=0)
     return float(2 * right / (given + wanted))

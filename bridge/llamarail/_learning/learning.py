@@ -48,6 +48,8 @@ _EXAMPLE_CHARACTERS = 9000
 _MOST_CANDIDATES = 1000
 
 Outcome = Completion[Any] | Exception
+# By row.
+Drafts = dict[int, Draft | Exception]
 
 
 def learn(
@@ -108,9 +110,7 @@ class _Lesson:
         self._likeness = likeness(words.vectors, words.vectors)
         self._answerer = Answerer(constraint, settings, labelled, words, self._places)
 
-    def drafts(
-        self, *, has_logits: bool
-    ) -> tuple[Examples, list[Draft | Exception], dict[int, Outcome]]:
+    def drafts(self, *, has_logits: bool) -> tuple[Examples, Drafts, dict[int, Outcome]]:
         """The best way to choose examples, and each row's draft under it.
 
         Last come the rows without which another way would have won, each with that way's answer.
@@ -121,22 +121,21 @@ class _Lesson:
         ways = self._ways() if self._has_free_values or not has_logits else [_Way(Examples())]
         if len(ways) == 1:
             return ways[0].examples, self._drafted(ways[0], everyone, "reading"), {}
-        trial = everyone[:_TRIAL_ROWS]
-        tried = [self._drafted(way, trial, "trying examples") for way in ways]
-        scores = np.array([list(map(self._score, trial, drafts)) for drafts in tried])
+        # The fixed examples are tried last and on other rows, so that they are read only once.
+        trial = [row for row in everyone if row not in ways[0].examples.rows][:_TRIAL_ROWS]
+        tried = [self._drafted(way, trial, "trying examples") for way in reversed(ways)][::-1]
+        scores = np.array([[self._score(row, drafts[row]) for row in trial] for drafts in tried])
         best = _best(scores)
-        winners = {row: _best(np.delete(scores, row, axis=1)) for row in trial}
+        winners = {row: _best(np.delete(scores, at, axis=1)) for at, row in enumerate(trial)}
         others = {row: _outcome(tried[way][row]) for row, way in winners.items() if way != best}
-        rest = self._drafted(ways[best], everyone[_TRIAL_ROWS:], "reading")
-        return ways[best].examples, [*tried[best], *rest], others
+        rest = [row for row in everyone if row not in trial]
+        return ways[best].examples, tried[best] | self._drafted(ways[best], rest, "reading"), others
 
-    def classifiers(
-        self, drafts: list[Draft | Exception]
-    ) -> tuple[list[Classifier], list[Outcome]]:
+    def classifiers(self, drafts: Drafts) -> tuple[list[Classifier], list[Outcome]]:
         """One for each place, and each row's answer under those that were fitted without it."""
-        drafted = {row: it for row, it in enumerate(drafts) if isinstance(it, Draft)}
+        drafted = {row: it for row, it in sorted(drafts.items()) if isinstance(it, Draft)}
         if len(drafted) < 2:
-            failure = next(it for it in drafts if isinstance(it, Exception))
+            failure = next(it for it in drafts.values() if isinstance(it, Exception))
             failure.add_note("There is nothing to learn from, as nearly every row failed so.")
             raise failure
         priors = {
@@ -162,7 +161,7 @@ class _Lesson:
             for given in [self._rows[row].given]
         ]
         corrected = dict(zip(drafted, self._runner.outcomes(flows, "correcting"), strict=True))
-        return classifiers, [corrected.get(row) or _outcome(it) for row, it in enumerate(drafts)]
+        return classifiers, [corrected.get(row) or _outcome(drafts[row]) for row in sorted(drafts)]
 
     def report(self, outcomes: list[Outcome]) -> Report:
         pairs = sorted(zip(self._rows, outcomes, strict=True), key=lambda pair: pair[0].number)
@@ -187,7 +186,7 @@ class _Lesson:
         nearest = Examples(tuple(usable), min(_NEAREST_EXAMPLES, room, len(usable) - 1))
         return [fixed, _Way(nearest), _Way(Examples())]
 
-    def _drafted(self, way: "_Way", rows: Sequence[int], activity: str) -> list[Draft | Exception]:
+    def _drafted(self, way: "_Way", rows: Sequence[int], activity: str) -> Drafts:
         shown = {row: way.shown_to(row, self._likeness[row]) for row in rows}
         # Rows with the same examples go together, so that those are read once.
         order = sorted(rows, key=lambda row: shown[row] == way.stand_ins)
@@ -197,8 +196,7 @@ class _Lesson:
             )
             for row in order
         ]
-        drafts = dict(zip(order, self._runner.outcomes(flows, activity), strict=True))
-        return [drafts[row] for row in rows]
+        return dict(zip(order, self._runner.outcomes(flows, activity), strict=True))
 
     def _score(self, row: int, draft: Draft | Exception) -> float:
         answer = data_of(_outcome(draft))
@@ -235,6 +233,8 @@ def _best(scores: Floats) -> int:
 
     The nearest are read anew for every row, so they must win by a standard error.
     """
+    if not scores.size:
+        return 0
     fixed, nearest, none = scores
     gains = nearest - fixed
     best = int(gains.mean() > gains.std() / np.sqrt(len(gains)) or fixed.mean() < none.mean())
