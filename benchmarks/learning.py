@@ -168,11 +168,11 @@ def _embeddings(texts: list[str]) -> np.ndarray:
     from tokenizers import Tokenizer
 
     name = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
     session, vectors = InferenceSession(hf_hub_download(name, "onnx/model.onnx")), []
     for text in texts:
-        ids = np.array([tokenizer.encode(text).ids])
+        encoding = tokenizer.encode(text)
+        ids = np.array([encoding.ids[: sum(encoding.attention_mask)]])  # Without the padding.
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         mean = session.run(None, inputs)[0][0].mean(axis=0)
         vectors.append(mean / np.linalg.norm(mean))

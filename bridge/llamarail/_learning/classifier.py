@@ -30,8 +30,8 @@ _RIDGES = (0.3, 0.1, 1.0)
 _OWN_WEIGHTS = (0.1, 0.3, 0.6, 1.0)
 _NAME_WEIGHTS = (0.5, 0.0, 1.0)
 _SHARPNESSES = np.array([1, 2, 3, 4.5, 6.5, 9, 12, 16], np.float32)
-# Only the priors speak for a class that has no row, so the model's own choice counts this much.
-_OWN_WEIGHT_WITH_NO_ROW = 0.4
+# Only the priors speak for a class that has no row, so there they count at least this much.
+_OWN_WEIGHT_WITH_NO_ROW, _NAME_WEIGHT_WITH_NO_ROW = 0.4, 0.8
 # The weights are chosen on at most so many rows, since that takes cubic time for each.
 _MOST_ROWS_TO_CHOOSE_ON = 400
 
@@ -55,9 +55,17 @@ class _Setting(NamedTuple):
     name_weight: float
     sharpness: float = 1.0
 
+    def weights(self, has_rows: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+        """Those of the two priors, for each group and class."""
+        needs_priors = (~has_rows & (self.ridge < np.inf)).astype(np.float32)
+        return (
+            np.maximum(needs_priors * _OWN_WEIGHT_WITH_NO_ROW, self.own_weight),
+            np.maximum(needs_priors * _NAME_WEIGHT_WITH_NO_ROW, self.name_weight),
+        )
+
     def prior(self, priors: Priors, has_rows: NDArray[np.bool_]) -> Floats:
-        own = np.where(has_rows, self.own_weight, max(self.own_weight, _OWN_WEIGHT_WITH_NO_ROW))
-        return np.asarray(own * priors.own + self.name_weight * priors.names, np.float32)
+        own_weights, name_weights = self.weights(has_rows)
+        return own_weights * priors.own + name_weights * priors.names
 
 
 _UNCORRECTED = _Setting(0.0, np.inf, 1.0, 0.0)
@@ -67,7 +75,7 @@ def probabilities(
     learned: Classifier, priors: Priors, likeness: Floats, features: Floats | None
 ) -> Floats:
     """For one text, that of each class of each group."""
-    scores = learned.own_weights * priors.own + learned.name_weight * priors.names + learned.bias
+    scores = learned.own_weights * priors.own + learned.name_weights * priors.names + learned.bias
     scores += np.tensordot(likeness, learned.row_weights, 1)
     if features is not None and learned.mean.size:
         standard = (features - learned.mean) / learned.scale
@@ -115,11 +123,9 @@ class Evidence:
                 self._kernel(setting.probe_share, rows), (residuals - bias).reshape(len(rows), -1)
             )
             duals[rows] = ridge.dual_coef_.reshape(residuals.shape)
-        ones = Priors(np.ones_like(bias), np.zeros_like(bias))
         return Classifier(
             self._place,
-            setting.prior(ones, has_rows),
-            setting.name_weight,
+            *setting.weights(has_rows),
             bias,
             (1 - setting.probe_share) * duals,
             self._mean,

@@ -46,7 +46,7 @@ class Classifier:
 
     place: Place
     own_weights: Weights
-    name_weight: float
+    name_weights: Weights
     bias: Weights
     # One for each row that was learned from, to multiply its likeness to the text.
     row_weights: Weights
@@ -74,7 +74,7 @@ class Contents:
     model: str
     constraint: str
     options: dict[str, Any]
-    # All that were given. Those that are `used` have no duplicate before them.
+    # All that were given. Those that are `used` have no duplicates among them.
     rows: list[Labelled]
     used: list[int]
     # The rest count among the rows that are used.

@@ -37,6 +37,8 @@ from llamarail._tasks.settings import Settings
 with naming_missing_packages():
     from sklearn.model_selection import KFold
 
+# Memory grows with the square of the rows, and this many take 3 GB.
+_MOST_ROWS = 10_000
 _FOLDS = 10
 # With more rows than this, a few folds tell as much and take less time.
 _MANY_ROWS, _FOLDS_OF_MANY = 1000, 3
@@ -70,7 +72,9 @@ def learn(
     if len(firsts) < 2:
         raise LearnedError("learning needs at least two rows whose texts differ")
     # Files are often sorted by label, and the first rows are used as a sample.
-    used = np.random.default_rng(0).permutation(sorted(firsts.values())).tolist()
+    used = np.random.default_rng(0).permutation(sorted(firsts.values())).tolist()[:_MOST_ROWS]
+    if len(used) < len(firsts):
+        warn(f"Learning from a random {len(used):,} of the {len(firsts):,} rows. More add little.")
     rows = [given[at] for at in used]
     lesson = _Lesson(rows, constraint, settings, runner)
     examples, drafts, alternatives = lesson.drafts(has_logits=has_logits)
@@ -78,7 +82,7 @@ def learn(
     outcomes = [alternatives.get(index, outcome) for index, outcome in enumerate(held_out)]
 
     report = lesson.report(outcomes)
-    report.notes.append(_summary(len(rows), len(given) - len(rows), examples, classifiers))
+    report.notes.append(_summary(len(rows), len(given) - len(firsts), examples, classifiers))
     threshold = None if max_error is None else _threshold(rows, outcomes, report, max_error)
     options = {name: getattr(settings, name) for name in HELD_OPTIONS}
     return Learned(

@@ -18,8 +18,8 @@ with naming_missing_packages():
 
 _RISK = 0.1
 # A test on the fewest rows allows no error, so one unlucky row would end the search. It starts
-# instead from a quarter of the rows, or from this many times the fewest.
-_LATEST_START = 4
+# instead from half of the rows, or from this many times the fewest.
+_LATEST_START = 8
 
 
 class Review(NamedTuple):
@@ -59,6 +59,6 @@ def review_for(confidences: Sequence[float], are_right: Sequence[bool], max_erro
 
 def _start(count: int, fewest: int, max_error: float) -> int:
     """The fewest rows that allow as many errors as the wanted start does."""
-    sizes = np.arange(fewest, max(min(count // 4, _LATEST_START * fewest), fewest) + 1)
+    sizes = np.arange(fewest, max(min(count // 2, _LATEST_START * fewest), fewest) + 1)
     allowed = binom.ppf(_RISK, sizes, max_error)
     return int(sizes[allowed == allowed[-1]][0])
