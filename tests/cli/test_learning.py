@@ -1,6 +1,7 @@
 """From labels in a spreadsheet to a reviewed table."""
 
 import csv
+import json
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,20 @@ def test_learn_replaces_no_other_kind_of_file(cli):
         "so it is kept"
     )
     assert Path("labels.csv").read_bytes() == before
+
+
+def test_labels_are_read_from_the_columns_that_a_table_has(cli, model):
+    flag, tags = {"type": "boolean"}, {"type": "array", "items": {"enum": ["late"]}, "maxItems": 1}
+    customer = {"type": ["object", "null"], "properties": {"vip": flag}, "required": ["vip"]}
+    schema = {"type": "object", "properties": {"tags": tags, "customer": customer}}
+    Path("schema.json").write_text(json.dumps(schema | {"required": ["tags", "customer"]}))
+    rows = [("One", '["late"]', "TRUE"), ("Two", "", "false"), ("Three", "", "")]
+    save("labels.csv", rows, ["Body", "tags", "customer.vip"])
+    words = ["labels.csv", "--prompt", "{Body}", "--schema", "schema.json", "--no-describe"]
+    done = cli("learn", *words, *model, "-o", "it.json")
+    assert "line 4: took 1 row with no label as empty answers" in done.err
+    assert [row["label"] for row in json.loads(Path("it.json").read_text())["rows"]] == [
+        {"tags": ["late"], "customer": {"vip": True}},
+        {"tags": [], "customer": {"vip": False}},
+        {"tags": [], "customer": None},
+    ]

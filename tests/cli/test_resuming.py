@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from llamarail._cli import models
+from llamarail._model_files import fingerprint
 from tests.support.batches import CAPITALS, answering, records, schema, shout, table, values
 from tests.support.fake_server import fake_llama_server
 from tests.support.servers import free_port
@@ -116,10 +116,10 @@ def test_a_model_file_is_known_by_its_content(tmp_path):
     """The hash is part of the format."""
     weights = bytearray(bytes(range(251)) * 10_000)
     (tmp_path / "a").write_bytes(weights)
-    assert models._fingerprint(str(tmp_path / "a"))[:16] == "08b2e51000d83f79"
+    assert fingerprint(tmp_path / "a")[:16] == "08b2e51000d83f79"
     weights[1_500_000:1_530_000] = bytes(30_000)
     (tmp_path / "a").write_bytes(weights)
-    assert models._fingerprint(str(tmp_path / "a"))[:16] != "08b2e51000d83f79"
+    assert fingerprint(tmp_path / "a")[:16] != "08b2e51000d83f79"
 
 
 @pytest.mark.parametrize("restarts", [True, False])

@@ -78,6 +78,71 @@ def test_shuffled_labels_score_at_chance_and_flag_every_row_even_with_duplicates
     assert all(it.needs_review for it in tiny.batch(texts[:20], CHOICE, learned=found))
 
 
+def test_a_common_text_whose_labels_differ_is_always_flagged():
+    model, common = Stubborn("billing"), "Please call me back"
+    rows = [*tickets(60), *((common, desk) for desk in ["shipping", "repairs", "repairs"] * 8)]
+    with pytest.warns(lr.LlamarailWarning, match="different labels: 1, first that of row 62"):
+        found = model.learn(rows, CHOICE, max_error=0.1)
+    doubtful, sure = model.batch([common.upper(), tickets(1, seed=1)[0][0]], CHOICE, learned=found)
+    assert (doubtful.value, doubtful.needs_review, sure.needs_review) == ("repairs", True, False)
+
+
+def test_a_common_text_that_is_wrong_counts_for_each_of_its_rows():
+    rows = [(f"text {number}", "1") for number in range(60)]
+    for copies, is_flagged in (1, False), (25, True):
+        model = Stubborn("1")
+        found = model.learn(rows + [("common", "2")] * copies, lr.regex(r"\d"), max_error=0.1)
+        assert model.complete("common", lr.regex(r"\d"), learned=found).needs_review == is_flagged
+
+
+@pytest.mark.parametrize("pair", [("👍", "👎"), ("-50", "50"), ("C++", "C#"), ("दिल", "दाल")])
+def test_signs_and_marks_make_texts_differ(pair):
+    rows = [
+        (f"order {n} {word}", label)
+        for n in range(9)
+        for word, label in zip(pair, "ab", strict=True)
+    ]
+    assert Stubborn("a").learn(rows, lr.choice(["a", "b"])).report.overall.rows == 18
+
+
+def test_another_system_text_does_not_hide_a_duplicate():
+    rows = [
+        ([{"role": "system", "content": f"Visit {n}"}, {"role": "user", "content": text}], desk)
+        for text, desk in tickets(10)
+        for n in range(3)
+    ]
+    assert Stubborn("billing").learn(rows, CHOICE).report.overall.rows == 10
+
+
+def test_a_list_keeps_its_order_and_its_repeats_when_another_place_is_corrected():
+    class Plan(BaseModel):
+        steps: list[Literal["a", "b", "c"]]
+        is_urgent: bool
+        note: str
+
+    class Planner(Scripted):
+        def _write(self, request, *, is_streamed):
+            texts = (json.dumps(plan(it)) for it in (False, True))
+            yield Piece(next(filter(request.writable.matches, texts)), probability=0.9)
+            yield Ending("stop", 0, 1)
+
+    def plan(is_urgent):
+        return {"steps": ["c", "a", "c"], "is_urgent": is_urgent, "note": "x"}
+
+    rows = [(text, plan(desk == "billing")) for text, desk in tickets(40)]
+    found = Planner().learn(rows, Plan, describe=False)
+    assert Planner().generate("I want a refund.", Plan, learned=found) == Plan(**plan(True))
+
+
+def test_a_list_of_labels_that_may_be_null():
+    labels = {"billing": ["money"], "repairs": [], "shipping": None}
+    kind, model = list[Literal["money", "damage"]] | None, Stubborn('["damage"]')
+    found = model.learn([(text, labels[desk]) for text, desk in tickets(50)], kind)
+    texts, desks = zip(*tickets(10, seed=1), strict=True)
+    answers = model.batch(texts, kind, learned=found)
+    assert [it.value for it in answers] == [labels[desk] for desk in desks]
+
+
 def test_ten_rows_are_enough_to_learn_but_not_to_bound(tiny):
     with pytest.warns(lr.LlamarailWarning, match="at least 35 more labelled rows"):
         found = tiny.learn(tickets(10), CHOICE, max_error=0.05)

@@ -3,9 +3,11 @@
 import json
 from decimal import Decimal
 from typing import Literal
+from uuid import UUID, uuid4
 
+import numpy as np
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SecretStr
 from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
@@ -49,6 +51,19 @@ def report(constraint, *cases, **options):
 def test_what_counts_as_the_same_value(label, answer, is_right):
     found = report(Order, (label, json.dumps(answer)))
     assert (found.score == 1, not found.mistakes) == (is_right, is_right)
+
+
+def test_what_pydantic_hides_renames_or_makes_up_is_scored_as_it_was_written():
+    class Login(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+        word: SecretStr = Field(validation_alias="password")
+        role: Literal["a", "b"] = Field(exclude=True)
+        is_new: bool = Field(serialization_alias="new")
+
+    label = {"password": "right", "role": "a", "is_new": True}
+    wrong = json.dumps(label | {"password": "wrong", "role": "b"})
+    cases = (Login(**label), json.dumps(label)), (label | {"is_new": np.True_}, wrong)
+    assert report(Login, *cases).fields == {"/password": 0.5, "/role": 0.5, "/is_new": 1}
 
 
 def test_a_choice_is_scored_by_accuracy_with_wilsons_interval():

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from pydantic import BaseModel, RootModel
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from llamarail._chat.messages import Message, quotable_text, read_messages
@@ -34,10 +36,51 @@ def read_answer(value: Any, constraint: Constraint[Any], source: str) -> tuple[s
 
 
 def as_data(value: Any, *, by_alias: bool = True) -> Any:
-    """A value as JSON data."""
+    """A value as the JSON data that a model would write for it."""
     if isinstance(value, ToolCall):
         value = {"name": value.name, "arguments": value.arguments}
-    return to_jsonable_python(value, by_alias=by_alias, round_trip=True)
+    data = to_jsonable_python(value, by_alias=by_alias, round_trip=True, fallback=_from_numpy)
+    return _as_input(value, data) if by_alias else data
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise PydanticSerializationError(f"a {type(value).__name__} is not JSON data")
+    return value.tolist()
+
+
+def _as_input(value: Any, data: Any) -> Any:
+    """Undo what Pydantic does for output alone: it hides secrets, and drops and renames fields."""
+    if hasattr(value, "get_secret_value"):
+        return as_data(value.get_secret_value())
+    if isinstance(value, list | tuple) and isinstance(data, list) and len(value) == len(data):
+        return list(map(_as_input, value, data))
+    if isinstance(value, dict) and isinstance(data, dict) and len(value) == len(data):
+        return dict(zip(data, map(_as_input, value.values(), data.values()), strict=True))
+    if isinstance(value, RootModel) or not (
+        isinstance(value, BaseModel) and isinstance(data, dict)
+    ):
+        return data
+    members = {}
+    for name, field in type(value).model_fields.items():
+        member, shown = getattr(value, name, None), field.serialization_alias or name
+        key = field.validation_alias if isinstance(field.validation_alias, str) else name
+        if shown in data:
+            members[key] = _as_input(member, data.pop(shown))
+        elif field.exclude:
+            members[key] = as_data(member)
+        if name not in value.model_fields_set and _is_made_up(member, field):
+            members.pop(key, None)
+    return members | data
+
+
+def _is_made_up(default: Any, field: FieldInfo) -> bool:
+    """Whether a field's default differs each time, as a new id does."""
+    with suppress(TypeError, ValueError):  # The factory needs the other fields.
+        return bool(
+            field.default_factory and field.get_default(call_default_factory=True) != default
+        )
+    return False
 
 
 def chat_example_turns(

@@ -230,7 +230,7 @@ def _add_learn(parser: argparse.ArgumentParser) -> None:
     _add_labelled_rows(parser)
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="it will hold the rows' text")
-    add("--max-error", type=_share, metavar="SHARE", help="among rows not flagged; default: 0.1")
+    add("--max-error", type=share, metavar="SHARE", help="among rows not flagged; default: 0.1")
 
 
 def _add_batch(parser: argparse.ArgumentParser) -> None:
@@ -288,7 +288,7 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _share(word: str) -> float:
+def share(word: str) -> float:
     if not 0 < float(word) < 1:
         raise argparse.ArgumentTypeError(f"must be between 0 and 1, as 0.05, not {word}")
     return float(word)

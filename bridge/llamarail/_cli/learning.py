@@ -31,6 +31,7 @@ from llamarail._tasks.settings import Options
 DEFAULT_MAX_ERROR = 0.1
 # The flags that make a row's prompt. A learned task holds them, so they need not be given again.
 _HELD_FLAGS = ("prompt", "prompt_field", "source_field", "system")
+_TAKEN_AS_EMPTY = "took {} with no label as empty answers; remove any that are only unlabelled"
 
 
 def run_evaluate(arguments: Namespace, constraint: Constraint[Any]) -> Exit:
@@ -112,7 +113,7 @@ def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint
     """A row with no label is skipped, unless no label is a possible answer."""
     layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
     answers = Answers(file, layout, _fields(arguments), constraint)
-    rows, blanks = [], []
+    rows, skipped, empty = [], [], []
     for row in answers.rows():
         prompt = with_system(row.content, arguments.system)
         source = quotable_text(row) if constraint._needs_source else None
@@ -123,14 +124,16 @@ def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint
         except FileError as error:
             if not answers.is_blank(row):
                 raise
-            blanks.append((row.line, error))
+            skipped.append(row.line)
+            refusal = error
+        else:
+            empty += [row.line] * answers.is_blank(row)
     if not rows:
-        raise FileError(
-            f"{blanks[0][1]}; no row has a label, so name its column with --label-field"
-        )
-    if blanks:
-        skipped = counted(len(blanks), "row")
-        say(f"warning: {answers.name}, line {blanks[0][0]}: skipped {skipped} with no label")
+        raise FileError(f"{refusal}; no row has a label, so name its column with --label-field")
+    for lines, remark in (skipped, "skipped {} with no label"), (empty, _TAKEN_AS_EMPTY):
+        if lines:
+            place = f"{answers.name}, line {lines[0]}"
+            say(f"warning: {place}: {remark.format(counted(len(lines), 'row'))}")
     warn_of_unreachable(rows)
     return rows
 

@@ -25,7 +25,7 @@ from llamarail._grounding.tracing import with_spans
 from llamarail._learning.classifier import Priors, probabilities
 from llamarail._learning.learned import Examples, Learned
 from llamarail._learning.places import Decisions, Place, data_in, pinned
-from llamarail._learning.rows import Labelled, example_of
+from llamarail._learning.rows import Labelled, example_of, words_of
 from llamarail._learning.words import Floats, Words
 from llamarail._tasks.flows import TaskFlow, completed
 from llamarail._tasks.request import LongPromptError, Request, Task
@@ -95,8 +95,8 @@ class Answerer:
         if changed := [(place, it) for place, it in decided if place.choice_in(data) != it]:
             request = self._task(draft.shown).request(prompt, source)
             with suppress(ConstraintError, OutputError, TruncatedError):
-                done = self._rewritten(done, changed, request) or (
-                    yield from self._written_again(request, decided)
+                done = self._rewritten(done, data, changed, request) or (
+                    yield from self._written_again(request, decided, data)
                 )
         return replace(done, confidence=self._confidence(done, chances))
 
@@ -111,13 +111,13 @@ class Answerer:
         return Cursor(text.encode() + b" ").spans  # The space ends a last number.
 
     def _rewritten(
-        self, done: Completion[Any], changed: Decisions, request: Request
+        self, done: Completion[Any], data: Any, changed: Decisions, request: Request
     ) -> Completion[Any] | None:
         """The draft with other labels in it, unless the model has to write something anew."""
         spans, schema = self._spans(done.text), self._constraint._definition.schema
         if not all(it.pointer in spans and it.is_settled_by(choice) for it, choice in changed):
             return None
-        edits = {spans[place.pointer]: place.value_of(choice) for place, choice in changed}
+        edits = {spans[place.pointer]: place.value_of(choice, data) for place, choice in changed}
         free = [spans[pointer] for pointer in self._free_pointers(done.text)]
         is_nested = any(later[0] < earlier[1] for earlier, later in pairwise(sorted(edits)))
         if is_nested or any(span > min(edits) and span not in edits for span in free):
@@ -135,10 +135,12 @@ class Answerer:
         kept = {pointer: done.spans.get(pointer, span) for pointer, span in quotes.items()}
         return replace(done, value=value, text=text.decode(), spans=kept)
 
-    def _written_again(self, request: Request, decided: Decisions) -> TaskFlow[Completion[Any]]:
+    def _written_again(
+        self, request: Request, decided: Decisions, data: Any
+    ) -> TaskFlow[Completion[Any]]:
         unbound = request.constraint._unbound._definition
         assert unbound.schema is not None  # A choice's label can always be written in.
-        schema = unbound.schema.within(pinned(decided))
+        schema = unbound.schema.within(pinned(decided, data))
         constraint = Constraint(replace(unbound, grammar=schema.grammar, schema=schema))
         done, _ = yield from completed(request.under(constraint))
         return done
@@ -185,6 +187,7 @@ class Predictor:
         if learned not in _indexes:
             _indexes[learned] = Words([row.text for row in rows])
         self._words = _indexes[learned]
+        self._disputed = {words_of(contents.rows[index].prompt) for index in contents.disputed}
         places = [classifier.place for classifier in contents.classifiers]
         self._answerer = Answerer(constraint, settings, rows, self._words, places)
 
@@ -201,7 +204,7 @@ class Predictor:
         if contents.max_error is None:
             return done
         is_sure = contents.threshold is not None and certainty(done) >= contents.threshold
-        return replace(done, needs_review=not is_sure)
+        return replace(done, needs_review=not is_sure or words_of(prompt) in self._disputed)
 
 
 def certainty(done: Completion[Any]) -> float:

@@ -77,6 +77,8 @@ class Contents:
     # All that were given. Those that are `used` have no duplicates among them.
     rows: list[Labelled]
     used: list[int]
+    # One for each text whose rows have different labels.
+    disputed: list[int]
     # The rest count among the rows that are used.
     examples: Examples
     classifiers: list[Classifier]

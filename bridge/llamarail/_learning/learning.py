@@ -27,7 +27,7 @@ from llamarail._learning.learned import (
 from llamarail._learning.places import data_in, places_in
 from llamarail._learning.report import Report, report_of
 from llamarail._learning.review import review_for
-from llamarail._learning.rows import Row, can_be_shown, words_of
+from llamarail._learning.rows import Group, Row, can_be_shown, grouped
 from llamarail._learning.scoring import compare
 from llamarail._learning.words import Floats, Words, likeness, representatives
 from llamarail._packages import naming_missing_packages
@@ -67,31 +67,34 @@ def learn(
     """`model` is the model's identity."""
     if max_error is not None and not (isinstance(max_error, int | float) and 0 < max_error < 1):
         raise ValueError(f"max_error must be a share between 0 and 1, as 0.05, not {max_error!r}")
-    # A duplicate would give its twin's label away, and count twice towards the bound.
-    firsts = {words_of(row.given.prompt): at for at, row in reversed(list(enumerate(given)))}
-    if len(firsts) < 2:
-        raise LearnedError("learning needs at least two rows whose texts differ")
-    # Files are often sorted by label, and the first rows are used as a sample.
-    used = np.random.default_rng(0).permutation(sorted(firsts.values())).tolist()[:_MOST_ROWS]
-    if len(used) < len(firsts):
-        warn(f"Learning from a random {len(used):,} of the {len(firsts):,} rows. More add little.")
-    rows = [given[at] for at in used]
+    # A duplicate would give its twin's label away, so one row stands for each text.
+    everything = grouped(given, constraint)
+    groups = _sample(everything)
+    rows = [group.chosen for group in groups]
+    disputed = [group.chosen for group in everything if group.is_disputed]
+    if disputed:
+        warn(
+            f"Texts whose rows have different labels: {len(disputed):,}, first that of row "
+            f"{disputed[0].number + 1}. The commonest label is learned."
+        )
     lesson = _Lesson(rows, constraint, settings, runner)
     examples, drafts, alternatives = lesson.drafts(has_logits=has_logits)
     classifiers, held_out = lesson.classifiers(drafts)
     outcomes = [alternatives.get(index, outcome) for index, outcome in enumerate(held_out)]
 
     report = lesson.report(outcomes)
-    report.notes.append(_summary(len(rows), len(given) - len(firsts), examples, classifiers))
-    threshold = None if max_error is None else _threshold(rows, outcomes, report, max_error)
+    report.notes.append(_summary(len(rows), len(given) - len(everything), examples, classifiers))
+    threshold = None if max_error is None else _threshold(groups, outcomes, report, max_error)
     options = {name: getattr(settings, name) for name in HELD_OPTIONS}
+    places = {row.number: at for at, row in enumerate(given)}
     return Learned(
         Contents(
             digest(model),
             constraint_digest(constraint),
             options,
             [row.given for row in given],
-            used,
+            [places[row.number] for row in rows],
+            [places[row.number] for row in disputed],
             examples,
             classifiers,
             max_error,
@@ -99,6 +102,15 @@ def learn(
             report,
         )
     )
+
+
+def _sample(groups: list[Group]) -> list[Group]:
+    """In a random order, as files are often sorted by label and the first rows serve as trials."""
+    if len(groups) < 2:
+        raise LearnedError("learning needs at least two rows whose texts differ")
+    if len(groups) > _MOST_ROWS:
+        warn(f"Learning from a random {_MOST_ROWS:,} of the {len(groups):,} rows.")
+    return [groups[at] for at in np.random.default_rng(0).permutation(len(groups))[:_MOST_ROWS]]
 
 
 class _Lesson:
@@ -250,16 +262,22 @@ def _outcome(draft: Draft | Exception) -> Outcome:
 
 
 def _threshold(
-    rows: list[Row], outcomes: list[Outcome], report: Report, max_error: float
+    groups: list[Group], outcomes: list[Outcome], report: Report, max_error: float
 ) -> float | None:
+    """A common text that is wrong will be wrong often, so it counts for each of its rows.
+
+    One that is right counts once, since its rows may be mere copies, which are no more evidence.
+    """
     wrong = {mistake.row for mistake in report.mistakes}
-    pairs = zip(rows, outcomes, strict=True)
-    answered = [(row, it) for row, it in pairs if not isinstance(it, Exception)]
-    threshold, note = review_for(
-        [certainty(it) for _, it in answered],
-        [row.number not in wrong for row, _ in answered],
-        max_error,
-    )
+    confidences, are_right = list[float](), list[bool]()
+    for group, outcome in zip(groups, outcomes, strict=True):
+        # The rest are never passed as they are.
+        if isinstance(outcome, Completion) and not group.is_disputed:
+            is_right = group.chosen.number not in wrong
+            count = 1 if is_right else group.size
+            confidences += [certainty(outcome)] * count
+            are_right += [is_right] * count
+    threshold, note = review_for(confidences, are_right, max_error)
     report.notes.append(note)
     if threshold is None:
         warn(note)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal
 
 from llamarail._constraint import Constraint
@@ -43,6 +44,7 @@ Choice = tuple[int, ...]
 class Place:
     keys: tuple[str, ...]
     kind: Literal["label", "set", "null or not"]
+    # Those of a set that may be null end in None.
     labels: list[Any]
 
     @cached_property
@@ -59,23 +61,32 @@ class Place:
 
     def choice_in(self, data: Any) -> Choice:
         """What a whole value has here."""
-        for key in self.keys:
-            data = data.get(key) if isinstance(data, dict) else None
+        part = self._part_of(data)
         if self.kind == "null or not":
-            return (int(data is not None),)
+            return (int(part is not None),)
         if self.kind == "label":
-            return (self._indexes.get(_key(data), 0),)
-        held = set(map(_key, data if isinstance(data, list) else ()))
+            return (self._indexes.get(_key(part), 0),)
+        held = set(map(_key, part if isinstance(part, list) else [part]))
         return tuple(int(label in held) for label in self._indexes)
 
     def is_settled_by(self, choice: Choice) -> bool:
         """A free field that is not null is not, as only the model can write its value."""
         return self.kind != "null or not" or not choice[0]
 
-    def value_of(self, choice: Choice) -> Any:
-        if self.kind == "set":
-            return [label for label, is_held in zip(self.labels, choice, strict=True) if is_held]
-        return self.labels[choice[0]] if self.kind == "label" else None
+    def value_of(self, choice: Choice, draft: Any) -> Any:
+        """A list keeps the order and the repeats that it has in `draft`, a whole value."""
+        if self.kind != "set":
+            return self.labels[choice[0]] if self.kind == "label" else None
+        chosen = {_key(label): label for label in compress(self.labels, choice)}
+        if _key(None) in chosen:
+            return None
+        kept = [it for it in self._part_of(draft) or () if _key(it) in chosen]
+        return kept + [label for key, label in chosen.items() if key not in map(_key, kept)]
+
+    def _part_of(self, data: Any) -> Any:
+        for key in self.keys:
+            data = data.get(key) if isinstance(data, dict) else None
+        return data
 
     @cached_property
     def _indexes(self) -> dict[tuple[bool, Any], int]:
@@ -101,7 +112,7 @@ def data_in(text: str, constraint: Constraint[Any]) -> Any:
 Decisions = list[tuple[Place, Choice]]
 
 
-def pinned(decided: Decisions, depth: int = 0) -> Schema:
+def pinned(decided: Decisions, draft: Any, depth: int = 0) -> Schema:
     """The schema of the values that have these choices, whose places share `depth` keys."""
     own = next(((it, choice) for it, choice in decided if len(it.keys) == depth), None)
     below: dict[str, Decisions] = defaultdict(list)
@@ -109,10 +120,10 @@ def pinned(decided: Decisions, depth: int = 0) -> Schema:
         if len(place.keys) > depth:
             below[place.keys[depth]].append((place, choice))
     if own and own[0].is_settled_by(own[1]):
-        return _schema(_constant(own[0].value_of(own[1])))
+        return _schema(_constant(own[0].value_of(own[1], draft)))
     if not below:
         return _schema(*(shape for shape in EVERY_SHAPE if not isinstance(shape, Null)))
-    members = {key: pinned(inner, depth + 1) for key, inner in below.items()}
+    members = {key: pinned(inner, draft, depth + 1) for key, inner in below.items()}
     # A key that is null, or a set that is empty, may also be left out.
     required = [key for key, it in members.items() if it.shapes[0] not in _EMPTY]
     return _schema(Object(members, required=required))
@@ -127,7 +138,7 @@ def _places(shapes: Form, keys: tuple[str, ...], *, is_optional: bool) -> Iterat
         return
     match others:
         case [Array(prefix=(), rest=item)] if labels := _labels(item.shapes):
-            yield Place(keys, "set", labels)
+            yield Place(keys, "set", [*labels, *[None] * (Null() in shapes)])
             return
     if may_be_null:
         yield Place(keys, "null or not", [])

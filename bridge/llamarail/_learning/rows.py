@@ -1,14 +1,16 @@
 """Labelled rows: checked against their constraint, and told apart from their duplicates."""
 
-import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from statistics import mode
+from typing import Any, NamedTuple
 
 from llamarail._chat.examples import as_data, example_turns, read_answer
 from llamarail._chat.messages import Message, Prompt, first_turn, quotable_text, read_messages
 from llamarail._constraint import Constraint
 from llamarail._errors import LlamarailError, warn
+from llamarail._learning.scoring import facts_of, folded
 from llamarail._schema.algebra import value_at
 from llamarail._schema.shapes import Form, Null, Object
 
@@ -96,9 +98,29 @@ def can_be_shown(row: Row, constraint: Constraint[Any]) -> bool:
 
 
 def words_of(prompt: Prompt) -> str:
-    """Prompts that differ only in case, spacing and punctuation are duplicates."""
-    text = " ".join(message["content"] for message in read_messages(prompt))
-    return " ".join(re.findall(r"\w+(?:[.,]\d+)*", text.casefold())) or text
+    """What duplicates share. The system text is left out, as a classifier does not read it."""
+    said = (it["content"] for it in read_messages(prompt) if it["role"] != "system")
+    return folded(text := " ".join(said)) or text
+
+
+class Group(NamedTuple):
+    """The rows that have one text."""
+
+    # The first of those with the commonest label.
+    chosen: Row
+    size: int
+    is_disputed: bool
+
+
+def grouped(rows: list[Row], constraint: Constraint[Any]) -> list[Group]:
+    by_text: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_text[words_of(row.given.prompt)].append(row)
+    groups = []
+    for twins in by_text.values():
+        labels = [frozenset(facts_of(row.expected, constraint).items()) for row in twins]
+        groups.append(Group(twins[labels.index(mode(labels))], len(twins), len(set(labels)) > 1))
+    return groups
 
 
 def checked_row(row: Labelled, number: int, constraint: Constraint[Any]) -> Row:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from llamarail._constraint import Constraint
 from llamarail._schema.algebra import value_at
@@ -55,14 +56,21 @@ FAILED = "(failed)"
 
 def compare(answer: Any, expected: Any, constraint: Constraint[Any]) -> Comparison:
     """Each is JSON data. An answer that is an exception has every fact wrong."""
-    wanted = _facts_of(expected, constraint)
+    wanted = facts_of(expected, constraint)
     if not isinstance(answer, Exception):
-        return Comparison(_facts_of(answer, constraint), wanted)
+        return Comparison(facts_of(answer, constraint), wanted)
     pointers = [fact.pointer for fact in wanted.elements()] or [""]
     return Comparison(Counter(Fact(pointer, FAILED) for pointer in pointers), wanted)
 
 
-def _facts_of(data: Any, constraint: Constraint[Any]) -> Counter[Fact]:
+def folded(text: str) -> str:
+    """Without case, spacing, or the punctuation round its words. Signs and symbols stay."""
+    words = normalize("NFC", text).casefold().split()
+    bare = (word.lstrip(_OUTER_MARKS[1:]).rstrip(_OUTER_MARKS) for word in words)
+    return " ".join(filter(None, bare))
+
+
+def facts_of(data: Any, constraint: Constraint[Any]) -> Counter[Fact]:
     schema = constraint._definition.schema
     shapes = schema.root.shapes if schema else ()
     if isinstance(data, dict | list):
@@ -98,8 +106,7 @@ def _spelling(data: Any, shapes: Form) -> str:
     strings = [shape for shape in shapes if isinstance(shape, String)]
     # A label, or a text that has a pattern or a format, must be exact.
     if isinstance(data, str) and strings and not any(it.values or it.matching for it in strings):
-        words = (word.lstrip(_OUTER_MARKS[1:]).rstrip(_OUTER_MARKS) for word in data.split())
-        data = " ".join(filter(None, words)).casefold()
+        data = folded(data)
     return json.dumps(data, ensure_ascii=False)
 
 

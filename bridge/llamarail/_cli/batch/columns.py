@@ -1,6 +1,7 @@
 """How a value lies in the columns of a table: one for each declared key, at any depth."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from llamarail._cli.files.exact_json import Spelled
 from llamarail._constraint import Constraint
 from llamarail._schema.algebra import value_at
 from llamarail._schema.instances import Path, is_decimal, leaves_of, may_hold, pointer_to
-from llamarail._schema.shapes import Form, Null, Number, Object, String
+from llamarail._schema.shapes import Array, Form, Null, Number, Object, String
 
 # The column of a value that has no keys.
 VALUE = "value"
@@ -78,11 +79,44 @@ class Column:
         if value is not None or not self.children:
             yield self, value
 
+    def descendants(self) -> Iterator["Column"]:
+        """The shallowest first. A recursive type has them without end."""
+        waiting = deque(self.children.values())
+        while waiting:
+            yield (column := waiting.popleft())
+            waiting.extend(column.children.values())
+
+    def gather(self, cells: dict[str, str], decimal_point: str) -> Any:
+        """The opposite of `spread`, from cells by name. A blank that may be left out is."""
+        own = cells.get(self.name, "") if self.keys else ""
+        found = {key: it._cells_in(cells) for key, it in self.children.items()}
+        has_parts = any(map(any, found.values()))
+        if (
+            self.keys
+            and not has_parts
+            and (own or Null() in self.shapes or not any(found.values()))
+        ):
+            return self.read(own, decimal_point)
+        rest = self.read(own, decimal_point) if own else {}
+        if not isinstance(rest, dict):
+            raise ValueError(f"{self.name} has a value, and so have the columns of its keys")
+        return rest | {
+            key: it.gather(cells, decimal_point)
+            for key, it in self.children.items()
+            if any(found[key]) or (found[key] and it.is_required)
+        }
+
+    def _cells_in(self, cells: dict[str, str]) -> list[str]:
+        """Its own, and those of its keys."""
+        return [cell for name, cell in cells.items() if f"{name}.".startswith(f"{self.name}.")]
+
     def read(self, cell: str, decimal_point: str) -> Any:
         """The data that a person means by a cell in this column."""
         kinds = {type(shape) for shape in self.shapes}
         if not cell and Null in kinds:
             return None
+        if not cell and self.keys and kinds == {Array}:
+            return []
         if (Number in kinds or self.may_be_decimal) and _FRACTION.fullmatch(cell):
             return self._fraction(cell, decimal_point)
         if not kinds <= {String, Null}:

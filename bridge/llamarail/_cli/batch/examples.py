@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from llamarail._chat.examples import example_turns
@@ -18,6 +19,8 @@ from llamarail._constraint import Constraint
 from llamarail._errors import OutputError
 from llamarail._files import FileError
 from llamarail._schema.instances import Path
+
+_MOST_COLUMNS = 1000
 
 
 def read_examples(
@@ -42,7 +45,8 @@ class Answers:
         self._constraint = constraint
         self._root = Column.root_of(constraint)
         self._whole = fields.label or (None if VALUE in self._root.children else VALUE)
-        self._names = [*filter(None, [self._whole]), *(() if fields.label else self._root.children)]
+        parts = [] if fields.label else islice(self._root.descendants(), _MOST_COLUMNS)
+        self._names = [*filter(None, [self._whole]), *(column.name for column in parts)]
         self._rows = Rows(file, layout, fields, self._names)
         self.name = self._rows.name
 
@@ -78,18 +82,13 @@ class Answers:
             return (
                 root.read(cells[self._whole], sheet.decimal_point) if sheet else cells[self._whole]
             )
-        columns = {
-            key: it for key, it in root.children.items() if key in cells and key in self._names
-        }
-        if not columns:
-            raise ValueError(f"an example needs its answer in {listed(self._names, ' or ')}")
-        if not sheet:
-            return {key: cells[key] for key in columns}
-        return {
-            key: it.read(cells[key], sheet.decimal_point)
-            for key, it in columns.items()
-            if cells[key] or it.is_required
-        }
+        named = {name: cells[name] for name in self._names if name in cells}
+        if not named:
+            first = listed([it for it in self._names if "." not in it] or self._names, " or ")
+            raise ValueError(f"an example needs its answer in {first}")
+        if sheet:
+            return root.gather(named, sheet.decimal_point)
+        return {key: cells[key] for key in root.children if key in named}
 
 
 def _unrounded(data: Any, decimals: set[Path], path: Path = ()) -> Any:
