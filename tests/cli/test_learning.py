@@ -63,7 +63,9 @@ def test_evaluate_learn_and_review(cli, model):
 @pytest.mark.parametrize("command", [["evaluate"], ["learn", "-o", "desks.json"]])
 def test_a_bad_label_names_its_line_before_the_model_loads(cli, command):
     save("labels.csv", [*tickets(3), ("Hello.", "biling")])
-    cli(*command, "labels.csv", *LABELS, *NO_MODEL).assert_refused("labels.csv, line 5", "biling")
+    cli(*command, "labels.csv", *LABELS, *NO_MODEL).assert_refused(
+        "labels.csv, line 5: Desk holds 'biling', which is not one of", '"billing", "repairs"'
+    )
     unnamed = cli(*command, "labels.csv", "--prompt", "{Body}", *CHOICE, *NO_MODEL)
     unnamed.assert_refused("--label-field")
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
 
+from llamarail._cli.console import listed
 from llamarail._cli.files import exact_json
 from llamarail._cli.files.exact_json import Spelled
 from llamarail._constraint import Constraint
@@ -20,6 +21,7 @@ from llamarail._schema.shapes import Array, Form, Null, Number, Object, String
 VALUE = "value"
 
 _FRACTION = re.compile(r"-?[0-9]+[.,][0-9]+(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+.,0-9eE]+")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -36,7 +38,8 @@ class Column:
     @classmethod
     def root_of(cls, constraint: Constraint[Any]) -> Self:
         schema = constraint._definition.schema
-        return cls(schema.root.shapes if schema else (String(),))
+        options = constraint._definition.options
+        return cls(schema.root.shapes if schema else (String(values=options or None),))
 
     @property
     def name(self) -> str:
@@ -105,6 +108,18 @@ class Column:
             for key, it in self.children.items()
             if any(found[key]) or (found[key] and it.is_required)
         }
+
+    def misfit(self, cell: str) -> str | None:
+        """What a refused cell should have held, where that is plain to see."""
+        shapes = [shape for shape in self.shapes if not isinstance(shape, Null)]
+        if not shapes or not (cell or (self.is_required and Null() not in self.shapes)):
+            return None
+        texts = [shape for shape in shapes if isinstance(shape, String)]
+        if texts == shapes and all(it.values for it in texts):
+            labels = [label for it in texts for label in it.values or ()]
+            return None if cell in labels else f"one of {listed(labels)}"
+        is_number = all(isinstance(shape, Number) for shape in shapes)
+        return "a number" if is_number and not _NUMBER.fullmatch(cell) else None
 
     def _cells_in(self, cells: dict[str, str]) -> list[str]:
         """Its own, and those of its keys."""

@@ -46,7 +46,9 @@ class Answers:
         self._root = Column.root_of(constraint)
         self._whole = fields.label or (None if VALUE in self._root.children else VALUE)
         parts = [] if fields.label else islice(self._root.descendants(), _MOST_COLUMNS)
-        self._names = [*filter(None, [self._whole]), *(column.name for column in parts)]
+        self._columns = {self._whole: self._root} if self._whole else {}
+        self._columns |= {column.name: column for column in parts}
+        self._names = list(self._columns)
         self._rows = Rows(file, layout, fields, self._names)
         self.name = self._rows.name
 
@@ -74,7 +76,16 @@ class Answers:
             text = (
                 f", in {cause.text:.200}" if isinstance(cause, OutputError) and cause.text else ""
             )
-            raise FileError(f"{self.name}, line {row.line}: {cause}{text}") from None
+            fault = next(self._misfits(row.cells), f"{cause}{text}")
+            raise FileError(f"{self.name}, line {row.line}: {fault}") from None
+
+    def _misfits(self, cells: Cells) -> Iterator[str]:
+        for name, column in self._columns.items():
+            cell = cells.get(name)
+            # A blank cell is right if the object that it belongs to is null.
+            is_telling = isinstance(cell, str) and (cell or len(column.keys) == 1)
+            if is_telling and (wanted := column.misfit(f"{cell}")):
+                yield f"{name} holds {cell!r:.80}, which is not {wanted}"
 
     def _read(self, cells: Cells, sheet: Sheet | None) -> Any:
         root = self._root
