@@ -48,7 +48,7 @@ class Room:
         self.size: int = (properties.get("default_generation_settings") or {}).get("n_ctx", 0)
         self.slots: int = properties.get("total_slots", 1)
         # The server does not tell, so this is also set once it has run out.
-        self.is_shared = self.slots == _DEFAULT_SLOTS
+        self.is_shared = self.slots == _DEFAULT_SLOTS and self.size > 0
         self._answer = _LIKELY_ANSWER
         self._claims: list[Claim] = []
         self._retrying = 0
