@@ -9,7 +9,7 @@ import pytest
 import llamarail as lr
 from llamarail._model_files import _choose, model_file
 from tests.support.hub import fake_hub
-from tests.support.servers import new_llamarail_server, program
+from tests.support.servers import free_port, new_llamarail_server, program
 from tests.support.tiny_models import tiny_model
 
 ASK = ["generate", "Hi", "--choice", "a", "--choice", "b", "--no-describe", "--engine", "gbnf"]
@@ -56,6 +56,22 @@ def test_a_model_is_downloaded_once_and_then_works_offline(hub):
     assert "the cache has no BF16; it has Q8_0" in refusal and hub.requests == requests
 
 
+def test_with_the_hub_away_a_file_of_an_earlier_revision_opens(hub):
+    ask(hub, "hf:ann/m-GGUF:Q8_0")
+    hub.commit = "d" * 40
+    ask(hub, "hf:ann/m-GGUF:BF16")
+    done = ask(hub, "hf:ann/m-GGUF:Q8_0", HF_ENDPOINT=f"http://127.0.0.1:{free_port()}")
+    assert done.returncode == 0 and "Retrying" not in done.stderr
+
+
+def test_a_wrong_flag_is_refused_before_the_download(hub, tmp_path):
+    (rows := tmp_path / "rows.txt").write_text("Hi\n")
+    words = ["batch", rows, "--regex", "a", "--model", "hf:ann/m-GGUF", "--timeout", "5"]
+    command = [sys.executable, "-m", "llamarail", *words]
+    done = subprocess.run(command, env=hub.environment, capture_output=True, text=True)
+    assert "--timeout does not apply" in done.stderr and hub.requests == 0
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -100,10 +116,12 @@ def test_a_client_of_serve_cannot_start_a_download(hub, tmp_path):
         ("Q4_K", None),
         ("m-BF16.gguf", "m-BF16.gguf"),
         ("Q.*", None),
+        ("Q6_K", "m_Q6_K.gguf"),
     ],
 )
 def test_the_file_is_chosen_as_llama_cpp_does(tag, chosen):
-    assert _choose(["m-BF16.gguf", "m-F16.gguf", "m-Q8_0.gguf", "m.Q4_K_M.gguf"], tag) == chosen
+    files = ["m-BF16.gguf", "m-F16.gguf", "m-Q8_0.gguf", "m.Q4_K_M.gguf", "m_Q6_K.gguf"]
+    assert _choose(files, tag) == chosen
 
 
 def test_any_part_of_a_split_file_opens_it_unless_one_is_missing(parts, tmp_path):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from llamarail._errors import BackendError
@@ -15,6 +16,8 @@ _QUANTISATION = re.compile(r"(?i)(?<![^-./_])((UD-)?[IT]?Q\d\w*|B?F16|F32|MXFP4\
 # As in llama.cpp's -hf: what to take if no quantisation is named, and what is not a model.
 _PREFERRED = ("Q4_K_M", "Q8_0")
 _NOT_A_MODEL = re.compile("imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-")
+# After this long with no answer from the hub, the cache is used.
+_PATIENCE_SECONDS = 10
 # A batch's stamps and learned tasks depend on these, so they must never change.
 _BLOCKS, _BLOCK_BYTES = 128, 4096
 
@@ -63,72 +66,73 @@ def hub_name(model: str | os.PathLike[str]) -> str | None:
 
 
 def _downloaded(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub import errors, hf_hub_download, model_info
 
-    repository, _, tag = name.partition(":")
+    repository = name.partition(":")[0]
+    # The errors of its HTTP library differ between its releases, so all are caught.
     try:
-        files, is_offline = _files_in(repository)
-        chosen = _choose(files, None if tag == "latest" else tag)  # Ollama's word for no tag.
-        if chosen is None:
-            raise NoModelError(f"{name}: {_absence(files, tag, is_offline)}")
-        first, *_ = [hf_hub_download(repository, part) for part in _parts_of(chosen)]
-    except (OSError, HFValidationError) as error:
-        raise BackendError(f"cannot get {name}: {' '.join(str(error).split())}") from error
-    return Path(first)
-
-
-def _files_in(repository: str) -> tuple[list[str], bool]:
-    """A repository's models, and whether the hub is away, so that only the cache was asked."""
-    from huggingface_hub import errors, list_repo_files
-
-    try:
-        files, is_offline = list_repo_files(repository), False
+        siblings = model_info(repository, timeout=_PATIENCE_SECONDS).siblings or ()
     except errors.RepositoryNotFoundError as error:
         raise NoModelError(
             f"Hugging Face has no repository {repository} that you can read. Check the name, or "
             "for a private or gated one, set HF_TOKEN"
         ) from error
-    except Exception as error:  # Its HTTP library's errors differ between releases.
-        if not (files := _cached_files(repository)):
-            cause = " ".join(str(error).split())
-            raise BackendError(f"{repository} is not in the cache, and: {cause}") from error
-        is_offline = True
-    models = (it for it in files if not _NOT_A_MODEL.search(PurePosixPath(it).name))
-    return sorted({_parts_of(it)[0] for it in models if it.endswith(".gguf")}), is_offline
+    except Exception as error:
+        if not (cached := _cached_files(repository)):
+            raise BackendError(f"{repository} is not in the cache, and: {_line(error)}") from error
+        return model_file(cached[_chosen(name, cached, "the hub cannot be reached, and the cache")])
+    parts = _parts_of(_chosen(name, (it.rfilename for it in siblings), "the repository"))
+    try:
+        first, *_ = [hf_hub_download(repository, part) for part in parts]
+    except Exception as error:
+        raise BackendError(f"cannot get {name}: {_line(error)}") from error
+    return Path(first)
 
 
-def _cached_files(repository: str) -> list[str]:
+def _line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _cached_files(repository: str) -> dict[str, Path]:
+    """By name, each from the newest revision that has it."""
     from huggingface_hub import CacheNotFound, scan_cache_dir
 
     try:
         repositories = scan_cache_dir().repos
     except CacheNotFound:
-        return []
-    return [
-        file.file_path.relative_to(revision.snapshot_path).as_posix()
+        return {}
+    return {
+        file.file_path.relative_to(revision.snapshot_path).as_posix(): file.file_path
         for cached in repositories
         if (cached.repo_type, cached.repo_id) == ("model", repository)
-        for revision in filter(None, [cached.refs.get("main")])
+        for revision in sorted(
+            cached.revisions, key=lambda it: ("main" in it.refs, it.last_modified)
+        )
         for file in revision.files
-    ]
+    }
+
+
+def _chosen(name: str, files: Iterable[str], holder: str) -> str:
+    """The model that a name stands for among some files, or its first part."""
+    usable = (it for it in files if not _NOT_A_MODEL.search(PurePosixPath(it).name))
+    models = sorted(it for it in usable if it.endswith(".gguf") and it == _parts_of(it)[0])
+    if not models:
+        advice = "Such files are often in a repository that ends in -GGUF"
+        raise NoModelError(f"{name}: {holder} has no GGUF model. {advice}")
+    tag = name.partition(":")[2]
+    if chosen := _choose(models, None if tag == "latest" else tag):  # Ollama's word for no tag.
+        return chosen
+    tags = (found[1] if (found := _QUANTISATION.search(it)) else it for it in models)
+    raise NoModelError(f"{name}: {holder} has no {tag}; it has {', '.join(dict.fromkeys(tags))}")
 
 
 def _choose(files: list[str], tag: str | None) -> str | None:
     """A tag is a whole word of a file's path, so that F16 is not BF16. A file's name serves too."""
     for wanted in [tag] if tag else _PREFERRED:
-        word = re.compile(rf"(^|[-./]){re.escape(wanted)}([.-]|$)", re.IGNORECASE)
+        word = re.compile(rf"(^|[-./_]){re.escape(wanted)}([.-]|$)", re.IGNORECASE)
         if found := next(filter(word.search, files), None):
             return found
     return files[0] if files and not tag else None
-
-
-def _absence(files: list[str], tag: str | None, is_offline: bool) -> str:
-    if not files:
-        return "the repository has no GGUF model. Such files are often in one that ends in -GGUF"
-    tags = (found[1] if (found := _QUANTISATION.search(it)) else it for it in files)
-    holder = "the hub cannot be reached, and the cache" if is_offline else "the repository"
-    return f"{holder} has no {tag}; it has {', '.join(dict.fromkeys(tags))}"
 
 
 def _parts_of(file: str) -> list[str]:

@@ -18,6 +18,7 @@ class Hub:
     # Each file that was sent, with the byte that it started at.
     sent: list = field(default_factory=list)
     requests: int = 0
+    commit: str = "c" * 40
 
 
 @contextmanager
@@ -27,19 +28,19 @@ def fake_hub(repositories, home, token=None):
     def script(exchange):
         hub.requests += 1
         path = unquote(urlparse(exchange.path).path)
-        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(tree|resolve)/\w+/?(.*)", path)
+        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/resolve/\w+/(.*))?", path)
         files = repositories.get(match[1]) if match else None
         if files is None or (token and exchange.headers["Authorization"] != f"Bearer {token}"):
             exchange.reply("", 404, **{"X-Error-Code": "RepoNotFound"})
-        elif match[2] == "tree":
-            exchange.reply([{"type": "file", "path": it, "size": 1, "oid": "0"} for it in files])
+        elif match[2] is None:
+            exchange.reply({"id": match[1], "siblings": [{"rfilename": it} for it in files]})
         else:
-            send(exchange, match[3], files[match[3]])
+            send(exchange, match[2], files[match[2]])
 
     def send(exchange, name, path):
         start = int(re.search(r"\d+", exchange.headers.get("Range", "0"))[0])
         exchange.send_response(206 if start else 200)
-        exchange.send_header("X-Repo-Commit", "c" * 40)
+        exchange.send_header("X-Repo-Commit", hub.commit)
         exchange.send_header("ETag", f'"{hashlib.sha1(name.encode()).hexdigest()}"')
         exchange.send_header("Content-Length", path.stat().st_size - start)
         exchange.end_headers()

@@ -2,18 +2,20 @@
 
 import os
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from llamarail._backends.base import Backend
 from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
-from llamarail._model_files import fingerprint, model_file
+from llamarail._model_files import fingerprint, hub_name, model_file
 from llamarail._tasks.settings import Options, Settings
 
 if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.remote import RemoteBackend
 
+_IN_PROCESS = "a model that runs in this process"
 # For each way of running a model: the flags that it takes, and the keyword that each one sets.
 _LLAMA_CPP = {
     "context": "n_ctx",
@@ -61,7 +63,7 @@ def open_model(arguments: Namespace) -> Backend:
 def identify_model(arguments: Namespace) -> list[str]:
     """What tells the model from others, wherever it is kept or served. Nothing is loaded."""
     if arguments.model is not None:
-        return [fingerprint(model_file(arguments.model))]
+        return [fingerprint(_model_file(arguments))]
     with _connect(arguments) as server:
         return server._model_identity()
 
@@ -85,8 +87,8 @@ def _connect(arguments: Namespace) -> "RemoteBackend":
 
 def open_in_process(arguments: Namespace) -> "LlamaCpp":
     """Load the weights of --model, or of --ollama, into this process."""
-    keywords = _keywords(arguments, _LLAMA_CPP, "a model that runs in this process")
-    path = None if arguments.model is None else model_file(arguments.model)
+    keywords = _keywords(arguments, _LLAMA_CPP, _IN_PROCESS)
+    path = None if arguments.model is None else _model_file(arguments)
     if parallel := vars(arguments).get("parallel"):
         keywords["parallel"] = parallel
     from llamarail._backends.llama.backend import LlamaCpp
@@ -95,6 +97,14 @@ def open_in_process(arguments: Namespace) -> "LlamaCpp":
         if path is not None:
             return LlamaCpp(path, **keywords)
         return LlamaCpp.from_ollama(arguments.ollama, **keywords)
+
+
+def _model_file(arguments: Namespace) -> Path:
+    """A download is long, so whatever would fail after it fails first."""
+    if hub_name(arguments.model):
+        _keywords(arguments, _LLAMA_CPP, _IN_PROCESS)
+        import llamarail._backends.llama.backend  # noqa: F401
+    return model_file(arguments.model)
 
 
 def _keywords(arguments: Namespace, accepted: dict[str, str], route: str) -> dict[str, Any]:

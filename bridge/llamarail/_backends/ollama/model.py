@@ -72,9 +72,8 @@ class OllamaModel(ChatTemplate):
             raise
         except BackendError:
             return None
-        names = {self.name.lower(), f"{self.name.lower()}:latest"}
-        sizes = (it.get("context_length") for it in loaded if it.get("name", "").lower() in names)
-        return next(sizes, None)
+        sizes = {_short(it.get("name", "")): it.get("context_length") for it in loaded}
+        return sizes.get(_short(self.name))
 
     def escaper(self, messages: list[Message]) -> Flow[MarkerEscaper]:
         # The list of tokens is megabytes long, so it is fetched only once something needs it.
@@ -170,3 +169,10 @@ def ollama_messages(messages: list[Message]) -> list[Message]:
 def images_in(messages: list[Message]) -> list[str]:
     images = [image for message in messages for image in message.get("images", ())]
     return [base64.b64encode(it).decode() if isinstance(it, bytes) else it for it in images]
+
+
+def _short(name: str) -> str:
+    """A model's name without the parts that Ollama takes by default."""
+    return re.sub(
+        r"^(registry\.ollama\.ai/)?library/|^registry\.ollama\.ai/|:latest$", "", name.lower()
+    )
