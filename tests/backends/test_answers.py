@@ -133,6 +133,17 @@ def test_a_servers_probabilities_are_shared_among_what_is_allowed(listed, share)
     assert asked == [True, False]
 
 
+def test_every_token_of_a_character_counts_towards_its_confidence():
+    def script(exchange):
+        first, *rest = llama_messages("🙂")
+        tokens = [{"token": "", "logprob": math.log(chance)} for chance in (0.8, 0.25)]
+        exchange.stream([first | {"completion_probabilities": tokens}, *rest])
+
+    with fake_llama_server(script) as url, lr.LlamaServer(url) as model:
+        done = model.complete("Hi", lr.regex(".+"), describe=False)
+    assert done.confidence == {"": pytest.approx(0.2)}
+
+
 def test_only_a_model_in_process_has_probabilities(model):
     with pytest.raises(lr.BackendError, match="LlamaCpp"):
         model.probabilities("Is ice cold?", lr.choice(["yes", "no"]))

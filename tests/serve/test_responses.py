@@ -87,6 +87,17 @@ def test_pydantic_ai_calls_a_tool_and_gives_a_typed_answer(asked):
     assert (agent.run_sync(QUESTION).output, asked) == (Forecast(city="Oslo", celsius=17), ["Oslo"])
 
 
+def test_what_clients_send_unasked_is_taken(granite_url):
+    client = openai.OpenAI(base_url=granite_url, api_key="none", max_retries=0)
+    call = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "[" * 1500}
+    for fields in (
+        {"input": "Hi", "reasoning": {"context": "all_turns", "mode": "standard"}},
+        {"input": [], "instructions": "Say hello."},
+        {"input": [{"role": "user", "content": "Hi"}, call, {"role": "user", "content": "Well?"}]},
+    ):
+        assert client.responses.create(model="it", max_output_tokens=1, **fields).usage.input_tokens
+
+
 def test_the_agents_sdk_calls_a_tool_and_gives_a_typed_answer(asked):
     agent = agents.Agent(
         "Weather", tools=[agents.function_tool(thermometer(asked))], output_type=Forecast
@@ -179,3 +190,9 @@ def test_the_items_of_one_turn_become_one_message():
     assert (turn["reasoning_content"], turn["content"]) == ("Two cities.", "Let me see.")
     assert [call["id"] for call in turn["tool_calls"]] == ["Oslo", "Rome"]
     assert [(it["tool_call_id"], it["tool_name"]) for it in rest] == [("Rome", "f"), ("Oslo", "f")]
+
+
+def test_a_ban_on_every_token_leaves_the_constraint_one(http, llm):
+    bans = dict.fromkeys(map(str, range(llm.n_vocab())), -1e300)
+    body = {"input": "Hi", "logit_bias": bans, "structured_outputs": {"regex": "[ab]"}}
+    assert http.post(ROUTE, json=body).json()["output"][0]["content"][0]["text"] in ("a", "b")

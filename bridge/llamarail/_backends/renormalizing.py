@@ -42,14 +42,15 @@ class Renormalizer:
         """The piece for a token that the server has written, with that token's share."""
         own = self._added_by(written.encode(errors="replace"))
         if logprobs:
-            piece = self._with_shares(piece, own, logprobs[0])
+            piece = self._with_shares(piece, own, *logprobs)
         self._is_lost = self._is_lost or not all(map(self._matcher.accept_token, own))
         if self._decode:
             self._reply += written
             self._text = self._decode(self._reply)
         return piece
 
-    def _with_shares(self, piece: Piece, own: bytes, token: Json) -> Piece:
+    def _with_shares(self, piece: Piece, own: bytes, token: Json, *later: Json) -> Piece:
+        """A server sends the tokens of one character together, and rivals count for the first."""
         logprob = _logprob(token)
         # Each allowed text's probability, as a multiple of the written token's.
         weights, was_any_refused = {own: 1.0}, False
@@ -64,7 +65,7 @@ class Renormalizer:
                 was_any_refused = True
         # Where the grammar rules nothing out, the unlisted tokens count too.
         total = max(sum(weights.values()), 0 if was_any_refused else math.exp(-logprob))
-        share = weights.pop(own) / total
+        share = weights.pop(own) / total * math.exp(sum(map(_logprob, later)))
         rivals = [Rival(text, weight / total) for text, weight in weights.items()]
         return replace(piece, probability=share, rivals=rivals if self._lists_rivals else ())
 

@@ -193,7 +193,7 @@ def _read_arguments(arguments: Any, place: str) -> dict[str, Any] | str:
             raise TypeError(f"{place} has arguments that are not JSON data: {error}") from None
     try:
         parsed = json.loads(arguments or "{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         parsed = None
     return parsed if isinstance(parsed, dict) else str(arguments)
 

@@ -1,5 +1,6 @@
 """`ChatTemplate`: gets every part of a chat into the prompt, and the prompt up to the answer."""
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -117,7 +118,8 @@ class ChatTemplate(ABC):
         return RenderedChat(prompt.split(CUT), markers if thinks else None)
 
     def _rewrites_for(self, chat: LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
-        key = json.dumps([inputs.thinks, bool(inputs.tools), inputs.variables]) + chat.key
+        shape = json.dumps([inputs.thinks, bool(inputs.tools), inputs.variables]) + chat.key
+        key = hashlib.sha256(shape.encode()).hexdigest()  # The variables may be whole documents.
         if (rewrites := self._rewrites_by_shape.get(key)) is None:
             rewrites = yield from self._search(chat, inputs._replace(tools=inputs.tools[:1]))
             if len(self._rewrites_by_shape) >= _MAX_REMEMBERED_SHAPES:

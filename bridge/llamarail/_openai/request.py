@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from llamarail._backends.base import Backend
 from llamarail._backends.remote import SAMPLING
@@ -30,6 +30,8 @@ _MOST_MESSAGES, _MOST_TOOLS = 10_000, 2_000
 # The request's other fields set these, and the prompt would be wrong if they were replaced.
 _OWN_VARIABLES = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token"}
 
+# A ban stays finite in single precision, so that the constraint always has a token left.
+_Bias = Annotated[float, Field(lt=1e30), AfterValidator(lambda bias: max(bias, -1e30))]
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _TokenId = Annotated[int, Field(ge=0, strict=False)]  # In JSON, a key is a string.
 
@@ -146,7 +148,7 @@ class Body(Fields):
     repetition_penalty: float | None = None
     frequency_penalty: _Finite = 0
     presence_penalty: _Finite = 0
-    logit_bias: dict[_TokenId, Annotated[float, Field(lt=1e30)]] = {}
+    logit_bias: dict[_TokenId, _Bias] = {}
     top_logprobs: int = Field(0, ge=0, le=20)
     chat_template_kwargs: Json = {}
 

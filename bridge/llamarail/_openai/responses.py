@@ -25,8 +25,8 @@ class _Text(Fields):
 
 
 class _Reasoning(Fields):
-    # Thoughts come whole, so they need no summary.
-    ignored = ("summary", "generate_summary")
+    # Thoughts come whole, so they need no summary. The template decides which earlier ones show.
+    ignored = ("summary", "generate_summary", "context", "mode")
 
     effort: str | None = None
 
@@ -82,6 +82,8 @@ class ResponseBody(Body):
         if isinstance(self.input, list) and any(map(_is_reference, self.input)):
             raise FieldError("input", f"an item_reference cannot be looked up: {_STATELESS}")
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        if system and self.input == []:
+            return system
         return [*system, *messages_in(self.input, "input")]
 
 

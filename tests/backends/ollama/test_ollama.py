@@ -80,6 +80,13 @@ def test_ollama_survives_the_reported_faults(smollm2, ollama):
     assert smollm2.generate("Still there?", lr.choice(["yes", "no"])) in ("yes", "no")
 
 
+def test_a_full_name_is_the_same_model_as_its_short_one(smollm2, ollama):
+    smollm2.generate("Hi", bool)
+    full = lr.Ollama("registry.ollama.ai/library/smollm2:latest", host=ollama.url)
+    sizes = [it._result_of(it._model.context_size()) for it in (smollm2, full)]
+    assert sizes[0] and sizes[0] == sizes[1]
+
+
 def test_it_asks_for_nothing_that_would_reload_a_model_which_others_use(
     smollm2, ollama, monkeypatch
 ):
