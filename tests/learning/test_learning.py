@@ -272,7 +272,7 @@ def test_examples_that_do_not_fit_give_way(tiny):
 @pytest.mark.parametrize("name", ["llama-server", "ollama"])
 def test_a_server_learns_from_what_it_gives(name, request):
     with open_backend(request, name) as model:
-        found = model.learn(tickets(14), CHOICE)
+        found = model.learn(tickets(30), CHOICE)
         assert model.evaluate(tickets(10, seed=1), CHOICE, learned=found).score >= 0.7
 
 

@@ -89,6 +89,8 @@ def fake_ollama(generate, **card):
     def script(exchange):
         if exchange.path == "/api/show":
             exchange.reply(card)
+        elif exchange.path == "/api/ps":
+            exchange.reply({"models": []})
         elif exchange.body.get("_debug_render_only"):
             last = exchange.body["messages"][-1]
             prompt = "[img-0]" * len(last.get("images", ())) + str(last["content"])

@@ -1,6 +1,7 @@
 """What is particular to Ollama, on the real one."""
 
 import re
+import time
 import warnings
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -80,7 +81,19 @@ def test_ollama_survives_the_reported_faults(smollm2, ollama):
     assert smollm2.generate("Still there?", lr.choice(["yes", "no"])) in ("yes", "no")
 
 
-def test_a_full_name_is_the_same_model_as_its_short_one(smollm2, ollama):
+@pytest.fixture
+def no_alias_loaded(ollama):
+    """Ollama lists loaded weights under the name that first asked for them."""
+    with httpx.Client(base_url=ollama.url, trust_env=False, timeout=60) as client:
+        for _ in range(100):
+            names = {it["name"] for it in client.get("/api/ps").json()["models"]}
+            if not (others := names - {"smollm2:latest"}):
+                return
+            client.post("/api/generate", json={"model": others.pop(), "keep_alive": 0})
+            time.sleep(0.1)
+
+
+def test_a_full_name_is_the_same_model_as_its_short_one(smollm2, ollama, no_alias_loaded):
     smollm2.generate("Hi", bool)
     full = lr.Ollama("registry.ollama.ai/library/smollm2:latest", host=ollama.url)
     sizes = [it._result_of(it._model.context_size()) for it in (smollm2, full)]
@@ -88,7 +101,7 @@ def test_a_full_name_is_the_same_model_as_its_short_one(smollm2, ollama):
 
 
 def test_it_asks_for_nothing_that_would_reload_a_model_which_others_use(
-    smollm2, ollama, monkeypatch
+    smollm2, ollama, monkeypatch, no_alias_loaded
 ):
     def other_client():
         body = {"model": "smollm2", "prompt": "Hi", "stream": False, "options": {"num_predict": 1}}
