@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from llamarail._backends.http import Connection, Json, OutageError
+from llamarail._backends.ollama.store import canonical_name
 from llamarail._backends.remote import template_refusals
 from llamarail._chat.family import PROBES, Family, learn_family
 from llamarail._chat.flow import Flow
@@ -72,8 +73,8 @@ class OllamaModel(ChatTemplate):
             raise
         except BackendError:
             return None
-        sizes = {_short(it.get("name", "")): it.get("context_length") for it in loaded}
-        return sizes.get(_short(self.name))
+        sizes = {canonical_name(it.get("name", "")): it.get("context_length") for it in loaded}
+        return sizes.get(canonical_name(self.name))
 
     def escaper(self, messages: list[Message]) -> Flow[MarkerEscaper]:
         # The list of tokens is megabytes long, so it is fetched only once something needs it.
@@ -169,10 +170,3 @@ def ollama_messages(messages: list[Message]) -> list[Message]:
 def images_in(messages: list[Message]) -> list[str]:
     images = [image for message in messages for image in message.get("images", ())]
     return [base64.b64encode(it).decode() if isinstance(it, bytes) else it for it in images]
-
-
-def _short(name: str) -> str:
-    """A model's name without the parts that Ollama takes by default."""
-    return re.sub(
-        r"^(registry\.ollama\.ai/)?library/|^registry\.ollama\.ai/|:latest$", "", name.lower()
-    )

@@ -91,6 +91,11 @@ def find_model(name: str) -> StoredModel:
     )
 
 
+def canonical_name(name: str) -> str:
+    """The same for every spelling of one model's name."""
+    return (_short_name(*_full_name(name)) if _NAME.fullmatch(name) else name).lower()
+
+
 def ollama_variable(name: str) -> str:
     """An environment variable as Ollama reads it, without spaces or quotes around it."""
     return os.environ.get(name, "").strip().strip("\"'")
