@@ -13,23 +13,10 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import llamarail as lr
+from tests.support.functions import CITY, FUNCTIONS, MINUTES, PARAMETERS, TOOLS
 from tests.support.servers import new_llamarail_server
 
 WEATHER = "What is the weather in Oslo?"
-CITY = {
-    "type": "object",
-    "properties": {"city": {"type": "string", "maxLength": 12}},
-    "required": ["city"],
-}
-MINUTES = {
-    "type": "object",
-    "properties": {"minutes": {"$ref": "#/$defs/Count"}},
-    "required": ["minutes"],
-    "$defs": {"Count": {"type": "integer", "minimum": 1, "maximum": 60}},
-}
-PARAMETERS = {"weather": CITY, "timer": MINUTES}
-FUNCTIONS = [{"name": name, "parameters": schema} for name, schema in PARAMETERS.items()]
-TOOLS = [{"type": "function", "function": function} for function in FUNCTIONS]
 
 
 def shaped(schema):

@@ -9,22 +9,9 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel, Field
 
 import llamarail as lr
+from tests.support.functions import CITY, FUNCTIONS, MINUTES, TOOLS
 
 CHAT = [{"role": "user", "content": "What is the weather in Oslo?"}]
-CITY = {
-    "type": "object",
-    "properties": {"city": {"type": "string", "maxLength": 12}},
-    "required": ["city"],
-}
-MINUTES = {
-    "type": "object",
-    "properties": {"minutes": {"$ref": "#/$defs/Count"}},
-    "required": ["minutes"],
-    "$defs": {"Count": {"type": "integer", "minimum": 1, "maximum": 60}},
-}
-PARAMETERS = {"weather": CITY, "timer": MINUTES}
-FUNCTIONS = [{"name": name, "parameters": schema} for name, schema in PARAMETERS.items()]
-TOOLS = [{"type": "function", "function": function} for function in FUNCTIONS]
 CITY_FORMAT = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
 
 
