@@ -14,6 +14,7 @@ from benchmarks import (
     decoding,
     defaults,
     engines,
+    extraction,
     facts,
     gbnf,
     generation,
@@ -39,9 +40,11 @@ line. Its schemas are in maskbench/data of github.com/guidance-ai/jsonschemabenc
 ggml-vocab-gemma-4.gguf, from the models/ folder of github.com/ggml-org/llama.cpp.
 --tasks is gzipped JSON Lines of labelled rows, as docs/performance.md describes.
 --receipts is the data folder of github.com/zzzDavid/ICDAR-2019-SROIE.
+--people is gzipped JSON Lines of passages from github.com/dbamman/litbank, as the same page says.
+--agreements is a checkout of github.com/applicaai/kleister-nda.
 --server is a llama-server built for this CPU, from the llama.cpp in llama-cpp-python's source.
 With make: make bench CORPUS=maskbench.jsonl.gz VOCABS=llama.cpp/models
-XGrammar and outlines-core take part if they are installed: pip install ".[peers]"
+XGrammar, outlines-core and LangExtract come with: pip install ".[peers]"
 """
 PEER_SAMPLE = 30
 PEER_SECONDS = 10
@@ -57,7 +60,8 @@ class Parts:
     def __init__(self, options: argparse.Namespace) -> None:
         self._corpus, self._vocabs, self._limit = options.corpus, options.vocabs, options.limit
         self._tasks, self._server = options.tasks, options.server
-        self._receipts = options.receipts
+        self._receipts, self._agreements = options.receipts, options.agreements
+        self._people = options.people
         self._llama3 = options.vocabs / "ggml-vocab-llama-bpe.gguf"
 
     @cached_property
@@ -141,6 +145,24 @@ class Parts:
     def learned_slots(self, model: Path) -> Any:
         return self._tasks and learning.extraction(model, read_cases(self._tasks), "slots")
 
+    def people(self) -> Any:
+        novels = self._people and read_cases(self._people)
+        return novels and extraction.people(converted(GRANITE), novels, learns=False)
+
+    def learned_people(self) -> Any:
+        novels = self._people and read_cases(self._people)
+        return novels and extraction.people(converted(GRANITE), novels, learns=True)
+
+    def langextract(self) -> Any:
+        novels = self._people and read_cases(self._people)
+        return novels and {"LangExtract": extraction.langextract(converted(GRANITE), novels)}
+
+    def agreements(self) -> Any:
+        return self._agreements and extraction.agreements(converted(GRANITE), self._agreements)
+
+    def document_growth(self) -> Any:
+        return self._people and extraction.growth(converted(GRANITE), read_cases(self._people))
+
     def server_confidence(self) -> Any:
         if not (self._tasks and self._server):
             return None
@@ -187,6 +209,8 @@ def main() -> None:
     parser.add_argument("--tasks", type=Path)
     parser.add_argument("--server", type=Path)
     parser.add_argument("--receipts", type=Path)
+    parser.add_argument("--people", type=Path)
+    parser.add_argument("--agreements", type=Path)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--limit", type=int, help="use only the first so many schemas or calls")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the parts to run")
@@ -203,7 +227,9 @@ def main() -> None:
             print(f"Measuring {title}...", file=sys.stderr)
             arguments = [converted(MODELS[model])] if model else []
             if (figures := getattr(parts, name)(*arguments)) is None:
-                print(f"Skipped: {name} needs --tasks, --server or --receipts", file=sys.stderr)
+                print(
+                    f"Skipped: {name} needs a file that was not given; see --help", file=sys.stderr
+                )
                 continue
             print(json.dumps({title: figures}, indent=1), flush=True)
             report.write(options.page, title, figures)

@@ -299,7 +299,16 @@ def _defaults(figures: Any) -> list[str]:
     return [_table(["Score", *figures["Defaults"]], rows)]
 
 
+def _measures(figures: Any) -> list[str]:
+    return [_table(["Measure", "Result"], figures.items())]
+
+
 _SECTIONS = {
+    "people": partial(_rows, first="Three examples"),
+    "learned_people": partial(_rows, first="After `learn`"),
+    "langextract": partial(_rows, first="The first three"),
+    "agreements": _measures,
+    "document_growth": _measures,
     "facts": _facts,
     "receipts": _receipts,
     "label_defaults": _defaults,

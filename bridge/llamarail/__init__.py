@@ -19,6 +19,7 @@ from llamarail._quote import Quote, Quoted
 _LAZY_MODULES = {
     "Backend": "_backends.base",
     "Completion": "_tasks.results",
+    "Document": "_documents.document",
     "Learned": "_learning.learned",
     "LlamaCpp": "_backends.llama.backend",
     "LlamaServer": "_backends.server.backend",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.ollama.backend import Ollama
     from llamarail._backends.server.backend import LlamaServer
+    from llamarail._documents.document import Document
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.vocabulary import Vocabulary
     from llamarail._frontends.composition import repeat, template
@@ -86,6 +88,7 @@ __all__ = [
     "Completion",
     "Constraint",
     "ConstraintError",
+    "Document",
     "Learned",
     "LlamaCpp",
     "LlamaServer",

@@ -282,6 +282,16 @@ class Constraint(Generic[T_co]):
         return self._definition.unbound or self
 
     @cached_property
+    def _with_any_source(self) -> Constraint[Any]:
+        """It matches the texts that this would under some source."""
+        if not self._needs_source:
+            return self
+        from llamarail._grammar.rewrite import trim
+        from llamarail._grounding.slots import unsourced
+
+        return of_grammar(trim(self._definition.grammar, unsourced))
+
+    @cached_property
     def _by_locale(self) -> dict[str | None, Constraint[T_co]]:
         return {}
 

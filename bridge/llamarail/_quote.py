@@ -21,10 +21,11 @@ class Quote(str):
     end: int
     places: list[Span]
 
-    def __new__(cls, text: str = "", start: int = -1, places: Iterable[Span] = ()) -> Self:
+    def __new__(cls, text: str = "", start: int = -1, places: list[Span] | None = None) -> Self:
         quote = super().__new__(cls, text)
         quote.start, quote.end = start, -1 if start < 0 else start + len(text)
-        quote.places = list(places) or [(quote.start, quote.end)] * (start >= 0)
+        # Equal quotes share the list, or a common name in a long text would take quadratic memory.
+        quote.places = places or [(quote.start, quote.end)] * (start >= 0)
         return quote
 
     @classmethod

@@ -1,5 +1,7 @@
 """A back end whose model writes given texts, for what a real model will not write on demand."""
 
+from functools import partial
+
 from llamarail._backends.base import Backend
 from llamarail._tasks.flows import Run
 from llamarail._tasks.transcript import Ending, Piece
@@ -26,7 +28,11 @@ class Scripted(Backend):
 
     def _run_together(self, flows):
         for flow in flows:
-            yield Run(flow).finish(lambda it: self._write(it, is_streamed=False)).outcome
+            write = partial(self._write, is_streamed=False)
+            yield Run(flow).finish(write, self._run_together).outcome
+
+    def _width(self):
+        return 1
 
     def _model_identity(self):
         return ["scripted"]

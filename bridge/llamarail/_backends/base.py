@@ -1,7 +1,9 @@
 """`Backend`: the interface that every way of running a model shares."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import (
     AsyncGenerator,
     Awaitable,
@@ -12,20 +14,33 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import aclosing, closing
-from functools import partial
-from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, Unpack, overload
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice, zip_longest
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, Unpack, cast, overload
 
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
 from llamarail._constraint import Constraint, validating_in
+from llamarail._documents.document import Document, as_document, is_document, with_text
+from llamarail._documents.extracting import Extract, Extractor, of_any_length, with_progress
 from llamarail._errors import BackendError
 from llamarail._frontends.outputs import as_constraint
 from llamarail._grounding.source import checked_locale
-from llamarail._learning.evaluating import Runner, Watch, evaluate, unwatched
+from llamarail._learning.evaluating import Runner, evaluate
 from llamarail._learning.report import Report
 from llamarail._learning.rows import Labelled, Row, checked, labelled
-from llamarail._tasks.flows import Answerer, Run, TaskFlow, answer, last_partial
+from llamarail._tasks.flows import (
+    Answerer,
+    Run,
+    TaskFlow,
+    Together,
+    Watch,
+    answer,
+    first_request,
+    last_partial,
+    unwatched,
+)
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.results import Completion, Partial, Reply
 from llamarail._tasks.settings import UNTUNED, CommonOptions, Options, Tuning, settings_of
@@ -33,11 +48,13 @@ from llamarail._tasks.transcript import Event, Events, Transcript
 from llamarail._tasks.turn import Tools, Turn, reply_format, reply_of
 
 if TYPE_CHECKING:
+    from llamarail._learning.answering import Predictor
     from llamarail._learning.learned import Learned
 
 T = TypeVar("T")
 Sources = str | Iterable[str | None] | None
-Rows = Iterable[tuple[Prompt, Any]]
+AnyDocument = Document | os.PathLike[str] | str
+Rows = Iterable[tuple[Prompt | AnyDocument, Any]]
 
 # A bare value comes with no confidence, so a server need not work one out.
 _VALUE_ONLY = Tuning(logprobs=False)
@@ -273,6 +290,44 @@ class Backend(ABC):
             answerer = self._answerer(constraint, Options(**options, source=None))
         return self._outcomes((answerer(*row) for row in rows), return_exceptions)
 
+    @overload
+    def extract(
+        self,
+        document: AnyDocument,
+        constraint: Constraint[T] | type[T],
+        **options: Unpack[CommonOptions],
+    ) -> Completion[T]: ...
+    @overload
+    def extract(
+        self, document: AnyDocument, constraint: object, **options: Unpack[CommonOptions]
+    ) -> Completion[Any]: ...
+    def extract(
+        self, document: AnyDocument, constraint: object, **options: Unpack[CommonOptions]
+    ) -> Completion[Any]:
+        """As `complete`, for a text of any length, a `Document`, or the `Path` of a file.
+
+        Lists are gathered from all its passages, and other fields from those that match them best.
+        """
+        return self._run(self._extraction(document, constraint, options))
+
+    @overload
+    async def aextract(
+        self,
+        document: AnyDocument,
+        constraint: Constraint[T] | type[T],
+        **options: Unpack[CommonOptions],
+    ) -> Completion[T]: ...
+    @overload
+    async def aextract(
+        self, document: AnyDocument, constraint: object, **options: Unpack[CommonOptions]
+    ) -> Completion[Any]: ...
+    async def aextract(
+        self, document: AnyDocument, constraint: object, **options: Unpack[CommonOptions]
+    ) -> Completion[Any]:
+        """As `extract`. Cancelling it stops the model's work."""
+        flow = await asyncio.to_thread(self._extraction, document, constraint, options)
+        return await self._arun(flow)
+
     def evaluate(
         self,
         rows: Rows,
@@ -286,9 +341,11 @@ class Backend(ABC):
         A row that fails counts as wrong. One that is an example, or was learned from, is left out.
         """
         judged = as_constraint(constraint)._in_locale(_locale_of(options))
+        pairs = list(rows)
         with validating_in(options.get("context")):
-            checked_rows = checked(_labelled(rows, source), judged)
-        return self._evaluate(checked_rows, judged, Options(**options, source=None))
+            checked_rows = checked(_labelled(pairs, source), judged)
+        marked = [replace(it, is_document=is_document(pairs[it.number])) for it in checked_rows]
+        return self._evaluate(marked, judged, Options(**options, source=None))
 
     def learn(
         self,
@@ -360,6 +417,10 @@ class Backend(ABC):
         """The result or the error of each flow, in order."""
 
     @abstractmethod
+    def _width(self) -> int:
+        """How many requests are worth running at once."""
+
+    @abstractmethod
     def _model_identity(self) -> list[str]:
         """What tells the model from others, wherever it is kept or served."""
 
@@ -381,18 +442,43 @@ class Backend(ABC):
         return task
 
     def _request(self, prompt: Prompt, output: object, options: Options) -> Request:
-        return next(self._answerer(output, options)(prompt, None))
+        return first_request(self._answerer(output, options)(prompt, None))
 
     def _answerer(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Answerer:
-        if (learned := options.get("learned")) is None:
+        if options.get("learned") is None:
             return partial(answer, self._task(output, options, tuning))
+        return self._predictor(output, options, unwatched)
+
+    def _extractor(self, output: object, options: Options, watch: Watch) -> Extract:
+        if options.get("learned") is not None:
+            return self._predictor(output, options, watch).extract
+        settings = self._task(output, options | {"examples": ()}).settings
+        settings = replace(settings, examples=options.get("examples", ()))
+        return Extractor(as_constraint(output), settings, watch)
+
+    def _extraction(
+        self, given: AnyDocument, output: object, options: CommonOptions
+    ) -> TaskFlow[Completion[Any]]:
+        document = as_document(given)
+        return self._extractor(output, cast(Options, options), with_progress)(
+            document.text, document
+        )
+
+    def _row_answerer(self, constraint: Constraint[Any], options: Options, watch: Watch) -> Extract:
+        """For the rows of a file, of which some may be documents, or too long for the context."""
+        options = options | {"examples": list(map(with_text, options.get("examples") or ()))}
+        extractor = cache(lambda: self._extractor(constraint, options, watch))
+        whole = self._answerer(constraint, options)
+        return of_any_length(whole, lambda *row: extractor()(*row), constraint)
+
+    def _predictor(self, output: object, options: Options, watch: Watch) -> "Predictor":
         from llamarail._learning.answering import Predictor
         from llamarail._learning.learned import with_held_options
 
         settings = self._task(output, with_held_options(options)).settings
         constraint = as_constraint(output)._in_locale(settings.locale)
-        learned._check(constraint, self._model_identity())
-        return Predictor(learned, constraint, settings)
+        options["learned"]._check(constraint, self._model_identity())
+        return Predictor(options["learned"], constraint, settings, watch)
 
     def _evaluate(
         self,
@@ -401,8 +487,8 @@ class Backend(ABC):
         options: Options,
         watch: Watch = unwatched,
     ) -> Report:
-        examples = list(options.get("examples") or ())
-        answerer = self._answerer(constraint, options | {"examples": examples})
+        examples = list(map(with_text, options.get("examples") or ()))
+        answerer = self._row_answerer(constraint, options | {"examples": examples}, unwatched)
         seen = [prompt for prompt, _ in examples]
         if learned := options.get("learned"):
             seen += [row.prompt for row in learned._contents.rows]
@@ -431,20 +517,40 @@ class Backend(ABC):
         )
 
     def _run(self, flow: TaskFlow[T]) -> T:
-        return Run(flow).finish(partial(self._write, is_streamed=False)).result()
+        return (
+            Run(flow).finish(partial(self._write, is_streamed=False), self._run_together).result()
+        )
 
     async def _arun(self, flow: TaskFlow[T]) -> T:
         run = await asyncio.to_thread(lambda: Run(flow))
         while request := run.request:
+            reply: object
             try:
-                async with aclosing(self._awrite(request, is_streamed=False)) as written:
-                    events = [event async for event in written]
-                transcript = await asyncio.to_thread(Transcript, request)
-                reply: Transcript | Exception = await asyncio.to_thread(transcript.read, events)
+                if isinstance(request, Together):
+                    reply = await self._arun_together(request)
+                else:
+                    async with aclosing(self._awrite(request, is_streamed=False)) as written:
+                        events = [event async for event in written]
+                    transcript = await asyncio.to_thread(Transcript, request)
+                    reply = await asyncio.to_thread(transcript.read, events)
             except Exception as error:
                 reply = error
             await asyncio.to_thread(run.resume, reply)
         return run.result()
+
+    async def _arun_together(self, together: Together) -> list[Any]:
+        tasks = (asyncio.create_task(self._arun(flow)) for flow in together.flows)
+        running, results = deque(islice(tasks, await asyncio.to_thread(self._width))), []
+        try:
+            for _ in together.watch(together.flows):
+                results.append(await running[0])
+                running.popleft()
+                running.extend(islice(tasks, 1))
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+        return results
 
     def _partials(self, request: Request) -> Generator[Partial[Any], None, None]:
         transcript = Transcript(request)

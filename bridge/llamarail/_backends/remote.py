@@ -76,17 +76,24 @@ class RemoteBackend(Backend):
         return self._connection.arun(_then_yield(self._generate(request)))
 
     def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
-        was_abandoned = threading.Event()
+        workers = self._width()
+        # Flows inside flows have threads of their own, so this keeps the requests to that number.
+        in_flight, was_abandoned = threading.Semaphore(workers), threading.Event()
 
         def write(request: Request) -> Events:
-            with closing(self._write(request, is_streamed=False)) as events:
+            with in_flight, closing(self._write(request, is_streamed=False)) as events:
                 yield from takewhile(lambda _: not was_abandoned.is_set(), events)
 
+        def run(flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
+            return map_in_order(lambda flow: Run(flow).finish(write, run).outcome, flows, workers)
+
         try:
-            workers = self._batch_width or self._slots()
-            yield from map_in_order(lambda flow: Run(flow).finish(write).outcome, flows, workers)
+            yield from run(flows)
         finally:
             was_abandoned.set()
+
+    def _width(self) -> int:
+        return self._batch_width or self._slots()
 
     @abstractmethod
     def _slots(self) -> int:

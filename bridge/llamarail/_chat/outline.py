@@ -43,6 +43,45 @@ def outline(document: Any, key: str | None = None, shown: Collection[str] = ()) 
         raise LimitError(f"{error}, in its description; pass describe=False") from None
 
 
+def restricted(document: Any, paths: Collection[tuple[str, ...]], nullable: Collection[Any]) -> Any:
+    """A schema to describe, with only the keys on some paths. Those in `nullable` may be null."""
+    writer = _Writer(document, (), repeats=False)
+
+    def kept(schema: Any, at: tuple[str, ...]) -> Json:
+        if at in paths:
+            return {"anyOf": [schema, *[{"type": "null"}] * (at in nullable)]}
+        objects = [it for it in writer._branches(schema) if _has_keys(it)]
+        keys = dict.fromkeys(path[len(at)] for path in paths if path[: len(at)] == at)
+        objects.sort(key=lambda it: keys.keys() <= it["properties"].keys())
+        members = {key: member for it in objects for key, member in it["properties"].items()}
+        properties = {key: kept(members.get(key, True), (*at, key)) for key in keys}
+        return {
+            "type": "object",
+            "properties": properties,
+            "description": _note(objects[-1:], None),
+        }
+
+    with bounded_work():
+        holders = ("$defs", "definitions") if isinstance(document, dict) else ()
+        return kept(document, ()) | {key: document[key] for key in holders if key in document}
+
+
+def words_about(document: Any, path: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The keys that name a value and its members, and then their descriptions and labels."""
+    writer = _Writer(document, (), repeats=False)
+    with bounded_work():
+        branches = writer._branches(document)
+        for key in path:
+            members = [it["properties"].get(key, False) for it in branches if _has_keys(it)]
+            branches = [branch for member in members for branch in writer._branches(member)]
+        named = [(path[-1] if path else "", branches)]
+        for inner in writer._objects(branches):
+            named += ((key, writer._branches(it)) for key, it in inner["properties"].items())
+        notes = [writer._note(each, name or None) for name, each in named]
+    labels = [str(label) for it in branches for label in it.get("enum", ())]
+    return [*path[:-1], *(name for name, _ in named)], notes + labels
+
+
 class _Writer:
     def __init__(self, document: Any, shown: Collection[str], *, repeats: bool) -> None:
         self._shown = shown

@@ -78,7 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
     for child in (generate, explain):
         child.add_argument("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
 
-    batch = command("batch", "Run a file of prompts or a table, and write JSON Lines.")
+    batch = command("batch", "Run prompts, a table or a folder of documents.")
     _add_batch(batch)
     evaluate = command("evaluate", "Score the answers to labelled rows.")
     _add_evaluate(evaluate)
@@ -190,7 +190,7 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
 
 def _add_rows(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="INPUT", help="a table, JSON Lines or lines; - is standard input")
+    add("input", metavar="INPUT", help="a table, JSON Lines, lines, - or for batch a folder")
     add("--input-format", choices=("jsonl", "text", "csv"), help="default: judged from the file")
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; default: detected")
     add("--quoting", choices=("standard", "none"), help="whether quotes enclose a table's cells")
@@ -239,6 +239,7 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
     add("--table", action=_Once, metavar="FILE", help="also write the results as CSV or .xlsx")
+    add("--review", action=_Once, metavar="FILE", help="also write a page to check them in")
     add("--id-field", type=_text, metavar="KEY", help="default: id, or the row's number")
     add(
         "--parallel",

@@ -96,12 +96,14 @@ def batch(arguments: Namespace) -> Exit:
     inputs = _check_inputs(arguments, arguments.input, arguments.reuse, arguments.examples)
     inputs += [os.path.expanduser(it) for it in (arguments.model, arguments.learned) if it]
     loaded = load_constraint(arguments)
-    output, table = arguments.output, arguments.table
-    _check_output(output, inputs)
-    if table is not None:
-        if table == "-" or is_same_file(_place(output, sys.stdout), table):
-            raise UsageError("--table needs a file of its own, beside the JSON Lines output")
-        _check_output(table, inputs)
+    _check_output(output := arguments.output, inputs)
+    taken = [_place(output, sys.stdout)]
+    for flag in ("table", "review"):
+        if (path := vars(arguments)[flag]) is not None:
+            if path == "-" or any(is_same_file(other, path) for other in taken):
+                raise UsageError(f"--{flag} needs a file of its own, beside the other outputs")
+            _check_output(path, inputs)
+            taken.append(path)
     if output and output.lower().endswith((".csv", ".tsv", ".xlsx")):
         say(f"warning: {output} will hold JSON Lines; for a spreadsheet, use --table")
     return Job(arguments, loaded).run()

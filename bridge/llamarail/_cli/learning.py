@@ -14,9 +14,9 @@ from llamarail._cli.console import Exit, UsageError, counted, progress_bar, say
 from llamarail._cli.files.reading import InputFile, open_input
 from llamarail._cli.models import generation_options, open_model, with_system
 from llamarail._constraint import Constraint
+from llamarail._documents.passages import FOR_LISTS
 from llamarail._files import FileError, check_writable, reporting
 from llamarail._grounding.source import checked_locale
-from llamarail._learning.evaluating import Watch
 from llamarail._learning.learned import FIRST_BYTES, Learned, with_held_options
 from llamarail._learning.rows import (
     LabelError,
@@ -26,6 +26,7 @@ from llamarail._learning.rows import (
     labelled,
     warn_of_unreachable,
 )
+from llamarail._tasks.flows import Watch
 from llamarail._tasks.settings import Options
 
 DEFAULT_MAX_ERROR = 0.1
@@ -116,11 +117,14 @@ def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint
     rows, skipped, empty = [], [], []
     for row in answers.rows():
         prompt = with_system(row.content, arguments.system)
-        source = quotable_text(row) if constraint._needs_source else None
+        # Of a long row, the cells are read in passages, and the words round them shown with each.
+        is_needed = constraint._needs_source or len(quotable_text(row) or "") > FOR_LISTS
+        source = quotable_text(row) if is_needed else None
         try:
             with answers.naming(row):
                 (given,) = labelled([((prompt, answers.of(row)), source)])
-                rows.append(checked_row(given, row.number - 1, constraint))
+                usable = checked_row(given, row.number - 1, constraint)
+                rows.append(replace(usable, is_document=row.document is not None))
         except FileError as error:
             if not answers.is_blank(row):
                 raise

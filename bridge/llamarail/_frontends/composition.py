@@ -81,6 +81,12 @@ def either(*sides: object) -> Constraint[Any]:
     return _constraint(_Either(parts), partial(either, *parts), _union_schema(parts))
 
 
+def has_repeat(constraint: Part) -> bool:
+    composition = constraint._definition.composition
+    parts = composition.parts if composition else ()
+    return isinstance(composition, _Repetition) or any(map(has_repeat, parts))
+
+
 class _Template(Composition):
     def __init__(self, literals: Sequence[str], parts: Mapping[str, Part]) -> None:
         self._literals = literals

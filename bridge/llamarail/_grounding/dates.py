@@ -36,6 +36,7 @@ _WITH_NAMES = [
         rf"(?<!\d){_YEAR}\s?[年년]\s?(?P<month>\d\d?)\s?[月월]\s?(?P<day>\d\d?)\s?[日일号]",
     )
 ]
+_MONTH_FIRST = _WITH_NAMES[1]
 
 # The abbreviations that name only one offset, in hours.
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
@@ -65,8 +66,7 @@ _BETWEEN = regex.compile(r"[\s,;@|(–-]{0,6}(?:[\p{L}]{1,9}[\s:,]{0,3}){0,3}")
 def dates_in(text: str, locale: str | None) -> list[Mention]:
     numeric = [(it, _by_order(it[1], it[3], it[4])) for it in _NUMERIC.finditer(text)]
     numeric += [(it, _unpacked(it[0])) for it in _PACKED.finditer(text)]
-    # Most dates with a year of two digits could start with it, and few do.
-    likely = [{it: each[it] for it in each if it != "yMd"} for _, each in numeric]
+    likely = [_likely(each) for _, each in numeric]
     order = date_order(locale) if locale else convention_of(likely)
     # The other reading may be a right answer where the text names its month.
     months = month_numbers(locale or "en", "en") if numeric else {}
@@ -79,6 +79,23 @@ def dates_in(text: str, locale: str | None) -> list[Mention]:
         others = tuple(it for it in readings.values() if int(it.forms[0][5:7]) not in named)
         mentions += [Mention(*match.span(), (match[0],), kept, others)] * bool(kept)
     return sorted([*mentions, *_named_dates(text, locale)])
+
+
+def date_order_in(text: str) -> str | None:
+    """That of the dates with one reading, if they agree."""
+    readings = (_by_order(it[1], it[3], it[4]) for it in _NUMERIC.finditer(text))
+    return convention_of(map(_likely, readings))
+
+
+def names_month_first(text: str) -> bool:
+    """Whether it has a date such as "May 4, 2022"."""
+    months = month_numbers("en")
+    return any(it["month"].lower() in months for it in _MONTH_FIRST.finditer(text))
+
+
+def _likely(readings: dict[str, Reading]) -> dict[str, Reading]:
+    """Most dates with a year of two digits could start with it, and few do."""
+    return {order: it for order, it in readings.items() if order != "yMd"}
 
 
 def times_in(text: str, locale: str | None) -> list[Mention]:

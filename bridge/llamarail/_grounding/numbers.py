@@ -1,5 +1,6 @@
 """Finds the numbers in a text: "12,480", "1.234,56 €", "2.5 million" and "twenty-one"."""
 
+from collections.abc import Iterable
 from decimal import Context, Decimal
 
 import regex
@@ -32,6 +33,7 @@ _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>{_INN
 _AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
 _AS_FRACTION = regex.compile(r"(?<![\d/.,])(?:(\d{1,3})[ -])?([1-9])/([1-9]\d?)(?![\d/])")
 # After an amount of money only. Elsewhere these are units, such as kelvins and bytes.
+_LANGUAGE_SAMPLE = 20_000
 _SCALE_LETTERS = {"K": 10**3, "M": 10**6, "m": 10**6, "B": 10**9}
 _NEXT_WORD = regex.compile(r"\s?(\p{L}+)")
 _BY_DECIMAL_MARK = {
@@ -80,6 +82,17 @@ def _mark_of(text: str, found: list[tuple[regex.Match[str], dict[str, Reading]]]
     """The decimal mark of the numbers that have one reading, unless the language has the other."""
     if all(len(set(readings.values())) == 1 for _, readings in found):
         return None
+    return _agreed_mark(text, found)
+
+
+def decimal_mark_in(text: str) -> str | None:
+    digits = (it for it in _DIGITS.finditer(text) if len(it[0]) <= _LONGEST)
+    return _agreed_mark(text[:_LANGUAGE_SAMPLE], ((it, _readings(it[0])) for it in digits))
+
+
+def _agreed_mark(
+    text: str, found: Iterable[tuple[regex.Match[str], dict[str, Reading]]]
+) -> str | None:
     # "3,4" may as well be two numbers.
     mark = convention_of(each for it, each in found if not regex.fullmatch(r"\d+,\d", it[0]))
     return mark if mark_of_language(text) in (mark, None) else None

@@ -20,9 +20,10 @@ from llamarail._grounding.spans import spans_for
 from llamarail._packages import naming_missing_packages
 from llamarail._schema.quotes import ANY_KIND, Quotation
 from llamarail._schema.scalars import holds_string
-from llamarail._schema.spelling import escape
+from llamarail._schema.spelling import FREE_CHARACTER, escape
 
 YES_OR_NO = ("yes", "no")
+_ANY_QUOTE = nodes.repeat(FREE_CHARACTER, 1)
 _BOOLEANS = dict(zip(map(json.dumps, YES_OR_NO), ("true", "false"), strict=True))
 
 
@@ -32,6 +33,13 @@ def filled(placeholder: Placeholder, source: Source) -> Expr:
     if isinstance(wanted, Quotation):
         return spans_for(wanted, source.layouts[0])
     return nodes.words(values_for(placeholder, source))
+
+
+def unsourced(leaf: Expr) -> Expr:
+    """For a quote, all that any source could allow. Any other leaf stays."""
+    if type(leaf) is not Placeholder:
+        return leaf
+    return leaf.wanted if type(leaf.wanted) is Rule else _ANY_QUOTE
 
 
 def values_for(slot: Expr, source: Source) -> list[str]:

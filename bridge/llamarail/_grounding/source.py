@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from llamarail._grounding.mentions import Mention
 
 
+# Laying out a text takes some hundred bytes for each character, so a long one goes in pieces.
+_WINDOW = 20_000
+
+
 class SourceError(ConstraintError):
     """One source cannot serve a constraint, though others may."""
 
@@ -48,6 +52,19 @@ class Source:
         if quote not in self._places:
             self._places[quote] = sorted({it for each in self.layouts for it in each.find(quote)})
         return self._places[quote]
+
+    def look_up(self, quotes: Collection[str]) -> None:
+        """Find the `places` of many quotes in one pass, with level memory."""
+        found: dict[str, list[Span]] = {quote: [] for quote in quotes}
+        # Room for the longest quote, however it is wrapped.
+        margin = 4 * max(map(len, quotes), default=0) + 100
+        for start in range(0, len(self.text) * bool(quotes), _WINDOW):
+            shift = max(start - margin, 0)
+            window = Source(self.text[shift : start + _WINDOW + margin])
+            for quote, places in found.items():
+                moved = ((shift + low, shift + high) for low, high in window.places(quote))
+                places += (it for it in moved if start <= it[0] < start + _WINDOW)
+        self._places |= found
 
     def exact_places(self, quote: str) -> list[Span]:
         return [(start, end) for start, end in self.places(quote) if self.text[start:end] == quote]

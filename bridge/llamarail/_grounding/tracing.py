@@ -3,7 +3,7 @@
 A constraint made of others parses each part by itself, so what the parts share is in the context.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from llamarail._grounding.source import Source
 from llamarail._quote import Quote, QuoteSupply, Span, current_supply
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.instances import Leaf, Path, leaves_of, may_hold, pointer_to
-from llamarail._schema.quotes import is_quoted, kind_of
+from llamarail._schema.quotes import ANY_KIND, is_quoted, kind_of
 
 T = TypeVar("T")
 
@@ -29,6 +29,8 @@ class _Trace:
     path: Path = ()
     # Those by which the values with two readings were read.
     conventions: Collection[str] = ()
+    # By pointer, where the quoted parts stand, if that has been decided already.
+    known: Mapping[str, Span] | None = None
 
 
 _trace: ContextVar[_Trace | None] = ContextVar("trace", default=None)
@@ -44,6 +46,14 @@ def with_spans(
     """A text's value, and by JSON pointer the span of each part that is quoted."""
     with _tracing(trace := _Trace(conventions=conventions)):
         return convert(text), trace.spans
+
+
+def at_spans(
+    convert: Callable[[str], T], text: str, source: Source, spans: Mapping[str, Span]
+) -> T:
+    """The value of a text whose quoted parts have these spans."""
+    with _tracing(_Trace(source, Placer(source), known=spans)):
+        return convert(text)
 
 
 def from_source(source: Source, convert: Callable[..., T], *arguments: Any) -> T:
@@ -71,10 +81,12 @@ def placed_quotes(
         return
     source = trace.source
     leaves = {leaf.path: leaf for leaf in leaves_of(text, schema.root)}
-    fields = [
-        Field(path, _places(leaf, source, trace.conventions)) for path, leaf in leaves.items()
-    ]
-    spans = trace.placer.place([it for it in fields if it.places], partial(_note_on, document))
+    if trace.known is None:
+        fields = (Field(it.path, _places(it, source, trace.conventions)) for it in leaves.values())
+        spans = trace.placer.place([it for it in fields if it.places], partial(_note_on, document))
+    else:
+        pointers = {path: pointer_to((*trace.path, *path)) for path in leaves}
+        spans = {path: trace.known[it] for path, it in pointers.items() if it in trace.known}
     quotes = {
         path: Quote(leaf.text, spans[path][0], source.places(leaf.text))
         for path, leaf in leaves.items()
@@ -97,6 +109,13 @@ def _tracing(trace: _Trace) -> Iterator[None]:
         yield
     finally:
         _trace.reset(token)
+
+
+def likely_places(leaf: Leaf, source: Source) -> list[Span]:
+    """Where the source has a leaf, whether or not it had to be quoted."""
+    kinds = {kind_of(it) for it in leaf.shapes if may_hold(it, leaf.text)} - {"", ANY_KIND}
+    spelled = [span for kind in kinds for span in source.places_of_value(kind, leaf.text, ())]
+    return sorted(spelled) or source.places(leaf.text)
 
 
 def _places(leaf: Leaf, source: Source, conventions: Collection[str]) -> list[Span]:

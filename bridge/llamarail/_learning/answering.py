@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,14 +20,20 @@ import numpy as np
 from llamarail._chat.messages import Prompt, quotable_text, read_messages
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.cursor import Cursor
+from llamarail._documents.asking import Setting
+from llamarail._documents.document import Document
+from llamarail._documents.extracting import Extraction, Extractor
+from llamarail._documents.found import Found
+from llamarail._documents.passages import WHOLE
 from llamarail._errors import ConstraintError, OutputError, TruncatedError
 from llamarail._grounding.tracing import with_spans
 from llamarail._learning.classifier import Priors, probabilities
-from llamarail._learning.learned import Examples, Learned
+from llamarail._learning.learned import Examples, ItemWeights, Learned
 from llamarail._learning.places import Decisions, Place, data_in, pinned
 from llamarail._learning.rows import Labelled, example_of, words_of
+from llamarail._learning.sieves import sifted
 from llamarail._learning.words import Floats, Words
-from llamarail._tasks.flows import TaskFlow, completed
+from llamarail._tasks.flows import TaskFlow, Watch, completed, unwatched
 from llamarail._tasks.request import LongPromptError, Request, Task
 from llamarail._tasks.results import Completion
 from llamarail._tasks.settings import Settings
@@ -40,6 +46,8 @@ class Draft(NamedTuple):
     shown: tuple[int, ...]
     # For each place.
     features: list[Floats | None]
+    # Set if it was read in passages.
+    extraction: Extraction | None = None
 
 
 class Answerer:
@@ -62,7 +70,7 @@ class Answerer:
     def draft(self, prompt: Prompt, source: str | None, shown: tuple[int, ...]) -> TaskFlow[Draft]:
         """If the context is too small for the examples, the first half of them go."""
         try:
-            done, transcript = yield from completed(self._task(shown).request(prompt, source))
+            done, transcript = yield from completed(self._request(prompt, source, shown))
         except LongPromptError:
             if not shown:
                 raise
@@ -90,15 +98,22 @@ class Answerer:
     ) -> TaskFlow[Completion[Any]]:
         """`chances` has each place's probabilities. If the constraint refuses, the draft stands."""
         done, data = draft.done, data_in(draft.done.text, self._constraint)
-        choices = [tuple(it.argmax(axis=-1).tolist()) for it in chances]
-        decided = list(zip(self._places, choices, strict=True))
+        decided = self._decisions(chances)
         if changed := [(place, it) for place, it in decided if place.choice_in(data) != it]:
-            request = self._task(draft.shown).request(prompt, source)
+            request = self._request(prompt, source, draft.shown)
             with suppress(ConstraintError, OutputError, TruncatedError):
                 done = self._rewritten(done, data, changed, request) or (
                     yield from self._written_again(request, decided, data)
                 )
         return replace(done, confidence=self._confidence(done, chances))
+
+    def _decisions(self, chances: list[Floats]) -> Decisions:
+        choices = [tuple(it.argmax(axis=-1).tolist()) for it in chances]
+        return list(zip(self._places, choices, strict=True))
+
+    def _request(self, prompt: Prompt, source: str | None, shown: tuple[int, ...]) -> Request:
+        task = self._task(shown)
+        return task.request(prompt, source if task.quotes else None)
 
     def _new_task(self, shown: tuple[int, ...]) -> Task:
         examples = [example_of(self._rows[index], self._constraint) for index in shown]
@@ -114,26 +129,34 @@ class Answerer:
         self, done: Completion[Any], data: Any, changed: Decisions, request: Request
     ) -> Completion[Any] | None:
         """The draft with other labels in it, unless the model has to write something anew."""
-        spans, schema = self._spans(done.text), self._constraint._definition.schema
+        spans = self._spans(done.text)
         if not all(it.pointer in spans and it.is_settled_by(choice) for it, choice in changed):
             return None
-        edits = {spans[place.pointer]: place.value_of(choice, data) for place, choice in changed}
+        edited = [spans[place.pointer] for place, _ in changed]
         free = [spans[pointer] for pointer in self._free_pointers(done.text)]
-        is_nested = any(later[0] < earlier[1] for earlier, later in pairwise(sorted(edits)))
-        if is_nested or any(span > min(edits) and span not in edits for span in free):
+        if any(span > min(edited) and span not in edited for span in free):
+            return None
+        text = self._with_labels(done.text, data, changed)
+        if text is None or not request.constraint.matches(text):
+            return None
+        with validating_in(request.settings.context):
+            value, quotes = with_spans(request.constraint._parse_output, text, ())
+        # The same values were quoted before, and then their readings were known.
+        kept = {pointer: done.spans.get(pointer, span) for pointer, span in quotes.items()}
+        return replace(done, value=value, text=text, spans=kept)
+
+    def _with_labels(self, written: str, data: Any, changed: Decisions) -> str | None:
+        """None if one of the places is inside another."""
+        spans, schema = self._spans(written), self._constraint._definition.schema
+        edits = {spans[place.pointer]: place.value_of(choice, data) for place, choice in changed}
+        if any(later[0] < earlier[1] for earlier, later in pairwise(sorted(edits))):
             return None
         separators = (",", ":") if schema and schema.whitespace == "compact" else None
-        text = bytearray(done.text.encode())
+        text = bytearray(written.encode())
         for (start, end), value in sorted(edits.items(), reverse=True):
             spelled = json.dumps(value, ensure_ascii=False, separators=separators)
             text[start:end] = (spelled if schema else value).encode()
-        if not request.constraint.matches(text.decode()):
-            return None
-        with validating_in(request.settings.context):
-            value, quotes = with_spans(request.constraint._parse_output, text.decode(), ())
-        # The same values were quoted before, and then their readings were known.
-        kept = {pointer: done.spans.get(pointer, span) for pointer, span in quotes.items()}
-        return replace(done, value=value, text=text.decode(), spans=kept)
+        return text.decode()
 
     def _written_again(
         self, request: Request, decided: Decisions, data: Any
@@ -170,6 +193,50 @@ class Answerer:
         return found | {"": math.prod(found.values())}
 
 
+class DocumentAnswerer(Answerer):
+    """Reads in passages. There are no logits for the whole, and labels are only written in."""
+
+    def __init__(self, *arguments: Any, weights: ItemWeights, watch: Watch = unwatched) -> None:
+        super().__init__(*arguments)
+        self._weights, self._watch = weights, watch
+        self._settings = replace(
+            self._settings, tuning=replace(self._settings.tuning, features=False)
+        )
+        self._extractor = lru_cache(maxsize=4)(self._new_extractor)
+
+    def draft(
+        self, prompt: Prompt, source: Document | str | None, shown: tuple[int, ...]
+    ) -> TaskFlow[Draft]:
+        extraction = self._extractor(shown).begin(prompt, source)
+        done = yield from extraction.completion(partial(sifted, self._weights))
+        return Draft(done, shown, [None] * len(self._places), extraction)
+
+    def corrected(
+        self, prompt: Prompt, source: Document | str | None, draft: Draft, chances: list[Floats]
+    ) -> TaskFlow[Completion[Any]]:
+        yield from ()
+        assert draft.extraction is not None
+        done, data = draft.done, data_in(draft.done.text, self._constraint)
+        written = self._spans(done.text)
+        changed = [
+            (place, choice)
+            for place, choice in self._decisions(chances)
+            if place.choice_in(data) != choice
+            and place.pointer in written
+            and place.is_settled_by(choice)
+        ]
+        if changed and (text := self._with_labels(done.text, data, changed)):
+            gone = tuple(f"{place.pointer}/" for place, _ in changed)
+            spans = {at: it for at, it in done.spans.items() if not f"{at}/".startswith(gone)}
+            with suppress(OutputError):
+                done = draft.extraction.completion_of(Found(text, spans, done.confidence or {}))
+        return replace(done, confidence=self._confidence(done, chances))
+
+    def _new_extractor(self, shown: tuple[int, ...]) -> Extractor:
+        examples = [example_of(self._rows[index], self._constraint) for index in shown]
+        return Extractor(self._constraint, replace(self._settings, examples=examples), self._watch)
+
+
 def examples_for(examples: Examples, likeness: Floats) -> tuple[int, ...]:
     """The nearest comes last, where a model heeds it most."""
     if not examples.nearest:
@@ -181,7 +248,9 @@ def examples_for(examples: Examples, likeness: Floats) -> tuple[int, ...]:
 class Predictor:
     """A learned task, made ready for one call's options."""
 
-    def __init__(self, learned: Learned, constraint: Constraint[Any], settings: Settings) -> None:
+    def __init__(
+        self, learned: Learned, constraint: Constraint[Any], settings: Settings, watch: Watch
+    ) -> None:
         self._contents = contents = learned._contents
         rows = [contents.rows[index] for index in contents.used]
         if learned not in _indexes:
@@ -189,10 +258,26 @@ class Predictor:
         self._words = _indexes[learned]
         self._disputed = {words_of(contents.rows[index].prompt) for index in contents.disputed}
         places = [classifier.place for classifier in contents.classifiers]
-        self._answerer = Answerer(constraint, settings, rows, self._words, places)
+        taught = constraint, settings, rows, self._words, places
+        weights = contents.item_weights
+        self._in_passages = DocumentAnswerer(*taught, weights=weights or {}, watch=watch)
+        self._as_learned = Answerer(*taught) if weights is None else self._in_passages
+        self._rows = rows
 
     def __call__(self, prompt: Prompt, source: str | None) -> TaskFlow[Completion[Any]]:
-        contents, answerer = self._contents, self._answerer
+        return self._answer(self._as_learned, prompt, source)
+
+    def extract(self, prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
+        """A text that is about as long as the rows were is read as they were."""
+        text = Setting.of(prompt, source).document.text
+        longest = max(WHOLE, *(2 * len(row.text) for row in self._rows))
+        if self._as_learned is not self._in_passages and len(text) <= longest:
+            with suppress(LongPromptError, TruncatedError):
+                return (yield from self(prompt, text))
+        return (yield from self._answer(self._in_passages, prompt, source))
+
+    def _answer(self, answerer: Answerer, prompt: Prompt, source: Any) -> TaskFlow[Completion[Any]]:
+        contents = self._contents
         vector = self._words.vectors_of([quotable_text(read_messages(prompt))])
         alike = self._words.likeness_to_rows(vector)
         draft = yield from answerer.draft(prompt, source, examples_for(contents.examples, alike))
@@ -203,7 +288,9 @@ class Predictor:
         done = yield from answerer.corrected(prompt, source, draft, chances)
         if contents.max_error is None:
             return done
-        is_sure = contents.threshold is not None and certainty(done) >= contents.threshold
+        # The threshold was tested only on texts that were read as the rows were.
+        threshold = contents.threshold if answerer is self._as_learned else None
+        is_sure = threshold is not None and certainty(done) >= threshold
         return replace(done, needs_review=not is_sure or words_of(prompt) in self._disputed)
 
 

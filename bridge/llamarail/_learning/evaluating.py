@@ -1,6 +1,6 @@
 """`evaluate`: scores a constraint's answers against labelled rows."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,30 +8,25 @@ from llamarail._chat.examples import as_data
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import TemplateError
 from llamarail._constraint import Constraint
+from llamarail._documents.document import Document
+from llamarail._documents.extracting import Extract
 from llamarail._errors import LearnedError, OutputError, TruncatedError
 from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import SourceError
 from llamarail._learning.report import Report, report_of
 from llamarail._learning.rows import Row, words_of
-from llamarail._tasks.flows import Answerer, TaskFlow
+from llamarail._tasks.flows import RunTogether, TaskFlow, Watch
 from llamarail._tasks.request import LongPromptError
 from llamarail._tasks.results import Completion
 
 T = TypeVar("T")
 
-# Passes on the outcomes of an activity, of which it is told the number, and may show progress.
-Watch = Callable[[Iterable[Any], str, int], Iterable[Any]]
-
 # A row's own text may cause these. Any other error, such as an outage, says nothing of the answers.
 _OF_ONE_ROW = (OutputError, TruncatedError, LongPromptError, TemplateError, SourceError, LimitError)
 
 
-def unwatched(outcomes: Iterable[T], activity: str, count: int) -> Iterable[T]:
-    return outcomes
-
-
 class Runner(NamedTuple):
-    run_together: Callable[[Iterable[TaskFlow[Any]]], Generator[Any, None, None]]
+    run_together: RunTogether
     watch: Watch
 
     def outcomes(self, flows: Sequence[TaskFlow[T]], activity: str) -> list[T | Exception]:
@@ -48,7 +43,7 @@ class Runner(NamedTuple):
 def evaluate(
     rows: list[Row],
     constraint: Constraint[Any],
-    answer: Answerer,
+    answer: Extract,
     seen: Iterable[Prompt],
     runner: Runner,
 ) -> Report:
@@ -57,7 +52,7 @@ def evaluate(
     unseen = [row for row in rows if words_of(row.given.prompt) not in known]
     if not unseen:
         raise LearnedError("every row is an example or was learned from, so none can be scored")
-    flows = [answer(row.given.prompt, row.given.source) for row in unseen]
+    flows = [answer(row.given.prompt, _source_of(row)) for row in unseen]
     outcomes = runner.outcomes(flows, "evaluating")
     report = report_of(unseen, list(map(data_of, outcomes)), constraint)
     if count := len(rows) - len(unseen):
@@ -70,6 +65,11 @@ def evaluate(
         wrong = sum(mistake.row in passed for mistake in report.mistakes)
         report.notes.append(f"Rows not flagged for review: {len(passed):,}, with {wrong:,} wrong.")
     return report
+
+
+def _source_of(row: Row) -> Document | str | None:
+    given = row.given
+    return Document(given.source or given.text) if row.is_document else given.source
 
 
 def data_of(outcome: Completion[Any] | Exception) -> Any:

@@ -1,4 +1,4 @@
-"""`Learned`: a learned task, and the file that holds it. Every release must open version 1."""
+"""`Learned`: a learned task, and the file that holds it. Every release must open every version."""
 
 import hashlib
 import json
@@ -20,7 +20,9 @@ from llamarail._learning.report import Report
 from llamarail._learning.rows import Labelled
 from llamarail._tasks.settings import Options, Settings
 
-FORMAT, VERSION = "llamarail learned task", 1
+FORMAT = "llamarail learned task"
+# Version 2 is for a task that was learned from documents. It adds `item_weights`.
+VERSIONS = (1, 2)
 FIRST_BYTES = f'{{"format": "{FORMAT}"'.encode()
 # The options that shape an answer. A learned task holds them, as its figures rest on them.
 HELD_OPTIONS = (
@@ -38,6 +40,8 @@ def _decoded(data: dict[str, Any]) -> NDArray[np.float32]:
 
 
 Weights = Annotated[NDArray[np.float32], PlainValidator(_decoded), PlainSerializer(_encoded)]
+# By a list's pointer, the weight of each feature of its items.
+ItemWeights = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class Contents:
     report: Report
     # The flags that made the prompts, if the command line did.
     flags: dict[str, str | None] = field(default_factory=dict)
+    # Set if the rows were read in passages, as every text then is.
+    item_weights: ItemWeights | None = None
 
 
 _ADAPTER = TypeAdapter(Contents)
@@ -112,7 +118,8 @@ class Learned:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file. If that fails, whatever was at `path` stays as it was."""
         data = self._data()
-        head = {"format": FORMAT, "version": VERSION, "checksum": digest(data)}
+        version = VERSIONS["item_weights" in data]
+        head = {"format": FORMAT, "version": version, "checksum": digest(data)}
         write_text(os.fspath(path), json.dumps(head | data) + "\n")
         self._path = os.fspath(path)
 
@@ -129,7 +136,7 @@ class Learned:
             data = None
         if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
             raise LearnedError(f"{path} is not a learned task, or is cut short")
-        if data.pop("version", None) != VERSION:
+        if data.pop("version", None) not in VERSIONS:
             raise LearnedError(f"{path} was written by a later release of llamarail")
         try:
             if data.pop("checksum", None) != digest(data):
@@ -141,6 +148,8 @@ class Learned:
 
     def _data(self) -> dict[str, Any]:
         data: dict[str, Any] = _ADAPTER.dump_python(self._contents, mode="json")
+        if data["item_weights"] is None:  # A batch's stamps have a hash of version 1's data.
+            del data["item_weights"]
         return data
 
     def _with_options(self, options: Options) -> Options:

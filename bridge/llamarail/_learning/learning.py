@@ -6,13 +6,15 @@ from those answers alone.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from llamarail._constraint import Constraint
 from llamarail._errors import LearnedError, warn
-from llamarail._learning.answering import Answerer, Draft, certainty, examples_for
+from llamarail._learning.answering import Answerer, DocumentAnswerer, Draft, certainty, examples_for
 from llamarail._learning.classifier import Evidence, Priors, probabilities
 from llamarail._learning.evaluating import Runner, data_of
 from llamarail._learning.learned import (
@@ -20,6 +22,7 @@ from llamarail._learning.learned import (
     Classifier,
     Contents,
     Examples,
+    ItemWeights,
     Learned,
     constraint_digest,
     digest,
@@ -29,8 +32,10 @@ from llamarail._learning.report import Report, report_of
 from llamarail._learning.review import review_for
 from llamarail._learning.rows import Group, Row, can_be_shown, grouped
 from llamarail._learning.scoring import compare
+from llamarail._learning.sieves import Judged, fitted, judged, sifted
 from llamarail._learning.words import Floats, Words, likeness, representatives
 from llamarail._packages import naming_missing_packages
+from llamarail._tasks.flows import TaskFlow
 from llamarail._tasks.results import Completion
 from llamarail._tasks.settings import Settings
 
@@ -48,6 +53,9 @@ _FIXED_EXAMPLES, _NEAREST_EXAMPLES = 24, 4
 # About 3,000 tokens, to leave the default context room for long rows.
 _EXAMPLE_CHARACTERS = 9000
 _MOST_CANDIDATES = 1000
+# Rows whose median has more characters are documents, and are read in passages. Where there are
+# only labels to choose, a whole text is better for as long as it fits the context.
+_LONG_ROW, _LONG_ROW_OF_LABELS = 4000, 16_000
 
 Outcome = Completion[Any] | Exception
 # By row.
@@ -79,6 +87,7 @@ def learn(
         )
     lesson = _Lesson(rows, constraint, settings, runner)
     examples, drafts, alternatives = lesson.drafts(has_logits=has_logits)
+    item_weights, drafts = lesson.sieves(drafts) if lesson.has_documents else (None, drafts)
     classifiers, held_out = lesson.classifiers(drafts)
     outcomes = [alternatives.get(index, outcome) for index, outcome in enumerate(held_out)]
 
@@ -100,6 +109,7 @@ def learn(
             max_error,
             threshold,
             report,
+            item_weights=item_weights,
         )
     )
 
@@ -124,7 +134,10 @@ class _Lesson:
         labelled = [row.given for row in rows]
         self._words = words = Words([row.text for row in labelled])
         self._likeness = likeness(words.vectors, words.vectors)
-        self._answerer = Answerer(constraint, settings, labelled, words, self._places)
+        length = np.median([len(row.text) for row in labelled])
+        self.has_documents = length > (_LONG_ROW if self._has_free_values else _LONG_ROW_OF_LABELS)
+        kind = partial(DocumentAnswerer, weights={}) if self.has_documents else Answerer
+        self._answerer = kind(constraint, settings, labelled, words, self._places)
 
     def drafts(self, *, has_logits: bool) -> tuple[Examples, Drafts, dict[int, Outcome]]:
         """The best way to choose examples, and each row's draft under it.
@@ -134,8 +147,9 @@ class _Lesson:
         """
         everyone = range(len(self._rows))
         # For labels alone, the logits of a plain prompt do as well as examples, and sooner.
-        ways = self._ways() if self._has_free_values or not has_logits else [_Way(Examples())]
-        if len(ways) == 1:
+        wants_examples = self._has_free_values or self.has_documents or not has_logits
+        ways = self._ways() if wants_examples else [_Way(Examples())]
+        if len(ways) == 1 or self.has_documents:  # Each trial would read the documents again.
             return ways[0].examples, self._drafted(ways[0], everyone, "reading"), {}
         # The fixed examples are tried last and on other rows, so that they are read only once.
         trial = [row for row in everyone if row not in ways[0].examples.rows][:_TRIAL_ROWS]
@@ -146,6 +160,20 @@ class _Lesson:
         others = {row: _outcome(tried[way][row]) for row, way in winners.items() if way != best}
         rest = [row for row in everyone if row not in trial]
         return ways[best].examples, tried[best] | self._drafted(ways[best], rest, "reading"), others
+
+    def sieves(self, drafts: Drafts) -> tuple[ItemWeights, Drafts]:
+        """The weights for items, if they help, and each draft under those fitted without it."""
+        read = {row: it for row, it in drafts.items() if isinstance(it, Draft) and it.extraction}
+        items = {row: self._judged(row, draft) for row, draft in read.items()}
+        if len(read) < 2 or not (weights := fitted([*chain(*items.values())])):
+            return {}, drafts
+        rows, flows = np.array(list(read)), dict[int, TaskFlow[Draft]]()
+        for others, fold in KFold(min(_FOLDS, len(rows))).split(rows):
+            held_out = fitted([it for row in rows[others] for it in items[row]])
+            flows |= {row: _sifted(read[row], held_out) for row in rows[fold].tolist()}
+        again = dict(zip(flows, self._runner.outcomes([*flows.values()], "sifting"), strict=True))
+        gain = sum(self._score(row, again[row]) - self._score(row, read[row]) for row in read)
+        return (weights, drafts | again) if gain > 0 else ({}, drafts)
 
     def classifiers(self, drafts: Drafts) -> tuple[list[Classifier], list[Outcome]]:
         """One for each place, and each row's answer under those that were fitted without it."""
@@ -193,7 +221,8 @@ class _Lesson:
         length = np.mean(
             [len(self._rows[row].given.text + self._rows[row].written) for row in sample]
         )
-        room = max(int(_EXAMPLE_CHARACTERS / length), 1)
+        # Of a document, only some passages are shown.
+        room = _FIXED_EXAMPLES if self.has_documents else max(int(_EXAMPLE_CHARACTERS / length), 1)
         count = min(_FIXED_EXAMPLES, room, len(sample) // 2)
         chosen = [
             sample[it] for it in representatives(self._likeness[np.ix_(sample, sample)], 2 * count)
@@ -213,6 +242,11 @@ class _Lesson:
             for row in order
         ]
         return dict(zip(order, self._runner.outcomes(flows, activity), strict=True))
+
+    def _judged(self, row: int, draft: Draft) -> list[Judged]:
+        read = draft.extraction
+        assert read is not None
+        return list(judged(read.candidates, read.text, self._rows[row].expected, self._constraint))
 
     def _score(self, row: int, draft: Draft | Exception) -> float:
         answer = data_of(_outcome(draft))
@@ -255,6 +289,11 @@ def _best(scores: Floats) -> int:
     gains = nearest - fixed
     best = int(gains.mean() > gains.std() / np.sqrt(len(gains)) or fixed.mean() < none.mean())
     return best if scores[best].mean() >= none.mean() else 2
+
+
+def _sifted(draft: Draft, weights: ItemWeights) -> TaskFlow[Draft]:
+    assert draft.extraction is not None
+    return draft._replace(done=(yield from draft.extraction.completion(partial(sifted, weights))))
 
 
 def _outcome(draft: Draft | Exception) -> Outcome:

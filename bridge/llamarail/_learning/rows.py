@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from llamarail._chat.examples import as_data, example_turns, read_answer
 from llamarail._chat.messages import Message, Prompt, first_turn, quotable_text, read_messages
 from llamarail._constraint import Constraint
+from llamarail._documents.document import with_text
 from llamarail._errors import LlamarailError, warn
 from llamarail._learning.scoring import facts_of, folded
 from llamarail._schema.algebra import value_at
@@ -41,6 +42,8 @@ class Row:
     expected: Any
     # False if the text lacks one of the label's quotes.
     is_reachable: bool = True
+    # Whether it is answered as `extract` would, however short it is.
+    is_document: bool = False
 
 
 class LabelError(LlamarailError, ValueError):
@@ -57,6 +60,7 @@ def labelled(pairs: Iterable[tuple[Any, str | None]]) -> list[Labelled]:
         if not isinstance(pair, list | tuple) or len(pair) != 2:
             raise TypeError(f"rows[{number}] must be a pair of a prompt and a value")
         try:
+            pair = with_text(pair)
             messages = read_messages(pair[0])
             prompt = pair[0] if isinstance(pair[0], str) else messages
             rows.append(Labelled(prompt, as_data(pair[1]), source))

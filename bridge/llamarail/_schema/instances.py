@@ -84,13 +84,13 @@ def _leaves(value: Any, schemas: Iterable[Schema], path: Path) -> Iterator[Leaf]
     elif isinstance(value, dict):
         objects = [shape for shape in shapes if type(shape) is Object]
         if len(objects) > 1:
-            objects = [shape for shape in objects if _may_hold(shape, value)] or objects
+            objects = [shape for shape in objects if may_be(shape, value)] or objects
         declared = (key for shape in objects for key in shape.declared or () if key in value)
         for key in dict.fromkeys([*declared, *value]):
             yield from _leaves(value[key], _members(objects, key), (*path, key))
 
 
-def _may_hold(shape: Object, value: dict[str, Any]) -> bool:
+def may_be(shape: Object, value: dict[str, Any]) -> bool:
     """Tells the branches of a union apart by their keys and their tags."""
     return all(key in value for key in shape.required) and all(
         any(may_hold(each, member) for each in shape.properties[key].shapes)

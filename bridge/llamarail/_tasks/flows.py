@@ -4,12 +4,13 @@ Asking again after a refusal, and asking what an ambiguous date means, are thus 
 end only runs requests: alone, together or async.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply
@@ -28,8 +29,35 @@ from llamarail._tasks.transcript import Ending, Events, Transcript
 
 T = TypeVar("T")
 
+
+class ContextFullError(TruncatedError):
+    """The prompt left too little room for the answer."""
+
+
+@dataclass(frozen=True)
+class Together:
+    """Asks for the results of flows that may run at once. The first error ends them all."""
+
+    flows: Sequence["TaskFlow[Any]"]
+    # Passes on one item for each flow that has ended, and may show progress.
+    watch: Callable[[Iterable[Any]], Iterable[Any]] = iter
+
+    def results(self, run_together: "RunTogether") -> list[Any]:
+        results = []
+        with closing(run_together(self.flows)) as outcomes:
+            for outcome in self.watch(outcomes):
+                if isinstance(outcome, Exception):
+                    raise outcome
+                results.append(outcome)
+        return results
+
+
 # It is thrown the error of a request that fails.
-TaskFlow = Generator[Request, Transcript, T]
+TaskFlow = Generator[Request | Together, Any, T]
+# Gives the result or the error of each flow, in order.
+RunTogether = Callable[[Iterable[TaskFlow[Any]]], Generator[Any, None, None]]
+# Passes on the items of an activity, of which it is told the number, and may show progress.
+Watch = Callable[[Iterable[Any], str, int], Iterable[Any]]
 # Gives the flow for a prompt and for the source of its quotes, if that is not the prompt.
 Answerer = Callable[[Prompt, str | None], TaskFlow[Completion[Any]]]
 
@@ -41,25 +69,29 @@ class Run(Generic[T]):
         self._flow = flow
         self.resume(None)
 
-    def resume(self, reply: Transcript | Exception | None) -> None:
-        self.request: Request | None = None
+    def resume(self, reply: object) -> None:
+        self.request: Request | Together | None = None
         self.outcome: T | Exception
         try:
             if isinstance(reply, Exception):
                 self.request = self._flow.throw(reply)
             else:
-                self.request = self._flow.send(reply) if reply else next(self._flow)
+                self.request = self._flow.send(reply)
         except StopIteration as stop:
             self.outcome = stop.value
         except Exception as error:
             self.outcome = error
 
-    def finish(self, write: Callable[[Request], Events]) -> Self:
+    def finish(self, write: Callable[[Request], Events], run_together: RunTogether) -> Self:
         """Run the requests one after another."""
         while request := self.request:
+            reply: object
             try:
-                with closing(write(request)) as events:
-                    reply: Transcript | Exception = Transcript(request).read(events)
+                if isinstance(request, Together):
+                    reply = request.results(run_together)
+                else:
+                    with closing(write(request)) as events:
+                        reply = Transcript(request).read(events)
             except Exception as error:
                 reply = error
             self.resume(reply)
@@ -69,6 +101,15 @@ class Run(Generic[T]):
         if isinstance(self.outcome, Exception):
             raise self.outcome
         return self.outcome
+
+
+def unwatched(items: Iterable[T], activity: str, count: int) -> Iterable[T]:
+    return items
+
+
+def first_request(flow: TaskFlow[Any]) -> Request:
+    request = next(flow)
+    return first_request(request.flows[0]) if isinstance(request, Together) else request
 
 
 def answer(task: Task, prompt: Prompt, source: str | None = None) -> TaskFlow[Completion[Any]]:
@@ -83,10 +124,22 @@ def completed(request: Request) -> TaskFlow[tuple[Completion[Any], Transcript]]:
             transcript = yield request
             return (yield from _finished(transcript)), transcript
         except OutputError as error:
-            remark = f"That was refused:\n{_reasons(error)}\nAnswer again, corrected."
-            request = replace(request, messages=request.followed_by(error.text, remark))
+            request = after_refusal(request, error.text, error)
     transcript = yield request
     return (yield from _finished(transcript)), transcript
+
+
+def after_refusal(request: Request, refused: str, error: OutputError) -> Request:
+    remark = f"That was refused:\n{_reasons(error)}\nAnswer again, corrected."
+    return replace(request, messages=request.followed_by(refused, remark))
+
+
+def faults_of(error: OutputError) -> list[ErrorDetails]:
+    """What Pydantic says of each place, if the refusal is its own."""
+    cause = error.__cause__
+    while isinstance(cause, OutputError):
+        cause = cause.__cause__
+    return cause.errors() if isinstance(cause, ValidationError) else []
 
 
 def last_partial(transcript: Transcript) -> TaskFlow[Partial[Any]]:
@@ -118,6 +171,7 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
         ending.completion_tokens,
         transcript.confidence(_json_values(transcript, value)),
         spans,
+        _source=source.text if (source := request.constraint._definition.source) else None,
     )
 
 
@@ -126,7 +180,8 @@ def _disambiguate(transcript: Transcript) -> TaskFlow[set[str]]:
     parts = [part for part in transcript.parts if part.is_ambiguous]
     if not parts or not (respelling := transcript.request.respelling):
         return set()
-    chances = dict.fromkeys(respelling.likely_conventions(), 1.0)
+    known = transcript.request.settings.tuning.conventions
+    chances = dict.fromkeys(known or respelling.likely_conventions(), 1.0)
     for part in parts:
         if not any(it.convention in chances for it in part.meanings):
             chances |= yield from _convention_of(part, transcript)
@@ -171,7 +226,8 @@ def _cut_short(transcript: Transcript, ending: Ending) -> Any:
     if ending.cycle is None and request.reply and (prose := request.reply.cut_short(text)):
         return prose
     limit = request.settings.max_tokens
-    if limit is not None and count >= limit:
+    is_limited = limit is not None and count >= limit
+    if is_limited:
         cause, remedy = f"max_tokens={limit} ran out", "raise it"
     else:
         cause, remedy = f"the output was cut off after {count} tokens", "enlarge the context"
@@ -181,15 +237,10 @@ def _cut_short(transcript: Transcript, ending: Ending) -> Any:
         message = f"{cause} while the model was thinking: {remedy}, or set a thinking_budget"
     else:
         message = f"{cause} before the text was complete: {remedy}, or bound the strings and lists"
-    raise TruncatedError(message, text)
+    raise (TruncatedError if is_limited or ending.cycle else ContextFullError)(message, text)
 
 
 def _reasons(error: OutputError) -> str:
     """A validator's own words. Pydantic's full message repeats the input and adds links."""
-    cause = error.__cause__
-    while isinstance(cause, OutputError):
-        cause = cause.__cause__
-    if not isinstance(cause, ValidationError):
-        return str(error)
-    faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in cause.errors())
-    return "\n".join(fault.removeprefix(": ") for fault in faults)
+    faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in faults_of(error))
+    return "\n".join(fault.removeprefix(": ") for fault in faults) or str(error)

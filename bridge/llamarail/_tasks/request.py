@@ -144,6 +144,11 @@ class Task:
         self._shown = {answer["content"] for *_, answer in self._examples} - {""}
         self._description = self._describe(self._frame)
 
+    @property
+    def quotes(self) -> bool:
+        """Whether a request takes a source."""
+        return self._constraint._needs_source
+
     def request(self, prompt: Prompt, source: str | None = None) -> Request:
         """Quotes come from the task's source, or else this one, or else the end of the chat."""
         messages = read_messages(prompt)

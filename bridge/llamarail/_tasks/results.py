@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._quote import Span
+from llamarail._tasks.marks import marked
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -34,6 +35,11 @@ class Completion(Generic[T_co]):
     confidence: dict[str, float] | None = field(default=None, compare=False)
     spans: dict[str, Span] = field(default_factory=dict, compare=False)
     needs_review: bool | None = field(default=None, compare=False)
+    _source: str | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the source, with the spans marked."""
+        return marked(self._source, self.spans, self.text) if self._source else None
 
 
 @dataclass(frozen=True)

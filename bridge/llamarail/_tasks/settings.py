@@ -63,6 +63,8 @@ class Tuning:
     top_logprobs: int = 0
     # Whether each token comes with a sample of its logits, for a learned task to read.
     features: bool = False
+    # Those of the document that the prompt is a passage of, for dates and numbers in doubt.
+    conventions: Sequence[str] = ()
     # The rest come only from the chat handler, so only `LlamaCpp` reads them.
     logits_processor: Sequence[Callable[..., Any]] = ()
     typical_p: float = 1.0

@@ -159,6 +159,9 @@ class LlamaCpp(Backend):
     def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
         return run_together(flows, self._runner, partial(self._prepare, is_streamed=False))
 
+    def _width(self) -> int:
+        return self._runner.scheduler.parallel
+
     def _explain(
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Iterator[Step]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
-from llamarail._tasks.flows import Run, TaskFlow
+from llamarail._tasks.flows import Run, TaskFlow, Together
 from llamarail._tasks.request import Request
 from llamarail._tasks.transcript import Transcript
 
@@ -27,11 +27,13 @@ def run_together(
     def submit(run: Run[T]) -> None:
         while run.request and run not in running:
             try:
-                running[run] = prepare(run.request)
+                if isinstance(run.request, Together):  # The other rows go on in the same steps.
+                    run.resume(run.request.results(lambda it: run_together(it, runner, prepare)))
+                else:
+                    running[run] = prepare(run.request)
+                    runner.scheduler.submit(running[run].job)
             except Exception as error:
                 run.resume(error)
-            else:
-                runner.scheduler.submit(running[run].job)
 
     def collect(run: Run[T]) -> None:
         reader = running.pop(run)

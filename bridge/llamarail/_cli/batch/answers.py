@@ -5,24 +5,25 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from llamarail._backends.base import Backend
 from llamarail._backends.http import SetupError, StatusError
 from llamarail._backends.remote import RemoteBackend
-from llamarail._chat.messages import Prompt
 from llamarail._cli.batch.records import InputError, Record, Recorder
 from llamarail._cli.batch.retries import is_passing, patiently, retried
 from llamarail._cli.batch.rows import Row
 from llamarail._cli.batch.spans import quotable_text
 from llamarail._cli.models import identify_model, open_model, with_system
 from llamarail._constraint import Constraint
+from llamarail._documents.extracting import Extract, with_progress
 from llamarail._errors import BackendError, ConstraintError
 from llamarail._frontends.text import regex
 from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import SourceError
+from llamarail._tasks.flows import TaskFlow, unwatched
 from llamarail._tasks.results import Completion
-from llamarail._tasks.settings import CommonOptions, Options
+from llamarail._tasks.settings import Options
 
 # A row, with the record in its place in an earlier output.
 Item = tuple[Row, Record | None]
@@ -31,6 +32,9 @@ Outcome = Completion[Any] | Exception
 
 class Answerer:
     """The model that the command line names, held to one constraint."""
+
+    # Set once the model is open.
+    _answer: Extract
 
     def __init__(self, arguments: Namespace, constraint: Constraint[Any], options: Options) -> None:
         self._arguments = arguments
@@ -66,30 +70,28 @@ class Answerer:
         self, model: Backend, items: Iterator[Item], recorder: Recorder
     ) -> Generator[Record, None, None]:
         unanswered: deque[Item] = deque()
-        unread: deque[str | None] = deque()
+        watch = unwatched if self._arguments.quiet else with_progress
+        self._answer = model._row_answerer(self._constraint, self._options, watch)
 
-        def prompts() -> Iterator[Prompt]:
+        def flows() -> Iterator[TaskFlow[Any]]:
             for row, earlier in items:
                 known = recorder.reused(row, earlier)
                 if not known and row.fault:
                     known = recorder.failure(row, InputError(row.fault))
                 unanswered.append((row, known))
-                unread.append(self._source(row))
-                # A row that needs no model keeps its place as an empty chat, refused at once.
-                yield [] if known else self._chat(row)
+                yield self._flow(None if known else row)
 
-        def sources() -> Iterator[str | None]:
-            while unread:
-                yield unread.popleft()
-
-        options = cast(CommonOptions, self._options)
-        outcomes = model.batch(
-            prompts(), self._constraint, source=sources(), return_exceptions=True, **options
-        )
-        with closing(outcomes):
+        with closing(model._outcomes(flows(), return_exceptions=True)) as outcomes:
             for outcome in outcomes:
                 row, known = unanswered.popleft()
                 yield known or _record(recorder, row, self._settled(model, row, outcome))
+
+    def _flow(self, row: Row | None) -> TaskFlow[Any]:
+        """A row that needs no model only keeps its place."""
+        if row is not None:
+            chat = with_system(row.content, self._arguments.system)
+            return (yield from self._answer(chat, row.document or quotable_text(row)))
+        return None
 
     def _settled(self, model: Backend, row: Row, outcome: Outcome) -> Outcome:
         """A row that met a passing fault is sent again, and the batch waits for it."""
@@ -109,15 +111,9 @@ class Answerer:
         if self._last_answered:
             yield partial(self._complete, model, self._last_answered)
 
-    def _complete(self, model: Backend, row: Row) -> Completion[Any]:
-        options = self._options | Options(source=self._source(row))
-        return model.complete(self._chat(row), self._constraint, **options)
-
-    def _chat(self, row: Row) -> Prompt:
-        return with_system(row.content, self._arguments.system)
-
-    def _source(self, row: Row) -> str | None:
-        return quotable_text(row) if self._constraint._needs_source else None
+    def _complete(self, model: Backend, row: Row) -> Outcome:
+        outcome: Outcome = model._run(self._flow(row))
+        return outcome
 
     def _check_identity(self, identity: list[str]) -> None:
         if identity != self._identity:

@@ -10,7 +10,7 @@ from typing import Any
 from llamarail._chat.examples import example_turns
 from llamarail._cli.batch.columns import VALUE, Column, decimal_paths
 from llamarail._cli.batch.fields import Cells, Fields
-from llamarail._cli.batch.rows import Layout, Row, Rows
+from llamarail._cli.batch.rows import FileRows, Layout, Row
 from llamarail._cli.console import listed
 from llamarail._cli.files.exact_json import Spelled
 from llamarail._cli.files.reading import InputFile
@@ -49,7 +49,7 @@ class Answers:
         self._columns = {self._whole: self._root} if self._whole else {}
         self._columns |= {column.name: column for column in parts}
         self._names = list(self._columns)
-        self._rows = Rows(file, layout, fields, self._names)
+        self._rows = FileRows(file, layout, fields, self._names)
         self.name = self._rows.name
 
     def rows(self) -> Iterator[Row]:

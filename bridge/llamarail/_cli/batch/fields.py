@@ -14,6 +14,8 @@ from llamarail._cli.files import exact_json
 Cells = Mapping[str, Any]
 
 _PROMPT_KEYS = ("prompt", "messages")
+# With neither of those, a row's text may be here. It is then read as `extract` does.
+DOCUMENT = "document"
 # Not `str.format`, whose names cannot hold the dots, colons and brackets that headings have.
 _BRACES = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 _JSON_KEY = re.compile(r"""\s*(["']).*?\1\s*:""")
@@ -90,9 +92,14 @@ class Fields:
             raise ValueError(f"the row has nothing in {listed(texts)}")
         return _BRACES.sub(lambda it: texts[it[1]] if it[1] else it[0][0], self.template)
 
+    def is_document(self, cells: Cells) -> bool:
+        return self.template is self.prompt is None and self.prompt_key(cells) == DOCUMENT
+
     def prompt_key(self, cells: Cells) -> str:
         keys = _PROMPT_KEYS if self.prompt is None else (self.prompt,)
         present = [key for key in keys if _look_up(cells, key) not in (None, _ABSENT)]
+        if not present and self.prompt is None and isinstance(cells.get(DOCUMENT), str):
+            return DOCUMENT
         if len(present) == 1:
             return present[0]
         fault = f"both {listed(keys, ' and ')}" if present else f"no {listed(keys, ' or ')}"

@@ -12,21 +12,36 @@ from itertools import chain, islice, repeat
 from llamarail._cli.batch.answers import Answerer
 from llamarail._cli.batch.examples import read_examples
 from llamarail._cli.batch.fields import Fields
+from llamarail._cli.batch.folder import FolderRows, is_folder
 from llamarail._cli.batch.output import Output, OutputChangedError, OutputFile, open_output
 from llamarail._cli.batch.records import Record, Recorder
-from llamarail._cli.batch.rows import Layout, Rows
+from llamarail._cli.batch.rows import FileRows, Layout, Row, Rows
 from llamarail._cli.batch.settings import MODEL, differences, option_hashes, short_hash, spelled
 from llamarail._cli.batch.stamps import Stamper
 from llamarail._cli.batch.table import Table
 from llamarail._cli.batch.table_file import TableFile
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
 from llamarail._cli.constraints import LoadedConstraint
+from llamarail._cli.files import exact_json
 from llamarail._cli.files.reading import STANDARD_INPUT, InputFile, open_input
 from llamarail._cli.learning import learned_option
 from llamarail._cli.models import generation_options, identify_model
+from llamarail._cli.review.page import ReviewPage
 from llamarail._errors import LlamarailError, LlamarailWarning
 from llamarail._files import FileError, reporting
 from llamarail._grounding.source import checked_locale
+
+_FILE_FLAGS = (
+    "output",
+    "table",
+    "review",
+    "reuse",
+    "examples",
+    "learned",
+    "schema",
+    "gbnf",
+    "model",
+)
 
 
 @dataclass
@@ -70,14 +85,27 @@ class Job:
         self._hashes = option_hashes(arguments, options)
         self._answerer = Answerer(arguments, constraint, options)
         self._tally = Tally()
-        self._table: Table | None = None
+        # What is written from all the records at the end.
+        self._views: list[Table | ReviewPage] = []
 
     def run(self) -> Exit:
         arguments = self._arguments
-        with open_input(arguments.input, arguments.encoding, code_pages=True) as file:
-            layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
-            self._run(Rows(file, layout, self._fields))
-            _check_unchanged(arguments.input, file)
+        layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
+        if is_folder(arguments.input):
+            if layout != Layout() or arguments.encoding:
+                raise UsageError(
+                    "a folder takes no --input-format, --encoding, --quoting or --sheet"
+                )
+            own = filter(None, (vars(arguments)[flag] for flag in _FILE_FLAGS))
+            rows = FolderRows(
+                arguments.input, self._fields, arguments.output, own, quiet=arguments.quiet
+            )
+            with closing(rows):
+                self._run(rows)
+        else:
+            with open_input(arguments.input, arguments.encoding, code_pages=True) as file:
+                self._run(FileRows(file, layout, self._fields))
+                _check_unchanged(arguments.input, file)
         return Exit.FAILED if self._tally.failed else Exit.OK
 
     def _run(self, rows: Rows) -> None:
@@ -86,7 +114,10 @@ class Job:
         with ExitStack() as stack:
             if arguments.table is not None:
                 table = Table(TableFile(arguments.table, tally.total), self._constraint)
-                self._table = stack.enter_context(closing(table))
+                self._views.append(stack.enter_context(closing(table)))
+            if arguments.review is not None:
+                page = ReviewPage(arguments.review, self._constraint, self._stamper.constraint)
+                self._views.append(stack.enter_context(closing(page)))
             output = stack.enter_context(open_output(arguments.output))
             existing = output.existing(rows, self._stamper)
             for record in progress(existing, "resuming", quiet=arguments.quiet):
@@ -98,8 +129,8 @@ class Job:
 
     def _keep(self, record: Record) -> None:
         self._tally.add(record)
-        if self._table:
-            self._table.add(record)
+        for view in self._views:
+            view.add(record)
 
     def _check_settings(self, output: Output) -> None:
         """Refuse to mix answers, or to pass those of other settings off as new."""
@@ -125,8 +156,8 @@ class Job:
         try:
             if tally.done < tally.total:
                 self._generate(rows, output)
-            if self._table:
-                self._table.write(rows)
+            for view in self._views:
+                view.write(rows)
         except OutputChangedError:
             raise
         except BaseException as error:
@@ -142,8 +173,7 @@ class Job:
         # The summary counts these rows, in place of a warning for each.
         warnings.filterwarnings("ignore", "the output was closed", LlamarailWarning)
         with ExitStack() as stack:
-            earlier = chain(self._earlier_records(stack), repeat(None))
-            items = islice(zip(rows, earlier, strict=False), tally.done, None)
+            items = islice(_paired(rows, self._earlier_records(stack)), tally.done, None)
             records = stack.enter_context(self._answerer.answering(items, recorder))
             with progress_bar(tally.done, tally.total, quiet=self._arguments.quiet) as bar:
                 for record in records:
@@ -176,6 +206,14 @@ class Job:
         if tally.failed or not self._arguments.quiet:
             earlier = f" ({resumed:,} from earlier runs)" if resumed else ""
             say(f"{counted(tally.done, 'row')} in {output.name}{earlier}, {tally.failed:,} failed")
+
+
+def _paired(rows: Rows, earlier: Iterator[Record | None]) -> Iterator[tuple[Row, Record | None]]:
+    """Each row with its earlier record: by its place, or in a folder by its file's name."""
+    if not isinstance(rows, FolderRows):
+        return zip(rows, chain(earlier, repeat(None)), strict=False)
+    by_name = {str(exact_json.loads(it.line).get("id")): it for it in earlier if it}
+    return ((row, by_name.get(row.id)) for row in rows)
 
 
 def _check_unchanged(path: str, file: InputFile) -> None:

@@ -54,7 +54,7 @@ class OutputFile(Output):
                     record, row = Record.parse(line), next(remaining, None)
                     if not record and row and _is_cut_short(line, row, stamper, is_ours):
                         return
-                    if fault := _fault(record, row, stamper):
+                    if fault := _fault(record, row, rows, stamper):
                         raise FileError(
                             f"{self.name}, line {number}: {fault}; "
                             "choose another output, or delete this one to start again"
@@ -161,7 +161,7 @@ def _lock(path: str, stream: IO[bytes]) -> None:
         pass  # Some network file systems have no locks.
 
 
-def _fault(record: Record | None, row: Row | None, stamper: Stamper) -> str | None:
+def _fault(record: Record | None, row: Row | None, rows: Rows, stamper: Stamper) -> str | None:
     if record is None:
         return "this is not a result of llamarail batch"
     if record.stamp.version not in VERSIONS:
@@ -172,7 +172,7 @@ def _fault(record: Record | None, row: Row | None, stamper: Stamper) -> str | No
         return "the input has fewer rows than this"
     if not stamper.fits(record.stamp, row, has_failed=record.failed):
         return (
-            f"this is not the result for line {row.line} of the input, so that row, --prompt, "
+            f"this is not the result for {rows.place_of(row)}, so that row, --prompt, "
             "--id-field or --source-field changed (--reuse can keep the rows that did not)"
         )
     return None

@@ -1,6 +1,7 @@
 """The rows of a batch's input: a table, JSON Lines, or plain text with one prompt on each line."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from llamarail._cli.files.strict_json import parse_json
 from llamarail._cli.sheets.delimited import DelimitedSheet
 from llamarail._cli.sheets.sheet import Sheet
 from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, WorkbookSheet, is_workbook
+from llamarail._documents.document import Document
 from llamarail._files import FileError
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -51,12 +53,55 @@ class Row:
     source: str | None = None
     # The cells that quotes are taken from, unless they are taken from the prompt.
     quotable: dict[str, str] = field(default_factory=dict)
+    # Set if it is read in passages, however short it is.
+    document: Document | None = None
     # What is wrong with the row, if anything.
     fault: str | None = None
 
 
-class Rows:
-    """Reads the file afresh each time that it is iterated, so that memory stays flat.
+class Rows(ABC):
+    """An input, which is read afresh each time that it is iterated, so that memory stays flat."""
+
+    name: str
+    fields: Fields
+    sheet: Sheet | None = None
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Row]: ...
+
+    @property
+    def headings(self) -> list[str]:
+        """The columns that a table of the results starts with."""
+        if self.sheet:
+            return self.sheet.headings
+        return list(dict.fromkeys(key for row in self for key in row.cells))
+
+    def check(self, *, quiet: bool) -> int:
+        """Count the rows, so that a fault of the whole file shows before any work is done."""
+        total = usable = 0
+        first_fault = None
+        for row in progress(self, "reading", quiet=quiet):
+            total += 1
+            usable += row.fault is None
+            first_fault = first_fault or row.fault
+        if not usable:
+            raise FileError(first_fault or f"{self.name}: there are no prompts in it")
+        for remark in self.sheet.remarks() if self.sheet else ():
+            say(f"warning: {remark}")
+        return total
+
+    def prompt_name(self, row: Row) -> str:
+        """The column or key that holds a row's whole prompt."""
+        with suppress(ValueError):
+            return self.fields.prompt_key(row.cells)
+        return next(iter(row.cells))  # A line of text, or a JSON string, is the only cell.
+
+    def place_of(self, row: Row) -> str:
+        return f"line {row.line} of the input"
+
+
+class FileRows(Rows):
+    """The rows of one file.
 
     `others` are the columns of a table to read, if it has them, beside those that `fields` name.
     """
@@ -68,7 +113,6 @@ class Rows:
         self.fields = fields
         self._file = file
         self._form = "xlsx" if is_workbook(file.stream) else layout.form or self._judge_format()
-        self.sheet: Sheet | None = None
         optional = ["id", *others]
         if self._form == "xlsx":
             self.sheet = WorkbookSheet(file, fields.columns, optional, layout.sheet)
@@ -91,26 +135,6 @@ class Rows:
             read = self._read_json if self._form == "jsonl" else self._read_line
             for number, (line, text) in enumerate(self._lines(), 1):
                 yield self._read(Row(number, line, text), read)
-
-    def check(self, *, quiet: bool) -> int:
-        """Count the rows, so that a fault of the whole file shows before any work is done."""
-        total = usable = 0
-        first_fault = None
-        for row in progress(self, "reading", quiet=quiet):
-            total += 1
-            usable += row.fault is None
-            first_fault = first_fault or row.fault
-        if not usable:
-            raise FileError(first_fault or f"{self.name}: there are no prompts in it")
-        for remark in self.sheet.remarks() if self.sheet else ():
-            say(f"warning: {remark}")
-        return total
-
-    def prompt_name(self, row: Row) -> str:
-        """The column or key that holds a row's whole prompt."""
-        with suppress(ValueError):
-            return self.fields.prompt_key(row.cells)
-        return next(iter(row.cells))  # A line of text, or a JSON string, is the only cell.
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         for line, text in self._file.lines():
@@ -179,6 +203,8 @@ class Rows:
         if isinstance(data, dict) or self.fields.template:
             prompt = self.fields.prompt_of(row.cells)
         row.source = self.fields.source_of(row.cells)
+        if self.fields.is_document(row.cells):
+            row.document = Document(prompt)
         return _checked(prompt)
 
 

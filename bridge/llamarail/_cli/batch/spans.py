@@ -30,4 +30,7 @@ def spans_in_cells(spans: Mapping[str, Span], row: Row, rows: Rows) -> dict[str,
         cell = row.raw[rows.sheet.positions[name]] if rows.sheet else ""
         shift = len(cell) - len(cell.lstrip()) - origin
         moved[pointer] = [start + shift, end + shift]
-    return {"spans": moved, "span_fields": names}
+    found: dict[str, Any] = {"spans": moved, "span_fields": names}
+    if row.document and row.document._breaks:
+        found["pages"] = {at: row.document.page_of(start) for at, (start, _) in spans.items()}
+    return found

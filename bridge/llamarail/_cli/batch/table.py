@@ -41,11 +41,7 @@ class Table:
         self._file.write(self._lines(rows), rows.sheet.decimal_point if rows.sheet else ".")
 
     def _lines(self, rows: Rows) -> Iterator[list[Any]]:
-        if rows.sheet:
-            inputs = rows.sheet.headings
-        else:
-            inputs = list(dict.fromkeys(key for row in rows for key in row.cells))
-        columns = self._columns()
+        inputs, columns = rows.headings, self._columns()
         results = [name for column in columns for name in self._headings(column)]
         yield _with_distinct_names(inputs, [*results, *[REVIEW] * self._has_reviews, ERROR])
         self._records.seek(0)
@@ -113,8 +109,9 @@ def _confidence(chances: dict[str, float], column: Column) -> float | None:
 
 def _spans(result: dict[str, Any], column: Column) -> str:
     """Such as Body[5:8]. A spreadsheet would take 5:8 or 5-8 alone for a time or a date."""
+    pages = {pointer: f" on page {page}" for pointer, page in result.get("pages", {}).items()}
     return ", ".join(
-        f"{result['span_fields'][pointer]}[{start}:{end}]"
+        f"{result['span_fields'][pointer]}[{start}:{end}]{pages.get(pointer, '')}"
         for pointer, (start, end) in result.get("spans", {}).items()
         if column.holds(pointer)
     )

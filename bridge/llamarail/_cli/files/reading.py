@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import IO
 
 from llamarail._cli.console import say
-from llamarail._cli.files.encodings import encoding_of
+from llamarail._encodings import encoding_of
 from llamarail._files import FileError, reporting
 
 STANDARD_INPUT = "-"

@@ -1,0 +1,1 @@
+"""`extract`: documents of any length, read in passages."""

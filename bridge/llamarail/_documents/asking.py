@@ -1,0 +1,228 @@
+"""Asks the model one question: for some parts of a type, in some passages of a document."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from llamarail._chat.messages import Message, Prompt, last_user_text, read_messages
+from llamarail._constraint import Constraint
+from llamarail._documents.document import Document
+from llamarail._documents.examples import Example, shown_for
+from llamarail._documents.found import Found
+from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for
+from llamarail._documents.passages import passages
+from llamarail._documents.ranking import Query, query_for
+from llamarail._errors import OutputError, TruncatedError
+from llamarail._grounding.dates import date_order_in, names_month_first
+from llamarail._grounding.hints import likely_conventions
+from llamarail._grounding.numbers import decimal_mark_in
+from llamarail._grounding.source import Source, SourceError
+from llamarail._grounding.tracing import likely_places
+from llamarail._quote import Span
+from llamarail._schema.instances import leaves_of
+from llamarail._schema.shapes import Schema
+from llamarail._tasks.flows import TaskFlow, after_refusal, completed
+from llamarail._tasks.request import LongPromptError, Request, Task
+from llamarail._tasks.results import Completion
+from llamarail._tasks.settings import Settings
+
+_BETWEEN = "\n\n"
+# A passage that fails is split so many times before that is an error.
+_SPLITS = 2
+_LANGUAGE_SAMPLE = 20_000
+
+
+class Question(NamedTuple):
+    parts: tuple[Part, ...]
+    # In the order of the text, and apart from each other.
+    passages: tuple[Span, ...]
+    demand: Demand = "any"
+
+
+class Answer(NamedTuple):
+    question: Question
+    found: Found
+
+
+class Questionnaire:
+    """The prompts and constraints of one call's questions, which all its documents share."""
+
+    def __init__(
+        self, constraint: Constraint[Any], settings: Settings, examples: Sequence[Example]
+    ) -> None:
+        self.constraint, self.settings, self._examples = constraint, settings, examples
+        self.task = lru_cache(maxsize=256)(self._task)
+        self.query = lru_cache(maxsize=None)(self._query)
+        self._asked = lru_cache(maxsize=256)(asking_for)
+
+    def can_fill(self, part: Part, passage: str) -> bool:
+        """A passage with no date in it need not be read for a quoted date."""
+        try:
+            self._asked((part,), "something", self.constraint)._bind(passage)
+        except SourceError:
+            return False
+        return True
+
+    def _task(self, parts: tuple[Part, ...], demand: Demand) -> Task:
+        asked = self._asked(parts, demand, self.constraint)
+        queries = [] if parts[0].collection else list(map(self.query, parts))
+        examples = shown_for(parts, queries, self._examples, asked)
+        return Task(asked, replace(self.settings, examples=examples))
+
+    def _query(self, part: Part) -> Query:
+        about = part, self.constraint, self.settings.instruction
+        plain = query_for(*about, ())
+        held = [text for it in self._examples for text in it.passages_with(part, plain)]
+        return query_for(*about, held)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A document, and the chat that it stands in."""
+
+    document: Document
+    # Gives the chat with a passage in place of the document.
+    chat_with: Callable[[str], list[Message]]
+
+    @classmethod
+    def of(cls, prompt: Prompt, document: Document | str | None) -> "Setting":
+        """The document is the user's last message, unless another is given."""
+        messages = read_messages(prompt)
+        said = last_user_text(messages)
+        if not isinstance(document, Document):
+            document = Document(said if document is None else document)
+        before, after = _wording_round(document.text, said)
+        place = max(at for at, it in enumerate(messages) if it["role"] == "user")
+
+        def chat_with(passage: str) -> list[Message]:
+            turn = messages[place] | {"content": before + passage + after}
+            return [*messages[:place], turn, *messages[place + 1 :]]
+
+        return cls(document, chat_with)
+
+
+def _wording_round(document: str, said: str) -> tuple[str, str]:
+    """What a message has beside a document, whose paragraphs may be cells that stand apart."""
+    if document in said:
+        return said.partition(document)[::2]
+    before, at = "", 0
+    for paragraph in map(str.strip, document.split(_BETWEEN)):
+        if (start := said.find(paragraph, at)) >= 0:
+            before, at = before + said[at:start].lstrip(), start + len(paragraph)
+    return (before, said[at:]) if at else (said + _BETWEEN, "")
+
+
+class Asker:
+    """Asks about one document, and never the same thing twice."""
+
+    def __init__(self, questionnaire: Questionnaire, setting: Setting) -> None:
+        self._questionnaire, self._setting = questionnaire, setting
+        self._text = setting.document.text
+        self._answers: dict[Question, list[Answer]] = {}
+        # Every reply, without its value.
+        self.replies: list[Completion[None]] = []
+
+    def answers(self, question: Question, splits: int = _SPLITS) -> TaskFlow[list[Answer]]:
+        """One, or if it fails those of smaller questions."""
+        if question in self._answers:
+            kept = self._answers[question]
+            return [self._answers[it.question][0] for it in kept]
+        try:
+            found = [(yield from self._answer(question, self._request(question)))]
+        except (LongPromptError, TruncatedError, OutputError) as error:
+            if not splits or not (smaller := self._split(question)):
+                error.args = (f"{self._place(question)} cannot be read: {error}",)
+                raise
+            found = []
+            for each in smaller:
+                found += yield from self.answers(each, splits - (len(question.passages) == 1))
+        else:
+            if self._may_have_more(found[0]):
+                found = yield from self.answers(question._replace(demand="any"), splits)
+        self._answers[question] = found
+        return found
+
+    def ask_again(self, question: Question, refusal: OutputError) -> TaskFlow[None]:
+        request = after_refusal(
+            self._request(question), self._answers[question][0].found.text, refusal
+        )
+        self._answers[question] = [(yield from self._answer(question, request))]
+
+    def _request(self, question: Question) -> Request:
+        task = self._questionnaire.task(question.parts, question.demand)
+        text = _BETWEEN.join(self._text[start:end] for start, end in question.passages)
+        whole = self._questionnaire.constraint
+        request = task.request(self._setting.chat_with(text), text if task.quotes else None)
+        if not request.respelling or whole._definition.locale:
+            return request
+        tuning = replace(request.settings.tuning, conventions=self._conventions)
+        return replace(request, settings=replace(request.settings, tuning=tuning))
+
+    def _answer(self, question: Question, request: Request) -> TaskFlow[Answer]:
+        done, _ = yield from completed(request)
+        self.replies.append(replace(done, value=None, spans={}, _source=None))
+        spans = {at: _in_document(span, question, done.text) for at, span in done.spans.items()}
+        confidence = dict(done.confidence or {})
+        if len(confidence) > 1 or done.text[:1] in "[{":
+            confidence.pop("", None)
+        return Answer(question, Found(done.text, spans, confidence, {"": question}))
+
+    def _may_have_more(self, answer: Answer) -> bool:
+        """Whether a list reached its bound, other than by repeats that the passage lacks."""
+        question, part = answer.question, answer.question.parts[0]
+        if question.demand != "few" or not part.collection:
+            return False
+        items = answer.found.at(part.keys).data
+        if len(items) < FEW_ITEMS or isinstance(items, dict):
+            return len(items) >= FEW_ITEMS
+        passage = Source(self._text[slice(*question.passages[0])])
+        leaves = leaves_of(json.dumps(items[-1:]), Schema(lambda: part.filled))
+        mentions = [len(likely_places(leaf, passage)) for leaf in leaves]
+        return bool(items.count(items[-1]) <= max(min(mentions, default=FEW_ITEMS), 1))
+
+    def _split(self, question: Question) -> list[Question]:
+        """Those in which the constraint can be met."""
+        pieces = question.passages
+        if len(pieces) == 1:
+            ((start, end),) = pieces
+            pieces = tuple(passages(self._text, max((end - start) * 2 // 3, 8), (start, end)))
+        if question.demand != "something":
+            demand: Demand = "few" if question.parts[0].collection else "any"
+            return [Question(question.parts, (it,), demand) for it in pieces]
+        return [
+            question._replace(passages=(it,))
+            for it in pieces
+            if all(
+                self._questionnaire.can_fill(part, self._text[slice(*it)])
+                for part in question.parts
+            )
+        ]
+
+    def _place(self, question: Question) -> str:
+        document, (start, _), (_, end) = (
+            self._setting.document,
+            question.passages[0],
+            question.passages[-1],
+        )
+        page = f", on page {document.page_of(start)}," if document._breaks else ""
+        return f"the passage at characters {start:,} to {end:,} of {document._name}{page}"
+
+    @cached_property
+    def _conventions(self) -> list[str]:
+        """A date on one page shows how to read 04/05/2022 on another."""
+        order, mark = date_order_in(self._text), decimal_mark_in(self._text)
+        likely_mark, *likely_order = likely_conventions(self._text[:_LANGUAGE_SAMPLE])
+        orders = [order, *likely_order, "Mdy" if names_month_first(self._text) else None]
+        return [mark or likely_mark, *islice(filter(None, orders), 1)]
+
+
+def _in_document(span: Span, question: Question, written: str) -> Span:
+    offset = 0
+    for start, end in question.passages:
+        if offset <= span[0] and span[1] <= offset + end - start:
+            return start + span[0] - offset, start + span[1] - offset
+        offset += end - start + len(_BETWEEN)
+    raise OutputError("a quote runs from one passage into another", written)

@@ -1,0 +1,181 @@
+"""`Document`: the text of a file, with its page numbers."""
+
+import io
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from threading import Lock
+from typing import Any, Self
+from zipfile import ZipFile
+
+from llamarail._encodings import encoding_of
+from llamarail._files import FileError, reporting
+from llamarail._packages import naming_missing_packages
+
+# What a file may weigh, and a Word file once it is unpacked.
+MAX_BYTES = 2**29
+
+_BETWEEN_PAGES = "\n\n"
+# Word before 2007, and any later Word file with a password.
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+_OTHER_FORMATS = (".doc", ".rtf", ".odt", ".pages", ".epub", ".pptx", ".xlsx", ".msg", ".zip")
+# A scan may have this much real text: a stamp, or a page number.
+_STAMP = 100
+# The share of a page that a scan's pictures cover at least.
+_SCAN_COVER = 0.5
+# PDFium must not be entered by two threads at once.
+_pdfium = Lock()
+
+
+@dataclass(frozen=True)
+class Document:
+    """A text that `extract` takes. Spans count in `text`."""
+
+    text: str = field(repr=False)
+    _name: str = "the text"
+    # Where each page but the first starts.
+    _breaks: Sequence[int] = field(default=(), repr=False)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a text, Markdown, PDF or Word file. The last two need the `documents` extra."""
+        name = os.fspath(path)
+        with reporting(name), open(name, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        try:
+            pages = _pages_of(data, Path(name).suffix.lower())
+        except _Unreadable as error:
+            raise FileError(f"{name}: {error}") from error.__cause__
+        if not any(map(str.strip, pages)):
+            raise FileError(f"{name}: there is no text in it")
+        breaks = accumulate(len(page) + len(_BETWEEN_PAGES) for page in pages[:-1])
+        return cls(_BETWEEN_PAGES.join(pages), name, tuple(breaks))
+
+    def page_of(self, offset: int) -> int:
+        """The page, from 1, that holds an offset. Only a PDF has more than one."""
+        if not 0 <= offset <= len(self.text):
+            raise IndexError(f"{self._name} has no offset {offset}")
+        return bisect_right(self._breaks, offset) + 1
+
+    def __repr__(self) -> str:
+        return f"<Document {self._name!r} of {len(self.text):,} characters>"
+
+
+def as_document(given: Document | os.PathLike[str] | str) -> Document:
+    if isinstance(given, os.PathLike):
+        return Document.read(given)
+    if not isinstance(given, Document | str):
+        raise TypeError(f"a document is a str, a Path or a Document, not {type(given).__name__}")
+    return Document(given) if isinstance(given, str) else given
+
+
+def is_document(pair: Any) -> bool:
+    """Whether a labelled row or an example has a `Path` or a `Document` as its prompt."""
+    return isinstance(pair, list | tuple) and any(
+        isinstance(it, Document | os.PathLike) for it in pair[:1]
+    )
+
+
+def with_text(pair: Any) -> Any:
+    return (as_document(pair[0]).text, *pair[1:]) if is_document(pair) else pair
+
+
+class _Unreadable(Exception):
+    """Says why, without the file's name."""
+
+
+def _pages_of(data: bytes, suffix: str) -> list[str]:
+    if len(data) > MAX_BYTES:
+        raise _Unreadable(f"it is over the limit of {MAX_BYTES >> 20} MiB")
+    if data.startswith(b"%PDF-") or suffix == ".pdf":
+        with _pdfium:
+            return _pdf_pages(data)
+    if data.startswith(_COMPOUND_FILE) and suffix == ".docx":
+        raise _Unreadable("it is encrypted, or in Word's old format; save it as a plain .docx")
+    if suffix in _OTHER_FORMATS or data.startswith(b"{\\rtf"):
+        raise _Unreadable("this format cannot be read; save it as .docx, PDF or plain text")
+    return [_word_text(data) if suffix == ".docx" else _plain_text(data)]
+
+
+def _plain_text(data: bytes) -> str:
+    encoding = encoding_of(io.BytesIO(data), None, code_pages=True)
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise _Unreadable("it is neither PDF, Word nor text in a known encoding; save it as UTF-8")
+    return text
+
+
+def _pdf_pages(data: bytes) -> list[str]:
+    with naming_missing_packages():
+        import pypdfium2 as pdfium
+
+    pages, scans = [], []
+    try:
+        with pdfium.PdfDocument(data) as pdf:
+            for number, page in enumerate(pdf, 1):
+                pages.append(_page_text(page))
+                if _is_scan(page, pages[-1]):
+                    scans.append(number)
+                page.close()
+    except pdfium.PdfiumError as error:
+        if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+            raise _Unreadable("it is encrypted; save a copy with no password") from error
+        raise _Unreadable("it is damaged, or is no PDF") from error
+    if scans:
+        which = "every page is a scan" if len(scans) == len(pages) else _scanned(scans)
+        raise _Unreadable(f"{which}, with no text to read; run OCR on it first")
+    return pages
+
+
+def _page_text(page: Any) -> str:
+    text: str = page.get_textpage().get_text_bounded(errors="replace")
+    # PDFium has its own character for a hyphen at a line's end, and then no line break.
+    return re.sub("[\x02\ufffe]", "-\n", text).replace("\r\n", "\n").replace("\0", "").strip()
+
+
+def _is_scan(page: Any, text: str) -> bool:
+    import pypdfium2 as pdfium
+
+    if len(text) > _STAMP:
+        return False
+    bounds = (it.get_bounds() for it in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
+    area = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
+    return bool(area >= _SCAN_COVER * page.get_width() * page.get_height() or (area and not text))
+
+
+def _scanned(numbers: list[int]) -> str:
+    shown = ", ".join(map(str, numbers[:20])) + " and more" * (len(numbers) > 20)
+    return f"pages {shown} are scans" if len(numbers) > 1 else f"page {shown} is a scan"
+
+
+def _word_text(data: bytes) -> str:
+    """The headers, the body, the notes and the footers, with tracked changes accepted."""
+    with naming_missing_packages():
+        from docx2python import docx2python
+
+    try:
+        if sum(it.file_size for it in ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
+            raise _Unreadable(f"it unpacks to over the limit of {MAX_BYTES >> 20} MiB")
+        with docx2python(io.BytesIO(data), duplicate_merged_cells=False) as word:
+            parts = word.header, word.body, word.footnotes, word.endnotes, word.footer
+            return "\n\n".join(filter(None, (line for part in parts for line in _lines(part))))
+    except _Unreadable:
+        raise
+    except Exception as error:  # The zip and XML parsers have many errors of their own.
+        raise _Unreadable("it is damaged, or is no Word file") from error
+
+
+def _lines(tables: Iterable[list[list[list[str]]]]) -> Iterator[str]:
+    """docx2python gives all text in tables. A run of paragraphs is a table with one cell."""
+    for table in tables:
+        if all(len(row) == 1 for row in table):
+            yield from (paragraph for (cell,) in table for paragraph in cell)
+        else:
+            yield "\n".join(" | ".join(map(" ".join, row)) for row in table)

@@ -1,0 +1,327 @@
+"""`extract`: gathers each list from all passages, and reads each field from its best ones."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from llamarail._chat.examples import example_turns
+from llamarail._chat.messages import Prompt, last_user_text, read_messages
+from llamarail._constraint import Constraint, validating_in
+from llamarail._documents.asking import Answer, Asker, Question, Questionnaire, Setting
+from llamarail._documents.document import Document, with_text
+from llamarail._documents.examples import Example
+from llamarail._documents.found import Found
+from llamarail._documents.gathering import Item, gathered, items_in
+from llamarail._documents.parts import Demand, Keys, Part, divided
+from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, passages
+from llamarail._documents.ranking import ranked
+from llamarail._errors import ConstraintError, OutputError, TruncatedError
+from llamarail._frontends.composition import has_repeat
+from llamarail._grammar.limits import LimitError
+from llamarail._grounding.source import Source, SourceError
+from llamarail._quote import Span
+from llamarail._schema.instances import pointer_to
+from llamarail._schema.shapes import Array
+from llamarail._tasks.flows import (
+    Answerer,
+    ContextFullError,
+    TaskFlow,
+    Together,
+    Watch,
+    answer,
+    faults_of,
+    unwatched,
+)
+from llamarail._tasks.request import LongPromptError, Task
+from llamarail._tasks.results import Completion
+from llamarail._tasks.settings import Settings
+
+T = TypeVar("T")
+# Gives the flow for a prompt and for the document in it, if that is not the user's whole message.
+Extract = Callable[[Prompt, Document | str | None], TaskFlow[Completion[Any]]]
+# Gives the items of a list that are worth keeping, from all that the passages gave.
+Sieve = Callable[[Part, list[Item], str], list[Item]]
+
+# A field is asked of its best passages so many times, and then of the rest with other fields.
+_ROUNDS = 2
+# The rest are read so many at once.
+_WAVE = 8
+_NULL = Found("null")
+
+
+class Extractor:
+    """`extract` for one constraint and one call's options."""
+
+    def __init__(
+        self, constraint: Constraint[Any], settings: Settings, watch: Watch = unwatched
+    ) -> None:
+        if settings.source is not None or constraint._definition.source:
+            raise TypeError("extract takes no source, as quotes come from the document")
+        self.constraint = constraint = constraint._in_locale(settings.locale)
+        pairs = list(map(with_text, settings.examples or ()))
+        self.settings = settings = replace(settings, examples=pairs)
+        self.watch = watch
+        with validating_in(settings.context):
+            turns = example_turns(settings.examples, constraint)
+        is_json, locale = bool(divided(constraint).shapes), constraint._definition.locale
+        self._examples = [
+            Example(last_user_text(chat), json.loads(said["content"]) if is_json else value, locale)
+            for (*chat, said), (_, value) in zip(turns, pairs, strict=True)
+        ]
+        self.questionnaire = Questionnaire(constraint, settings, self._examples)
+
+    def __call__(
+        self, prompt: Prompt, document: Document | str | None
+    ) -> TaskFlow[Completion[Any]]:
+        """A short text is one request, unless that overflows or loops."""
+        extraction = self.begin(prompt, document)
+        has_list = any(it.collection for it in divided(self.constraint).leaves())
+        is_short = len(extraction.text) <= (FOR_LISTS if has_list else WHOLE)
+        if is_short and not any(it.is_long for it in self._examples):
+            with suppress(LongPromptError, TruncatedError):
+                source = extraction.text if self._whole.quotes else None
+                return (yield from answer(self._whole, prompt, source))
+        return (yield from extraction.completion())
+
+    def begin(self, prompt: Prompt, document: Document | str | None) -> "Extraction":
+        return Extraction(self, Setting.of(prompt, document))
+
+    @cached_property
+    def _whole(self) -> Task:
+        return Task(self.constraint, self.settings)
+
+
+class Extraction:
+    """One document. It keeps the model's answers, so a second `completion` costs little."""
+
+    def __init__(self, extractor: Extractor, setting: Setting) -> None:
+        self.text = setting.document.text
+        if not self.text or self.text.isspace():
+            raise ValueError(f"{setting.document._name} is empty")
+        # For each list, all the items that the passages gave.
+        self.candidates: dict[Part, list[Item]] = {}
+        self._name = setting.document._name
+        self._constraint, self._settings = extractor.constraint, extractor.settings
+        self._questionnaire, self._watch = extractor.questionnaire, extractor.watch
+        self._asker = Asker(self._questionnaire, setting)
+        self._source = Source(self.text, self._constraint._definition.locale)
+        self._orders: dict[Part, list[Span]] = {}
+
+    def completion(self, sieve: Sieve | None = None) -> TaskFlow[Completion[Any]]:
+        """If a validator refuses the whole, the passages that it blames are asked again."""
+        if has_repeat(self._constraint):
+            raise ConstraintError("a long text's items are gathered into a list[...], not a repeat")
+        retries = self._settings.retries
+        while True:
+            whole = yield from self._whole(sieve)
+            try:
+                return self.completion_of(whole)
+            except OutputError as error:
+                if not retries or not (blamed := _blamed(whole, error)):
+                    raise
+                retries -= 1
+                yield Together([self._asker.ask_again(it, error) for it in blamed])
+
+    def completion_of(self, whole: Found) -> Completion[Any]:
+        with validating_in(self._settings.context):
+            value = whole.validated(self._constraint, self.text)
+        replies = self._asker.replies
+        thoughts = [it.reasoning for it in replies if it.reasoning is not None]
+        is_judged = all(it.confidence is not None for it in replies)
+        return Completion(
+            value,
+            whole.text,
+            "\n\n".join(thoughts) if thoughts else None,
+            "closed" if any(it.finish_reason == "closed" for it in replies) else "stop",
+            sum(it.prompt_tokens for it in replies),
+            sum(it.completion_tokens for it in replies),
+            whole.confidence | {"": whole.chance} if is_judged else None,
+            whole.spans,
+            _source=self.text,
+        )
+
+    def _whole(self, sieve: Sieve | None) -> TaskFlow[Found]:
+        root, values = yield from self._decided()
+        parts = [part for part in root.leaves() if part not in values]
+        values |= yield from self._fields([it for it in parts if not it.collection])
+        for part in filter(lambda it: it.collection, parts):
+            values[part] = yield from self._list(part, sieve)
+        return (yield from self._assembled(root, values)) or _NULL
+
+    def _decided(self) -> TaskFlow[tuple[Part, dict[Part, Found]]]:
+        """The type's parts, once each union's branch is known, and the values that told them."""
+        branches: dict[Keys, int] = {}
+        values: dict[Part, Found] = {}
+        while True:
+            root = divided(self._constraint, branches)
+            unions = [it for it in root.leaves() if it.is_undecided and it not in values]
+            if not unions:
+                return root, values
+            values |= yield from self._fields(unions)
+            for part in unions:
+                if (branch := part.branch_of(values[part].data)) is not None:
+                    branches[part.keys] = branch
+
+    def _fields(self, parts: list[Part]) -> TaskFlow[dict[Part, Found]]:
+        """Each from its best passages first, reading on while it is null."""
+        values = dict.fromkeys(parts, _NULL)
+        readable = [part for part in parts if part.shapes and part.filled]
+        unread = dict(zip(readable, self._best_passages(readable), strict=True))
+        read: dict[Part, list[Span]] = defaultdict(list)
+
+        def ask(questions: list[Question]) -> TaskFlow[None]:
+            for question, found in (yield from self._answers(questions, "reading")):
+                for part in question.parts:
+                    read[part] += question.passages
+                    if part in unread:
+                        values[part] = found.at(part.keys)
+                        if values[part].text != _NULL.text:
+                            del unread[part]
+
+        for _ in range(_ROUNDS):
+            yield from ask(
+                _questions({it: list(islice(unread[it], 2)) for it in unread}, self.text)
+            )
+        rest = passages(self.text, FOR_LISTS)
+        while unread and (wave := list(islice(rest, _WAVE))):
+            wanted = ((span, self._still_wanted(unread, span, read)) for span in wave)
+            yield from ask([Question(parts, (span,)) for span, parts in wanted if parts])
+        return values
+
+    def _still_wanted(
+        self, parts: Iterable[Part], span: Span, read: dict[Part, list[Span]]
+    ) -> tuple[Part, ...]:
+        return tuple(
+            part
+            for part in parts
+            if not any(
+                start <= span[0] and span[1] <= end for start, end in read[part][: 2 * _ROUNDS]
+            )
+            and self._questionnaire.can_fill(part, self.text[slice(*span)])
+        )
+
+    def _list(self, part: Part, sieve: Sieve | None) -> TaskFlow[Found]:
+        assert part.collection is not None
+        spans = passages(self.text, FOR_LISTS)
+        questions = [
+            Question((part,), (it,), part.first_demand) for it in self._fillable(part, spans)
+        ]
+        answers = yield from self._answers(questions, f"reading {part.pointer}".strip())
+        self.candidates[part] = items = list(self._items(part, answers))
+        kept = gathered(sieve(part, items, self.text) if sieve else items, part)
+        if 0 < part.collection.min > len(kept) and (kept or not _may_be_absent(part)):
+            (best,) = self._best_passages([part])
+            questions = [Question((part,), (it,), "something") for it in islice(best, 1)]
+            more = self._items(part, (yield from self._answers(questions, "reading")))
+            kept = gathered(sorted([*kept, *more], key=lambda it: it.passage), part)
+        is_list = isinstance(part.collection, Array)
+        pieces = {at if is_list else it.key: it.found for at, it in enumerate(kept)}
+        return Found.joined(pieces, is_list=is_list, is_compact=self._is_compact)
+
+    def _items(self, part: Part, answers: list[Answer]) -> Iterator[Item]:
+        for question, found in answers:
+            (span,) = question.passages
+            passage = Source(self.text[slice(*span)], self._source.locale)
+            yield from items_in(found.at(part.keys), part, span, passage)
+
+    def _assembled(self, part: Part, values: dict[Part, Found]) -> TaskFlow[Found | None]:
+        """None if it is left out. A value that is required, and was not found, is insisted on."""
+        if part.collection and not part.collection.min:
+            return values[part]
+        is_empty = all(values[it].text in ("null", "[]", "{}") for it in part.leaves())
+        if is_empty and part.may_be_null:
+            return _NULL if part.members or part.collection else values[part]
+        if is_empty and part.is_optional:
+            return None
+        if part.members:
+            pieces = {}
+            for member in part.members:
+                if found := (yield from self._assembled(member, values)):
+                    pieces[member.keys[-1]] = found
+            return Found.joined(pieces, is_list=False, is_compact=self._is_compact)
+        if values[part].text != _NULL.text:
+            return values[part]
+        (best,) = self._best_passages([part])
+        questions = _questions({part: list(islice(best, 2))}, self.text, "something")
+        if not (answers := (yield from self._answers(questions, "reading"))):
+            raise SourceError(f"no span of {self._name} fits {part.pointer or 'the answer'}")
+        return answers[0].found.at(part.keys)
+
+    def _answers(self, questions: list[Question], activity: str) -> TaskFlow[list[Answer]]:
+        if not questions:
+            return []
+        flows = list(map(self._asker.answers, questions))
+        answers = yield Together(flows, lambda ended: self._watch(ended, activity, len(flows)))
+        return list(chain(*answers))
+
+    def _best_passages(self, parts: Sequence[Part]) -> list[Iterator[Span]]:
+        if new := [part for part in parts if part not in self._orders]:
+            spans = list(passages(self.text, FOR_FIELDS))
+            queries = list(map(self._questionnaire.query, new))
+            self._orders |= zip(new, ranked(self._source, spans, queries), strict=True)
+        return [self._fillable(part, self._orders[part]) for part in parts]
+
+    def _fillable(self, part: Part, spans: Iterable[Span]) -> Iterator[Span]:
+        return (it for it in spans if self._questionnaire.can_fill(part, self.text[slice(*it)]))
+
+    @property
+    def _is_compact(self) -> bool:
+        schema = self._constraint._definition.schema
+        return schema is not None and schema.whitespace == "compact"
+
+
+def of_any_length(whole: Answerer, extract: Extract, constraint: Constraint[Any]) -> Extract:
+    """For rows: a `Document` is read in passages, and so is a text that is too long for `whole`."""
+
+    def flow(prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
+        if not isinstance(source, Document):
+            try:
+                return (yield from whole(prompt, source if constraint._needs_source else None))
+            except (LongPromptError, ContextFullError, LimitError):
+                if len(source or last_user_text(read_messages(prompt))) <= FOR_LISTS:
+                    raise
+        return (yield from extract(prompt, source))
+
+    return flow
+
+
+def with_progress(items: Iterable[T], activity: str, count: int) -> Iterable[T]:
+    """A bar on standard error, once the wait is long enough to wonder."""
+    from tqdm import tqdm
+
+    interval = 0.1 if sys.stderr and sys.stderr.isatty() else 10  # A log file needs few updates.
+    return tqdm(items, activity, count, leave=False, unit="passage", delay=2, mininterval=interval)
+
+
+def _may_be_absent(part: Part) -> bool:
+    return part.may_be_null or part.is_optional
+
+
+def _questions(best: dict[Part, list[Span]], text: str, demand: Demand = "any") -> list[Question]:
+    """Fields that have the same passages share a question. Passages that overlap become one."""
+    groups: dict[tuple[Span, ...], list[Part]] = defaultdict(list)
+    for part, spans in best.items():
+        match sorted(spans):
+            case [(start, end), (other, last)] if not text[end:other].strip():
+                groups[((start, last),)].append(part)
+            case [_, *_] as apart:
+                groups[tuple(apart)].append(part)
+    return [Question(tuple(parts), spans, demand) for spans, parts in groups.items()]
+
+
+def _blamed(whole: Found, error: OutputError) -> list[Any]:
+    """The questions whose answers stand at the faults, or inside or round them."""
+    places = [pointer_to(fault["loc"]) + "/" for fault in faults_of(error)] or ["/"]
+    return list(
+        dict.fromkeys(
+            question
+            for pointer, question in whole.origins.items()
+            if any(it.startswith(f"{pointer}/") or f"{pointer}/".startswith(it) for it in places)
+        )
+    )
