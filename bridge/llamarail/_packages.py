@@ -16,7 +16,7 @@ _PACKAGES = {
         ("numpy jinja2", "numpy jinja2"),
         ("jsonschema referencing", "jsonschema"),
         ("llama_cpp", "llama-cpp-python numba"),
-        ("pypdfium2 docx2python", "pypdfium2 docx2python"),
+        ("pypdfium2 docx", "pypdfium2 python-docx"),
         ("joblib", "joblib"),
         ("sklearn scipy", "scikit-learn"),
         ("starlette uvicorn anyio", "starlette uvicorn jsonschema"),

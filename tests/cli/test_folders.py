@@ -63,7 +63,7 @@ def test_a_changed_file_is_named_and_the_others_can_be_reused(folder, batch):
     folder()
     Path("docs/b.pdf").unlink()
     Path("docs/a.txt").write_text("Dr Al is new.")
-    folder().assert_refused("out, line 1", "--reuse")
+    folder().assert_refused("out, line 1: b.pdf is gone", "--reuse")
     assert folder("--reuse", "out", output="new").status == 0 and batch.asked == ["Dr Al is new."]
 
 

@@ -164,6 +164,30 @@ def test_all_can_be_done_with_the_keyboard_and_only_what_fits_is_saved(page):
     expect(page.locator("#count")).to_have_text("1 of 2 reviewed")
 
 
+def test_undo_goes_back_to_a_row_that_was_accepted(page):
+    page.keyboard.press("Enter")
+    page.keyboard.press("u")
+    expect(page.locator("#count")).to_have_text("0 of 2 reviewed")
+    expect(field(page, "/name")).to_have_value("Ada Lovelace")
+
+
+def test_a_union_has_the_fields_of_the_branch_that_is_picked(batch, visit):
+    def branch(kind, key):
+        members = {"kind": {"const": kind}, key: {"type": "integer"}}
+        return {"type": "object", "properties": members, "required": [*members]}
+
+    Path("s.json").write_text(json.dumps({"anyOf": [branch("cat", "lives"), branch("dog", "age")]}))
+    script = answering(*['{"kind": "cat", "lives": 9}'] * 3)
+    assert batch("--review", "page.html", script=script, constraint=SCHEMA).status == 0
+    page = visit()
+    page.keyboard.press("2")
+    expect(page.locator("#state")).to_have_text("unfinished")
+    field(page, "/age").fill("3")
+    assert saved(page) == [
+        {"id": 1, "text": "a", "prompt": "a", "value": {"kind": "dog", "age": 3}}
+    ]
+
+
 def test_clicking_a_field_scrolls_to_its_span(page):
     page.keyboard.press("j")
     lamp = page.locator("mark", has_text="lamp")

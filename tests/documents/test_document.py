@@ -55,13 +55,21 @@ def test_text_reads_alike_however_it_was_saved(tmp_path, encoding):
     assert lr.Document.read(tmp_path / "a.md").text == text
 
 
-def test_a_word_file_gives_its_tables_and_headers_too(tmp_path):
+def test_a_word_file_reads_as_it_shows(tmp_path):
     word = docx.Document()
     word.sections[0].header.paragraphs[0].text = "Acme Ltd"
     word.add_paragraph("Before ").add_run("the table.").bold = True
     for cell, text in zip(word.add_table(2, 2)._cells, ["Item", "Price", "Tea", "3"], strict=True):
         cell.text = text
     word.add_paragraph("After <it> & more.")
+    space = docx.oxml.ns.nsdecls("w")
+    for markup in (
+        "<w:ins {}><w:r><w:t>Smith</w:t><w:noBreakHyphen/></w:r></w:ins>",
+        "<w:del {}><w:r><w:delText>Gone</w:delText></w:r></w:del>",
+        "<w:moveFrom {}><w:r><w:t>Moved</w:t></w:r></w:moveFrom>",
+        "<w:hyperlink {}><w:r><w:t>Jones</w:t></w:r></w:hyperlink>",
+    ):
+        word.paragraphs[-1]._p.append(docx.oxml.parse_xml(markup.format(space)))
     word.save(tmp_path / "a.docx")
-    text = "Acme Ltd\n\nBefore the table.\n\nItem | Price\nTea | 3\n\nAfter <it> & more."
+    text = "Acme Ltd\n\nBefore the table.\n\nItem | Price\nTea | 3\n\nAfter <it> & more.Smith-Jones"
     assert lr.Document.read(tmp_path / "a.docx").text == text

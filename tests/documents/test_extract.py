@@ -67,9 +67,38 @@ def test_equal_records_stay_apart_and_one_on_a_border_counts_once(kind):
     assert [(it.item, str(it.price)) for it in done.value] == sold
 
 
+def test_records_that_share_a_quote_on_a_border_are_all_kept():
+    class Sale(BaseModel):
+        who: lr.Quote
+        item: str
+
+    def sales(passage):
+        found = re.findall(r"Dr (\w+) bought (\w+), (\w+) and (\w+)", passage)
+        return [{"who": who, "item": it} for who, *items in found for it in items]
+
+    text = scattered([f"Dr {it} bought tea, jam and ham." for it in NAMES * 2], gap=150)
+    sold = Finder(value=sales).extract(text, list[Sale]).value
+    assert [it.model_dump() for it in sold] == sales(text)
+
+
+def test_the_lists_in_a_map_and_in_a_union_are_gathered_too():
+    model = Finder(value=lambda passage: {"doctors": re.findall(NAME, passage)})
+    assert model.extract(story(), dict[str, list[lr.Quote]]).value == {"doctors": NAMES}
+    assert Finder(value=NAME).extract(story(), list[int] | list[str]).value == NAMES
+    with pytest.raises(lr.ConstraintError, match="part of a tuple"):
+        model.extract(story(), tuple[str, list[str]])
+
+
 def test_a_dense_passage_is_not_cut_at_the_first_bound():
     text = " ".join(f"Dr {it}{n}x." for n in "abcd" for it in NAMES)
     assert Finder(names=NAME).extract(text, People).value.names == re.findall(NAME, text)
+
+
+def test_a_quote_that_is_passed_over_in_most_passages_is_kept_only_if_the_model_is_sure():
+    model = Finder(names=lambda it: re.findall(NAME, it) + ["river"] * ("Dilo" in it))
+    assert "river" in model.extract(story(NAMES, 3) + filler(9000), People).value.names
+    model.chance = 0.5
+    assert model.extract(story(NAMES, 3) + filler(9000), People).value.names == NAMES
 
 
 def test_sets_labels_and_maps_have_each_value_once():
@@ -209,6 +238,13 @@ def test_a_long_example_is_shown_as_passages_with_their_own_answers():
     ]
     assert all(len(text) <= 1000 and names == re.findall(NAME, text) for text, names in shown)
     assert {bool(names) for _, names in shown} == {True, False}
+
+
+@pytest.mark.parametrize("label", [["Bana", "Doctor Beru"], ["nobody"]])
+def test_a_long_example_counts_though_its_text_lacks_an_item(label):
+    model = Finder(value=NAME)
+    model.extract(story(), list[str], examples=[(story(seed=1), label)])
+    assert label[0] in model.requests[0].messages[1]["content"]
 
 
 def test_a_short_text_is_one_request_as_in_complete():

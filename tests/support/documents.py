@@ -29,6 +29,8 @@ class Finder(Scripted):
     A regex gives all its matches to a list, and to a field the first or null.
     """
 
+    chance = 0.9
+
     def __init__(self, **rules):
         super().__init__()
         self.rules = rules
@@ -38,7 +40,7 @@ class Finder(Scripted):
         answer = self._value(request.constraint._definition.schema.root.shapes, "value", request)
         text = json.dumps(answer, ensure_ascii=False)
         assert request.writable.matches(text), f"the masks refuse {text}"
-        yield Piece(text, probability=0.9)
+        yield Piece(text, probability=self.chance)
         yield Ending("stop", len(request.user_text), 1)
 
     def _value(self, shapes, key, request):

@@ -469,7 +469,7 @@ class Backend(ABC):
         options = options | {"examples": list(map(with_text, options.get("examples") or ()))}
         extractor = cache(lambda: self._extractor(constraint, options, watch))
         whole = self._answerer(constraint, options)
-        return of_any_length(whole, lambda *row: extractor()(*row), constraint)
+        return of_any_length(whole, lambda *row: extractor()(*row), constraint, options["examples"])
 
     def _predictor(self, output: object, options: Options, watch: Watch) -> "Predictor":
         from llamarail._learning.answering import Predictor

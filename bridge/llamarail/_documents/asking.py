@@ -80,15 +80,15 @@ class Questionnaire:
 
 
 @dataclass(frozen=True)
-class Setting:
+class DocumentChat:
     """A document, and the chat that it stands in."""
 
     document: Document
     # Gives the chat with a passage in place of the document.
-    chat_with: Callable[[str], list[Message]]
+    with_passage: Callable[[str], list[Message]]
 
     @classmethod
-    def of(cls, prompt: Prompt, document: Document | str | None) -> "Setting":
+    def of(cls, prompt: Prompt, document: Document | str | None) -> "DocumentChat":
         """The document is the user's last message, unless another is given."""
         messages = read_messages(prompt)
         said = last_user_text(messages)
@@ -97,11 +97,11 @@ class Setting:
         before, after = _wording_round(document.text, said)
         place = max(at for at, it in enumerate(messages) if it["role"] == "user")
 
-        def chat_with(passage: str) -> list[Message]:
+        def with_passage(passage: str) -> list[Message]:
             turn = messages[place] | {"content": before + passage + after}
             return [*messages[:place], turn, *messages[place + 1 :]]
 
-        return cls(document, chat_with)
+        return cls(document, with_passage)
 
 
 def _wording_round(document: str, said: str) -> tuple[str, str]:
@@ -118,16 +118,16 @@ def _wording_round(document: str, said: str) -> tuple[str, str]:
 class Asker:
     """Asks about one document, and never the same thing twice."""
 
-    def __init__(self, questionnaire: Questionnaire, setting: Setting) -> None:
-        self._questionnaire, self._setting = questionnaire, setting
-        self._text = setting.document.text
+    def __init__(self, questionnaire: Questionnaire, chat: DocumentChat) -> None:
+        self._questionnaire, self._chat = questionnaire, chat
+        self._text = chat.document.text
         self._answers: dict[Question, list[Answer]] = {}
         # Every reply, without its value.
         self.replies: list[Completion[None]] = []
 
     def answers(self, question: Question, splits: int = _SPLITS) -> TaskFlow[list[Answer]]:
         """One, or if it fails those of smaller questions."""
-        if question in self._answers:
+        if question in self._answers:  # Those of its smaller questions may have been asked again.
             kept = self._answers[question]
             return [self._answers[it.question][0] for it in kept]
         try:
@@ -137,8 +137,9 @@ class Asker:
                 error.args = (f"{self._place(question)} cannot be read: {error}",)
                 raise
             found = []
+            left = splits if len(question.passages) > 1 else splits - 1
             for each in smaller:
-                found += yield from self.answers(each, splits - (len(question.passages) == 1))
+                found += yield from self.answers(each, left)
         else:
             if self._may_have_more(found[0]):
                 found = yield from self.answers(question._replace(demand="any"), splits)
@@ -155,7 +156,7 @@ class Asker:
         task = self._questionnaire.task(question.parts, question.demand)
         text = _BETWEEN.join(self._text[start:end] for start, end in question.passages)
         whole = self._questionnaire.constraint
-        request = task.request(self._setting.chat_with(text), text if task.quotes else None)
+        request = task.request(self._chat.with_passage(text), text if task.quotes else None)
         if not request.respelling or whole._definition.locale:
             return request
         tuning = replace(request.settings.tuning, conventions=self._conventions)
@@ -180,8 +181,9 @@ class Asker:
             return len(items) >= FEW_ITEMS
         passage = Source(self._text[slice(*question.passages[0])])
         leaves = leaves_of(json.dumps(items[-1:]), Schema(lambda: part.filled))
-        mentions = [len(likely_places(leaf, passage)) for leaf in leaves]
-        return bool(items.count(items[-1]) <= max(min(mentions, default=FEW_ITEMS), 1))
+        mentions = min((len(likely_places(it, passage)) for it in leaves), default=FEW_ITEMS)
+        repeats: int = items.count(items[-1])
+        return repeats == 1 or repeats <= mentions
 
     def _split(self, question: Question) -> list[Question]:
         """Those in which the constraint can be met."""
@@ -203,7 +205,7 @@ class Asker:
 
     def _place(self, question: Question) -> str:
         document, (start, _), (_, end) = (
-            self._setting.document,
+            self._chat.document,
             question.passages[0],
             question.passages[-1],
         )

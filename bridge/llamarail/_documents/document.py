@@ -4,7 +4,7 @@ import io
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -25,8 +25,11 @@ _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _OTHER_FORMATS = (".doc", ".rtf", ".odt", ".pages", ".epub", ".pptx", ".xlsx", ".msg", ".zip")
 # A scan may have this much real text: a stamp, or a page number.
 _STAMP = 100
-# The share of a page that a scan's pictures cover at least.
-_SCAN_COVER = 0.5
+# The share of a page that a scan covers at least: beside such text, and alone. A logo covers less.
+_COVER_WITH_TEXT, _COVER_ALONE = 0.5, 0.05
+# What some of Word's elements stand for. The empty ones are layout, or text that is there twice.
+_WORD_CHARACTERS = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_WORD_CHARACTERS |= dict.fromkeys(("pPr", "del", "moveFrom", "Fallback"), "")
 # PDFium must not be entered by two threads at once.
 _pdfium = Lock()
 
@@ -147,7 +150,8 @@ def _is_scan(page: Any, text: str) -> bool:
         return False
     bounds = (it.get_bounds() for it in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
-    return bool(area >= _SCAN_COVER * page.get_width() * page.get_height() or (area and not text))
+    cover = _COVER_WITH_TEXT if text else _COVER_ALONE
+    return bool(area >= cover * page.get_width() * page.get_height())
 
 
 def _scanned(numbers: list[int]) -> str:
@@ -158,24 +162,35 @@ def _scanned(numbers: list[int]) -> str:
 def _word_text(data: bytes) -> str:
     """The headers, the body, the notes and the footers, with tracked changes accepted."""
     with naming_missing_packages():
-        from docx2python import docx2python
+        import docx
+        from docx.oxml import parse_xml
 
     try:
         if sum(it.file_size for it in ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
             raise _Unreadable(f"it unpacks to over the limit of {MAX_BYTES >> 20} MiB")
-        with docx2python(io.BytesIO(data), duplicate_merged_cells=False) as word:
-            parts = word.header, word.body, word.footnotes, word.endnotes, word.footer
-            return "\n\n".join(filter(None, (line for part in parts for line in _lines(part))))
+        parts = list(docx.Document(io.BytesIO(data)).part.package.iter_parts())
+        roots = [
+            parse_xml(part.blob)
+            for kind in ("header", "document.main", "footnotes", "endnotes", "footer")
+            for part in parts
+            if part.content_type.endswith(f"wordprocessingml.{kind}+xml")
+        ]
     except _Unreadable:
         raise
     except Exception as error:  # The zip and XML parsers have many errors of their own.
         raise _Unreadable("it is damaged, or is no Word file") from error
+    texts = dict.fromkeys(_text_of(root).strip() for root in roots)  # Sections repeat a header.
+    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(filter(None, texts)))
 
 
-def _lines(tables: Iterable[list[list[list[str]]]]) -> Iterator[str]:
-    """docx2python gives all text in tables. A run of paragraphs is a table with one cell."""
-    for table in tables:
-        if all(len(row) == 1 for row in table):
-            yield from (paragraph for (cell,) in table for paragraph in cell)
-        else:
-            yield "\n".join(" | ".join(map(" ".join, row)) for row in table)
+def _text_of(element: Any) -> str:
+    """python-docx's own `text` leaves out tracked insertions, content controls and text boxes."""
+    tag = str(element.tag).rpartition("}")[2]
+    if tag == "t":
+        return element.text or ""
+    if tag in _WORD_CHARACTERS:
+        return _WORD_CHARACTERS[tag]
+    inner = list(filter(None, map(_text_of, element)))
+    if tag == "tr":
+        return " | ".join(" ".join(cell.split()) for cell in inner) + "\n"
+    return "".join(inner) + {"p": "\n\n", "tbl": "\n", "tc": " "}.get(tag, "")

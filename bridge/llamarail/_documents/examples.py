@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from llamarail._chat.examples import example_turns
@@ -18,7 +18,7 @@ from llamarail._quote import Span
 from llamarail._schema.instances import leaves_of
 from llamarail._schema.shapes import Array, Schema
 
-# The passages that are taken from long examples may have so many characters together.
+# Each long example gives a passage. More are taken while all have at most so many characters.
 _ROOM = 4500
 # One passage in so many has no item, or a model would find one in every passage.
 _EMPTY_EVERY = 3
@@ -41,8 +41,8 @@ class Example:
         """The best of those that hold a field's value, if any does."""
         places = self._places(self._value_of(part), part.filled)
         (order,) = ranked(self._source, self._short_passages, [query])
-        holding = (it for it in order if places and _holds(it, places))
-        return [self.text[slice(*span)] for span in [next(holding, None)] if span]
+        holding = (self.text[slice(*it)] for it in order if places and _holds(it, places))
+        return list(islice(holding, 1))
 
     def for_fields(self, parts: Sequence[Part], queries: Sequence[Query]) -> Iterator[Pair]:
         """The passages that hold the values, or else those that would be read first."""
@@ -66,8 +66,9 @@ class Example:
             return [(self.text, part.within(label))]
         items = [[it] for it in label] if is_list else [{key: it} for key, it in label.items()]
         placed = [_Placed(it, self._places(it, part.filled)) for it in items]
-        if not all(it.places for it in placed):  # No passage's answer is then known.
-            return []
+        placed = [it for it in placed if it.places]
+        if items and not placed:  # Labels, say. The text's start stands for it all.
+            return [(self.text[slice(*next(passages(self.text, FOR_LISTS)))], part.within(label))]
         found = []
         for span in passages(self.text, FOR_LISTS):
             inside = _standing_in(span, placed, is_quotes=part.lists_quotes)
@@ -111,10 +112,9 @@ def shown_for(
     short = [pairs[0] for it, pairs in zip(examples, each, strict=True) if not it.is_long]
     long = [pairs for it, pairs in zip(examples, each, strict=True) if it.is_long]
     chosen, room = list[Pair](), _ROOM
-    for pair in _in_turn(long) if is_list else chain(*long):
-        if room < len(pair[0]):
-            break
-        if pair not in chosen and _fits(pair, asked):
+    firsts = [pairs[0] for pairs in long]
+    for pair in _in_turn(long) if is_list else firsts:
+        if (pair in firsts or len(pair[0]) <= room) and pair not in chosen and _fits(pair, asked):
             chosen.append(pair)
             room -= len(pair[0])
     return [*chosen, *(pair for pair in short if _fits(pair, asked))]

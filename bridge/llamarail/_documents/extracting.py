@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import Prompt, last_user_text, read_messages
 from llamarail._constraint import Constraint, validating_in
-from llamarail._documents.asking import Answer, Asker, Question, Questionnaire, Setting
+from llamarail._documents.asking import Answer, Asker, DocumentChat, Question, Questionnaire
 from llamarail._documents.document import Document, with_text
 from llamarail._documents.examples import Example
 from llamarail._documents.found import Found
-from llamarail._documents.gathering import Item, gathered, items_in
+from llamarail._documents.gathering import Item, agreed, gathered, items_in
 from llamarail._documents.parts import Demand, Keys, Part, divided
 from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, passages
 from llamarail._documents.ranking import ranked
@@ -27,7 +27,6 @@ from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import Source, SourceError
 from llamarail._quote import Span
 from llamarail._schema.instances import pointer_to
-from llamarail._schema.shapes import Array
 from llamarail._tasks.flows import (
     Answerer,
     ContextFullError,
@@ -48,8 +47,8 @@ Extract = Callable[[Prompt, Document | str | None], TaskFlow[Completion[Any]]]
 # Gives the items of a list that are worth keeping, from all that the passages gave.
 Sieve = Callable[[Part, list[Item], str], list[Item]]
 
-# A field is asked of its best passages so many times, and then of the rest with other fields.
-_ROUNDS = 2
+# A field is asked of its two best passages, then of the next two, and then of all the rest.
+_AT_ONCE, _ROUNDS = 2, 2
 # The rest are read so many at once.
 _WAVE = 8
 _NULL = Found("null")
@@ -85,38 +84,43 @@ class Extractor:
         is_short = len(extraction.text) <= (FOR_LISTS if has_list else WHOLE)
         if is_short and not any(it.is_long for it in self._examples):
             with suppress(LongPromptError, TruncatedError):
-                source = extraction.text if self._whole.quotes else None
-                return (yield from answer(self._whole, prompt, source))
+                source = extraction.text if self._plain_task.quotes else None
+                return (yield from answer(self._plain_task, prompt, source))
         return (yield from extraction.completion())
 
     def begin(self, prompt: Prompt, document: Document | str | None) -> "Extraction":
-        return Extraction(self, Setting.of(prompt, document))
+        return Extraction(self, DocumentChat.of(prompt, document))
 
     @cached_property
-    def _whole(self) -> Task:
+    def _plain_task(self) -> Task:
         return Task(self.constraint, self.settings)
 
 
 class Extraction:
     """One document. It keeps the model's answers, so a second `completion` costs little."""
 
-    def __init__(self, extractor: Extractor, setting: Setting) -> None:
-        self.text = setting.document.text
+    def __init__(self, extractor: Extractor, chat: DocumentChat) -> None:
+        self.text = chat.document.text
         if not self.text or self.text.isspace():
-            raise ValueError(f"{setting.document._name} is empty")
+            raise ValueError(f"{chat.document._name} is empty")
         # For each list, all the items that the passages gave.
         self.candidates: dict[Part, list[Item]] = {}
-        self._name = setting.document._name
+        self._name = chat.document._name
         self._constraint, self._settings = extractor.constraint, extractor.settings
         self._questionnaire, self._watch = extractor.questionnaire, extractor.watch
-        self._asker = Asker(self._questionnaire, setting)
+        self._asker = Asker(self._questionnaire, chat)
         self._source = Source(self.text, self._constraint._definition.locale)
         self._orders: dict[Part, list[Span]] = {}
 
-    def completion(self, sieve: Sieve | None = None) -> TaskFlow[Completion[Any]]:
+    def completion(self, sieve: Sieve = agreed) -> TaskFlow[Completion[Any]]:
         """If a validator refuses the whole, the passages that it blames are asked again."""
-        if has_repeat(self._constraint):
-            raise ConstraintError("a long text's items are gathered into a list[...], not a repeat")
+        if has_repeat(self._constraint) or any(
+            part.hides_a_list for part in divided(self._constraint).leaves()
+        ):
+            raise ConstraintError(
+                "a long text's items are gathered into a list[...] that is the whole value or a "
+                "field, and not a repeat or a part of a tuple"
+            )
         retries = self._settings.retries
         while True:
             whole = yield from self._whole(sieve)
@@ -146,7 +150,7 @@ class Extraction:
             _source=self.text,
         )
 
-    def _whole(self, sieve: Sieve | None) -> TaskFlow[Found]:
+    def _whole(self, sieve: Sieve) -> TaskFlow[Found]:
         root, values = yield from self._decided()
         parts = [part for part in root.leaves() if part not in values]
         values |= yield from self._fields([it for it in parts if not it.collection])
@@ -171,28 +175,30 @@ class Extraction:
     def _fields(self, parts: list[Part]) -> TaskFlow[dict[Part, Found]]:
         """Each from its best passages first, reading on while it is null."""
         values = dict.fromkeys(parts, _NULL)
-        readable = [part for part in parts if part.shapes and part.filled]
-        unread = dict(zip(readable, self._best_passages(readable), strict=True))
+        wanted = [part for part in parts if part.filled]
+        best = dict(zip(wanted, self._best_passages(wanted), strict=True))
         read: dict[Part, list[Span]] = defaultdict(list)
-
-        def ask(questions: list[Question]) -> TaskFlow[None]:
-            for question, found in (yield from self._answers(questions, "reading")):
-                for part in question.parts:
-                    read[part] += question.passages
-                    if part in unread:
-                        values[part] = found.at(part.keys)
-                        if values[part].text != _NULL.text:
-                            del unread[part]
-
         for _ in range(_ROUNDS):
-            yield from ask(
-                _questions({it: list(islice(unread[it], 2)) for it in unread}, self.text)
-            )
+            spans = {part: list(islice(best[part], _AT_ONCE)) for part in wanted}
+            wanted = yield from self._fill(values, wanted, _questions(spans, self.text))
+            for part, each in spans.items():
+                read[part] += each
         rest = passages(self.text, FOR_LISTS)
-        while unread and (wave := list(islice(rest, _WAVE))):
-            wanted = ((span, self._still_wanted(unread, span, read)) for span in wave)
-            yield from ask([Question(parts, (span,)) for span, parts in wanted if parts])
+        while wanted and (wave := list(islice(rest, _WAVE))):
+            asked = ((span, self._still_wanted(wanted, span, read)) for span in wave)
+            questions = [Question(parts, (span,)) for span, parts in asked if parts]
+            wanted = yield from self._fill(values, wanted, questions)
         return values
+
+    def _fill(
+        self, values: dict[Part, Found], wanted: list[Part], questions: list[Question]
+    ) -> TaskFlow[list[Part]]:
+        """Put each field's first answer in `values`, and give the fields that are still null."""
+        for question, found in (yield from self._answers(questions, "reading")):
+            for part in question.parts:
+                if values[part].text == _NULL.text:
+                    values[part] = found.at(part.keys)
+        return [part for part in wanted if values[part].text == _NULL.text]
 
     def _still_wanted(
         self, parts: Iterable[Part], span: Span, read: dict[Part, list[Span]]
@@ -200,13 +206,11 @@ class Extraction:
         return tuple(
             part
             for part in parts
-            if not any(
-                start <= span[0] and span[1] <= end for start, end in read[part][: 2 * _ROUNDS]
-            )
+            if not any(start <= span[0] and span[1] <= end for start, end in read[part])
             and self._questionnaire.can_fill(part, self.text[slice(*span)])
         )
 
-    def _list(self, part: Part, sieve: Sieve | None) -> TaskFlow[Found]:
+    def _list(self, part: Part, sieve: Sieve) -> TaskFlow[Found]:
         assert part.collection is not None
         spans = passages(self.text, FOR_LISTS)
         questions = [
@@ -214,15 +218,15 @@ class Extraction:
         ]
         answers = yield from self._answers(questions, f"reading {part.pointer}".strip())
         self.candidates[part] = items = list(self._items(part, answers))
-        kept = gathered(sieve(part, items, self.text) if sieve else items, part)
-        if 0 < part.collection.min > len(kept) and (kept or not _may_be_absent(part)):
-            (best,) = self._best_passages([part])
-            questions = [Question((part,), (it,), "something") for it in islice(best, 1)]
-            more = self._items(part, (yield from self._answers(questions, "reading")))
-            kept = gathered(sorted([*kept, *more], key=lambda it: it.passage), part)
-        is_list = isinstance(part.collection, Array)
-        pieces = {at if is_list else it.key: it.found for at, it in enumerate(kept)}
-        return Found.joined(pieces, is_list=is_list, is_compact=self._is_compact)
+        kept = sieve(part, items, self.text)
+        found = gathered(kept, part, is_compact=self._is_compact)
+        if len(found.data) >= part.collection.min or (not kept and _may_be_absent(part)):
+            return found
+        (best,) = self._best_passages([part])
+        questions = [Question((part,), (it,), "something") for it in islice(best, 1)]
+        more = self._items(part, (yield from self._answers(questions, "reading")))
+        together = sorted([*kept, *more], key=lambda item: item.passage)
+        return gathered(together, part, is_compact=self._is_compact)
 
     def _items(self, part: Part, answers: list[Answer]) -> Iterator[Item]:
         for question, found in answers:
@@ -248,7 +252,7 @@ class Extraction:
         if values[part].text != _NULL.text:
             return values[part]
         (best,) = self._best_passages([part])
-        questions = _questions({part: list(islice(best, 2))}, self.text, "something")
+        questions = _questions({part: list(islice(best, _AT_ONCE))}, self.text, "something")
         if not (answers := (yield from self._answers(questions, "reading"))):
             raise SourceError(f"no span of {self._name} fits {part.pointer or 'the answer'}")
         return answers[0].found.at(part.keys)
@@ -276,15 +280,20 @@ class Extraction:
         return schema is not None and schema.whitespace == "compact"
 
 
-def of_any_length(whole: Answerer, extract: Extract, constraint: Constraint[Any]) -> Extract:
+def of_any_length(
+    whole: Answerer, extract: Extract, constraint: Constraint[Any], examples: Iterable[Any]
+) -> Extract:
     """For rows: a `Document` is read in passages, and so is a text that is too long for `whole`."""
+    lengths = (len(last_user_text(read_messages(prompt))) for prompt, _ in examples)
+    has_long_example = max(lengths, default=0) > WHOLE
 
     def flow(prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
         if not isinstance(source, Document):
             try:
                 return (yield from whole(prompt, source if constraint._needs_source else None))
             except (LongPromptError, ContextFullError, LimitError):
-                if len(source or last_user_text(read_messages(prompt))) <= FOR_LISTS:
+                text = source or last_user_text(read_messages(prompt))
+                if len(text) <= FOR_LISTS and not has_long_example:
                     raise
         return (yield from extract(prompt, source))
 

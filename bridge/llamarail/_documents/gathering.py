@@ -1,14 +1,17 @@
 """Makes one list of those that the passages gave, with each mention in it once."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 from llamarail._documents.found import Found
 from llamarail._documents.parts import Part
+from llamarail._documents.passages import FOR_LISTS, passages
 from llamarail._errors import warn
 from llamarail._grounding.places import Field, Placer
 from llamarail._grounding.source import Source
@@ -17,14 +20,16 @@ from llamarail._quote import Span
 from llamarail._schema.instances import leaves_of, pointer_to
 from llamarail._schema.shapes import Array, Schema, String
 
+_FEW_VOTES, _SURE = 1 / 3, 0.8
+
 
 class Item(NamedTuple):
     found: Found
     passage: Span
     # By pointer, where its values stand, whether or not they are quoted. A label stands nowhere.
     places: dict[str, Span]
-    # In a map.
-    key: str | None = None
+    # Those that lead to it in a map, or in a map's maps.
+    keys: tuple[str, ...] = ()
 
     @property
     def start(self) -> int:
@@ -39,7 +44,12 @@ class Item(NamedTuple):
 def items_in(found: Found, part: Part, passage: Span, source: Source) -> Iterator[Item]:
     """`found` is a list or a map, and `source` has the text of its passage."""
     if isinstance(data := found.data, dict):
-        yield from (Item(found.at([key]), passage, {}, key) for key in data)
+        for key in data:
+            if (entry := part.entry(key)).collection and data[key]:
+                inner = items_in(found.at([key]), entry, passage, source)
+                yield from (it._replace(keys=(key, *it.keys)) for it in inner)
+            elif not entry.collection:
+                yield Item(found.at([key]), passage, {}, (key,))
         return
 
     def moved(span: Span) -> Span:
@@ -64,7 +74,7 @@ def items_in(found: Found, part: Part, passage: Span, source: Source) -> Iterato
     for (index, *path), span in Placer(source).place(fields, lambda _: "").items():
         guessed[int(index)][pointer_to(path)] = moved(span)
     for item, guess in zip(items, guessed, strict=True):
-        yield Item(item, passage, item.spans or guess)
+        yield Item(item, passage, guess | item.spans)
 
 
 def _is_free(part: Part) -> bool:
@@ -73,19 +83,56 @@ def _is_free(part: Part) -> bool:
     return part.collection.rest.shapes == (String(is_quote=True),)
 
 
-def gathered(items: Iterable[Item], part: Part) -> list[Item]:
-    """The items come passage by passage, and leave in the order of the text."""
+def votes_for(items: Sequence[Item], text: str) -> list[float]:
+    """For each item, the share of the passages with its words in them in which it was listed."""
+    starts = [start for start, _ in passages(text, FOR_LISTS)]
+    words = {it.found.text: [text[slice(*span)] for span in it.places.values()] for it in items}
+    source = Source(text)
+    source.look_up({*chain(*words.values())})
+    listed: dict[str, set[int]] = defaultdict(set)
+    for item in items:
+        listed[item.found.text].add(bisect_right(starts, item.start))
+
+    def share(name: str) -> float:
+        holding = ({bisect_right(starts, at) for at, _ in source.places(it)} for it in words[name])
+        return len(listed[name]) / max(min(map(len, holding), default=0), len(listed[name]))
+
+    shares = {name: share(name) for name in words}
+    return [shares[item.found.text] for item in items]
+
+
+def agreed(part: Part, items: list[Item], text: str) -> list[Item]:
+    """Without the quotes that the model mostly passed over, and was unsure of elsewhere.
+
+    Given a passage with no name in it, a small model lists "we" or "the house".
+    """
+    if not part.lists_quotes:
+        return items
+    voted = zip(items, votes_for(items, text), strict=True)
+    return [item for item, share in voted if share > _FEW_VOTES or item.found.chance >= _SURE]
+
+
+def gathered(items: Sequence[Item], part: Part, *, is_compact: bool) -> Found:
+    """The list or the map. Items come passage by passage, and leave in the order of the text."""
     shape = part.collection
     assert shape is not None
-    if not isinstance(shape, Array):
-        kept = _best_of_each(items)
-    elif part.lists_quotes:
-        kept = _outermost(items)
-    else:
-        kept = sorted(_once_each(items), key=lambda item: item.start)
-    if isinstance(shape, Array) and (shape.unique or shape.is_set):
-        kept = _best_of_each(kept)
-    return kept if shape.max is None or len(kept) <= shape.max else _surest(kept, shape.max, part)
+    if isinstance(shape, Array):
+        kept = _outermost(items) if part.lists_quotes else _once_each(items)
+        kept = _best_of_each(kept) if shape.unique or shape.is_set else kept
+        pieces: dict[Any, Found] = dict(
+            enumerate(it.found for it in _surest(kept, shape.max, part))
+        )
+        return Found.joined(pieces, is_list=True, is_compact=is_compact)
+    by_key = defaultdict(list)
+    for item in items:
+        by_key[item.keys[0]].append(item._replace(keys=item.keys[1:]))
+    pieces = {
+        key: gathered(each, entry, is_compact=is_compact)
+        if (entry := part.entry(key)).collection
+        else max((it.found for it in each), key=lambda it: it.chance)
+        for key, each in by_key.items()
+    }
+    return Found.joined(pieces, is_list=False, is_compact=is_compact)
 
 
 def _outermost(quotes: Iterable[Item]) -> list[Item]:
@@ -97,34 +144,46 @@ def _outermost(quotes: Iterable[Item]) -> list[Item]:
     return kept
 
 
-def _once_each(items: Iterable[Item]) -> Iterator[Item]:
-    """An item that stands nowhere is not a mention, so it is kept once for the whole text."""
-    recent: list[Item] = []
-    unplaced: list[Item] = []
-    for item in items:
-        if not item.places:
-            unplaced.append(item)
-            continue
-        yield from (it for it in recent if it.passage[1] <= item.passage[0])
-        recent = [it for it in recent if it.passage[1] > item.passage[0]]
-        twin = next((at for at, it in enumerate(recent) if _are_one_mention(it, item)), None)
-        if twin is None:
-            recent.append(item)
-        else:
-            recent[twin] = max(recent[twin], item, key=lambda it: it.merit)
-    yield from (*recent, *_best_of_each(unplaced))
+def _once_each(items: Iterable[Item]) -> list[Item]:
+    """Each item of a passage is paired with at most one of the passage before, if it has a twin."""
+    kept: list[Item] = []
+    before: list[int] = []
+    for passage, group in groupby(items, lambda item: item.passage):
+        unpaired = list({(it.found.text, *it.places.values()): it for it in group}.values())
+        earlier = [at for at in before if kept[at].passage[1] > passage[0]]
+        for are_twins in (_are_equal_mentions, _are_at_one_place):
+            for item in list(unpaired):
+                if (
+                    at := next((it for it in earlier if are_twins(kept[it], item)), None)
+                ) is not None:
+                    kept[at] = max(kept[at], item, key=lambda it: it.merit)
+                    earlier.remove(at)
+                    unpaired.remove(item)
+        before = list(range(len(kept), len(kept) + len(unpaired)))
+        kept += unpaired
+    # A lone label is no mention, so it is kept once for the whole text.
+    labels = [it for it in kept if not it.places and it.found.text[0] not in "[{"]
+    others = [it for it in kept if it.places or it.found.text[0] in "[{"]
+    return sorted([*others, *_best_of_each(labels)], key=lambda item: item.start)
 
 
-def _are_one_mention(a: Item, b: Item) -> bool:
+def _are_equal_mentions(a: Item, b: Item) -> bool:
+    return a.found.text == b.found.text and (not a.places or any(_overlaps(a, b)))
+
+
+def _are_at_one_place(a: Item, b: Item) -> bool:
+    """They may differ in a label, or one may lack what its passage cut off."""
+    overlaps = _overlaps(a, b)
+    return bool(overlaps) and all(overlaps)
+
+
+def _overlaps(a: Item, b: Item) -> list[bool]:
     shared = [(span, b.places[at]) for at, span in a.places.items() if at in b.places]
-    overlaps = [first[0] < second[1] and second[0] < first[1] for first, second in shared]
-    if a.passage == b.passage:
-        return a.found.text == b.found.text and a.places == b.places
-    return any(overlaps) and (all(overlaps) or a.found.text == b.found.text)
+    return [first[0] < second[1] and second[0] < first[1] for first, second in shared]
 
 
 def _best_of_each(items: Iterable[Item]) -> list[Item]:
-    """For each key or value, the surest item, in the order in which they first come."""
+    """For each value, the surest item, in the order in which they first come."""
     best: dict[str, Item] = {}
     for item in items:
         name = _name_of(item)
@@ -132,8 +191,10 @@ def _best_of_each(items: Iterable[Item]) -> list[Item]:
     return list(best.values())
 
 
-def _surest(items: list[Item], count: int, part: Part) -> list[Item]:
+def _surest(items: list[Item], count: int | None, part: Part) -> list[Item]:
     """A value comes twice only if there is room for all the others."""
+    if count is None or len(items) <= count:
+        return items
     seen: Counter[str] = Counter()
     ranks = {}
     for at in sorted(range(len(items)), key=lambda at: -items[at].found.chance):
@@ -147,8 +208,6 @@ def _surest(items: list[Item], count: int, part: Part) -> list[Item]:
 
 def _name_of(item: Item) -> str:
     """What equal values share, however their numbers are spelled and their quotes are wrapped."""
-    if item.key is not None:
-        return item.key
     data = json.loads(item.found.text, parse_float=Fraction, parse_int=Fraction)
     if isinstance(data, str):
         return repr(" ".join(data.split()))

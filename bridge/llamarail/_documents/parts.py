@@ -21,8 +21,10 @@ from llamarail._schema.shapes import (
     EVERY_SHAPE,
     NEVER,
     Array,
+    Boolean,
     Form,
     Null,
+    Number,
     Object,
     Schema,
     Shape,
@@ -37,6 +39,7 @@ Demand = Literal["any", "something", "few"]
 FEW_ITEMS = 12
 # A recursive type has lists without end.
 _DEEPEST = 4
+_SHAPES = {str: String, int: Number, float: Number, bool: Boolean, type(None): Null}
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,20 @@ class Part:
         return "any" if {Array, Object} & set(map(type, self.collection.rest.shapes)) else "few"
 
     @property
+    def hides_a_list(self) -> bool:
+        """Whether it is a tuple with a list in it."""
+        items = (item for it in self.filled if isinstance(it, Array) for item in it.prefix)
+        return any(_holds_collection(item.shapes, len(self.keys)) for item in items)
+
+    @property
     def is_undecided(self) -> bool:
         """Whether it is a union with a list in it, to be gathered once its branch is known."""
         return len(self.filled) > 1 and _holds_collection(self.filled, len(self.keys))
+
+    def entry(self, key: str) -> "Part":
+        """The value under a key of a map."""
+        assert isinstance(self.collection, Object)
+        return Part((*self.keys, key), value_at(self.collection, key).shapes)
 
     def within(self, value: Any) -> Any:
         """An answer that has only this part."""
@@ -105,12 +119,8 @@ class Part:
 
     def branch_of(self, data: Any) -> int | None:
         """Which of a union's `filled` shapes a list or an object has."""
-        for number, shape in enumerate(self.filled):
-            if isinstance(shape, Array) and isinstance(data, list):
-                return number
-            if isinstance(shape, Object) and isinstance(data, dict) and may_be(shape, data):
-                return number
-        return None
+        fitting = (at for at, shape in enumerate(self.filled) if _may_have(data, shape))
+        return next(fitting, None) if isinstance(data, list | dict) else None
 
 
 def divided(constraint: Constraint[Any], branches: Mapping[Keys, int] = {}) -> Part:
@@ -136,6 +146,16 @@ def _divided(part: Part, branches: Mapping[Keys, int], outer: Form) -> Part:
                 inner = (_divided(it, branches, (*outer, shape)) for it in members)
                 return replace(part, members=tuple(inner))
     return part
+
+
+def _may_have(data: Any, shape: Shape) -> bool:
+    match data, shape:
+        case list(), Array():
+            items = ((item, shape.item(at).shapes) for at, item in enumerate(data))
+            return all(any(_may_have(item, it) for it in shapes) for item, shapes in items)
+        case dict(), Object():
+            return may_be(shape, data)
+    return type(shape) is _SHAPES.get(type(data))
 
 
 def _members_of(shape: Object) -> Iterator[tuple[str, Form]]:

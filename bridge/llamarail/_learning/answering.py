@@ -20,7 +20,7 @@ import numpy as np
 from llamarail._chat.messages import Prompt, quotable_text, read_messages
 from llamarail._constraint import Constraint, validating_in
 from llamarail._decode.cursor import Cursor
-from llamarail._documents.asking import Setting
+from llamarail._documents.asking import DocumentChat
 from llamarail._documents.document import Document
 from llamarail._documents.extracting import Extraction, Extractor
 from llamarail._documents.found import Found
@@ -269,7 +269,7 @@ class Predictor:
 
     def extract(self, prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
         """A text that is about as long as the rows were is read as they were."""
-        text = Setting.of(prompt, source).document.text
+        text = DocumentChat.of(prompt, source).document.text
         longest = max(WHOLE, *(2 * len(row.text) for row in self._rows))
         if self._as_learned is not self._in_passages and len(text) <= longest:
             with suppress(LongPromptError, TruncatedError):

@@ -49,7 +49,7 @@ _FOLDS = 10
 _MANY_ROWS, _FOLDS_OF_MANY = 1000, 3
 # Each way of choosing examples is tried on so many rows.
 _TRIAL_ROWS = 16
-_FIXED_EXAMPLES, _NEAREST_EXAMPLES = 24, 4
+_FIXED_EXAMPLES, _NEAREST_EXAMPLES, _DOCUMENT_EXAMPLES = 24, 4, 3
 # About 3,000 tokens, to leave the default context room for long rows.
 _EXAMPLE_CHARACTERS = 9000
 _MOST_CANDIDATES = 1000
@@ -222,7 +222,9 @@ class _Lesson:
             [len(self._rows[row].given.text + self._rows[row].written) for row in sample]
         )
         # Of a document, only some passages are shown.
-        room = _FIXED_EXAMPLES if self.has_documents else max(int(_EXAMPLE_CHARACTERS / length), 1)
+        room = (
+            _DOCUMENT_EXAMPLES if self.has_documents else max(int(_EXAMPLE_CHARACTERS / length), 1)
+        )
         count = min(_FIXED_EXAMPLES, room, len(sample) // 2)
         chosen = [
             sample[it] for it in representatives(self._likeness[np.ix_(sample, sample)], 2 * count)

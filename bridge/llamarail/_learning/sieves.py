@@ -13,9 +13,8 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from llamarail._constraint import Constraint
-from llamarail._documents.gathering import Item
+from llamarail._documents.gathering import Item, agreed, votes_for
 from llamarail._documents.parts import Part
-from llamarail._documents.passages import FOR_LISTS, passages
 from llamarail._learning.learned import ItemWeights
 from llamarail._learning.scoring import facts_of
 from llamarail._packages import naming_missing_packages
@@ -45,7 +44,7 @@ class Judged(NamedTuple):
 
 def sifted(weights: ItemWeights, part: Part, items: list[Item], text: str) -> list[Item]:
     if not (known := weights.get(part.pointer)):
-        return items
+        return agreed(part, items, text)
     scores = (
         sum(known.get(name, 0) * it for name, it in each.items()) for each in _features(items, text)
     )
@@ -83,20 +82,11 @@ def fitted(items: Sequence[Judged]) -> ItemWeights:
 
 def _features(items: list[Item], text: str) -> Iterator[Features]:
     """Learned tasks are stored for these, so they must never change."""
-    listed_in = defaultdict(set)
-    for item in items:
-        listed_in[item.found.text].add(item.passage)
-    spelled = {it.found.text: [text[slice(*span)] for span in it.places.values()] for it in items}
-    spans = list(passages(text, FOR_LISTS))
-    votes = {
-        name: len(listed_in[name]) / max(_count_holding(words, text, spans), len(listed_in[name]))
-        for name, words in spelled.items()
-    }
-    for item in items:
+    for item, votes in zip(items, votes_for(items, text), strict=True):
         features = {
             _BIAS: 1.0,
             "confidence": math.log(max(item.found.chance, 1e-3)),
-            "votes": votes[item.found.text],
+            "votes": votes,
         }
         data = item.found.data
         for key, value in data.items() if isinstance(data, dict) else [("", data)]:
@@ -105,11 +95,6 @@ def _features(items: list[Item], text: str) -> Iterator[Features]:
             names += [f"length {min(len(words), 5)}", *(f"word {it.casefold()}" for it in words)]
             features |= {f"{key} {name}": 1.0 for name in names}
         yield features
-
-
-def _count_holding(words: list[str], text: str, spans: list[tuple[int, int]]) -> int:
-    patterns = [re.compile(rf"\b{re.escape(it)}\b") for it in words]
-    return sum(all(it.search(text, *span) for it in patterns) for span in spans)
 
 
 def _shape(word: str) -> str:

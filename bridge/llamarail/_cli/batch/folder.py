@@ -55,12 +55,12 @@ class FolderRows(Rows):
         }
         if not names:
             raise FileError(f"{path}: there are no files in it")
-        self._names = [
-            *dict.fromkeys([*filter(names.__contains__, _ids_in(output)), *sorted(names)])
-        ]
+        self._present = names
         self._kept = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = []
-        for number, name in enumerate(progress(self._names, "opening", quiet=quiet), 1):
+        for number, name in enumerate(
+            progress(dict.fromkeys([*_ids_in(output), *sorted(names)]), "opening", quiet=quiet), 1
+        ):
             self._offsets.append(self._kept.tell())
             pickle.dump(self._read(number, name), self._kept)
 
@@ -73,8 +73,9 @@ class FolderRows(Rows):
     def headings(self) -> list[str]:
         return [FILE]
 
-    def place_of(self, row: Row) -> str:
-        return f"{row.id} as it is now"
+    def why_another(self, row: Row) -> str:
+        change = "or --prompt has changed" if row.id in self._present else "is gone"
+        return f"{row.id} {change} (--reuse THIS -o NEW keeps the other files' results)"
 
     def close(self) -> None:
         self._kept.close()
@@ -91,6 +92,8 @@ class FolderRows(Rows):
     def _read(self, number: int, name: str) -> Row:
         row, path = Row(number, number, name, name, name, {FILE: name}), self._folder / name
         try:
+            if name not in self._present:
+                raise FileError(f"{path} is gone")
             if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
                 raise FileError(f"{path}: it is a link to a folder, a closed folder or no file")
             row.document = Document.read(path)

@@ -171,10 +171,7 @@ def _fault(record: Record | None, row: Row | None, rows: Rows, stamper: Stamper)
     if row is None:
         return "the input has fewer rows than this"
     if not stamper.fits(record.stamp, row, has_failed=record.failed):
-        return (
-            f"this is not the result for {rows.place_of(row)}, so that row, --prompt, "
-            "--id-field or --source-field changed (--reuse can keep the rows that did not)"
-        )
+        return rows.why_another(row)
     return None
 
 

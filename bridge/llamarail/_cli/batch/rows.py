@@ -96,8 +96,12 @@ class Rows(ABC):
             return self.fields.prompt_key(row.cells)
         return next(iter(row.cells))  # A line of text, or a JSON string, is the only cell.
 
-    def place_of(self, row: Row) -> str:
-        return f"line {row.line} of the input"
+    def why_another(self, row: Row) -> str:
+        """Why an output may hold another result in this row's place."""
+        return (
+            f"this is not the result for line {row.line} of the input, so that row, --prompt, "
+            "--id-field or --source-field changed (--reuse can keep the rows that did not)"
+        )
 
 
 class FileRows(Rows):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from llamarail._constraint import Constraint
@@ -34,7 +35,8 @@ def form_of(constraint: Constraint[Any]) -> Field:
 def kinds_in(field: Field) -> Iterator[str]:
     """The kinds of value, such as dates, that a selected text may have to be read as."""
     yield from filter(None, [field.get("kind")])
-    for inner in (field.get("item"), *(it for _, it in field.get("members", ()))):
+    members = chain(field.get("members", ()), *field.get("branches", {}).values())
+    for inner in (field.get("item"), *(it for _, it in members)):
         yield from kinds_in(inner) if inner else ()
 
 
@@ -50,14 +52,12 @@ def _filled(shapes: Form, depth: int) -> Field:
         return {"type": "label", "labels": list(dict.fromkeys(labels))}
     objects = [it for it in shapes if isinstance(it, Object) and it.declared]
     if len(objects) == len(shapes) and depth < _DEEPEST:
-        keys = dict.fromkeys(key for it in objects for key in (*(it.declared or ()), *it.required))
-        return {"type": "object", "members": [[key, _member(objects, key, depth)] for key in keys]}
+        return _object([_members(it, depth) for it in objects])
     match sorted(shapes, key=lambda shape: isinstance(shape, String)):
         case [Array(prefix=()) as array] if depth < _DEEPEST:
             item = _field(array.rest.shapes, depth + 1)
-            return {"type": "list", "item": item, "min": array.min, "max": array.max} | {
-                "unique": bool(array.unique)
-            }
+            bounds = {"min": array.min, "max": array.max, "unique": bool(array.unique)}
+            return {"type": "list", "item": item, **bounds}
         case [String() as text]:
             return _text(text)
         # A `Decimal` is a number or a string.
@@ -66,11 +66,33 @@ def _filled(shapes: Form, depth: int) -> Field:
     return {"type": "json"}
 
 
-def _member(objects: list[Object], key: str, depth: int) -> Field:
-    owners = [it for it in objects if key in it.properties] or objects
-    shapes = dict.fromkeys(value_at(it, key) for it in owners)
-    field = _field(tuple(shape for it in shapes for shape in it.shapes), depth + 1)
-    return field | {"optional": not all(key in it.required for it in objects)}
+def _members(shape: Object, depth: int) -> dict[str, Field]:
+    return {
+        key: _field(value_at(shape, key).shapes, depth + 1)
+        | {"optional": key not in shape.required}
+        for key in dict.fromkeys([*(shape.declared or ()), *shape.required])
+    }
+
+
+def _object(branches: list[dict[str, Field]]) -> Field:
+    """A union needs a `tag`: a key whose label tells which branch's members to show."""
+    if len(branches) == 1:
+        return {"type": "object", "members": list(branches[0].items())}
+    for tag, field in branches[0].items():
+        each = [it.get(tag, {}).get("labels", ()) for it in branches]
+        if all(each) and len(labels := [*chain(*each)]) == len(set(labels)):
+            choice = {tag: field | {"labels": labels, "optional": False}}
+            shown = [list((it | choice).items()) for it in branches]
+            by_label = {
+                label: members for own, members in zip(each, shown, strict=True) for label in own
+            }
+            return {
+                "type": "object",
+                "members": list(choice.items()),
+                "tag": tag,
+                "branches": by_label,
+            }
+    return {"type": "json"}
 
 
 def _text(shape: String) -> Field:

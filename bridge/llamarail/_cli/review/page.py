@@ -22,6 +22,7 @@ from llamarail._schema.instances import pointer_to
 Json = dict[str, Any]
 
 _FIRST_BYTES = b"<!doctype html>\n<!-- llamarail review -->"
+_SCRIPTS = ("shared", "values", "checks", "places", "work", "rows", "source", "fields", "events")
 
 
 class ReviewPage:
@@ -45,10 +46,8 @@ class ReviewPage:
         self._records.close()
 
     def write(self, rows: Rows) -> None:
-        markup, style, script = (
-            files(__package__).joinpath(f"page.{it}").read_text("utf-8")
-            for it in ("html", "css", "js")
-        )
+        markup, style = _asset("page.html"), _asset("page.css")
+        script = "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
         head, tail = markup.replace("/* style */", style).split("<!-- rows -->")
         label_key = self._label_key(rows.fields)
         settings = {
@@ -75,6 +74,7 @@ class ReviewPage:
             "id": row.id if isinstance(row.id, str) else exact_json.dumps(row.id),
             "key": result["stamp"].split(":")[2],
             "sources": [self._source(name, text, row) for name, text in texts.items()],
+            "pictures": [],
             "isFlagged": result.get(REVIEW) or result.get("finish_reason") == "closed",
         }
         if not row.fault:
@@ -94,10 +94,17 @@ class ReviewPage:
         }
         breaks = row.document._breaks if row.document and row.document.text == text else ()
         is_quotable = name in row.quotable or not row.quotable
-        return {"name": name, "text": text, "quotable": is_quotable} | {
+        return {
+            "name": name,
+            "text": text,
+            "quotable": is_quotable,
             "mentions": mentions,
             "pages": breaks,
         }
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _texts(row: Row, rows: Rows) -> dict[str, str]:
