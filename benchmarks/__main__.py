@@ -21,6 +21,7 @@ from benchmarks import (
     growth,
     learning,
     maskbench,
+    pictures,
     receipts,
     regexes,
     report,
@@ -129,6 +130,9 @@ class Parts:
 
     def receipts(self, model: Path) -> Any:
         return self._receipts and receipts.measure(model, self._receipts)
+
+    def pictures(self) -> Any:
+        return self._receipts and self._server and pictures.measure(self._receipts, self._server)
 
     def label_defaults(self, model: Path) -> Any:
         return self._tasks and defaults.labels(model, read_cases(self._tasks))

@@ -307,6 +307,7 @@ _SECTIONS = {
     "people": partial(_rows, first="Three examples"),
     "learned_people": partial(_rows, first="After `learn`"),
     "langextract": partial(_rows, first="The first three"),
+    "pictures": partial(_rows, first="Route"),
     "agreements": _measures,
     "document_growth": _measures,
     "facts": _facts,

@@ -35,9 +35,13 @@ def model_path(name: str | None = None) -> Path:
     return converted(GRANITE)  # Some mirrors of the hub have only the original weights.
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarail"
+
+
 def converted(name: str) -> Path:
     """Granite, or one of HuggingFaceTB's SmolLM2 models, converted once to a Q8_0 GGUF file."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarail"
+    cache = cache_folder()
     target = cache / f"{name}-Q8_0.gguf"
     if not target.exists():
         from huggingface_hub import snapshot_download
@@ -64,18 +68,22 @@ def _convert(name: str, source: Path, target: Path) -> None:
     )
     writer = gguf.GGUFWriter(target, "granite" if name == GRANITE else "llama")
     writer.add_name(name)
-    _add_architecture(writer, config)
-    _add_tokenizer(writer, config, tokenizer, "dbrx" if name == GRANITE else "smollm")
+    add_architecture(writer, config)
+    add_tokenizer(writer, config, tokenizer, "dbrx" if name == GRANITE else "smollm")
     template = tokenizer_config.get("chat_template")
     writer.add_chat_template(template or (source / "chat_template.jinja").read_text("utf-8"))
-    _add_weights(writer, config, source / "model.safetensors")
+    add_weights(writer, config, _as_llama(read_bfloat16(source / "model.safetensors")))
+    finish(writer)
+
+
+def finish(writer: Any) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
+def add_architecture(writer: Any, config: dict[str, Any]) -> None:
     import gguf
 
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
@@ -99,7 +107,7 @@ def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
         writer.add_logit_scale(config["logits_scaling"])
 
 
-def _add_tokenizer(
+def add_tokenizer(
     writer: Any, config: dict[str, Any], tokenizer: dict[str, Any], splitter: str
 ) -> None:
     from gguf import TokenType
@@ -122,16 +130,15 @@ def _add_tokenizer(
     writer.add_add_bos_token(False)
 
 
-def _add_weights(writer: Any, config: dict[str, Any], path: Path) -> None:
+def add_weights(writer: Any, config: dict[str, Any], tensors: dict[str, Any]) -> None:
     import gguf
     from tqdm import tqdm
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     q8 = gguf.GGMLQuantizationType.Q8_0
-    tensors = _as_llama(_read_bfloat16(path))
     for name in tqdm(tensors, desc="Converting to GGUF", unit="tensor"):
-        weights = (tensors[name].astype("uint32") << 16).view("float32")
+        weights = as_floats(tensors[name])
         if count := heads.get(name.split(".")[-2]):
             # Transformers rotates a head's two halves; llama.cpp rotates neighbouring pairs.
             halves = weights.reshape(count, 2, -1, weights.shape[1])
@@ -157,7 +164,11 @@ def _as_llama(tensors: dict[str, Any]) -> dict[str, Any]:
     return renamed
 
 
-def _read_bfloat16(path: Path) -> dict[str, Any]:
+def as_floats(words: Any) -> Any:
+    return (words.astype("uint32") << 16).view("float32")
+
+
+def read_bfloat16(path: Path) -> dict[str, Any]:
     """A safetensors file's tensors by name, as raw 16-bit words."""
     import numpy as np
 

@@ -9,8 +9,9 @@ import pytest
 import llamarail as lr
 from llamarail._model_files import _choose, model_file
 from tests.support.hub import fake_hub
+from tests.support.pictures import picture
 from tests.support.servers import free_port, new_llamarail_server, program
-from tests.support.tiny_models import tiny_model
+from tests.support.tiny_models import tiny_model, tiny_projector
 
 ASK = ["generate", "Hi", "--choice", "a", "--choice", "b", "--no-describe", "--engine", "gbnf"]
 
@@ -41,19 +42,32 @@ def hub(tiny, tmp_path):
         yield hub
 
 
-def ask(hub, name, **variables):
-    command = [sys.executable, "-m", "llamarail", *ASK, "--model", name]
+def ask(hub, name, *words, **variables):
+    command = [sys.executable, "-m", "llamarail", *ASK, "--model", name, *words]
     return subprocess.run(command, env=hub.environment | variables, capture_output=True, text=True)
 
 
 def test_a_model_is_downloaded_once_and_then_works_offline(hub):
     for name in ("hf:ann/m-GGUF", "hf.co/ann/m-GGUF:q8_0"):
         assert ask(hub, name).stdout in ("a\n", "b\n")
-    assert hub.sent == [("m-Q8_0.gguf", 0)]
+    assert hub.sent == [("m-Q8_0.gguf", 0), ("mmproj-Q4_K_M.gguf", 0)]
     requests = hub.requests
     assert ask(hub, "hf:ann/m-GGUF", HF_HUB_OFFLINE="1").returncode == 0
     refusal = ask(hub, "hf:ann/m-GGUF:BF16", HF_HUB_OFFLINE="1").stderr
     assert "the cache has no BF16; it has Q8_0" in refusal and hub.requests == requests
+
+
+def test_a_name_brings_its_projector_also_offline(tmp_path):
+    files = {
+        "m-Q8_0.gguf": tiny_model(tmp_path / "a", "gemma3"),
+        "mmproj-m-BF16.gguf": tmp_path / "a",
+        "mmproj-m-F16.gguf": tiny_projector(tmp_path / "b", "gemma3"),
+    }
+    (tmp_path / "red.png").write_bytes(picture("red"))
+    with fake_hub({"ann/eyes": files}, tmp_path / "home") as hub:
+        assert ask(hub, "hf:ann/eyes").returncode == 0
+        seen = ask(hub, "hf:ann/eyes", "--image", tmp_path / "red.png", HF_HUB_OFFLINE="1")
+    assert seen.stdout in ("a\n", "b\n")
 
 
 def test_with_the_hub_away_a_file_of_an_earlier_revision_opens(hub):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
 from llamarail._errors import BackendError
@@ -30,7 +30,7 @@ def model_file(model: str | os.PathLike[str]) -> Path:
     """The file to open, which for a split model is the first. A name may start a download."""
     if (name := hub_name(model)) is not None:
         with naming_missing_packages():
-            return _downloaded(name)
+            return model_file(*_downloaded(name, _chosen))
     path = Path(model).expanduser()
     if not path.is_file():
         raise NoModelError(
@@ -42,6 +42,22 @@ def model_file(model: str | os.PathLike[str]) -> Path:
             f"{path} is one part of a model, whose part {missing[0].name} is missing"
         )
     return parts[0]
+
+
+def projector_file(model: str | os.PathLike[str]) -> Path | None:
+    """The projector in the repository of a model's name, if it has one. It is downloaded."""
+    if (name := hub_name(model)) is None:
+        return None
+    with naming_missing_packages():
+        return next(iter(_downloaded(name, _chosen_projector)), None)
+
+
+def projector_named(given: str | os.PathLike[str]) -> Path:
+    """By its own path, or by the name of its model."""
+    path = projector_file(given) if hub_name(given) else Path(given).expanduser()
+    if not (path and path.is_file()):
+        raise NoModelError(f"there is no projector file at {given}")
+    return path
 
 
 def fingerprint(path: str | os.PathLike[str]) -> str:
@@ -65,7 +81,8 @@ def hub_name(model: str | os.PathLike[str]) -> str | None:
     return name
 
 
-def _downloaded(name: str) -> Path:
+def _downloaded(name: str, choose: Callable[[str, Iterable[str], str], str | None]) -> list[Path]:
+    """The file that is chosen among a repository's, if any is. Its other parts come too."""
     from huggingface_hub import errors, hf_hub_download, model_info
 
     repository = name.partition(":")[0]
@@ -80,13 +97,14 @@ def _downloaded(name: str) -> Path:
     except Exception as error:
         if not (cached := _cached_files(repository)):
             raise BackendError(f"{repository} is not in the cache, and: {_line(error)}") from error
-        return model_file(cached[_chosen(name, cached, "the hub cannot be reached, and the cache")])
-    parts = _parts_of(_chosen(name, (it.rfilename for it in siblings), "the repository"))
+        chosen = choose(name, cached, "the hub cannot be reached, and the cache")
+        return [cached[chosen]] if chosen else []
+    chosen = choose(name, (it.rfilename for it in siblings), "the repository")
     try:
-        first, *_ = [hf_hub_download(repository, part) for part in parts]
+        files = [hf_hub_download(repository, it) for it in _parts_of(chosen)] if chosen else []
     except Exception as error:
         raise BackendError(f"cannot get {name}: {_line(error)}") from error
-    return Path(first)
+    return list(map(Path, files[:1]))
 
 
 def _line(error: Exception) -> str:
@@ -124,6 +142,13 @@ def _chosen(name: str, files: Iterable[str], holder: str) -> str:
         return chosen
     tags = (found[1] if (found := _QUANTISATION.search(it)) else it for it in models)
     raise NoModelError(f"{name}: {holder} has no {tag}; it has {', '.join(dict.fromkeys(tags))}")
+
+
+def _chosen_projector(name: str, files: Iterable[str], holder: str) -> str | None:
+    """The one with the model's quantisation, or else at half precision."""
+    projectors = sorted(it for it in files if re.search(r"mmproj[^/]*\.gguf$", it))
+    tags = filter(None, (name.partition(":")[2], "F16", "Q8_0"))
+    return next(filter(None, (_choose(projectors, tag) for tag in (*tags, None))), None)
 
 
 def _choose(files: list[str], tag: str | None) -> str | None:

@@ -17,6 +17,7 @@ _PACKAGES = {
         ("jsonschema referencing", "jsonschema"),
         ("llama_cpp", "llama-cpp-python numba"),
         ("pypdfium2 docx", "pypdfium2 python-docx"),
+        ("PIL", "pillow"),
         ("joblib", "joblib"),
         ("sklearn scipy", "scikit-learn"),
         ("starlette uvicorn anyio", "starlette uvicorn jsonschema"),

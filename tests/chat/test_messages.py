@@ -98,8 +98,8 @@ def test_an_unknown_familys_markers_are_learned(render, tail, answer, thoughts):
 @pytest.mark.parametrize(
     ("message", "error", "words"),
     [
-        (said("user", "See", images=["aGk="]), lr.BackendError, r"messages\[0\] has an image"),
-        (ollama.Message(role="user", images=[ollama.Image(value=b"hi")]), lr.BackendError, "image"),
+        (said("user", "See", images=["aGk="]), ValueError, r"of messages\[0\]: it is no image"),
+        (ollama.Message(role="user", images=[ollama.Image(value=b"hi")]), ValueError, "no image"),
         (said("assistant", "", audio={"id": "1"}), ValueError, "audio"),
         (said("assistant", "", tool_calls=[{}]), TypeError, r"messages\[0\]\.tool_calls\[0\]"),
         (said("assistant", "", tool_calls=STOCK), TypeError, "a list"),

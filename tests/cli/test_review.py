@@ -9,8 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 
 import llamarail as lr
 from tests.support.batches import answering
+from tests.support.pictures import picture
 from tests.support.servers import program
-from tests.support.tiny_models import tiny_model
+from tests.support.tiny_models import tiny_model, tiny_projector
 
 QUOTE = {"type": "string", "x-quote": True}
 FIELDS = {
@@ -186,6 +187,23 @@ def test_a_union_has_the_fields_of_the_branch_that_is_picked(batch, visit):
     assert saved(page) == [
         {"id": 1, "text": "a", "prompt": "a", "value": {"kind": "dog", "age": 3}}
     ]
+
+
+def test_a_rows_picture_is_shown_and_saved_with_its_label(cli, visit, tmp_path):
+    files = tiny_model(tmp_path / "a", "gemma3"), tiny_projector(tmp_path / "b", "gemma3")
+    options = "--model", files[0], "--mmproj", files[1], "--choice", "warm", "--choice", "cold"
+    Path("in").mkdir()
+    for colour in "red", "blue":
+        Path(f"in/{colour}.png").write_bytes(picture(colour))
+    assert cli("batch", "in", *options, "--review", "page.html").status == 0
+    page = visit()
+    expect(page.get_by_role("img")).to_have_js_property("naturalWidth", 96)
+    for key in "1", "Enter", "2":
+        page.keyboard.press(key)
+    assert {it["value"] for it in saved(page)} == {"warm", "cold"}
+    assert cli("learn", "labels.jsonl", *options, "-o", "task.json").status == 0
+    assert cli("batch", "in", *options, "--learned", "task.json").status == 0
+    assert cli("batch", "in", *options, "--examples", "labels.jsonl").status == 0
 
 
 def test_clicking_a_field_scrolls_to_its_span(page):

@@ -195,6 +195,16 @@ def test_a_passage_that_fails_is_split_and_then_named(fault, tmp_path):
         Finder(names=lambda it: names(it, 0)).extract(write_pdf(tmp_path / "a.pdf", pages), People)
 
 
+def test_scanned_pages_are_read_as_pictures_beside_the_text(tmp_path):
+    def names(passage):
+        pictures = model.requests[-1].messages[-1].get("images", ())
+        return re.findall(NAME, passage) + ["Scanned"] * 2 * len(pictures)
+
+    model = Finder(value=names)
+    path = write_pdf(tmp_path / "a.pdf", [["Dr Bana spoke."], None, None, ["Dr Dilo spoke."]])
+    assert model.extract(path, list[str]).value == ["Bana", *["Scanned"] * 4, "Dilo"]
+
+
 def test_a_union_is_decided_first_and_its_list_is_then_gathered():
     class Story(BaseModel):
         kind: Literal["story"]

@@ -93,7 +93,8 @@ def fake_ollama(generate, **card):
             exchange.reply({"models": []})
         elif exchange.body.get("_debug_render_only"):
             last = exchange.body["messages"][-1]
-            prompt = "[img-0]" * len(last.get("images", ())) + str(last["content"])
+            # As from 0.30 on, for a model that uses its GGUF's template.
+            prompt = "<__ollama_media_1__>" * len(last.get("images", ())) + str(last["content"])
             exchange.reply({"_debug_info": {"rendered_template": prompt}})
         else:
             generate(exchange)

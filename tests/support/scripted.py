@@ -3,6 +3,7 @@
 from functools import partial
 
 from llamarail._backends.base import Backend
+from llamarail._chat.template import RenderedChat
 from llamarail._tasks.flows import Run
 from llamarail._tasks.transcript import Ending, Piece
 
@@ -38,7 +39,11 @@ class Scripted(Backend):
         return ["scripted"]
 
     def _render(self, request):
-        return "\n".join(it["content"] for it in request.messages) + request.frame.prefill
+        text = "\n".join(it["content"] for it in request.messages)
+        return RenderedChat([text + request.frame.prefill])
+
+    def _why_blind(self):
+        return None
 
 
 def writable(prompt, output, **options):

@@ -138,9 +138,10 @@ class OllamaServer(Server):
             OLLAMA_NO_CLOUD="1",
         )
 
-    def create(self, name, source, template=None, threads=1):
+    def create(self, name, source, template=None, threads=1, projector=None):
         """Import a GGUF file, or copy an installed model, under a new name."""
         lines = [f"FROM {source}", f"PARAMETER num_thread {threads}", "PARAMETER num_ctx 2048"]
+        lines += [f"FROM {projector}"] * bool(projector)
         if template:
             lines.append(f'TEMPLATE """{template}"""')
         modelfile = self.folder / "Modelfile"

@@ -66,6 +66,7 @@ _SETTINGS = {
         "ssm.state_size": HEAD,
         "ssm.time_step_rank": 2,
     },
+    "qwen2vl": {"rope.dimension_sections": [3, 3, 2, 0]},
     "t5": {"attention.relative_buckets_count": 32, "decoder_start_token_id": 0},
 }
 
@@ -102,6 +103,9 @@ def _shapes(architecture):
             block = _norms("attn", "post_attention") | _FEED_FORWARD
             gated = _attention() | _HEAD_NORMS | {"attn_q.weight": (2 * WIDTH, WIDTH)}
             return _norms("output") | _within("", block | _DELTA_NET, block | gated)
+        case "qwen2vl":
+            layer = block | _attention() | {f"attn_{it}.bias": (WIDTH,) for it in "qkv"}
+            return _norms("output") | _within("", layer, layer)
         case "t5":
             encoder = block | _attention(output="o") | {"attn_rel_b.weight": (32, 2)}
             decoder = encoder | _norms("cross_attn") | _attention("cross_attn", "o")
@@ -147,6 +151,37 @@ def tiny_adapter(path):
     writer.add_float32("adapter.lora.alpha", 16)
     name = "blk.0.attn_v.weight"
     return _write(writer, {f"{name}.lora_a": (4, WIDTH), f"{name}.lora_b": (WIDTH, 4)})
+
+
+def tiny_projector(path, kind):
+    """`kind` is gemma3, whose tiles are read with no causal mask, or qwen2vl_merger, for M-RoPE."""
+    writer = gguf.GGUFWriter(path, "clip")
+    writer.add_clip_has_vision_encoder(True)
+    writer.add_clip_projector_type(kind)
+    sizes = {"projection_dim": WIDTH, "embedding_length": WIDTH, "feed_forward_length": HIDDEN}
+    sizes |= {"image_size": 64, "patch_size": 4, "block_count": 1, "head_count": 2}
+    sizes |= {"attention_layernorm_eps": 1e-6, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    for key, value in sizes.items():
+        getattr(writer, f"add_vision_{key}")(value)
+    layer = _attention(output="out") | {"ln1.weight": (WIDTH,), "ln2.weight": (WIDTH,)}
+    layer |= {name: shape for name, shape in _FEED_FORWARD.items() if "gate" not in name}
+    layer |= {name.replace("weight", "bias"): shape[:1] for name, shape in layer.items()}
+    patches = (WIDTH, 3, 4, 4)
+    own = {
+        "gemma3": {
+            "v.position_embd.weight": (256, WIDTH),
+            "mm.input_projection.weight": _SQUARE,
+            "mm.soft_emb_norm.weight": (WIDTH,),
+        },
+        "qwen2vl_merger": {
+            "v.patch_embd.weight.1": patches,
+            "mm.0.weight": (HIDDEN, 4 * WIDTH),
+            "mm.0.bias": (HIDDEN,),
+            "mm.2.weight": (WIDTH, HIDDEN),
+            "mm.2.bias": (WIDTH,),
+        },
+    }
+    return _write(writer, {"v.patch_embd.weight": patches} | _within("v.", layer) | own[kind])
 
 
 def _write(writer, shapes):

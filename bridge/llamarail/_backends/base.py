@@ -16,17 +16,19 @@ from collections.abc import (
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice, zip_longest
+from itertools import islice, repeat, zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, Unpack, cast, overload
 
 from llamarail._chat.calls.support import ToolSupport
-from llamarail._chat.messages import Prompt
+from llamarail._chat.messages import Prompt, with_images
+from llamarail._chat.template import NoVisionError, RenderedChat
 from llamarail._constraint import Constraint, validating_in
 from llamarail._documents.document import Document, as_document, is_document, with_text
 from llamarail._documents.extracting import Extract, Extractor, of_any_length, with_progress
 from llamarail._errors import BackendError
 from llamarail._frontends.outputs import as_constraint
 from llamarail._grounding.source import checked_locale
+from llamarail._images import read_images
 from llamarail._learning.evaluating import Runner, evaluate
 from llamarail._learning.report import Report
 from llamarail._learning.rows import Labelled, Row, checked, labelled
@@ -244,6 +246,7 @@ class Backend(ABC):
         *,
         return_exceptions: Literal[False] = False,
         source: Sources = None,
+        images: Any = None,
         **options: Unpack[CommonOptions],
     ) -> Generator[Completion[T], None, None]: ...
     @overload
@@ -254,6 +257,7 @@ class Backend(ABC):
         *,
         return_exceptions: bool,
         source: Sources = None,
+        images: Any = None,
         **options: Unpack[CommonOptions],
     ) -> Generator[Completion[T] | Exception, None, None]: ...
     @overload
@@ -264,6 +268,7 @@ class Backend(ABC):
         *,
         return_exceptions: bool = False,
         source: Sources = None,
+        images: Any = None,
         **options: Unpack[CommonOptions],
     ) -> Generator[Any, None, None]: ...
     def batch(
@@ -273,22 +278,27 @@ class Backend(ABC):
         *,
         return_exceptions: bool = False,
         source: Sources = None,
+        images: Any = None,
         **options: Unpack[CommonOptions],
     ) -> Generator[Any, None, None]:
         """As `complete` for each prompt, several at once. It reads lazily, and keeps the order.
 
-        `source` is one text for all rows, or has a text, or None, for each.
+        `source` is one text for all rows, or has a text, or None, for each. So it is with `images`,
+        where a row may also have a list.
         A row's error is raised in that row's place, or given there with `return_exceptions`.
         """
         if isinstance(prompts, str | bytes | Mapping):
             raise TypeError(f"batch takes a list of prompts, not one {type(prompts).__name__}")
-        if isinstance(source, str | None):
-            rows: Iterator[tuple[Prompt, str | None]] = ((prompt, None) for prompt in prompts)
-            answerer = self._answerer(constraint, Options(**options, source=source))
-        else:
-            rows = _with_sources(prompts, source)
-            answerer = self._answerer(constraint, Options(**options, source=None))
-        return self._outcomes((answerer(*row) for row in rows), return_exceptions)
+        shared = Options(**options, source=None, images=())
+        if isinstance(source, str):
+            shared["source"], source = source, None
+        answerer = self._answerer(constraint, shared)
+
+        def flow(prompt: Prompt, text: str | None, pictures: Any) -> TaskFlow[Completion[Any]]:
+            return (yield from answerer(_pictured(prompt, pictures), text))
+
+        rows = _beside(_beside(prompts, source, "source"), images, "images")
+        return self._outcomes((flow(*row, pictures) for row, pictures in rows), return_exceptions)
 
     @overload
     def extract(
@@ -334,6 +344,7 @@ class Backend(ABC):
         constraint: object,
         *,
         source: Sources = None,
+        images: Any = None,
         **options: Unpack[CommonOptions],
     ) -> Report:
         """Score the answers to labelled rows, which are pairs of a prompt and a value.
@@ -343,9 +354,9 @@ class Backend(ABC):
         judged = as_constraint(constraint)._in_locale(_locale_of(options))
         pairs = list(rows)
         with validating_in(options.get("context")):
-            checked_rows = checked(_labelled(pairs, source), judged)
+            checked_rows = checked(_labelled(pairs, source, images), judged)
         marked = [replace(it, is_document=is_document(pairs[it.number])) for it in checked_rows]
-        return self._evaluate(marked, judged, Options(**options, source=None))
+        return self._evaluate(marked, judged, Options(**options, source=None, images=()))
 
     def learn(
         self,
@@ -354,6 +365,7 @@ class Backend(ABC):
         *,
         max_error: float | None = None,
         source: Sources = None,
+        images: Any = None,
         **options: Unpack[CommonOptions],
     ) -> "Learned":
         """Learn a task from labelled rows, or again from those of an earlier `Learned`.
@@ -363,12 +375,12 @@ class Backend(ABC):
         """
         from llamarail._learning.learned import Learned
 
-        chosen = Options(**options, source=None)
+        chosen = Options(**options, source=None, images=())
         if isinstance(rows, Learned):
             given, chosen = rows._contents.rows, rows._with_options(chosen)
             max_error = rows._contents.max_error if max_error is None else max_error
         else:
-            given = _labelled(rows, source)
+            given = _labelled(rows, source, images)
         judged = as_constraint(constraint)._in_locale(_locale_of(chosen))
         with validating_in(options.get("context")):
             return self._learn(checked(given, judged), judged, max_error, chosen)
@@ -385,7 +397,9 @@ class Backend(ABC):
 
     def render(self, prompt: Prompt, constraint: object, **options: Unpack[Options]) -> str:
         """The prompt exactly as the model would see it in `generate`. Nothing is generated."""
-        return self._render(self._request(prompt, constraint, options))
+        return self._render(self._request(prompt, constraint, options)).text_with(
+            lambda _: "<image>"
+        )
 
     def close(self) -> None:  # noqa: B027 (not every back end holds something)
         """Release whatever this object opened."""
@@ -403,7 +417,11 @@ class Backend(ABC):
         await asyncio.to_thread(self.close)
 
     @abstractmethod
-    def _render(self, request: Request) -> str: ...
+    def _render(self, request: Request) -> RenderedChat: ...
+
+    @abstractmethod
+    def _why_blind(self) -> str | None:
+        """What to do for the model to see images, unless it does."""
 
     @abstractmethod
     def _write(self, request: Request, *, is_streamed: bool) -> Events:
@@ -450,6 +468,16 @@ class Backend(ABC):
         return self._predictor(output, options, unwatched)
 
     def _extractor(self, output: object, options: Options, watch: Watch) -> Extract:
+        extract = self._unchecked_extractor(output, options, watch)
+
+        def checking(prompt: Prompt, document: Document | str | None) -> TaskFlow[Completion[Any]]:
+            if isinstance(document, Document) and document._scans and (remedy := self._why_blind()):
+                raise NoVisionError(f"{document._why_unread}, and {remedy}")
+            return (yield from extract(prompt, document))
+
+        return checking
+
+    def _unchecked_extractor(self, output: object, options: Options, watch: Watch) -> Extract:
         if options.get("learned") is not None:
             return self._predictor(output, options, watch).extract
         settings = self._task(output, options | {"examples": ()}).settings
@@ -589,21 +617,27 @@ class Backend(ABC):
             raise unreadable[0]
 
 
-def _with_sources(
-    prompts: Iterable[T], sources: Iterable[str | None]
-) -> Iterator[tuple[T, str | None]]:
+def _beside(rows: Iterable[T], given: Any, name: str) -> Iterator[tuple[T, Any]]:
+    """Each row with its part of an option, which has one value for all rows, or one for each."""
+    if isinstance(given, str | bytes | os.PathLike | None):
+        yield from zip(rows, repeat(given))
+        return
     missing: Any = object()
-    for prompt, source in zip_longest(prompts, sources, fillvalue=missing):
-        if prompt is missing or source is missing:
-            amount = "more" if prompt is missing else "fewer"
-            raise ValueError(f"source has {amount} items than prompts")
-        yield prompt, source
+    for row, own in zip_longest(rows, given, fillvalue=missing):
+        if row is missing or own is missing:
+            raise ValueError(
+                f"{name} has {'more' if row is missing else 'fewer'} items than prompts"
+            )
+        yield row, own
 
 
-def _labelled(rows: Rows, source: Sources) -> list[Labelled]:
-    if isinstance(source, str | None):
-        return labelled((row, source) for row in rows)
-    return labelled(_with_sources(rows, source))
+def _pictured(prompt: Prompt, images: Any) -> Prompt:
+    return prompt if images is None else with_images(prompt, read_images(images))
+
+
+def _labelled(rows: Rows, source: Sources, images: Any) -> list[Labelled]:
+    given = _beside(labelled(_beside(rows, source, "source")), images, "images")
+    return [replace(row, prompt=cast(Any, _pictured(row.prompt, own))) for row, own in given]
 
 
 def _locale_of(options: CommonOptions) -> str | None:

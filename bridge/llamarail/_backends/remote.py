@@ -16,7 +16,8 @@ from llamarail._backends.renormalizing import Renormalizer
 from llamarail._backends.workers import map_in_order
 from llamarail._chat.flow import Flow
 from llamarail._chat.frames import Frame
-from llamarail._chat.template import RenderedChat, TemplateError
+from llamarail._chat.messages import images_in
+from llamarail._chat.template import NoVisionError, RenderedChat, TemplateError
 from llamarail._decode.loops import LoopDetector, loop_message
 from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import TruncatedError
@@ -66,8 +67,19 @@ class RemoteBackend(Backend):
     @abstractmethod
     def _answer(self, request: Request, chat: RenderedChat, limit: int | None) -> Flow[Ending]: ...
 
-    def _render(self, request: Request) -> str:
-        return self._result_of(self._prompt(request)).text
+    @abstractmethod
+    def _blindness(self) -> Flow[str | None]:
+        """As `_why_blind`."""
+
+    def _why_blind(self) -> str | None:
+        return self._result_of(self._blindness())
+
+    def _check_vision(self, request: Request) -> Flow[None]:
+        if images_in(request.messages) and (remedy := (yield from self._blindness())):
+            raise NoVisionError(f"the chat has an image, and {remedy}")
+
+    def _render(self, request: Request) -> RenderedChat:
+        return self._result_of(self._prompt(request))
 
     def _write(self, request: Request, *, is_streamed: bool) -> Events:
         return self._connection.run(_then_yield(self._generate(request)))
@@ -199,7 +211,7 @@ def _after(thoughts: str, chat: RenderedChat, thinking: ThinkingMarkers) -> Rend
     """The prompt for the answer that follows these thoughts."""
     if thinking.closing.startswith("\n"):
         thoughts = thoughts.removesuffix("\n")
-    return RenderedChat(chat.pieces).followed_by(thoughts + thinking.closing)
+    return replace(chat, thinking=None).followed_by(thoughts + thinking.closing)
 
 
 def _then_yield(flow: Flow[object]) -> Flow[None]:

@@ -9,9 +9,13 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from llamarail._images import Image
+
 # Stands at each cut while the template runs. Digits pass unchanged through a template's filters,
 # and no text holds these by chance.
 CUT = f"{secrets.randbits(128):039}"
+# Breaks up a marker, unseen, for a server that takes the prompt as one text.
+WORD_JOINER = "\u2060"
 
 
 class MarkerEscaper:
@@ -43,7 +47,7 @@ def texts_in(value: Any) -> list[str]:
         value = list(value.items())
     if isinstance(value, list | tuple):
         return [text for item in value for text in texts_in(item)]
-    return [value] if isinstance(value, str) else []
+    return [value] if isinstance(value, str) and not isinstance(value, Image) else []
 
 
 def overlap_start(text: str, marker: str) -> int:

@@ -2,24 +2,32 @@
 
 A message is a dict in OpenAI's shape whose content is a string. Each call has an id and, if its
 text was a JSON object, a dict of arguments. A result has its call's id and `tool_name`.
+Pictures are under `images`. They come before the text, but for the last few, each of which has an
+`IMAGE` in the content.
 """
 
 import json
+import secrets
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
-from itertools import count, takewhile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from llamarail._grammar.nodes import is_encodable
+from llamarail._images import Image, read_image
 
 Prompt = str | Sequence[Mapping[str, Any] | BaseModel]
 Message = dict[str, Any]
 
 # Templates and servers each look for an assistant's thoughts under one of these.
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+# Stands for a picture. Digits pass unchanged through a template, and no text holds these by chance.
+IMAGE = f"{secrets.randbits(128):039}"
+MOST_IMAGES = 64
+_IMAGE_PARTS = ("image_url", "input_image")
 _ROLES = {"developer": "system", "function": "tool"}
 
 
@@ -32,10 +40,17 @@ def read_messages(prompt: Prompt) -> list[Message]:
     if not prompt:
         raise ValueError("the list of messages is empty")
     messages: list[Message] = []
-    last_type = None
+    last_type, images = None, 0
     for number, given in enumerate(prompt):
         item = _fields(given)
         message = _read_message(_from_responses_item(item), f"messages[{number}]")
+        given_images = message.pop("images", ())
+        if (images := images + len(given_images)) > MOST_IMAGES:
+            raise ValueError(f"a chat may have at most {MOST_IMAGES} images")
+        if given_images:
+            message["images"] = [
+                read_image(it, f"an image of messages[{number}]") for it in given_images
+            ]
         if _continues_turn(item.get("type"), last_type, message, messages):
             message = _joined(messages.pop(), message)
         messages.append(message)
@@ -64,14 +79,36 @@ def first_turn(chat: list[Message]) -> int:
 
 
 def last_user_text(messages: list[Message]) -> str:
-    return next((it["content"] for it in reversed(messages) if it["role"] == "user"), "")
+    said = next((it["content"] for it in reversed(messages) if it["role"] == "user"), "")
+    return said.replace(IMAGE, "")
+
+
+def with_images(prompt: Prompt, images: list[Image]) -> list[Message]:
+    """The chat with pictures at the start of the user's last turn."""
+    messages = read_messages(prompt)
+    if not images:
+        return messages
+    if not any(it["role"] == "user" for it in messages):
+        messages.append({"role": "user", "content": ""})
+    last = next(it for it in reversed(messages) if it["role"] == "user")
+    last["images"] = [*images, *last.get("images", ())]
+    return messages
+
+
+def images_in(messages: Iterable[Message]) -> list[Image]:
+    return [image for message in messages for image in message.get("images", ())]
+
+
+def last_turn(messages: list[Message]) -> list[Message]:
+    """The user's last message, and all that follows it."""
+    start = max((at for at, it in enumerate(messages) if it["role"] == "user"), default=0)
+    return messages[start:]
 
 
 def quotable_text(messages: list[Message]) -> str:
     """The user's last message, and the results of any tools that have been called since."""
-    since = takewhile(lambda it: it["role"] != "user", reversed(messages))
-    results = [it["content"] for it in since if it["role"] == "tool"]
-    return "\n\n".join([last_user_text(messages), *reversed(results)])
+    results = [it["content"] for it in last_turn(messages) if it["role"] == "tool"]
+    return "\n\n".join([last_user_text(messages), *results]).replace(IMAGE, "")
 
 
 def calls_in(message: Message) -> list[dict[str, Any]]:
@@ -104,7 +141,9 @@ def _read_message(message: Message, place: str) -> Message:
     message["role"] = _ROLES.get(message["role"], message["role"])
     if message["role"] == "assistant" or message.get("images"):
         message["content"] = message.get("content") or message.get("refusal", "")
-    message["content"] = _read_content(message.get("content"), place)
+    message["content"], pictured = _read_content(message.get("content"), place)
+    if not isinstance(listed := message.pop("images", []), list | tuple):
+        raise TypeError(f'{place} needs a list as its "images"')
     calls = message.pop("tool_calls", [])
     if not isinstance(calls, list | tuple):
         raise TypeError(f'{place} needs a list as its "tool_calls"')
@@ -118,7 +157,7 @@ def _read_message(message: Message, place: str) -> Message:
         message |= dict.fromkeys(REASONING_KEYS, thoughts)
     if not is_encodable(json.dumps(message, ensure_ascii=False, default=str)):
         raise ValueError(f"{place} holds a lone surrogate, which is not valid Unicode")
-    return message
+    return message | {"images": [*listed, *pictured]}
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -134,7 +173,10 @@ def _from_responses_item(item: dict[str, Any]) -> Message:
     """In OpenAI's Responses API, thoughts, a call and a result are items of their own."""
     if item.get("type") == "reasoning":
         parts = item.get("content") or item.get("summary") or []
-        return {"role": "assistant", "reasoning_content": _read_content(parts, "a reasoning item")}
+        return {
+            "role": "assistant",
+            "reasoning_content": _read_content(parts, "a reasoning item")[0],
+        }
     if item.get("type") == "function_call":
         return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "function": item}]}
     if item.get("type") == "function_call_output":
@@ -158,15 +200,23 @@ def _joined(turn: Message, rest: Message) -> Message:
     return joined | {"tool_calls": calls} if calls else joined
 
 
-def _read_content(content: Any, place: str) -> str:
-    if isinstance(content, list | tuple):
-        texts: list[Any] = [part.get("text", part.get("refusal")) for part in map(_fields, content)]
-        if not all(isinstance(text, str) for text in texts):
-            raise ValueError(f"{place} has a content part that is not text")
-        return "\n".join(texts)
-    if not isinstance(content, str):
+def _read_content(content: Any, place: str) -> tuple[str, list[Any]]:
+    """The text, and the URL of each image part."""
+    if isinstance(content, str):
+        return content, []
+    if not isinstance(content, list | tuple):
         raise TypeError(f'{place} needs a string as its "content", not {content!r:.80}')
-    return content
+    texts, urls = list[str](), []
+    for part in map(_fields, content):
+        if part.get("type") in _IMAGE_PARTS:
+            url = part.get("image_url")
+            urls.append(url if isinstance(url, str) else _fields(url).get("url", ""))
+            texts[-1:] = [text + IMAGE for text in texts[-1:]]
+        elif isinstance(text := part.get("text", part.get("refusal")), str):
+            texts.append(text)
+        else:
+            raise ValueError(f"{place} has a content part that is not text or an image")
+    return "\n".join(texts), urls
 
 
 def _read_call(given: Any, place: str) -> dict[str, Any]:

@@ -124,8 +124,8 @@ def _merged_turns(chat: Chat) -> Chat:
             run = _names_as_text(run)
         turn = {key: value for message in run for key, value in message.items()}
         turn["content"] = "\n".join(message["content"] for message in run if message["content"])
-        for key in turn.keys() & {"tool_calls", "images"}:
-            turn[key] = [item for message in run for item in message.get(key, ())]
+        if "tool_calls" in turn:
+            turn["tool_calls"] = [call for message in run for call in calls_in(message)]
         merged.append(turn)
     return merged
 

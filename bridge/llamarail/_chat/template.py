@@ -2,28 +2,35 @@
 
 import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from typing import Any, ClassVar, NamedTuple, Self
 
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
 from llamarail._chat.labels import LabelledChat
 from llamarail._chat.markers import CUT, MarkerEscaper
-from llamarail._chat.messages import Message
+from llamarail._chat.messages import IMAGE, Message, images_in
 from llamarail._chat.rewrites import REWRITES, Rewrite, forms
 from llamarail._decode.thinking import ThinkingMarkers
 from llamarail._errors import BackendError, warn
+from llamarail._images import Image
 
 _MAX_REMEMBERED_SHAPES = 256
 # The rewrites have thousands of subsets. The search ends once it has rendered so many parts.
 _MAX_SEARCHED_PARTS = 500_000
+_NUMBERED_IMAGE = re.compile(rf"{IMAGE}(\d{{4}})")
 
 
 class TemplateError(BackendError):
     """The template refuses a chat, or would leave part of it out."""
+
+
+class NoVisionError(TemplateError):
+    """A chat has an image, and the model cannot see."""
 
 
 class Offer(NamedTuple):
@@ -55,10 +62,17 @@ class RenderedChat:
     pieces: list[str]
     # Set if the model starts with its thoughts.
     thinking: ThinkingMarkers | None = None
+    # One for each `IMAGE` in the text.
+    images: Sequence[Image] = ()
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    def text_with(self, tag: Callable[[int], str], joiner: str = "") -> str:
+        """As one text, with each image's tag in its place, and `joiner` at each cut."""
+        numbers = count()
+        return re.sub(IMAGE, lambda _: tag(next(numbers)), joiner.join(self.pieces))
 
     def followed_by(self, text: str) -> Self:
         return replace(self, pieces=[*self.pieces[:-1], self.pieces[-1] + text])
@@ -86,9 +100,6 @@ class ChatTemplate(ABC):
     @abstractmethod
     def _learn(self) -> Flow[Family]: ...
 
-    def _pass_images(self, place: str) -> None:
-        raise BackendError(f"{place} has an image, which this back end cannot pass on")
-
     def render(
         self,
         messages: list[Message],
@@ -99,9 +110,7 @@ class ChatTemplate(ABC):
         offer: Offer = NO_TOOLS,
         variables: Mapping[str, Any] | None = None,
     ) -> Flow[RenderedChat]:
-        for number, message in enumerate(messages):
-            if message.get("images"):
-                self._pass_images(f"messages[{number}]")
+        images, messages = images_in(messages), _with_numbered_images(messages)
         last, inputs = messages[-1], Inputs(thinks, *escaper([offer.definitions, variables or {}]))
         for rewrite in (yield from self._rewrites_for(LabelledChat(messages), inputs)):
             messages = rewrite(messages)
@@ -115,7 +124,11 @@ class ChatTemplate(ABC):
             prompt = family.before_answer(prompt, markers)
         if not prompt:
             raise TemplateError("the chat template gave an empty prompt")
-        return RenderedChat(prompt.split(CUT), markers if thinks else None)
+        order = list(map(int, _NUMBERED_IMAGE.findall(prompt)))
+        if len(set(order)) < len(images):
+            raise TemplateError("the chat template leaves out an image")
+        pieces = _NUMBERED_IMAGE.sub(IMAGE, prompt).split(CUT)
+        return RenderedChat(pieces, markers if thinks else None, [images[it] for it in order])
 
     def _rewrites_for(self, chat: LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
         shape = json.dumps([inputs.thinks, bool(inputs.tools), inputs.variables]) + chat.key
@@ -149,6 +162,17 @@ class ChatTemplate(ABC):
             warn(message)
             return []
         raise TemplateError(f"the chat template leaves out {lost}, in whatever form it is given")
+
+
+def _with_numbered_images(messages: list[Message]) -> list[Message]:
+    """To a template, and to the rewrites that move messages, a picture is then just text."""
+    numbers, written = count(), []
+    for message in map(dict, messages):
+        content, images = message["content"], message.pop("images", ())
+        content = IMAGE * (len(images) - content.count(IMAGE)) + content
+        content = re.sub(IMAGE, lambda _: f"{IMAGE}{next(numbers):04}", content)
+        written.append(message | {"content": content})
+    return written
 
 
 def _continues(prompt: str, last: Message) -> bool:

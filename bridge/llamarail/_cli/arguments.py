@@ -77,6 +77,9 @@ def build_parser() -> argparse.ArgumentParser:
     explain = command("explain", "Show a generation token by token.")
     for child in (generate, explain):
         child.add_argument("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
+        child.add_argument(
+            "--image", dest="images", action="append", metavar="FILE", help="repeat it for each"
+        )
 
     batch = command("batch", "Run prompts, a table or a folder of documents.")
     _add_batch(batch)
@@ -160,6 +163,7 @@ def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
         help="layers on the GPU; default: all that fit",
     )
     add("--engine", choices=("masks", "gbnf"), help="how --model is constrained; default: masks")
+    add("--mmproj", metavar="FILE", help="the projector with which --model sees images")
     add("--api-key", metavar="KEY", help=key_help)
     add("--timeout", type=float, metavar="SECONDS", help="a server's longest silence; default: 600")
 
@@ -205,6 +209,7 @@ def _add_rows(parser: argparse.ArgumentParser) -> None:
     )
     add_prompt("--prompt-field", type=_text, metavar="KEY", help="default: prompt, or messages")
     add("--source-field", type=_text, metavar="KEY", help="what quotes copy; default: the row")
+    add("--image-field", type=_text, metavar="KEY", help="holds the path of a row's picture")
     add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
 
 
@@ -266,7 +271,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     )
     add("--parallel", type=_at_least(1), metavar="N", help="requests in one step; default: 8")
     add("--max-queue", type=_at_least(1), default=128, metavar="N", help="default: 128 requests")
-    add("--max-body", type=_at_least(1), default=2**21, metavar="BYTES", help="default: 2 MiB")
+    add("--max-body", type=_at_least(1), metavar="BYTES", help="default: 2 MiB; 32 with vision")
 
 
 def _text(word: str) -> str:

@@ -94,7 +94,11 @@ def batch(arguments: Namespace) -> Exit:
     from llamarail._cli.batch.job import Job
 
     inputs = _check_inputs(arguments, arguments.input, arguments.reuse, arguments.examples)
-    inputs += [os.path.expanduser(it) for it in (arguments.model, arguments.learned) if it]
+    inputs += [
+        os.path.expanduser(it)
+        for it in (arguments.model, arguments.mmproj, arguments.learned)
+        if it
+    ]
     loaded = load_constraint(arguments)
     _check_output(output := arguments.output, inputs)
     taken = [_place(output, sys.stdout)]

@@ -107,7 +107,7 @@ def _take_flags(arguments: Namespace, held: dict[str, str | None]) -> None:
 
 def _fields(arguments: Namespace) -> Fields:
     names = arguments.prompt_field, None, arguments.source_field, arguments.label_field
-    return Fields(arguments.prompt, *names)
+    return Fields(arguments.prompt, *names, arguments.image_field)
 
 
 def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint[Any]) -> list[Row]:
@@ -116,7 +116,7 @@ def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint
     answers = Answers(file, layout, _fields(arguments), constraint)
     rows, skipped, empty = [], [], []
     for row in answers.rows():
-        prompt = with_system(row.content, arguments.system)
+        prompt = with_system(row.prompt, arguments.system)
         # Of a long row, the cells are read in passages, and the words round them shown with each.
         is_needed = constraint._needs_source or len(quotable_text(row) or "") > FOR_LISTS
         source = quotable_text(row) if is_needed else None

@@ -22,6 +22,7 @@ _LLAMA_CPP = {
     "threads": "n_threads",
     "gpu_layers": "n_gpu_layers",
     "engine": "engine",
+    "mmproj": "mmproj",
 }
 _LLAMA_SERVER = {"api_key": "api_key", "timeout": "timeout"}
 _OLLAMA = {

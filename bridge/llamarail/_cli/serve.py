@@ -5,6 +5,7 @@ import os
 import socket
 import warnings
 from argparse import Namespace
+from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import PurePath
 
@@ -18,6 +19,9 @@ from llamarail._serve.app import Service
 from llamarail._serve.guards import Guard, Queue
 from llamarail._serve.server import listen, run, url_of
 
+# A phone's photo is several megabytes.
+_BODY, _BODY_WITH_IMAGES = 2**21, 2**25
+
 
 def run_server(arguments: Namespace) -> Exit:
     options, guard = generation_options(arguments), _guard(arguments)
@@ -30,6 +34,8 @@ def run_server(arguments: Namespace) -> Exit:
         _collect_garbage_sooner()
         # Python would otherwise remember each warning, and clients can cause endless new ones.
         warnings.simplefilter("always", LlamarailWarning)
+        if arguments.max_body is None and not model._why_blind():
+            guard = replace(guard, max_body=_BODY_WITH_IMAGES)
         name = _name(arguments)
         service = Service(model, name, options, guard, Queue(arguments.max_queue), log=say)
         say(f"serving {name} at {url_of(listener)}")
@@ -43,7 +49,7 @@ def _guard(arguments: Namespace) -> Guard:
     if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
         raise UsageError("the API key must be printable ASCII, not empty, and without outer spaces")
     names = (name.lower() for name in (arguments.host, *arguments.allow_host))
-    return Guard(frozenset(filter(None, names)), key, arguments.max_body)
+    return Guard(frozenset(filter(None, names)), key, arguments.max_body or _BODY)
 
 
 def _listen(arguments: Namespace, guard: Guard) -> socket.socket:

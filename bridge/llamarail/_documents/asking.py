@@ -1,19 +1,25 @@
 """Asks the model one question: for some parts of a type, in some passages of a document."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from llamarail._chat.messages import Message, Prompt, last_user_text, read_messages
+from llamarail._chat.messages import (
+    Message,
+    Prompt,
+    last_turn,
+    last_user_text,
+    read_messages,
+    with_images,
+)
 from llamarail._constraint import Constraint
-from llamarail._documents.document import Document
+from llamarail._documents.document import SCAN, Document
 from llamarail._documents.examples import Example, shown_for
 from llamarail._documents.found import Found
 from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for
-from llamarail._documents.passages import passages
 from llamarail._documents.ranking import Query, query_for
 from llamarail._errors import OutputError, TruncatedError
 from llamarail._grounding.dates import date_order_in, names_month_first
@@ -84,24 +90,35 @@ class DocumentChat:
     """A document, and the chat that it stands in."""
 
     document: Document
-    # Gives the chat with a passage in place of the document.
-    with_passage: Callable[[str], list[Message]]
+    messages: list[Message]
+    # What the user's last message has before the document, and after it.
+    wording: tuple[str, str]
 
     @classmethod
-    def of(cls, prompt: Prompt, document: Document | str | None) -> "DocumentChat":
+    def of(cls, prompt: Prompt, document: Document | str | None) -> Self:
         """The document is the user's last message, unless another is given."""
         messages = read_messages(prompt)
         said = last_user_text(messages)
         if not isinstance(document, Document):
             document = Document(said if document is None else document)
-        before, after = _wording_round(document.text, said)
-        place = max(at for at, it in enumerate(messages) if it["role"] == "user")
+        return cls(document, messages, _wording_round(document.text, said))
 
-        def with_passage(passage: str) -> list[Message]:
-            turn = messages[place] | {"content": before + passage + after}
-            return [*messages[:place], turn, *messages[place + 1 :]]
+    @property
+    def whole(self) -> list[Message]:
+        document = self.document
+        return self.showing([(0, len(document.text))]) if document._scans else self.messages
 
-        return cls(document, with_passage)
+    def text_of(self, spans: Sequence[Span]) -> str:
+        return _BETWEEN.join(self.document.text[start:end] for start, end in spans)
+
+    def showing(self, spans: Sequence[Span]) -> list[Message]:
+        """The chat with some passages in place of the document."""
+        document, text, (before, after) = self.document, self.text_of(spans), self.wording
+        pictures = [document._picture(page) for it in spans for page in document._scans_in(it)]
+        turn, *later = last_turn(self.messages)
+        content = before + (text.replace(SCAN, "").strip() if pictures else text) + after
+        earlier = self.messages[: -len(later) - 1]
+        return with_images([*earlier, turn | {"content": content}, *later], pictures)
 
 
 def _wording_round(document: str, said: str) -> tuple[str, str]:
@@ -154,9 +171,9 @@ class Asker:
 
     def _request(self, question: Question) -> Request:
         task = self._questionnaire.task(question.parts, question.demand)
-        text = _BETWEEN.join(self._text[start:end] for start, end in question.passages)
+        text = self._chat.text_of(question.passages)
         whole = self._questionnaire.constraint
-        request = task.request(self._chat.with_passage(text), text if task.quotes else None)
+        request = task.request(self._chat.showing(question.passages), text if task.quotes else None)
         if not request.respelling or whole._definition.locale:
             return request
         tuning = replace(request.settings.tuning, conventions=self._conventions)
@@ -177,7 +194,8 @@ class Asker:
         if question.demand != "few" or not part.collection:
             return False
         items = answer.found.at(part.keys).data
-        if len(items) < FEW_ITEMS or isinstance(items, dict):
+        is_scan = self._chat.document._scans_in(question.passages[0])
+        if len(items) < FEW_ITEMS or isinstance(items, dict) or is_scan:
             return len(items) >= FEW_ITEMS
         passage = Source(self._text[slice(*question.passages[0])])
         leaves = leaves_of(json.dumps(items[-1:]), Schema(lambda: part.filled))
@@ -190,7 +208,9 @@ class Asker:
         pieces = question.passages
         if len(pieces) == 1:
             ((start, end),) = pieces
-            pieces = tuple(passages(self._text, max((end - start) * 2 // 3, 8), (start, end)))
+            pieces = tuple(
+                self._chat.document._passages(max((end - start) * 2 // 3, 8), (start, end))
+            )
         if question.demand != "something":
             demand: Demand = "few" if question.parts[0].collection else "any"
             return [Question(question.parts, (it,), demand) for it in pieces]

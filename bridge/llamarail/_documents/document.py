@@ -4,7 +4,8 @@ import io
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -12,13 +13,20 @@ from threading import Lock
 from typing import Any, Self
 from zipfile import ZipFile
 
+from llamarail._chat.messages import with_images
+from llamarail._documents.passages import passages
 from llamarail._encodings import encoding_of
 from llamarail._files import FileError, reporting
+from llamarail._images import SUFFIXES, Image, image_of, read_image
 from llamarail._packages import naming_missing_packages
+from llamarail._quote import Span
 
 # What a file may weigh, and a Word file once it is unpacked.
 MAX_BYTES = 2**29
+SCAN = "\ufffc"
 
+# The longer side of a scan as a model is shown it. For A4 that is 175 dots an inch.
+_SCAN_PIXELS = 2048
 _BETWEEN_PAGES = "\n\n"
 # Word before 2007, and any later Word file with a password.
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
@@ -42,21 +50,34 @@ class Document:
     _name: str = "the text"
     # Where each page but the first starts.
     _breaks: Sequence[int] = field(default=(), repr=False)
+    # The pages that are pictures, each of which is `SCAN` in the text, and the file that has them.
+    _scans: Sequence[int] = ()
+    _file: bytes = field(default=b"", repr=False)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Read a text, Markdown, PDF or Word file. The last two need the `documents` extra."""
+        if (document := cls._with_scans(path))._scans:
+            raise FileError(
+                f"{document._why_unread}; run OCR, or give its path to a vision model's extract"
+            )
+        return document
+
+    @classmethod
+    def _with_scans(cls, path: str | os.PathLike[str]) -> Self:
         name = os.fspath(path)
         with reporting(name), open(name, "rb") as file:
             data = file.read(MAX_BYTES + 1)
         try:
-            pages = _pages_of(data, Path(name).suffix.lower())
+            read = _pages_of(data, Path(name).suffix.lower())
         except _Unreadable as error:
             raise FileError(f"{name}: {error}") from error.__cause__
+        scans = tuple(number for number, page in enumerate(read, 1) if page is None)
+        pages = [SCAN if page is None else page for page in read]
         if not any(map(str.strip, pages)):
             raise FileError(f"{name}: there is no text in it")
         breaks = accumulate(len(page) + len(_BETWEEN_PAGES) for page in pages[:-1])
-        return cls(_BETWEEN_PAGES.join(pages), name, tuple(breaks))
+        return cls(_BETWEEN_PAGES.join(pages), name, tuple(breaks), scans, data if scans else b"")
 
     def page_of(self, offset: int) -> int:
         """The page, from 1, that holds an offset. Only a PDF has more than one."""
@@ -67,10 +88,46 @@ class Document:
     def __repr__(self) -> str:
         return f"<Document {self._name!r} of {len(self.text):,} characters>"
 
+    def _passages(self, size: int, within: Span | None = None) -> Iterator[Span]:
+        """A scan is a passage by itself."""
+        start, stop = within or (0, len(self.text))
+        for offset in self._scans_in((start, stop)).values():
+            yield from passages(self.text, size, (start, offset))
+            yield offset, (start := offset + len(SCAN))
+        yield from passages(self.text, size, (start, stop))
+
+    def _scans_in(self, span: Span) -> dict[int, int]:
+        """The offset of each, by its page."""
+        offsets = {page: self._breaks[page - 2] if page > 1 else 0 for page in self._scans}
+        return {page: at for page, at in offsets.items() if span[0] <= at < span[1]}
+
+    def _picture(self, page: int) -> Image:
+        if not self._name.lower().endswith(SUFFIXES):
+            with _pdfium:
+                return _rendered(self._file, page)
+        try:
+            return read_image(self._file, self._name)
+        except ValueError as error:
+            raise FileError(str(error)) from error
+
+    @property
+    def _why_unread(self) -> str:
+        numbers = ", ".join(map(str, self._scans[:20])) + " and more" * (len(self._scans) > 20)
+        which = (
+            f"pages {numbers} are scans" if len(self._scans) > 1 else f"page {numbers} is a scan"
+        )
+        if len(self._scans) > len(self._breaks):
+            which = (
+                "it is a picture"
+                if self._name.lower().endswith(SUFFIXES)
+                else "every page is a scan"
+            )
+        return f"{self._name}: {which}, with no text to read"
+
 
 def as_document(given: Document | os.PathLike[str] | str) -> Document:
     if isinstance(given, os.PathLike):
-        return Document.read(given)
+        return Document._with_scans(given)
     if not isinstance(given, Document | str):
         raise TypeError(f"a document is a str, a Path or a Document, not {type(given).__name__}")
     return Document(given) if isinstance(given, str) else given
@@ -84,16 +141,25 @@ def is_document(pair: Any) -> bool:
 
 
 def with_text(pair: Any) -> Any:
-    return (as_document(pair[0]).text, *pair[1:]) if is_document(pair) else pair
+    """The pair with its document as a prompt."""
+    if not is_document(pair):
+        return pair
+    document = as_document(pair[0])
+    if pictures := list(map(document._picture, document._scans)):
+        return with_images(document.text.replace(SCAN, "").strip(), pictures), *pair[1:]
+    return document.text, *pair[1:]
 
 
 class _Unreadable(Exception):
     """Says why, without the file's name."""
 
 
-def _pages_of(data: bytes, suffix: str) -> list[str]:
+def _pages_of(data: bytes, suffix: str) -> Sequence[str | None]:
+    """None stands for a scan."""
     if len(data) > MAX_BYTES:
         raise _Unreadable(f"it is over the limit of {MAX_BYTES >> 20} MiB")
+    if suffix in SUFFIXES:
+        return [None]
     if data.startswith(b"%PDF-") or suffix == ".pdf":
         with _pdfium:
             return _pdf_pages(data)
@@ -115,25 +181,21 @@ def _plain_text(data: bytes) -> str:
     return text
 
 
-def _pdf_pages(data: bytes) -> list[str]:
+def _pdf_pages(data: bytes) -> list[str | None]:
     with naming_missing_packages():
         import pypdfium2 as pdfium
 
-    pages, scans = [], []
+    pages = []
     try:
         with pdfium.PdfDocument(data) as pdf:
-            for number, page in enumerate(pdf, 1):
-                pages.append(_page_text(page))
-                if _is_scan(page, pages[-1]):
-                    scans.append(number)
+            for page in pdf:
+                text = _page_text(page)
+                pages.append(None if _is_scan(page, text) else text)
                 page.close()
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
             raise _Unreadable("it is encrypted; save a copy with no password") from error
         raise _Unreadable("it is damaged, or is no PDF") from error
-    if scans:
-        which = "every page is a scan" if len(scans) == len(pages) else _scanned(scans)
-        raise _Unreadable(f"{which}, with no text to read; run OCR on it first")
     return pages
 
 
@@ -154,9 +216,14 @@ def _is_scan(page: Any, text: str) -> bool:
     return bool(area >= cover * page.get_width() * page.get_height())
 
 
-def _scanned(numbers: list[int]) -> str:
-    shown = ", ".join(map(str, numbers[:20])) + " and more" * (len(numbers) > 20)
-    return f"pages {shown} are scans" if len(numbers) > 1 else f"page {shown} is a scan"
+def _rendered(data: bytes, number: int) -> Image:
+    import pypdfium2 as pdfium
+
+    with pdfium.PdfDocument(data) as pdf:
+        page = pdf[number - 1]
+        bitmap = page.render(scale=_SCAN_PIXELS / max(page.get_size()))
+        with closing(bitmap):
+            return image_of(bitmap.to_pil(), is_photo=True)
 
 
 def _word_text(data: bytes) -> str:

@@ -8,6 +8,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from llamarail._chat.examples import example_turns
+from llamarail._chat.messages import Message, Prompt, last_user_text
 from llamarail._constraint import Constraint
 from llamarail._documents.parts import Part
 from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, passages
@@ -23,15 +24,15 @@ _ROOM = 4500
 # One passage in so many has no item, or a model would find one in every passage.
 _EMPTY_EVERY = 3
 
-Pair = tuple[str, Any]
+Pair = tuple[Prompt, Any]
 
 
 class Example:
-    """A text, with the JSON data of its whole answer."""
+    """A chat, with the JSON data of its whole answer."""
 
-    def __init__(self, text: str, data: Any, locale: str | None) -> None:
-        self.text, self.data = text, data
-        self._source = Source(text, locale)
+    def __init__(self, chat: list[Message], data: Any, locale: str | None) -> None:
+        self.text, self.data, self._chat = last_user_text(chat), data, chat
+        self._source = Source(self.text, locale)
 
     @property
     def is_long(self) -> bool:
@@ -46,7 +47,7 @@ class Example:
 
     def for_fields(self, parts: Sequence[Part], queries: Sequence[Query]) -> Iterator[Pair]:
         """The passages that hold the values, or else those that would be read first."""
-        text = self.text
+        text: Prompt = self._chat
         if self.is_long:
             orders = ranked(self._source, self._short_passages, queries)
             best = (
@@ -63,7 +64,7 @@ class Example:
         if part.lists_quotes:
             label = list(dict.fromkeys(label))
         if not self.is_long:
-            return [(self.text, part.within(label))]
+            return [(self._chat, part.within(label))]
         items = [[it] for it in label] if is_list else [{key: it} for key, it in label.items()]
         placed = [_Placed(it, self._places(it, part.filled)) for it in items]
         placed = [it for it in placed if it.places]

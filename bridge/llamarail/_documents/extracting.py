@@ -19,7 +19,7 @@ from llamarail._documents.examples import Example
 from llamarail._documents.found import Found
 from llamarail._documents.gathering import Item, agreed, gathered, items_in
 from llamarail._documents.parts import Demand, Keys, Part, divided
-from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, passages
+from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE
 from llamarail._documents.ranking import ranked
 from llamarail._errors import ConstraintError, OutputError, TruncatedError
 from llamarail._frontends.composition import has_repeat
@@ -70,7 +70,7 @@ class Extractor:
             turns = example_turns(settings.examples, constraint)
         is_json, locale = bool(divided(constraint).shapes), constraint._definition.locale
         self._examples = [
-            Example(last_user_text(chat), json.loads(said["content"]) if is_json else value, locale)
+            Example(chat, json.loads(said["content"]) if is_json else value, locale)
             for (*chat, said), (_, value) in zip(turns, pairs, strict=True)
         ]
         self.questionnaire = Questionnaire(constraint, settings, self._examples)
@@ -79,13 +79,17 @@ class Extractor:
         self, prompt: Prompt, document: Document | str | None
     ) -> TaskFlow[Completion[Any]]:
         """A short text is one request, unless that overflows or loops."""
-        extraction = self.begin(prompt, document)
+        extraction = Extraction(self, chat := DocumentChat.of(prompt, document))
         has_list = any(it.collection for it in divided(self.constraint).leaves())
         is_short = len(extraction.text) <= (FOR_LISTS if has_list else WHOLE)
-        if is_short and not any(it.is_long for it in self._examples):
+        if (
+            is_short
+            and len(chat.document._scans) < 2
+            and not any(it.is_long for it in self._examples)
+        ):
             with suppress(LongPromptError, TruncatedError):
                 source = extraction.text if self._plain_task.quotes else None
-                return (yield from answer(self._plain_task, prompt, source))
+                return (yield from answer(self._plain_task, chat.whole, source))
         return (yield from extraction.completion())
 
     def begin(self, prompt: Prompt, document: Document | str | None) -> "Extraction":
@@ -103,9 +107,13 @@ class Extraction:
         self.text = chat.document.text
         if not self.text or self.text.isspace():
             raise ValueError(f"{chat.document._name} is empty")
+        if chat.document._scans and extractor.constraint._needs_source:
+            raise SourceError(
+                f"{chat.document._why_unread}, so it has no quotes: use plain types, or OCR"
+            )
         # For each list, all the items that the passages gave.
         self.candidates: dict[Part, list[Item]] = {}
-        self._name = chat.document._name
+        self._document = chat.document
         self._constraint, self._settings = extractor.constraint, extractor.settings
         self._questionnaire, self._watch = extractor.questionnaire, extractor.watch
         self._asker = Asker(self._questionnaire, chat)
@@ -183,7 +191,7 @@ class Extraction:
             wanted = yield from self._fill(values, wanted, _questions(spans, self.text))
             for part, each in spans.items():
                 read[part] += each
-        rest = passages(self.text, FOR_LISTS)
+        rest = self._document._passages(FOR_LISTS)
         while wanted and (wave := list(islice(rest, _WAVE))):
             asked = ((span, self._still_wanted(wanted, span, read)) for span in wave)
             questions = [Question(parts, (span,)) for span, parts in asked if parts]
@@ -212,7 +220,7 @@ class Extraction:
 
     def _list(self, part: Part, sieve: Sieve) -> TaskFlow[Found]:
         assert part.collection is not None
-        spans = passages(self.text, FOR_LISTS)
+        spans = self._document._passages(FOR_LISTS)
         questions = [
             Question((part,), (it,), part.first_demand) for it in self._fillable(part, spans)
         ]
@@ -254,7 +262,9 @@ class Extraction:
         (best,) = self._best_passages([part])
         questions = _questions({part: list(islice(best, _AT_ONCE))}, self.text, "something")
         if not (answers := (yield from self._answers(questions, "reading"))):
-            raise SourceError(f"no span of {self._name} fits {part.pointer or 'the answer'}")
+            raise SourceError(
+                f"no span of {self._document._name} fits {part.pointer or 'the answer'}"
+            )
         return answers[0].found.at(part.keys)
 
     def _answers(self, questions: list[Question], activity: str) -> TaskFlow[list[Answer]]:
@@ -266,7 +276,7 @@ class Extraction:
 
     def _best_passages(self, parts: Sequence[Part]) -> list[Iterator[Span]]:
         if new := [part for part in parts if part not in self._orders]:
-            spans = list(passages(self.text, FOR_FIELDS))
+            spans = list(self._document._passages(FOR_FIELDS))
             queries = list(map(self._questionnaire.query, new))
             self._orders |= zip(new, ranked(self._source, spans, queries), strict=True)
         return [self._fillable(part, self._orders[part]) for part in parts]

@@ -9,6 +9,7 @@ from fractions import Fraction
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
+from llamarail._documents.document import SCAN
 from llamarail._documents.found import Found
 from llamarail._documents.parts import Part
 from llamarail._documents.passages import FOR_LISTS, passages
@@ -56,6 +57,9 @@ def items_in(found: Found, part: Part, passage: Span, source: Source) -> Iterato
         return passage[0] + span[0], passage[0] + span[1]
 
     items = [found.at([index]) for index in range(len(data))]
+    if source.text == SCAN:  # Nothing can be found in it, and each item is a mention of its own.
+        yield from (Item(item, passage, {str(at): passage}) for at, item in enumerate(items))
+        return
     if part.lists_quotes:  # The model names it once, and means each of its mentions.
         for item, quote in zip(items, data, strict=True):
             for start, end in source.places(quote):
@@ -149,7 +153,7 @@ def _once_each(items: Iterable[Item]) -> list[Item]:
     kept: list[Item] = []
     before: list[int] = []
     for passage, group in groupby(items, lambda item: item.passage):
-        unpaired = list({(it.found.text, *it.places.values()): it for it in group}.values())
+        unpaired = list({(it.found.text, *it.places.items()): it for it in group}.values())
         earlier = [at for at in before if kept[at].passage[1] > passage[0]]
         for are_twins in (_are_equal_mentions, _are_at_one_place):
             for item in list(unpaired):

@@ -269,11 +269,12 @@ class Predictor:
 
     def extract(self, prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
         """A text that is about as long as the rows were is read as they were."""
-        text = DocumentChat.of(prompt, source).document.text
+        chat = DocumentChat.of(prompt, source)
+        text, is_one_page = chat.document.text, len(chat.document._scans) < 2
         longest = max(WHOLE, *(2 * len(row.text) for row in self._rows))
-        if self._as_learned is not self._in_passages and len(text) <= longest:
+        if self._as_learned is not self._in_passages and len(text) <= longest and is_one_page:
             with suppress(LongPromptError, TruncatedError):
-                return (yield from self(prompt, text))
+                return (yield from self(chat.whole, None if chat.document._scans else text))
         return (yield from self._answer(self._in_passages, prompt, source))
 
     def _answer(self, answerer: Answerer, prompt: Prompt, source: Any) -> TaskFlow[Completion[Any]]:

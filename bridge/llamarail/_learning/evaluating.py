@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
 from llamarail._chat.examples import as_data
-from llamarail._chat.messages import Prompt
+from llamarail._chat.messages import Prompt, images_in, read_messages
 from llamarail._chat.template import TemplateError
 from llamarail._constraint import Constraint
 from llamarail._documents.document import Document
@@ -69,7 +69,8 @@ def evaluate(
 
 def _source_of(row: Row) -> Document | str | None:
     given = row.given
-    return Document(given.source or given.text) if row.is_document else given.source
+    is_text = row.is_document and not images_in(read_messages(given.prompt))
+    return Document(given.source or given.text) if is_text else given.source
 
 
 def data_of(outcome: Completion[Any] | Exception) -> Any:

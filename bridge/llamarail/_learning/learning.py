@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from llamarail._chat.messages import images_in, read_messages
 from llamarail._constraint import Constraint
 from llamarail._errors import LearnedError, warn
 from llamarail._learning.answering import Answerer, DocumentAnswerer, Draft, certainty, examples_for
@@ -52,6 +53,7 @@ _TRIAL_ROWS = 16
 _FIXED_EXAMPLES, _NEAREST_EXAMPLES, _DOCUMENT_EXAMPLES = 24, 4, 3
 # About 3,000 tokens, to leave the default context room for long rows.
 _EXAMPLE_CHARACTERS = 9000
+_CHARACTERS_OF_AN_IMAGE = 3000
 _MOST_CANDIDATES = 1000
 # Rows whose median has more characters are documents, and are read in passages. Where there are
 # only labels to choose, a whole text is better for as long as it fits the context.
@@ -218,9 +220,7 @@ class _Lesson:
         if len(usable) < 2:
             return [_Way(Examples())]
         sample = usable[:_MOST_CANDIDATES]
-        length = np.mean(
-            [len(self._rows[row].given.text + self._rows[row].written) for row in sample]
-        )
+        length = np.mean([_length_of(self._rows[row]) for row in sample])
         # Of a document, only some passages are shown.
         room = (
             _DOCUMENT_EXAMPLES if self.has_documents else max(int(_EXAMPLE_CHARACTERS / length), 1)
@@ -291,6 +291,11 @@ def _best(scores: Floats) -> int:
     gains = nearest - fixed
     best = int(gains.mean() > gains.std() / np.sqrt(len(gains)) or fixed.mean() < none.mean())
     return best if scores[best].mean() >= none.mean() else 2
+
+
+def _length_of(row: Row) -> int:
+    pictures = len(images_in(read_messages(row.given.prompt)))
+    return len(row.given.text + row.written) + pictures * _CHARACTERS_OF_AN_IMAGE
 
 
 def _sifted(draft: Draft, weights: ItemWeights) -> TaskFlow[Draft]:

@@ -7,7 +7,14 @@ from statistics import mode
 from typing import Any, NamedTuple
 
 from llamarail._chat.examples import as_data, example_turns, read_answer
-from llamarail._chat.messages import Message, Prompt, first_turn, quotable_text, read_messages
+from llamarail._chat.messages import (
+    Message,
+    Prompt,
+    first_turn,
+    images_in,
+    quotable_text,
+    read_messages,
+)
 from llamarail._constraint import Constraint
 from llamarail._documents.document import with_text
 from llamarail._errors import LlamarailError, warn
@@ -103,8 +110,9 @@ def can_be_shown(row: Row, constraint: Constraint[Any]) -> bool:
 
 def words_of(prompt: Prompt) -> str:
     """What duplicates share. The system text is left out, as a classifier does not read it."""
-    said = (it["content"] for it in read_messages(prompt) if it["role"] != "system")
-    return folded(text := " ".join(said)) or text
+    messages = [it for it in read_messages(prompt) if it["role"] != "system"]
+    text = " ".join(it["content"] for it in messages)
+    return " ".join([folded(text) or text, *map(repr, images_in(messages))])
 
 
 class Group(NamedTuple):

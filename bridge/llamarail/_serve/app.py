@@ -167,8 +167,6 @@ def _check_messages(chat: Chat, param: str) -> None:
     for message in chat.messages:
         if message["role"] not in _ROLES:
             raise FieldError(param, f"a message has the unknown role {message['role']!r:.80}")
-        if message.get("images"):
-            raise FieldError(param, "a message has images, and only text is supported")
 
 
 async def _stream(lines: AsyncGenerator[str, None], send: Send) -> None:

@@ -11,13 +11,17 @@ from llamarail._chat.flow import Flow
 from llamarail._chat.frames import CHOICE, NO_FRAME, Frame, frame_for
 from llamarail._chat.markers import MarkerEscaper
 from llamarail._chat.messages import (
+    IMAGE,
     Message,
     Prompt,
     add_instruction,
     first_turn,
+    images_in,
+    last_turn,
     last_user_text,
     quotable_text,
     read_messages,
+    with_images,
 )
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.rewrites import tools_as_text
@@ -27,10 +31,16 @@ from llamarail._decode.loops import LoopDetector
 from llamarail._errors import BackendError
 from llamarail._frontends.outputs import as_constraint
 from llamarail._grammar.nodes import Expr
+from llamarail._grounding.source import SourceError
 from llamarail._tasks.settings import Settings
 
 if TYPE_CHECKING:
     from llamarail._grounding.respelling import Respelling
+
+NO_QUOTES_FROM_PICTURES = (
+    "a quote is copied from text, and a picture has none: use plain types, such as str and date, "
+    "or give the text that may be quoted as source="
+)
 
 
 class LongPromptError(BackendError):
@@ -151,9 +161,13 @@ class Task:
 
     def request(self, prompt: Prompt, source: str | None = None) -> Request:
         """Quotes come from the task's source, or else this one, or else the end of the chat."""
-        messages = read_messages(prompt)
-        constraint = self._constraint._with_source(source)._bind(quotable_text(messages))
-        respelling = constraint._respelling("\n\n".join(it["content"] for it in messages))
+        messages = with_images(prompt, self.settings.images)
+        constraint = self._constraint._with_source(source)
+        if constraint._needs_source and images_in(last_turn(messages)):
+            raise SourceError(NO_QUOTES_FROM_PICTURES)
+        constraint = constraint._bind(quotable_text(messages))
+        shown = "\n\n".join(it["content"] for it in messages).replace(IMAGE, " ")
+        respelling = constraint._respelling(shown)
         frame, description = self._frame, self._description
         if messages[-1]["role"] == "assistant":  # The caller has begun the reply.
             frame, description = NO_FRAME, self._describe(NO_FRAME)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict
 
 from llamarail._grammar.nodes import is_encodable
 from llamarail._grounding.source import checked_locale
+from llamarail._images import read_images
 
 # llama.cpp reads the next number as "pick a seed at random".
 MAX_SEED = 2**32 - 2
@@ -39,6 +40,8 @@ class CommonOptions(TypedDict, total=False):
 
 class Options(CommonOptions, total=False):
     source: str | None
+    # A path or a file's bytes, or a list of them.
+    images: Any
 
 
 class FieldError(ValueError):
@@ -104,6 +107,8 @@ class Settings:
     locale: str | None = None
     # What quotes are taken from. None is the user's last message, and tools' results since.
     source: str | None = None
+    # They join the user's last message.
+    images: Any = ()
     examples: Iterable[tuple[Any, Any]] = ()
     retries: int = 0
     context: Any = None
@@ -127,6 +132,7 @@ class Settings:
         if not is_encodable(self.instruction or ""):
             raise ValueError("instruction holds a lone surrogate, which is not valid Unicode")
         object.__setattr__(self, "locale", checked_locale(self.locale))
+        object.__setattr__(self, "images", read_images(self.images))
         self._check_number("top_k", 0, _MAX_INT32, whole=True)
         self._check_number("temperature", 0, math.inf)
         self._check_number("top_p", 0, 1)

@@ -30,7 +30,7 @@ def next_log_probabilities(llm, tokens):
 
 
 def naive_scores(model, prompt):
-    start = model._prompter.tokenize(model._prompter.chat_for(model._request(prompt, CHOICE, {})))
+    start = model._prompt_for(model._request(prompt, CHOICE, {}))[1].tokens
     tokenizer, scores = model._prompter.tokenizer, []
     for option in OPTIONS:
         path = tokenizer.spell_out(option.encode())

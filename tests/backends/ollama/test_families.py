@@ -1,11 +1,14 @@
 """Ollama's parsers and built-in templates on the real server, and models unlike the rest."""
 
+from base64 import b64decode
+
 import pytest
 from pydantic import BaseModel, Field
 
 import llamarail as lr
-from tests.support.chats import CHATS, lost_from, said
+from tests.support.chats import CHATS, lost_from
 from tests.support.fake_server import fake_ollama, fake_server, ollama_messages
+from tests.support.pictures import asking, picture
 from tests.support.servers import CHATML
 from tests.support.tiny_models import tiny_model
 
@@ -97,21 +100,22 @@ def test_the_start_token_is_not_doubled(ollama, tmp_path):
 
 
 def test_an_image_is_refused_for_a_model_that_cannot_see(ollama_host):
-    with pytest.raises(lr.BackendError, match=r"messages\[0\] has an image.*cannot see"):
-        lr.Ollama("smollm2", host=ollama_host).generate([said("user", "?", images=["aGk="])], bool)
+    with pytest.raises(lr.BackendError, match=r"has an image.*cannot see.*vision"):
+        lr.Ollama("smollm2", host=ollama_host).generate("?", bool, images=picture("red"))
 
 
 def test_an_image_goes_with_the_prompt_that_names_it():
-    sent = []
+    sent, red, blue = [], picture("red"), picture("blue")
+    chat = asking("Or this?", blue)
 
     def generate(exchange):
-        sent.append(exchange.body["images"])
+        sent.append((exchange.body["prompt"], list(map(b64decode, exchange.body["images"]))))
         exchange.stream(ollama_messages('"cat"'))
 
     with fake_ollama(generate, capabilities=["vision"]) as url:
         model = lr.Ollama("eyes", host=url)
-        assert model.generate([said("user", "What?", images=[b"hi"])], WORD) == "cat"
-    assert sent == [["aGk="]]
+        assert model.generate(chat, WORD, images=red, describe=False) == "cat"
+    assert sent == [("[img-0]Or this?[img-1]", [red, blue])]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any, Literal, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
 from llama_cpp import Llama
 
@@ -17,10 +17,11 @@ from llamarail._backends.llama.cache import SPARE_PREFIXES
 from llamarail._backends.llama.job import ReadingJob, WritingJob
 from llamarail._backends.llama.loading import UnloadableError, llama_for
 from llamarail._backends.llama.probabilities import Scorer
-from llamarail._backends.llama.prompter import prompter_for, room_after
+from llamarail._backends.llama.prompter import NO_PROJECTOR, TokenizedChat, prompter_for, room_after
 from llamarail._backends.llama.reader import Reader
 from llamarail._backends.llama.runner import Runner
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
+from llamarail._backends.llama.vision import Vision
 from llamarail._backends.llama.warmup import start_warmup
 from llamarail._backends.ollama.store import find_model
 from llamarail._chat.calls.support import ToolSupport
@@ -35,7 +36,7 @@ from llamarail._decode.sequence import Correction, Sequence, Step
 from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, warn
-from llamarail._model_files import fingerprint
+from llamarail._model_files import fingerprint, projector_file, projector_named
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request, Task
 from llamarail._tasks.settings import UNTUNED, Options, Tuning
@@ -54,8 +55,9 @@ class LlamaCpp(Backend):
     `engine="gbnf"` uses llama.cpp's own grammar sampler in place of the masks, and `"auto"` does so
     only where Numba cannot be imported. `jump_forward` writes forced text without sampling it.
     `drafts` guesses text from the prompt, and has the model check it. `parallel` is the most
-    requests in one step. `chat_template` is Jinja text to use in place of the model's. Other
-    options go to `Llama`.
+    requests in one step. `chat_template` is Jinja text to use in place of the model's. `mmproj` is
+    the file of a vision model's projector, which a model opened by name brings, unless it is False.
+    Other options go to `Llama`.
     """
 
     _can_steer_to_end = _gives_features = True
@@ -69,6 +71,7 @@ class LlamaCpp(Backend):
         chat_template: str | None = None,
         parallel: int = DEFAULT_PARALLEL,
         drafts: bool = True,
+        mmproj: str | os.PathLike[str] | Literal[False] | None = None,
         **llama_options: Any,
     ) -> None:
         self.engine = _choose_engine(engine)
@@ -81,7 +84,11 @@ class LlamaCpp(Backend):
         self._chat_template = chat_template
         self._owns_model = not isinstance(model, Llama)
         self._warmup = start_warmup() if self.engine == "masks" else None
+        named = projector_named(mmproj) if mmproj else None
         self.llm = llama_for(model, llama_options)
+        brings_one = mmproj is None and not isinstance(model, Llama)
+        projector = projector_file(cast(str, model)) if brings_one else named
+        self._vision = Vision(self.llm, projector) if projector else None
         self._prompter = prompter_for(self.llm, chat_template)
         self._access = access_to(self.llm)
         self._runner = Runner(self.llm, parallel)
@@ -89,12 +96,17 @@ class LlamaCpp(Backend):
         if self._owns_model and "n_ctx" not in llama_options:
             trained = native.trained_context(self.llm)
             self._context_size = min(self._context_size, trained or self._context_size)
-        self._scorer = Scorer(self.llm, self._runner, self._prompter, self._context_size)
+        self._scorer = Scorer(
+            self.llm, self._runner, self._prompter, self._vision, self._context_size
+        )
+        if self._vision and mmproj:
+            self._vision.load()
 
     @classmethod
     def from_ollama(cls, name: str, **options: Any) -> Self:
         """Open the weights of an installed Ollama model, such as `"llama3.2:3b"`."""
         stored = find_model(name)
+        options.setdefault("mmproj", stored.projector)
         try:
             model = cls(stored.weights, **options)
         except UnloadableError as error:
@@ -121,6 +133,9 @@ class LlamaCpp(Backend):
             self.llm.close()
         with suppress(BackendError):
             self._runner.stop()
+            if self._vision:
+                with self._access.exclusive():
+                    self._vision.close()
 
     def _task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
         self._access.check_open()  # In a forked child, compiling may wait on a lost thread's lock.
@@ -136,8 +151,11 @@ class LlamaCpp(Backend):
         files = self.llm.model_path, getattr(self.llm, "lora_path", None)
         return [fingerprint(file) for file in files if file]
 
-    def _render(self, request: Request) -> str:
-        return self._prompter.chat_for(request).text
+    def _render(self, request: Request) -> RenderedChat:
+        return self._prompter.chat_for(request)
+
+    def _why_blind(self) -> str | None:
+        return None if self._vision else NO_PROJECTOR
 
     def _write(self, request: Request, *, is_streamed: bool) -> Events:
         with self._submitted(self._prepare(request, is_streamed)) as reader:
@@ -196,25 +214,29 @@ class LlamaCpp(Backend):
             self._warmup.wait()
         corrections = self._corrections(request)
         with self._access.using():
-            chat = self._prompter.chat_for(request)
-            prompt = self._prompter.tokenize(chat)
+            chat, prompt = self._prompt_for(request)
             job = WritingJob(
                 prompt,
                 self._sequence(request, chat, prompt, corrections),
-                TokenSampler(self.llm, request.settings, prompt),
-                prefix_length=self._prompter.count_before(request.user_text, chat, prompt),
+                TokenSampler(self.llm, request.settings, prompt.text_tokens),
                 is_streamed=is_streamed,
             )
         return Reader(request, job, chat.thinking)
 
+    def _prompt_for(self, request: Request) -> tuple[RenderedChat, TokenizedChat]:
+        chat = self._prompter.chat_for(request)
+        return chat, self._prompter.tokenize(
+            chat, request.user_text, self._vision, self._context_size
+        )
+
     def _cache_prompt(self, request: Request) -> None:
         """Read the prompt, which needs no kernel. The last token is left for the real job."""
         with self._access.using():
-            chat = self._prompter.chat_for(request)
-            prompt = self._prompter.tokenize(chat)
-            prefix_length = self._prompter.count_before(request.user_text, chat, prompt)
-        room_after(prompt, self._context_size)
-        job = ReadingJob(prompt[:-1] or prompt, prefix_length)
+            _, prompt = self._prompt_for(request)
+        room_after(prompt.tokens, self._context_size)
+        if prompt.tiles:  # What is left might end in a tile, which gives no logits.
+            return
+        job = ReadingJob(prompt._replace(tokens=prompt.tokens[:-1] or prompt.tokens))
         self._runner.scheduler.submit(job)
         try:
             self._runner.run_until(lambda: job.is_over)
@@ -228,7 +250,11 @@ class LlamaCpp(Backend):
         return [it for it in (endings, layout, calibration) if it]
 
     def _sequence(
-        self, request: Request, chat: RenderedChat, prompt: list[int], corrections: list[Correction]
+        self,
+        request: Request,
+        chat: RenderedChat,
+        prompt: TokenizedChat,
+        corrections: list[Correction],
     ) -> Sequence:
         settings, tokenizer = request.settings, self._prompter.tokenizer
         drafts = self._drafts and self._runner.scheduler.can_rewind
@@ -236,11 +262,11 @@ class LlamaCpp(Backend):
         return Sequence(
             self._guide(request),
             tokenizer,
-            room=room_after(prompt, self._context_size),
+            room=room_after(prompt.tokens, self._context_size),
             max_tokens=settings.max_tokens,
             jump_forward=self.jump_forward,
             thinking=ThinkingPhase(chat.thinking, tokenizer, budget) if chat.thinking else None,
-            drafter=self._drafter(request, prompt) if drafts else None,
+            drafter=self._drafter(request, prompt.text_tokens) if drafts else None,
             corrections=corrections,
             loops=request.loop_detector(),
             lead=request.frame.lead.encode(),

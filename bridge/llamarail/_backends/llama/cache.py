@@ -16,6 +16,19 @@ Tokens: TypeAlias = "array[int]"
 WORTH_KEEPING = 16
 # How many prefixes stay warm beside the sequences that run.
 SPARE_PREFIXES = 4
+# The token of an image's cell that takes no position. `vision.py` has an example.
+NO_POSITION = -1
+
+
+def position_after(tokens: Tokens, length: int) -> int:
+    """The position that follows the first so many tokens."""
+    return length - int(np.count_nonzero(np.frombuffer(tokens, np.intc)[:length] == NO_POSITION))
+
+
+def next_image(tokens: Tokens, start: int = 0) -> int:
+    """Where the next tile of an image starts, or else the end."""
+    is_image = np.frombuffer(tokens, np.intc)[start:] < 0
+    return start + int(is_image.argmax()) if is_image.any() else len(tokens)
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:
@@ -91,7 +104,8 @@ class PrefixCache:
 
     def cut(self, slot: Slot, length: int) -> None:
         """Keep so many of a slot's tokens, or none where the model cannot rewind that far."""
-        del slot.tokens[length if self.context.cut(slot.id, length) else 0 :]
+        is_cut = self.context.cut(slot.id, position_after(slot.tokens, length))
+        del slot.tokens[length if is_cut else 0 :]
         if not slot.tokens:
             slot.prefix_length, slot.is_snapshot = 0, False
 
@@ -142,7 +156,8 @@ class PrefixCache:
         length = min(shared_length(holder.tokens, tokens), len(tokens) - 1)
         if isinstance(holder, _Saved):
             return length if length >= holder.earliest_cut else 0
-        return length if length and length >= self.context.earliest_cut(holder.id) else 0
+        position = position_after(tokens, length)
+        return length if length and position >= self.context.earliest_cut(holder.id) else 0
 
     def _keeps_prefix(self, slot: Slot, tokens: Tokens) -> bool:
         """Whether a slot's prefix would survive if these tokens took its place."""

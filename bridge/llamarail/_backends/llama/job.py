@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llamarail._backends.llama.cache import WORTH_KEEPING
+from llamarail._backends.llama.prompter import TokenizedChat
 from llamarail._decode.costs import DraftCost
 from llamarail._decode.sequence import Logits, Sampler, Sequence
 from llamarail._errors import BackendError
@@ -15,13 +16,11 @@ _BACKLOG = 64
 
 
 class Job(ABC):
-    """`prefix_length` is how much of the prompt other requests are likely to share."""
-
-    def __init__(self, prompt: list[int], prefix_length: int) -> None:
-        self.prompt = array("i", prompt)
+    def __init__(self, prompt: TokenizedChat) -> None:
+        self.prompt = array("i", prompt.tokens)
         # What the model must have read before its logits are wanted.
-        self.tokens = array("i", prompt)
-        self.prefix_length = prefix_length
+        self.tokens = array("i", prompt.tokens)
+        self.tiles, self.prefix_length = prompt.tiles, prompt.prefix_length
         self.was_admitted = False
         # The lengths, in rising order, at which to keep a snapshot on the way through the prompt.
         self.snapshots: list[int] = []
@@ -64,17 +63,17 @@ class Job(ABC):
 
     def draft(self, cost: DraftCost) -> list[int]:
         """More tokens to read after `tokens`, each for its own row of logits."""
-        with self._recording_errors():
+        with self.recording_errors():
             return self._draft(cost)
         return []
 
     def advance(self, rows: list[Logits], draft: list[int]) -> None:
         """Take the logits, and move `tokens` on. Row n follows n tokens of the draft."""
-        with self._recording_errors():
+        with self.recording_errors():
             self._advance(rows, draft)
 
     @contextmanager
-    def _recording_errors(self) -> Iterator[None]:
+    def recording_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -103,14 +102,13 @@ class ReadingJob(Job):
 class WritingJob(Job):
     def __init__(
         self,
-        prompt: list[int],
+        prompt: TokenizedChat,
         sequence: Sequence,
         sampler: Sampler,
         *,
-        prefix_length: int,
         is_streamed: bool,
     ) -> None:
-        super().__init__(prompt, prefix_length)
+        super().__init__(prompt)
         sequence.write_forced()
         self.tokens.extend(sequence.tokens)
         self.sequence = sequence

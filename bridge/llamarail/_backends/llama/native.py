@@ -12,6 +12,8 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from random import Random
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +25,7 @@ from numpy.typing import NDArray
 from llamarail._errors import BackendError
 
 TESTED_VERSIONS = "0.3.17 to 0.3.38"
+TESTED_WITH_IMAGES = "0.3.28 to 0.3.38"
 
 # Each function's arguments, and after ">" its result: a pointer, an integer, a float, a bool or a
 # struct. A function with several forms has them all.
@@ -83,6 +86,29 @@ _GENERATION = {
     "llama_supports_gpu_offload": ">b",
     "llama_synchronize": "p>",
 }
+_VISION = {
+    "mtmd_bitmap_free": "p>",
+    "mtmd_bitmap_init": "iip>p",
+    "mtmd_context_params_default": ">s",
+    "mtmd_decode_use_non_causal": "pp>b",
+    "mtmd_default_marker": ">p",
+    "mtmd_encode_chunk": "pp>i",
+    "mtmd_free": "p>",
+    "mtmd_get_output_embd": "p>p",
+    "mtmd_helper_decode_image_chunk": "ppppiiip>i ppppiiippp>i",
+    "mtmd_helper_log_set": "pp>",
+    "mtmd_init_from_file": "pps>p",
+    "mtmd_input_chunk_get_n_pos": "p>i",
+    "mtmd_input_chunk_get_n_tokens": "p>i",
+    "mtmd_input_chunk_get_tokens_text": "pp>p",
+    "mtmd_input_chunk_get_type": "p>i",
+    "mtmd_input_chunks_free": "p>",
+    "mtmd_input_chunks_get": "pi>p",
+    "mtmd_input_chunks_init": ">p",
+    "mtmd_input_chunks_size": "p>i",
+    "mtmd_support_vision": "p>b",
+    "mtmd_tokenize": "ppppi>i",
+}
 # Setting a field that a struct lacks is no error, and does nothing.
 _FIELDS = {
     "llama_batch": "n_tokens token pos n_seq_id seq_id logits",
@@ -114,8 +140,11 @@ def check_bindings() -> None:
         )
 
 
-def _unknown(signatures: dict[str, str]) -> list[str]:
-    return [name for name, known in signatures.items() if _signature(name) not in known.split()]
+def _unknown(signatures: dict[str, str], module: Any = None) -> list[str]:
+    functions = {name: getattr(module or llama_cpp.llama_cpp, name, None) for name in signatures}
+    return [
+        name for name, it in functions.items() if _signature(it) not in signatures[name].split()
+    ]
 
 
 def _unknown_structs() -> Iterator[str]:
@@ -125,8 +154,7 @@ def _unknown_structs() -> Iterator[str]:
             yield name
 
 
-def _signature(name: str) -> str | None:
-    function = getattr(llama_cpp.llama_cpp, name, None)
+def _signature(function: Any) -> str | None:
     if (arguments := getattr(function, "argtypes", None)) is None:
         return None
     return f"{''.join(map(_letter, arguments))}>{_letter(getattr(function, 'restype', None))}"
@@ -232,6 +260,11 @@ def before_closing(llm: Llama, callback: Callable[[], None]) -> None:
 def forget_logits(llm: Llama) -> None:
     """Have the `Llama` read its last token again. Releases without this flag always do."""
     llm._requires_eval = True
+
+
+def has_vision_handler(llm: Llama) -> bool:
+    """Such a handler puts pictures in the cache, and does not note them among the tokens."""
+    return hasattr(llm.chat_handler, "clip_model_path")
 
 
 def next_seed(llm: Llama) -> int:
@@ -468,6 +501,25 @@ class Context:
         llama_cpp.llama_synchronize(self._handle)
         return [list(map(self._logits, places)) for places in rows]
 
+    def decode_tile(self, tile: "Tile", embeddings: Logits, sequence: int, position: int) -> bool:
+        """Read a tile. Without room, it says so, and may have read a part."""
+        mtmd, most = _mtmd(), min(self.batch_size, self._llm.context_params.n_ubatch)
+        if tile.size > most and mtmd.mtmd_decode_use_non_causal(tile.projector, tile.handle):
+            raise BackendError(  # llama.cpp would abort.
+                f"this model reads an image's {tile.size:,} tokens at once: open it with "
+                f"n_batch={tile.size} and n_ubatch={tile.size}, or pass a smaller image"
+            )
+        decode = mtmd.mtmd_helper_decode_image_chunk
+        data = embeddings.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        arguments = [tile.projector, self._handle, tile.handle, data, position, sequence]
+        arguments += [self.batch_size, ctypes.byref(ctypes.c_int32())]
+        arguments += [kind() for kind in decode.argtypes[len(arguments) :]]  # No callback.
+        with _without_warnings():
+            status = decode(*arguments)
+        if status not in (0, _NO_ROOM):
+            raise BackendError(f"llama.cpp failed to read an image, and returned {status}")
+        return not status
+
     def earliest_cut(self, sequence: int) -> int:
         """The fewest tokens, other than none, that a sequence can be cut back to."""
         if self.is_recurrent:
@@ -505,6 +557,90 @@ class Context:
         if not row:
             raise BackendError("this model gives no logits, so it cannot write text")
         return np.ctypeslib.as_array(row, (self._vocabulary_size,))
+
+
+# Seeing
+
+
+class Tile(NamedTuple):
+    """An image, or a piece of one, as the projector takes it."""
+
+    projector: Any
+    handle: Any
+    # The cache cells that it takes, and the positions, which are fewer under M-RoPE.
+    size: int
+    positions: int
+    # The handle is freed with this.
+    owner: object
+
+
+class Projector:
+    """A vision model's encoder of images, from libmtmd."""
+
+    def __init__(self, llm: Llama, path: str) -> None:
+        mtmd = _mtmd()
+        mtmd.mtmd_helper_log_set(llama_cpp._logger.llama_log_callback, None)
+        options = mtmd.mtmd_context_params_default()
+        options.use_gpu = has_gpu() and llm.model_params.n_gpu_layers != 0
+        options.n_threads, options.print_timings, options.warmup = llm.n_threads_batch, False, False
+        options.flash_attn_type = llm.context_params.flash_attn_type
+        with _without_warnings():
+            self._handle = mtmd.mtmd_init_from_file(os.fsencode(path), llm.model, options)
+        self.close = weakref.finalize(self, mtmd.mtmd_free, self._handle)
+        if not (self._handle and mtmd.mtmd_support_vision(self._handle)):
+            raise BackendError(
+                f"llama.cpp cannot load {path} as a projector of images for this model: it may be "
+                "another model's, or cut short. In Python, verbose=True shows llama.cpp's log"
+            )
+        self._width = llama_cpp.llama_model_n_embd_inp(llm.model)
+
+    def tiles(self, width: int, height: int, rgb: bytes) -> list[list[int] | Tile]:
+        """An image's tiles, among the tokens that the model expects round them."""
+        mtmd = _mtmd()
+        marker = mtmd.mtmd_default_marker()
+        text = mtmd.mtmd_input_text(text=marker, parse_special=True)
+        text.text_len = len(marker)  # Older releases have no such field.
+        chunks = ctypes.c_void_p(mtmd.mtmd_input_chunks_init())
+        weakref.finalize(chunks, mtmd.mtmd_input_chunks_free, chunks.value)
+        pixels = ctypes.cast(ctypes.c_char_p(rgb), ctypes.POINTER(ctypes.c_uint8))
+        bitmaps = (ctypes.c_void_p * 1)(mtmd.mtmd_bitmap_init(width, height, pixels))
+        try:
+            if mtmd.mtmd_tokenize(self._handle, chunks, ctypes.byref(text), bitmaps, 1):
+                raise BackendError(f"the projector cannot take an image of {width} by {height}")
+        finally:
+            mtmd.mtmd_bitmap_free(bitmaps[0])
+        count = mtmd.mtmd_input_chunks_size(chunks)
+        return [self._read(mtmd.mtmd_input_chunks_get(chunks, at), chunks) for at in range(count)]
+
+    def encode(self, tile: Tile) -> Logits:
+        mtmd = _mtmd()
+        if mtmd.mtmd_encode_chunk(self._handle, tile.handle):
+            raise BackendError("the projector failed to encode an image")
+        output = mtmd.mtmd_get_output_embd(self._handle)
+        return np.ctypeslib.as_array(output, (tile.size * self._width,)).copy()
+
+    def _read(self, chunk: Any, owner: object) -> list[int] | Tile:
+        mtmd, count = _mtmd(), ctypes.c_size_t()
+        if mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_TEXT:
+            tokens = mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))
+            return list(tokens[: count.value])
+        size = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+        return Tile(self._handle, chunk, size, mtmd.mtmd_input_chunk_get_n_pos(chunk), owner)
+
+
+@cache
+def _mtmd() -> Any:
+    """Importing it loads a library, which a build may lack."""
+    try:
+        module = import_module("llama_cpp.mtmd_cpp")
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise BackendError(f"this build of llama-cpp-python takes no images: {error}") from error
+    if unknown := _unknown(_VISION, module):
+        raise BackendError(
+            f"llama-cpp-python {llama_cpp.__version__} lacks {unknown[0]}, or has it in a form "
+            f"that llamarail does not know. Images are tested with {TESTED_WITH_IMAGES}"
+        )
+    return module
 
 
 def _window_start(memory: Any, sequence: int, window: int) -> int:

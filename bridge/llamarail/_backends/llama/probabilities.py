@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from llamarail._backends.llama.access import access_to
 from llamarail._backends.llama.job import Job
-from llamarail._backends.llama.prompter import Prompter, room_after
+from llamarail._backends.llama.prompter import Prompter, TokenizedChat, room_after
 from llamarail._backends.llama.runner import Runner
+from llamarail._backends.llama.vision import Vision
 from llamarail._decode.calibration import Biases, Calibration, biases_from, leading_labels
 from llamarail._decode.costs import DraftCost
 from llamarail._decode.scoring import OptionTrie, Path, Scoring, ranked
@@ -29,8 +30,8 @@ _REMEMBERED_PRIORS = 64
 class ScoringJob(Job):
     """Reads a branch of the options' trie in each step, in the way that a draft is read."""
 
-    def __init__(self, prompt: list[int], scoring: Scoring, *, prefix_length: int) -> None:
-        super().__init__(prompt, prefix_length)
+    def __init__(self, prompt: TokenizedChat, scoring: Scoring) -> None:
+        super().__init__(prompt)
         self.scoring = scoring
 
     @property
@@ -56,11 +57,18 @@ class ScoringJob(Job):
 class Scorer:
     """Scores options with one model, and remembers what it has calibrated."""
 
-    def __init__(self, llm: Llama, runner: Runner, prompter: Prompter, context_size: int) -> None:
+    def __init__(
+        self,
+        llm: Llama,
+        runner: Runner,
+        prompter: Prompter,
+        vision: Vision | None,
+        context_size: int,
+    ) -> None:
         self._llm = llm
         self._access = access_to(llm)
         self._runner = runner
-        self._prompter = prompter
+        self._prompter, self._vision = prompter, vision
         self._context_size = context_size
         self._means: dict[bytes, NDArray[np.float64]] = {}
         self._priors: dict[bytes, tuple[OptionTrie, Biases]] = {}
@@ -127,10 +135,11 @@ class Scorer:
     def _job(self, request: Request, trie: OptionTrie, nodes: Collection[Path]) -> ScoringJob:
         with self._access.using():
             chat = self._prompter.chat_for(request)
-            prompt = self._prompter.tokenize(chat)
-            prefix_length = self._prompter.count_before(request.user_text, chat, prompt)
-        room_after(prompt, self._context_size, max(map(len, nodes)) + 1)
-        return ScoringJob(prompt, Scoring(trie, nodes), prefix_length=prefix_length)
+            prompt = self._prompter.tokenize(
+                chat, request.user_text, self._vision, self._context_size
+            )
+        room_after(prompt.tokens, self._context_size, max(map(len, nodes)) + 1)
+        return ScoringJob(prompt, Scoring(trie, nodes))
 
 
 def _key(*parts: object) -> bytes:

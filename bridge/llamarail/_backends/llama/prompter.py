@@ -2,18 +2,38 @@
 
 from array import array
 from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from llama_cpp import Llama
 
 from llamarail._backends.llama.cache import shared_length
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
+from llamarail._backends.llama.vision import TileOf, Vision
 from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.flow import result_of
 from llamarail._chat.jinja import CHATML, JinjaTemplate
 from llamarail._chat.markers import MarkerEscaper
-from llamarail._chat.template import RenderedChat
+from llamarail._chat.messages import IMAGE
+from llamarail._chat.template import NoVisionError, RenderedChat
 from llamarail._tasks.request import LongPromptError, Request
+
+NO_PROJECTOR = (
+    "the model has no projector to see with: pass a vision model's as mmproj=, or as --mmproj"
+)
+
+
+class TokenizedChat(NamedTuple):
+    tokens: list[int]
+    # How many of them other requests are likely to share.
+    prefix_length: int
+    # What each negative token stands for.
+    tiles: dict[int, TileOf]
+
+    @property
+    def text_tokens(self) -> list[int]:
+        return [token for token in self.tokens if token >= 0] if self.tiles else self.tokens
 
 
 class Prompter:
@@ -42,24 +62,42 @@ class Prompter:
         template = self._tool_template if request.offer.definitions else self._template
         return result_of(request.rendered(template, self._escaper))
 
-    def tokenize(self, chat: RenderedChat) -> list[int]:
-        tokenizer = self.tokenizer
-        first, *rest = (piece.encode() for piece in chat.pieces)
-        tokens = tokenizer.tokenize(first, special=True)
-        for piece in rest:
+    def tokenize(
+        self, chat: RenderedChat, user_text: str, vision: Vision | None, context_size: int
+    ) -> TokenizedChat:
+        """Other requests are likely to share all that comes before the last `user_text`."""
+        if chat.images and not vision:
+            raise NoVisionError(f"the chat has an image, and {NO_PROJECTOR}")
+        pictures, tiles = list[list[int]](), dict[int, TileOf]()
+        for image in chat.images:
+            assert vision
+            tokens, own = vision.tokenize(image)
+            pictures.append(tokens)
+            tiles |= own
+            room_after([*chain(*pictures)], context_size)
+        tokens, text = self._tokens_of(chat.pieces, pictures), chat.text
+        start = self._tokens_of([text[: max(text.rfind(user_text.strip()), 0)]], pictures)
+        # The last token is left out, as it could merge with the text that follows.
+        shared = shared_length(array("i", start[:-1]), array("i", tokens))
+        return TokenizedChat(tokens, shared, tiles)
+
+    def _tokens_of(self, pieces: list[str], pictures: list[list[int]]) -> list[int]:
+        tokenizer, images = self.tokenizer, iter(pictures)
+        tokens: list[int] = []
+        for number, piece in enumerate(pieces):
+            first, *after_images = (text.encode() for text in piece.split(IMAGE))
             # SentencePiece puts a space in front of a text. A leading newline absorbs it.
-            skipped = len(tokenizer.tokenize(b"\n"))
-            tokens += tokenizer.tokenize(b"\n" + piece, special=True)[skipped:]
+            lead = b"\n" * bool(number)
+            tokens += tokenizer.tokenize(lead + first, special=True)[
+                len(tokenizer.tokenize(lead)) :
+            ]
+            for text in after_images:
+                tokens += [*next(images), *tokenizer.tokenize(text, special=True)]
+        if tokens and tokens[-1] < 0:  # The logits that follow a tile are not kept.
+            tokens += tokenizer.tokenize(b"\n")
         if tokenizer.bos is not None and tokens[:1] != [tokenizer.bos]:
             tokens.insert(0, tokenizer.bos)
         return tokens
-
-    def count_before(self, text: str, chat: RenderedChat, tokens: list[int]) -> int:
-        """How many of a chat's tokens come before the last place that holds a text."""
-        prompt = chat.text
-        start = self.tokenize(RenderedChat([prompt[: max(prompt.rfind(text.strip()), 0)]]))
-        # The last token is left out, as it could merge with the text that follows.
-        return shared_length(array("i", start[:-1]), array("i", tokens))
 
 
 def room_after(prompt: list[int], context_size: int, needed: int = 1) -> int:

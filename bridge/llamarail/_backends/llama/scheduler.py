@@ -14,10 +14,12 @@ from llamarail._backends.llama.cache import (
     Slot,
     Tokens,
     distinct_length,
+    next_image,
+    position_after,
     shared_length,
 )
 from llamarail._backends.llama.job import Job
-from llamarail._backends.llama.native import Chunk, Context, forget_logits
+from llamarail._backends.llama.native import Chunk, Context, forget_logits, has_vision_handler
 from llamarail._decode.costs import StepCosts
 from llamarail._decode.drafts import Acceptance
 from llamarail._decode.sequence import Logits
@@ -102,7 +104,7 @@ class Scheduler:
         """Take note if the caller has reset the `Llama` since the last step, or used it."""
         llm, (slot,) = self._llm, self._own.slots
         held = array("i", llm.input_ids[: llm.n_tokens].tobytes())
-        if held == slot.tokens:
+        if held == slot.tokens[: next_image(slot.tokens)]:
             return
         if not held:
             self._move_to_own_context()
@@ -110,13 +112,13 @@ class Scheduler:
         if self._cache is self._own:
             self._suspend_all()
         slot.tokens, slot.prefix_length = held, 0
-        self._own.cut(slot, len(held))
+        self._own.cut(slot, 0 if has_vision_handler(llm) else len(held))
 
     def _sync_to_llama(self) -> None:
         """Tell the `Llama` what its context holds, so that its own calls can build on that."""
         llm, (slot,) = self._llm, self._own.slots
-        llm.n_tokens = len(slot.tokens)
-        llm.input_ids[: llm.n_tokens] = slot.tokens
+        llm.n_tokens = next_image(slot.tokens)
+        llm.input_ids[: llm.n_tokens] = slot.tokens[: llm.n_tokens]
         if self._cache is self._own:
             forget_logits(llm)  # Its last logits may be those of a draft.
 
@@ -181,8 +183,10 @@ class Scheduler:
         return True
 
     def _run(self) -> None:
+        self._read_a_tile()
         while True:
-            plans = self._gather()
+            if not (plans := self._gather()):
+                return
             start = time.perf_counter()
             logits = self._cache.context.decode([chunk for _, chunk, _ in plans])
             if logits is not None:
@@ -194,6 +198,26 @@ class Scheduler:
         for (job, _, draft), rows in zip(plans, logits, strict=True):
             self._sample(job, draft, rows)
 
+    def _read_a_tile(self) -> None:
+        """One in each step, as it takes long. The jobs that are writing then go on meanwhile."""
+        waiting = (job for job, slot in self._running.items() if job.tokens[len(slot.tokens)] < 0)
+        if (job := next(waiting, None)) is None:
+            return
+        slot = self._running[job]
+        start, size = len(slot.tokens), None
+        with job.recording_errors():
+            position = position_after(job.tokens, start)
+            size = job.tiles[job.tokens[start]].read_into(self._cache.context, slot.id, position)
+        if size:
+            slot.tokens.extend(job.tokens[start : start + size])
+            self._sample(job, [], [])
+            return
+        self._cache.cut(slot, start)
+        if job.error:
+            self._suspend(job)
+        else:
+            self._make_room()
+
     def _gather(self) -> list[_Plan]:
         """Jobs that are writing go first, and prompts get what is left of the batch."""
         context, running = self._cache.context, self._running
@@ -201,15 +225,15 @@ class Scheduler:
         draft_cost = self._costs.of_draft(len(running), sum(unread.values()))
         plans, room = [], context.batch_size
         for job in sorted(running, key=unread.__getitem__):
-            position = len(running[job].tokens)
-            stop = min([len(job.tokens), position + room, *job.snapshots])
-            if stop <= position:
+            start = len(running[job].tokens)
+            stop = min([next_image(job.tokens, start), start + room, *job.snapshots])
+            if stop <= start:
                 continue
             is_sampling = stop == len(job.tokens)
             draft = []
             if is_sampling:
-                draft = job.draft(draft_cost)[: room - (stop - position)]
-            tokens = [*job.tokens[position:stop], *draft]
+                draft = job.draft(draft_cost)[: room - (stop - start)]
+            tokens, position = [*job.tokens[start:stop], *draft], position_after(job.tokens, start)
             plans.append(
                 (job, Chunk(running[job].id, position, tokens, is_sampling + len(draft)), draft)
             )

@@ -16,7 +16,6 @@ from llamarail._backends.ollama.model import (
     WHOLE_PROMPT,
     NoPromptError,
     OllamaModel,
-    images_in,
     ollama_messages,
 )
 from llamarail._backends.ollama.store import ollama_variable
@@ -97,10 +96,16 @@ class Ollama(RemoteBackend):
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
         yield from self._model.look_up()
+        yield from self._check_vision(request)
         escaper = yield from self._model.escaper(request.messages)
         thinks, end = request.settings.thinks, request.settings.thinking_end
         render = self._model.render(request.messages, escaper, thinks=thinks, thinking_end=end)
         return (yield from render)
+
+    def _blindness(self) -> Flow[str | None]:
+        yield from self._model.look_up()
+        remedy = 'name a model for which `ollama show` lists "vision"'
+        return None if self._model.can_see else f"{self._model.name!r} cannot see: {remedy}"
 
     def _generate(self, request: Request) -> Flow[Ending]:
         # Refuse and warn before anything is generated.
@@ -136,7 +141,7 @@ class Ollama(RemoteBackend):
 
     def _raw(self, request: Request, chat: RenderedChat) -> Flow[Json]:
         prompt = yield from self._model.raw_prompt(chat)
-        return {"prompt": prompt, "raw": True, "images": images_in(request.messages)}
+        return {"prompt": prompt, "raw": True, "images": [it.base64 for it in chat.images]}
 
     def _reply(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         if (reply := request.reply) and _starts_freely(reply):

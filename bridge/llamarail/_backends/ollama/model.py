@@ -1,6 +1,5 @@
 """What Ollama tells of one model: its chat template, its markers and what it can do."""
 
-import base64
 import re
 from contextlib import suppress
 from typing import Any
@@ -10,8 +9,8 @@ from llamarail._backends.ollama.store import canonical_name
 from llamarail._backends.remote import template_refusals
 from llamarail._chat.family import PROBES, Family, learn_family
 from llamarail._chat.flow import Flow
-from llamarail._chat.markers import MarkerEscaper, texts_in
-from llamarail._chat.messages import Message
+from llamarail._chat.markers import WORD_JOINER, MarkerEscaper, texts_in
+from llamarail._chat.messages import IMAGE, Message
 from llamarail._chat.template import ChatTemplate, Inputs, RenderedChat, TemplateError
 from llamarail._engine.vocabulary import is_marker
 from llamarail._errors import BackendError
@@ -19,8 +18,6 @@ from llamarail._errors import BackendError
 # By default Ollama drops the start of a long prompt, and says nothing.
 WHOLE_PROMPT = {"truncate": False}
 
-# Ollama takes the prompt as one text, so an invisible character must break up an escaped marker.
-_WORD_JOINER = "\u2060"
 _IMAGE_TAG = "[img-"
 _MAY_BE_MARKER = re.compile(r"<\S|\[[^\s\"\d\]{]|\]~")
 # Stands for the source of Ollama's built-in templates, which it does not show.
@@ -65,6 +62,10 @@ class OllamaModel(ChatTemplate):
         kind = "a cloud model" if self.is_in_cloud else "an MLX model" if is_mlx else None
         return kind and f"{self.name!r} is {kind}, for which Ollama ignores `format`"
 
+    @property
+    def can_see(self) -> bool:
+        return "vision" in (self._card_field("capabilities") or ["vision"])
+
     def context_size(self) -> Flow[int | None]:
         """That of the model as it is loaded now, if Ollama tells."""
         try:
@@ -84,13 +85,15 @@ class OllamaModel(ChatTemplate):
 
     def raw_prompt(self, chat: RenderedChat) -> Flow[str]:
         """A chat as /api/generate takes it. Ollama adds its own start token in front."""
+        # The tags are our own: from 0.30 on, those that Ollama renders may be llama.cpp's.
+        text = chat.text_with(lambda number: f"{_IMAGE_TAG}{number}]", WORD_JOINER)
         model_info = self._card_field("model_info")
         if not model_info.get(
             "tokenizer.ggml.add_bos_token", model_info.get("tokenizer.ggml.pre") == "lfm2"
         ):
-            return chat.text
+            return text
         yield from self._read_tokens()
-        return chat.text.removeprefix(self._bos)
+        return text.removeprefix(self._bos)
 
     def render(
         self, messages: list[Message], escaper: MarkerEscaper, **options: Any
@@ -99,18 +102,10 @@ class OllamaModel(ChatTemplate):
             raise NoPromptError(
                 f"{self.name!r} is a cloud model, whose prompt Ollama does not show"
             )
-        chat = yield from super().render(messages, escaper, **options)
-        text = _WORD_JOINER.join(chat.pieces)
-        if not all(f"{_IMAGE_TAG}{number}]" in text for number in range(len(images_in(messages)))):
-            raise BackendError(f"the template of {self.name!r} leaves out an image")
-        return RenderedChat([text], chat.thinking)
-
-    def _pass_images(self, place: str) -> None:
-        if "vision" not in (self._card_field("capabilities") or ["vision"]):
-            raise BackendError(f"{place} has an image, and {self.name!r} cannot see images")
+        return (yield from super().render(messages, escaper, **options))
 
     def _apply(self, messages: list[Message], inputs: Inputs) -> Flow[str]:
-        body = {"model": self.name, "messages": ollama_messages(messages), "stream": False}
+        body = {"model": self.name, "messages": messages, "stream": False}
         body |= {"_debug_render_only": True, "options": {**self._options, "num_predict": 1}}
         # Left unset, `think` is on where the model has it. Set, it is an error where it has not.
         body |= WHOLE_PROMPT | ({} if inputs.thinks else {"think": False})
@@ -163,10 +158,10 @@ class OllamaModel(ChatTemplate):
 
 
 def ollama_messages(messages: list[Message]) -> list[Message]:
-    """Ollama takes images in base64."""
-    return [it | {"images": images_in([it])} if it.get("images") else it for it in messages]
-
-
-def images_in(messages: list[Message]) -> list[str]:
-    images = [image for message in messages for image in message.get("images", ())]
-    return [base64.b64encode(it).decode() if isinstance(it, bytes) else it for it in images]
+    """For /api/chat, which takes images in base64, and puts them before the text."""
+    return [
+        it | {"content": it["content"].replace(IMAGE, ""), "images": [i.base64 for i in images]}
+        if (images := it.get("images"))
+        else it
+        for it in messages
+    ]

@@ -13,6 +13,7 @@ _DEFAULT_REGISTRY = "registry.ollama.ai"
 _DEFAULT_NAMESPACE = "library"
 _WEIGHTS = "application/vnd.ollama.image.model"
 _ADAPTER = "application/vnd.ollama.image.adapter"
+_PROJECTOR = "application/vnd.ollama.image.projector"
 # Keys that only Ollama's converter writes, after the architecture's name. llama.cpp ignores them.
 _OLLAMA_KEYS = (
     "vision.block_count",
@@ -39,6 +40,7 @@ class StoredModel:
     # Whether the file has the size that the manifest gives.
     is_whole: bool
     adapters: list[Path]
+    projector: Path | None
 
     def why_unloadable(self, error: Exception) -> str:
         if not self.is_whole:
@@ -137,13 +139,13 @@ def _manifests(store: Path) -> dict[tuple[str, ...], Path]:
 def _read_manifest(name: str, manifest: Path, store: Path) -> StoredModel:
     try:
         layers = json.loads(manifest.read_bytes())["layers"] or ()
-        weights, adapters = (
+        weights, adapters, projectors = (
             {
                 store / "blobs" / f"sha256-{digest[1]}": layer.get("size")
                 for layer in layers
                 if layer["mediaType"] == kind and (digest := _DIGEST.fullmatch(layer["digest"]))
             }
-            for kind in (_WEIGHTS, _ADAPTER)
+            for kind in (_WEIGHTS, _ADAPTER, _PROJECTOR)
         )
     except OSError as error:
         raise BackendError(f"cannot read {manifest}: {error.strerror}") from error
@@ -154,4 +156,5 @@ def _read_manifest(name: str, manifest: Path, store: Path) -> StoredModel:
     blob, size = next(iter(weights.items()))
     if not os.access(blob, os.R_OK):
         raise BackendError(f"the weights of {name!r} are missing or unreadable: {blob}")
-    return StoredModel(name, blob, blob.stat().st_size >= (size or 0), list(adapters))
+    is_whole = blob.stat().st_size >= (size or 0)
+    return StoredModel(name, blob, is_whole, list(adapters), next(iter(projectors), None))

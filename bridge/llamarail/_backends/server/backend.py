@@ -46,6 +46,8 @@ _RARE_BYTES = {
     **{byte: (byte, byte) for byte in (*range(1, 32), 127) if chr(byte) not in "\t\n\r"},
     **{0xF0 + n: (n << 18, min(((n + 1) << 18) - 1, 0x10FFFF)) for n in range(1, 5)},
 }
+# A guess, since the server cannot be asked.
+_TOKENS_OF_AN_IMAGE = 1024
 # What the server says to all its requests when they have outgrown a shared context.
 _CROWDED = "Context size has been exceeded"
 # An export can take seconds, so threads that start together wait for the first one's result.
@@ -89,10 +91,18 @@ class LlamaServer(RemoteBackend):
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
         yield from self._connection.properties()
+        yield from self._check_vision(request)
         variables = dict(request.settings.tuning.chat_template_kwargs)
         texts = [*request.messages, *request.offer.definitions, variables]
         escaper = yield from self._template.escaper(texts)
         return (yield from request.rendered(self._template, escaper))
+
+    def _blindness(self) -> Flow[str | None]:
+        for afresh in (False, True):  # It may have been started again, with a projector.
+            properties = yield from self._connection.properties(afresh=afresh)
+            if (properties.get("modalities") or {}).get("vision"):
+                return None
+        return f"{self._connection.name} cannot see: start it with a vision model and --mmproj"
 
     def _tool_support(self) -> ToolSupport | None:
         def render(messages: list[Message], tools: list[Json]) -> str:
@@ -224,11 +234,11 @@ class LlamaServer(RemoteBackend):
         return ending
 
     def _likely_tokens(self, chat: RenderedChat, limit: int | None, room: Room) -> Flow[int]:
-        answer = room.likely_answer(limit)
-        most = len(chat.text.encode()) + answer  # A token has at least one byte.
+        others = room.likely_answer(limit) + _TOKENS_OF_AN_IMAGE * len(chat.images)
+        most = len(chat.text.encode()) + others  # A token has at least one byte.
         if not room.is_shared or most * room.slots <= room.size:
             return most
-        return (yield from self._template.count(chat)) + answer
+        return (yield from self._template.count(chat)) + others
 
     def _read(
         self,

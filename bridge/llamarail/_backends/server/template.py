@@ -11,7 +11,7 @@ from llamarail._chat.calls.support import ToolSupport, tool_support
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
 from llamarail._chat.jinja import JinjaTemplate
-from llamarail._chat.markers import MarkerEscaper, texts_in
+from llamarail._chat.markers import WORD_JOINER, MarkerEscaper, texts_in
 from llamarail._chat.messages import Message
 from llamarail._chat.rewrites import arguments_as_text
 from llamarail._chat.template import ChatTemplate, Inputs, RenderedChat, TemplateError
@@ -79,8 +79,10 @@ class ServerTemplate(ChatTemplate):
             }
         return self._user_defined
 
-    def prompt(self, chat: RenderedChat) -> Flow[str | list[Any]]:
+    def prompt(self, chat: RenderedChat) -> Flow[str | list[Any] | Json]:
         """A chat as /completion takes it: text, and then tokens if a marker had to be cut."""
+        if chat.images:
+            return (yield from self._prompt_with_images(chat))
         first, *rest = chat.pieces
         if not rest:
             return first
@@ -90,6 +92,13 @@ class ServerTemplate(ChatTemplate):
         for piece in rest:
             prompt += (yield from self._tokenize(f"\n{piece}"))[skipped:]
         return prompt
+
+    def _prompt_with_images(self, chat: RenderedChat) -> Flow[Json]:
+        """This form takes no tokens. Older servers do not tell their marker."""
+        marker = (yield from self._connection.properties()).get("media_marker") or "<__media__>"
+        pieces = [it.replace(marker, WORD_JOINER.join(marker)) for it in chat.pieces]
+        text = replace(chat, pieces=pieces).text_with(lambda _: marker, WORD_JOINER)
+        return {"prompt_string": text, "multimodal_data": [it.base64 for it in chat.images]}
 
     def count(self, chat: RenderedChat) -> Flow[int]:
         """About how many tokens a chat has."""

@@ -89,7 +89,7 @@ class Answerer:
     def _flow(self, row: Row | None) -> TaskFlow[Any]:
         """A row that needs no model only keeps its place."""
         if row is not None:
-            chat = with_system(row.content, self._arguments.system)
+            chat = with_system(row.prompt, self._arguments.system)
             return (yield from self._answer(chat, row.document or quotable_text(row)))
         return None
 

@@ -31,7 +31,7 @@ def read_examples(
     answers = Answers(file, layout, replace(fields, id=None, source=None), constraint)
     for row in answers.rows():
         with answers.naming(row):
-            examples.append((row.content, answers.of(row)))
+            examples.append((row.prompt, answers.of(row)))
             example_turns(examples[-1:], constraint)
     return examples
 

@@ -6,16 +6,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from llamarail._cli.console import UsageError, listed
 from llamarail._cli.files import exact_json
+from llamarail._images import Image, read_images
 
 Cells = Mapping[str, Any]
 
 _PROMPT_KEYS = ("prompt", "messages")
 # With neither of those, a row's text may be here. It is then read as `extract` does.
 DOCUMENT = "document"
+# Where the review page saves a row's pictures.
+IMAGES = "images"
 # Not `str.format`, whose names cannot hold the dots, colons and brackets that headings have.
 _BRACES = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 _JSON_KEY = re.compile(r"""\s*(["']).*?\1\s*:""")
@@ -25,13 +29,14 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class Fields:
-    """The values of --prompt, --prompt-field, --id-field, --source-field and --label-field."""
+    """The values of --prompt, and of the flags that end in -field."""
 
     template: str | None = None
     prompt: str | None = None
     id: str | None = None
     source: str | None = None
     label: str | None = None
+    image: str | None = None
 
     def __post_init__(self) -> None:
         if self.template is None:
@@ -59,13 +64,13 @@ class Fields:
     @property
     def names(self) -> list[str]:
         """The columns or keys that the command line names."""
-        names = (*self.placeholders, self.prompt, self.id, self.source, self.label)
+        names = (*self.placeholders, self.prompt, self.id, self.source, self.label, self.image)
         return list(dict.fromkeys(name for name in names if name is not None))
 
     @property
     def columns(self) -> list[str]:
         """The columns that a table must have. The first is part of the prompt."""
-        names_prompt = self.template is not None or self.prompt is not None
+        names_prompt = any(it is not None for it in (self.template, self.prompt, self.image))
         return self.names if names_prompt else ["prompt", *self.names]
 
     def id_of(self, cells: Cells, number: int) -> Any:
@@ -79,6 +84,17 @@ class Fields:
     def source_of(self, cells: Cells) -> str | None:
         return None if self.source is None else _text(cells, self.source)
 
+    def images_of(self, cells: Cells, folder: Path) -> list[Image]:
+        """Paths count from `folder`. Under `images`, only `data:` URLs are taken unasked."""
+        is_named = self.image is not None and (self.image in cells or IMAGES not in cells)
+        given = _cell(cells, self.image) if self.image and is_named else cells.get(IMAGES)
+        names = list(map(str, given if isinstance(given, list) else [given] * bool(given)))
+        if not is_named:
+            names = [it for it in names if it.startswith("data:image/")]
+        return read_images(
+            it if "://" in it or it.startswith("data:") else folder / it for it in names
+        )
+
     def quotable_in(self, cells: Cells) -> dict[str, str]:
         """The cells that quotes are taken from, by name, unless they are taken from the prompt."""
         names = self.placeholders if self.source is None else [self.source]
@@ -86,14 +102,18 @@ class Fields:
 
     def prompt_of(self, cells: Cells) -> Any:
         if self.template is None:
-            return _cell(cells, self.prompt_key(cells))
+            has_none = self.image and not (self.prompt or cells.keys() & _PROMPT_KEYS)
+            return "" if has_none else _cell(cells, self.prompt_key(cells))
         texts = {name: _text(cells, name).strip() for name in self.placeholders}
         if not any(texts.values()):
             raise ValueError(f"the row has nothing in {listed(texts)}")
         return _BRACES.sub(lambda it: texts[it[1]] if it[1] else it[0][0], self.template)
 
     def is_document(self, cells: Cells) -> bool:
-        return self.template is self.prompt is None and self.prompt_key(cells) == DOCUMENT
+        return (
+            self.template is self.prompt is self.image is None
+            and self.prompt_key(cells) == DOCUMENT
+        )
 
     def prompt_key(self, cells: Cells) -> str:
         keys = _PROMPT_KEYS if self.prompt is None else (self.prompt,)

@@ -13,16 +13,17 @@ from llamarail._cli.console import UsageError, listed, progress
 from llamarail._cli.files import exact_json
 from llamarail._documents.document import Document
 from llamarail._files import FileError
+from llamarail._images import SUFFIXES
 
 FILE = "file"
 
-_DOCUMENT_SUFFIXES = (".pdf", ".docx")
+_DOCUMENT_SUFFIXES = (".pdf", ".docx", *SUFFIXES)
 # What systems and editors leave beside a person's files.
 _HIDDEN_STARTS = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def is_folder(path: str) -> bool:
-    """One PDF or Word file counts as a folder with only that in it."""
+    """One PDF, Word file or picture counts as a folder with only that in it."""
     return os.path.isdir(path) or path.lower().endswith(_DOCUMENT_SUFFIXES)
 
 
@@ -42,8 +43,8 @@ class FolderRows(Rows):
             )
         if fields.names and DOCUMENT not in (*fields.placeholders, fields.prompt):
             raise UsageError(f"for a folder, --prompt must show each file's text as {{{DOCUMENT}}}")
-        if fields.id or fields.source:
-            raise UsageError("a folder's rows take neither --id-field nor --source-field")
+        if fields.id or fields.source or fields.image:
+            raise UsageError("a folder's rows take no --id-field, --source-field or --image-field")
         self.name, self.fields = path, fields
         self._folder = Path(path if os.path.isdir(path) else os.path.dirname(path))
         skipped = set(map(os.path.realpath, own))
@@ -96,7 +97,7 @@ class FolderRows(Rows):
                 raise FileError(f"{path} is gone")
             if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
                 raise FileError(f"{path}: it is a link to a folder, a closed folder or no file")
-            row.document = Document.read(path)
+            row.document = Document._with_scans(path)
         except FileError as error:
             row.fault = str(error)
             return row

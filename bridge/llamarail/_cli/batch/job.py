@@ -41,6 +41,7 @@ _FILE_FLAGS = (
     "schema",
     "gbnf",
     "model",
+    "mmproj",
 )
 
 
@@ -73,7 +74,11 @@ class Job:
         )
         self._is_json = loaded.is_json
         self._fields = fields = Fields(
-            arguments.prompt, arguments.prompt_field, arguments.id_field, arguments.source_field
+            arguments.prompt,
+            arguments.prompt_field,
+            arguments.id_field,
+            arguments.source_field,
+            image=arguments.image_field,
         )
         if arguments.source_field is not None and not constraint._needs_source:
             raise UsageError("--source-field has no effect, as the constraint has no quote")

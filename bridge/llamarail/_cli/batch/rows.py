@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
-from llamarail._chat.messages import read_messages
+from llamarail._chat.messages import images_in, read_messages, with_images
 from llamarail._cli.batch.fields import Cells, Fields
 from llamarail._cli.console import UsageError, progress, say
 from llamarail._cli.files.reading import InputFile
@@ -20,6 +20,7 @@ from llamarail._cli.sheets.sheet import Sheet
 from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, WorkbookSheet, is_workbook
 from llamarail._documents.document import Document
 from llamarail._files import FileError
+from llamarail._images import Image
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -57,6 +58,12 @@ class Row:
     document: Document | None = None
     # What is wrong with the row, if anything.
     fault: str | None = None
+    # Those that --image-field names.
+    images: list[Image] = field(default_factory=list)
+
+    @property
+    def prompt(self) -> Any:
+        return with_images(self.content, self.images) if self.images else self.content
 
 
 class Rows(ABC):
@@ -117,7 +124,7 @@ class FileRows(Rows):
         self.fields = fields
         self._file = file
         self._form = "xlsx" if is_workbook(file.stream) else layout.form or self._judge_format()
-        optional = ["id", *others]
+        optional = ["id", *others, *["prompt"] * (fields.image is not None)]
         if self._form == "xlsx":
             self.sheet = WorkbookSheet(file, fields.columns, optional, layout.sheet)
             self.name = self.sheet.name
@@ -170,7 +177,10 @@ class FileRows(Rows):
         """Give the row the prompt that `read` finds, or note its fault."""
         row.id, row.content = row.number, row.raw
         try:
-            row.content = read(row)
+            content = read(row)
+            row.images = self.fields.images_of(row.cells, Path(self._file.name).parent)
+            _check(content, has_images=bool(row.images))
+            row.content = content
             row.quotable = self.fields.quotable_in(row.cells)
         except _NotJsonLines:
             raise
@@ -190,7 +200,7 @@ class FileRows(Rows):
         if fault:
             raise ValueError(fault)
         row.source = self.fields.source_of(row.cells)
-        return _checked(self.fields.prompt_of(row.cells))
+        return self.fields.prompt_of(row.cells)
 
     def _read_json(self, row: Row) -> Any:
         if row.number == 1 and (row.raw == "{" or row.raw.startswith("[")):
@@ -209,13 +219,13 @@ class FileRows(Rows):
         row.source = self.fields.source_of(row.cells)
         if self.fields.is_document(row.cells):
             row.document = Document(prompt)
-        return _checked(prompt)
+        return prompt
 
 
-def _checked(prompt: Any) -> Any:
-    if not any(message["content"].strip() for message in read_messages(prompt)):
+def _check(prompt: Any, *, has_images: bool) -> None:
+    messages = read_messages(prompt)
+    if not (has_images or images_in(messages) or any(it["content"].strip() for it in messages)):
         raise ValueError("the prompt is empty")
-    return prompt
 
 
 class _NotJsonLines(FileError):

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping
 
 from llamarail._cli.batch.stamps import digest
+from llamarail._model_files import fingerprint, projector_named
 from llamarail._tasks.settings import Options, Settings
 
 MODEL = "model"
@@ -34,6 +35,7 @@ def option_hashes(arguments: Namespace, options: Options) -> dict[str, str]:
         "thinking": (settings.thinks, False),
         "thinking-budget": (settings.thinking_budget, None),
         "thinking-end": (settings.thinking_end, None),
+        "mmproj": (arguments.mmproj and fingerprint(projector_named(arguments.mmproj)), None),
         "engine": (arguments.engine or "masks", "masks"),
         "on-limit": (settings.on_limit, "raise"),
         "max-tokens": (settings.max_tokens if closes else None, None),

@@ -62,4 +62,8 @@ def digest(data: Any, *, sort_keys: bool = False) -> str:
 
 
 def _row_digest(row: Row) -> str:
-    return digest([exact_json.dumps(row.id), row.content, row.source], sort_keys=True)
+    scanned = row.document._file if row.document else b""
+    pictures = [it.digest.hex() for it in row.images] + [
+        hashlib.sha256(scanned).hexdigest()
+    ] * bool(scanned)
+    return digest([exact_json.dumps(row.id), row.content, row.source, *pictures], sort_keys=True)

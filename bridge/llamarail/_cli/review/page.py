@@ -4,23 +4,27 @@ import json
 import os
 import shlex
 import tempfile
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
-from llamarail._chat.messages import quotable_text, read_messages
+from llamarail._chat.messages import images_in, quotable_text, read_messages
 from llamarail._cli.batch.columns import VALUE, Column
-from llamarail._cli.batch.fields import Fields
+from llamarail._cli.batch.fields import DOCUMENT, IMAGES, Fields
 from llamarail._cli.batch.records import REVIEW, Record
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.files import exact_json
 from llamarail._cli.review.form import form_of, kinds_in
 from llamarail._constraint import Constraint
+from llamarail._documents.document import SCAN
 from llamarail._files import FileError, check_writable, replacing, reporting
 from llamarail._grounding.source import Source
+from llamarail._images import Image
 from llamarail._schema.instances import pointer_to
 
 Json = dict[str, Any]
 
+_PICTURE_PIXELS = 2048
 _FIRST_BYTES = b"<!doctype html>\n<!-- llamarail review -->"
 _SCRIPTS = ("shared", "values", "checks", "places", "work", "rows", "source", "fields", "events")
 
@@ -74,7 +78,7 @@ class ReviewPage:
             "id": row.id if isinstance(row.id, str) else exact_json.dumps(row.id),
             "key": result["stamp"].split(":")[2],
             "sources": [self._source(name, text, row) for name, text in texts.items()],
-            "pictures": [],
+            "pictures": _pictures(row),
             "isFlagged": result.get(REVIEW) or result.get("finish_reason") == "closed",
         }
         if not row.fault:
@@ -107,12 +111,22 @@ def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 
 
+def _pictures(row: Row) -> list[Image]:
+    """No larger than a model takes them, as they are all in the page."""
+    pictures = [] if row.fault else images_in(read_messages(row.prompt))
+    with suppress(FileError):  # The row's result has this error.
+        pictures += map(row.document._picture, row.document._scans) if row.document else ()
+    return [it.within(_PICTURE_PIXELS) for it in pictures]
+
+
 def _texts(row: Row, rows: Rows) -> dict[str, str]:
     """What the model read, by name, as the record's spans count in it."""
     if row.fault:
         return {}
     fields, texts = rows.fields, dict[str, str]()
-    if fields.template is None:
+    if row.document and row.document._scans:  # It has no spans, so offsets do not matter.
+        return {DOCUMENT: row.document.text.replace(SCAN, "").strip()}
+    if fields.template is None and row.content:
         texts[rows.prompt_name(row)] = quotable_text(read_messages(row.content))
     texts |= Fields(fields.template).quotable_in(row.cells) | row.quotable
     if sheet := rows.sheet:
@@ -120,13 +134,17 @@ def _texts(row: Row, rows: Rows) -> dict[str, str]:
     return texts
 
 
-def _to_save(row: Row, rows: Rows, texts: dict[str, str]) -> list[tuple[str, str | int]]:
+def _to_save(row: Row, rows: Rows, texts: dict[str, str]) -> list[tuple[str, str | int | None]]:
     """A labelled row's members but for its label: each as JSON, or as the number of its source.
+    None stands for its pictures.
 
     With the whole prompt it needs no flags, and with the cells it takes those of the batch.
     """
     members = {"id": row.id, **texts}
-    if rows.fields.template is None:
+    has_scans = bool(row.document and row.document._scans)
+    if has_scans:
+        members["prompt"] = row.content.replace(SCAN, "").strip()
+    elif rows.fields.template is None and row.content:
         members[rows.prompt_name(row)] = row.content
     if not (
         members.keys() & {"prompt", "messages"}
@@ -137,7 +155,7 @@ def _to_save(row: Row, rows: Rows, texts: dict[str, str]) -> list[tuple[str, str
     return [
         (key, names.index(key) if key in texts and texts[key] == it else exact_json.dumps(it))
         for key, it in members.items()
-    ]
+    ] + [(IMAGES, None)] * bool(has_scans or row.images)
 
 
 def _node(value: Any, pointer: str, result: Json, sources: list[str]) -> Json:

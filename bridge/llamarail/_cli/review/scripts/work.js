@@ -81,10 +81,10 @@ function save() {
   const done = rows.filter(isDone).sort((a, b) => a.number - b.number);
   if (!done.length) return notify("Accept or correct a row first.", "doubt");
   const lines = done.map((row) => {
-    const members = row.saved.map(([key, it]) => [
-      key,
-      typeof it === "number" ? JSON.stringify(row.sources[it].text) : it,
-    ]);
+    const members = row.saved.map(([key, it]) => {
+      if (typeof it === "string") return [key, it];
+      return [key, JSON.stringify(it === null ? row.pictures : row.sources[it].text)];
+    });
     members.push([page.labelKey, toJson(row.reviewed)]);
     return `{${members.map(([key, json]) => `${JSON.stringify(key)}: ${json}`).join(", ")}}\n`;
   });

@@ -1,0 +1,102 @@
+"""SmolVLM-256M-Instruct as a model and its projector. Run this file to convert it, once."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import gguf
+import pytest
+
+from examples import demo_model
+
+NAME = "SmolVLM-256M-Instruct"
+# The longest side that a picture is scaled to: the model's own, and for tests that of one tile.
+FULL_SIZE, ONE_TILE = 2048, 512
+
+
+def paths(size=ONE_TILE):
+    folder = demo_model.cache_folder()
+    return folder / f"{NAME}-Q8_0.gguf", folder / f"mmproj-{NAME}-{size}.gguf"
+
+
+def converted_or_skip():
+    if not all(map(Path.exists, paths())):
+        message = "the vision model is missing; get it with: python -m tests.support.vision_model"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
+    return paths()
+
+
+def converted(size=ONE_TILE):
+    from huggingface_hub import snapshot_download
+
+    for target, convert in zip(paths(size), (_convert_model, _convert_projector), strict=True):
+        if not target.exists():
+            files = ["*.json", "model.safetensors"]
+            source = Path(snapshot_download(f"HuggingFaceTB/{NAME}", allow_patterns=files))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+                demo_model.finish(convert(source, Path(scratch) / "draft", size))
+                shutil.move(Path(scratch) / "draft", target)
+    return paths(size)
+
+
+def _read(source, stem):
+    return json.loads((source / f"{stem}.json").read_bytes())
+
+
+def _convert_model(source, target, size):
+    tokenizer = _read(source, "tokenizer")
+    ids = tokenizer["model"]["vocab"]
+    ids |= {it["content"]: it["id"] for it in tokenizer["added_tokens"]}
+    config = _read(source, "config")["text_config"] | {"eos_token_id": ids["<end_of_utterance>"]}
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_name(NAME)
+    demo_model.add_architecture(writer, config)
+    demo_model.add_tokenizer(writer, config, tokenizer, "smollm")
+    writer.add_chat_template(_read(source, "chat_template")["chat_template"])
+    tensors = demo_model.read_bfloat16(source / "model.safetensors")
+    text = {name.replace("text_model.", ""): it for name, it in tensors.items() if not _sees(name)}
+    demo_model.add_weights(writer, config, text)
+    return writer
+
+
+def _convert_projector(source, target, size):
+    config, preprocessor = _read(source, "config"), _read(source, "preprocessor_config")
+    vision, writer = config["vision_config"], gguf.GGUFWriter(target, "clip")
+    writer.add_type(gguf.GGUFType.MMPROJ)
+    writer.add_clip_has_vision_encoder(True)
+    writer.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
+    for key, value in {
+        "projection_dim": config["text_config"]["hidden_size"],
+        "projector_scale_factor": config["scale_factor"],
+        "preproc_image_size": size,
+        "image_size": vision["image_size"],
+        "patch_size": vision["patch_size"],
+        "embedding_length": vision["hidden_size"],
+        "feed_forward_length": vision["intermediate_size"],
+        "block_count": vision["num_hidden_layers"],
+        "head_count": vision["num_attention_heads"],
+        "attention_layernorm_eps": vision["layer_norm_eps"],
+        "image_mean": preprocessor["image_mean"],
+        "image_std": preprocessor["image_std"],
+        "use_gelu": True,
+    }.items():
+        getattr(writer, f"add_vision_{key}")(value)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"])
+    for name, words in demo_model.read_bfloat16(source / "model.safetensors").items():
+        if _sees(name):
+            weights = demo_model.as_floats(words)
+            is_matrix = weights.ndim == 2 and ".embeddings." not in name
+            gguf_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+            writer.add_tensor(gguf_name, weights.astype("float16") if is_matrix else weights)
+    return writer
+
+
+def _sees(name):
+    return name.startswith(("model.vision_model.", "model.connector."))
+
+
+if __name__ == "__main__":
+    print(*converted(), sep="\n")
