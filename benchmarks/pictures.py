@@ -9,7 +9,7 @@ from typing import Any
 
 import llamarail as lr
 from benchmarks.accuracy import serving
-from benchmarks.decoding import open_model
+from benchmarks.decoding import THREADS, open_model
 from benchmarks.receipts import HELD_OUT, INSTRUCTION
 from tests.support import vision_model
 from tests.support.pictures import asking
@@ -22,7 +22,7 @@ SCHEMA = {
     "required": list(KEYS),
     "additionalProperties": False,
 }
-SLOTS, CONTEXT = 4, 8192
+SLOTS = 4
 
 
 def measure(folder: Path, server_program: Path) -> dict[str, Any]:
@@ -31,10 +31,9 @@ def measure(folder: Path, server_program: Path) -> dict[str, Any]:
     pictures = [(folder / "img" / f"{it:03}.jpg").read_bytes() for it in NUMBERS]
     answers: dict[str, list[Any]] = {"llamarail": [], "llama-server": []}
     seconds = dict.fromkeys(answers, 0.0)
-    flags = "--mmproj", str(projector), "--parallel", str(SLOTS), "--ctx-size", str(CONTEXT)
     with (
-        open_model(weights, mmproj=projector, n_ctx=CONTEXT) as model,
-        serving(weights, server_program, *flags) as client,
+        open_model(weights, mmproj=projector) as model,
+        serving(weights, server_program, THREADS, "--mmproj", projector) as client,
     ):
         constraint = lr.json_schema(SCHEMA)
         model.generate("Load the kernels.", constraint)

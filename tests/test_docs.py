@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from examples.demo_model import GRANITE, GRANITE_REPOSITORY, converted
+from tests.support import vision_model
 from tests.support.hub import fake_hub
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +29,9 @@ def test_samples_run(page, model_path, tmp_path, request):
     if re.search(r"\.Ollama\(|from_ollama\(", source):
         environment["OLLAMA_HOST"] = request.getfixturevalue("ollama_host")
         environment["OLLAMA_MODELS"] = str(request.getfixturevalue("ollama_models"))
+    if "vision.gguf" in source:
+        for name, file in zip(("vision", "mmproj"), vision_model.converted_or_skip(), strict=True):
+            (tmp_path / f"{name}.gguf").symlink_to(file)
     (tmp_path / "model.gguf").symlink_to(model_path)
     (tmp_path / "sample.py").write_text(source, "utf-8")
     repositories = {GRANITE_REPOSITORY: {"granite-4.0-350m-Q8_0.gguf": converted(GRANITE)}}

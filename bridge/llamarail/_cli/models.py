@@ -89,14 +89,15 @@ def _connect(arguments: Namespace) -> "RemoteBackend":
 def open_in_process(arguments: Namespace) -> "LlamaCpp":
     """Load the weights of --model, or of --ollama, into this process."""
     keywords = _keywords(arguments, _LLAMA_CPP, _IN_PROCESS)
-    path = None if arguments.model is None else _model_file(arguments)
+    if arguments.model is not None and not hub_name(arguments.model):
+        model_file(arguments.model)  # A wrong path is refused before the slow imports.
     if parallel := vars(arguments).get("parallel"):
         keywords["parallel"] = parallel
     from llamarail._backends.llama.backend import LlamaCpp
 
     with checking_arguments():
-        if path is not None:
-            return LlamaCpp(path, **keywords)
+        if arguments.model is not None:
+            return LlamaCpp(arguments.model, **keywords)
         return LlamaCpp.from_ollama(arguments.ollama, **keywords)
 
 
