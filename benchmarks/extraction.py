@@ -162,6 +162,7 @@ def growth(model_path: Path, novels: list[Row]) -> dict[str, Any]:
 def langextract(model_path: Path, novels: list[Row]) -> dict[str, float]:
     """As its README advises for long texts, on Ollama, with the same examples."""
     import langextract as lx
+    from langextract.factory import ModelConfig
 
     examples = [
         lx.data.ExampleData(text, [lx.data.Extraction("person", it) for it in label["names"]])
@@ -169,18 +170,18 @@ def langextract(model_path: Path, novels: list[Row]) -> dict[str, float]:
     ]
     with tempfile.TemporaryDirectory() as folder, OllamaServer(Path(folder)) as server:
         server.create("granite", model_path, GRANITE_GO, THREADS)
+        # Its own context is too small for the examples, and it sets no end to a loop.
+        settings = {"num_ctx": 4096, "max_output_tokens": 400, "timeout": 600}
+        settings |= {"model_url": server.url, "base_url": server.url}
         start = perf_counter()
         results = [
             lx.extract(
                 novel["text"],
                 f"{novel['instruction']} Use exact text for extractions, in order of appearance.",
                 examples,
-                model_id="granite",
-                model_url=server.url,
+                config=ModelConfig("granite", "ollama", settings),
                 extraction_passes=3,
                 max_char_buffer=1000,
-                # Its own context is too small for the examples, and it sets no end to a loop.
-                language_model_params={"num_ctx": 4096, "max_output_tokens": 400, "timeout": 600},
                 resolver_params={"suppress_parse_errors": True},
             )
             for novel in novels[SAMPLE]

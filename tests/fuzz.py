@@ -18,7 +18,8 @@ import llamarail as lr
 from llamarail._decode.masks import tokens_in
 from llamarail._engine.closing import Closer
 from tests.engine.test_masks import naive_allowed
-from tests.regex.test_against_re import check_random_pattern
+from tests.frontends.test_lark import check_random_grammar, random_grammar
+from tests.regex.test_against_re import check_random_atomic_pattern, check_random_pattern
 from tests.schema.test_against_jsonschema import check_random_schema, random_extension
 from tests.support.generators import (
     random_pattern,
@@ -30,9 +31,11 @@ from tests.support.generators import (
 from tests.support.judge import first_error, repeated_keys
 from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
 
-GRAMMARS = [
-    path.read_text() for path in sorted(Path(__file__).parents[1].glob("examples/grammars/*.gbnf"))
-]
+GRAMMARS, LARK_GRAMMARS = (
+    [path.read_text() for path in sorted(Path(__file__).parents[1].glob(f"examples/grammars/{it}"))]
+    for it in ("*.gbnf", "*.lark")
+)
+LARK_SYNTAX = ["%ignore ", "%import ", "%json{", "%declare ", "~", "..", "->", "/", "i", "<[1]>"]
 SYNTAX = [*'()[]{}|*+?^$\\.-,:=!<>#"&~\n 0189abPNuxk\0é🦊\ud800', "(?", "::=", "root", "{2,3}"]
 JUNK = [
     None,
@@ -65,10 +68,10 @@ KEYWORDS = [
 ]
 
 
-def mutate_text(text, rng):
+def mutate_text(text, rng, syntax=SYNTAX):
     for _ in range(rng.randint(1, 3)):
         at, source = rng.randint(0, len(text)), rng.randint(0, len(text))
-        new = rng.choice([rng.choice(SYNTAX), rng.choice(SYNTAX), "", text[source : source + 6]])
+        new = rng.choice([rng.choice(syntax), rng.choice(syntax), "", text[source : source + 6]])
         text = text[:at] + new + text[at + rng.randrange(3) :]
     return text
 
@@ -103,6 +106,7 @@ def check_usable(build, rng):
 
 def fuzz_regex(rng):
     check_random_pattern(rng)
+    check_random_atomic_pattern(rng)
     pattern = mutate_text(random_pattern(rng), rng)
     constraint = check_usable(lambda: lr.regex(pattern), rng)
     if re.search(r"\d\d,?}", pattern):  # `re` can take for ever, as on `((a*?)+){90}`.
@@ -125,6 +129,13 @@ def fuzz_schema(rng):
 def fuzz_gbnf(rng):
     source = mutate_text(rng.choice(GRAMMARS), rng)
     check_usable(lambda: lr.gbnf(source), rng)
+
+
+def fuzz_lark(rng):
+    check_random_grammar(rng)
+    source = rng.choice([random_grammar(rng), random_grammar(rng), rng.choice(LARK_GRAMMARS)])
+    source = mutate_text(source, rng, SYNTAX + LARK_SYNTAX * 2)
+    check_usable(lambda: lr.lark(source), rng)
 
 
 def fuzz_memory(rng):
@@ -193,6 +204,7 @@ TARGETS = {
     "regex": fuzz_regex,
     "schema": fuzz_schema,
     "gbnf": fuzz_gbnf,
+    "lark": fuzz_lark,
     "matcher": fuzz_matcher,
     "memory": fuzz_memory,
 }

@@ -1,11 +1,14 @@
+import base64
 import io
+import json
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import llamarail as lr
 from llamarail._chat.messages import read_messages
 from llamarail._images import read_images
+from llamarail._learning.rows import words_of
 from tests.support.pictures import asking, image_part, picture
 from tests.support.scripted import Scripted
 
@@ -38,6 +41,33 @@ def test_any_mode_shows_as_on_paper(mode, colour, kind, grey):
     assert pixels_of(saved(Image.new(mode, (40, 40), colour), kind)).getpixel((0, 0)) == (grey,) * 3
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_righted_as_pillow_does(orientation):
+    pixels, exif = Image.effect_noise((40, 50), 60).convert("RGB"), Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(pixels, exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    assert pixels_of(data).tobytes() == expected.tobytes()
+
+
+def test_a_sound_picture_in_an_untidy_file_is_written_afresh():
+    assert pixels_of(saved(Image.new("RGB", (40, 50)), exif=b"Exif\0\0junk")).size == (40, 50)
+    (image,) = read_images(bytearray(picture("red")[:-12]))
+    assert base64.b64decode(image.base64).endswith(b"IEND\xaeB`\x82")
+
+
+def test_a_tiff_may_count_from_white():
+    data = saved(Image.new("I;16", (40, 40), 0), "TIFF", tiffinfo={262: 0})
+    assert pixels_of(data).getpixel((0, 0)) == (255,) * 3
+
+
+def test_a_turned_photo_is_the_same_row_once_saved():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    chat = read_messages(asking(saved(Image.new("RGB", (80, 40)), "JPEG", exif=exif)))
+    assert words_of(chat) == words_of(json.loads(json.dumps(chat)))
+
+
 def test_a_path_bytes_and_a_url_are_one_image(tmp_path):
     (path := tmp_path / "a.png").write_bytes(data := picture("red"))
     assert len(set(read_images([path, str(path), data, image_part(data)["image_url"]["url"]]))) == 1
@@ -50,6 +80,10 @@ def test_a_path_bytes_and_a_url_are_one_image(tmp_path):
         (b"", "no image"),
         (picture("red", (500, 500))[:-200], "cut short"),
         (picture("red", (500, 500), "JPEG")[:-200], "cut short"),
+        (picture("red", (500, 500), "JPEG")[:-900] + bytes(900), "cut short"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC"),
+        (saved(Image.new("F", (40, 40), 0.5), "TIFF"), "32-bit"),
+        (saved(Image.new("1", (100, 52_000))), "long and thin"),
         (saved(Image.new("1", (9000, 9000))), "limit of 80,000,000 pixels"),
         (saved(Image.new("1", (20_000, 20_000))), "limit of 80,000,000 pixels"),
         (
@@ -57,7 +91,7 @@ def test_a_path_bytes_and_a_url_are_one_image(tmp_path):
             "pages",
         ),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, data, cause):
     (tmp_path / "a.png").write_bytes(data)
@@ -77,6 +111,13 @@ def test_text_in_a_message_is_never_a_path_or_an_address(tmp_path):
 def test_there_is_a_limit_on_their_number():
     with pytest.raises(ValueError, match="at most 64 images"):
         read_messages(asking(*[picture("red")] * 65))
+    with pytest.raises(ValueError, match="at most 64 images"):
+        Scripted().generate("?", bool, images=[picture("red")] * 65)
+
+
+def test_an_empty_text_beside_a_picture_is_no_document():
+    with pytest.raises(ValueError, match="is empty"):
+        Scripted().extract("", bool, images=picture("red"))
 
 
 def test_a_quote_needs_text_that_is_named_as_its_source():

@@ -35,6 +35,7 @@ _LAZY_MODULES = {
     "from_fsm": "_frontends.text",
     "gbnf": "_frontends.gbnf",
     "json_schema": "_frontends.schema",
+    "lark": "_frontends.lark",
     "regex": "_frontends.text",
     "repeat": "_frontends.composition",
     "template": "_frontends.composition",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from llamarail._engine.vocabulary import Vocabulary
     from llamarail._frontends.composition import repeat, template
     from llamarail._frontends.gbnf import gbnf
+    from llamarail._frontends.lark import lark
     from llamarail._frontends.schema import json_schema
     from llamarail._frontends.text import choice, from_fsm, regex
     from llamarail._frontends.tool_call import ToolCall
@@ -110,6 +112,7 @@ __all__ = [
     "from_fsm",
     "gbnf",
     "json_schema",
+    "lark",
     "regex",
     "repeat",
     "template",

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import warnings
+from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,27 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 2**27
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".avif", ".heic", ".heif"),
+)
 
 # Pillow knows others too, and for some it would start another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+# The bytes that end a file of each format that llama.cpp reads itself.
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+# How Pillow rights a picture, for each of EXIF's orientations.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+# The tag of a TIFF that is 0 where a level of 0 is white.
+_PHOTOMETRIC = 262
 # A projector aborts on a picture that shrinks to nothing on one side, so a thin one gets a margin.
 _SHORTEST_SIDE, _WIDEST_RATIO = 32, 32
 
@@ -49,8 +67,11 @@ class Image(str):
 
 def read_images(given: Any) -> list[Image]:
     """The `images` option: one or several, each a path, a file's bytes or a `data:` URL."""
-    if given is None or isinstance(given, str | bytes | os.PathLike):
-        given = [given] * (given is not None)
+    if given is None:
+        return []
+    is_one = isinstance(given, str | bytes | bytearray | memoryview | io.IOBase)
+    if is_one or not isinstance(given, Iterable):
+        given = [given]
     return [
         read_image(
             it if not isinstance(it, str) or _is_url(it) else Path(it).expanduser(), f"images[{at}]"
@@ -67,7 +88,7 @@ def read_image(given: Any, place: str) -> Image:
     try:
         return _checked(_bytes_of(given))
     except (OSError, ValueError) as error:
-        raise ValueError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
+        raise ValueError(f"{name:.500}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def image_of(pixels: "PIL.Image.Image", *, is_photo: bool) -> Image:
@@ -100,32 +121,51 @@ def _bytes_of(given: Any) -> bytes:
 
 
 def _checked(data: bytes) -> Image:
-    with naming_missing_packages():
-        from PIL import ExifTags, ImageOps
-
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MiB")
     pixels = _opened(data)
     if pixels.format == "TIFF" and getattr(pixels, "is_animated", False):
         raise ValueError("it has several pages; save each as a picture, or all as a PDF")
+    if pixels.mode in ("I", "F"):
+        raise ValueError("its 32-bit levels have no fixed black and white; save it with 8 or 16")
+    kind, cut_short = pixels.format or "", ValueError("the image is cut short or damaged")
+    # A broken download ends in zeros, which Pillow would read as grey.
+    ends_in_zeros = kind == "JPEG" and data.endswith(bytes(64))
+    if ends_in_zeros and not data.rstrip(b"\0").endswith(_ENDINGS[kind]):
+        raise cut_short
     try:
         pixels.load()
-        is_upright = pixels.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        upright = pixels if is_upright else ImageOps.exif_transpose(pixels)
     except Exception as error:  # Each decoder has errors of its own.
-        raise ValueError("the image is cut short or damaged") from error
+        raise cut_short from error
+    upright = _upright(pixels)
     is_plain = pixels.mode == "RGB" and not pixels.has_transparency_data
-    if is_upright and is_plain and pixels.format in ("JPEG", "PNG") and _padded(pixels) is pixels:
-        return _as_url(data, pixels.format.lower())
-    image = image_of(upright, is_photo=pixels.format in ("JPEG", "MPO", "WEBP", "AVIF"))
+    is_tidy = kind in _ENDINGS and data.endswith(_ENDINGS[kind])
+    if is_plain and is_tidy and _padded(upright) is pixels:
+        return _as_url(data, kind.lower())
+    image = image_of(upright, is_photo=kind in ("JPEG", "MPO", "WEBP", "AVIF"))
     image.digest = sha256(data).digest()
     return image
 
 
+def _upright(pixels: "PIL.Image.Image") -> "PIL.Image.Image":
+    """Pillow's `exif_transpose` also writes the other tags back, and fails on an odd one."""
+    from PIL.ExifTags import Base
+    from PIL.Image import Transpose
+
+    try:
+        turn = Transpose[_TURNS[pixels.getexif()[Base.Orientation]]]
+    except Exception:  # It needs no turn, or its EXIF cannot be read.
+        return pixels
+    return pixels.transpose(turn)
+
+
 def _opened(data: bytes) -> "PIL.Image.Image":
     """Only its header is read."""
-    import PIL.Image
+    with naming_missing_packages():
+        import PIL.Image
 
+    if data[4:12] in (b"ftypheic", b"ftypheix"):
+        raise ValueError("HEIC cannot be read; export the photo as JPEG")
     too_large = ValueError(f"the image is over the limit of {MAX_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -136,8 +176,10 @@ def _opened(data: bytes) -> "PIL.Image.Image":
         raise ValueError(
             f"it is no image in any of {', '.join(_FORMATS)}, or is cut short"
         ) from error
-    if max(pixels.width * pixels.height, max(pixels.size) ** 2 // _WIDEST_RATIO) > MAX_PIXELS:
+    if pixels.width * pixels.height > MAX_PIXELS:
         raise too_large
+    if max(pixels.size) ** 2 // _WIDEST_RATIO > MAX_PIXELS:
+        raise ValueError("the image is too long and thin; cut it into parts")
     return pixels
 
 
@@ -146,7 +188,9 @@ def _in_rgb(pixels: "PIL.Image.Image") -> "PIL.Image.Image":
     import PIL.Image
 
     if pixels.mode.startswith("I;16"):  # Converting would clip it to white.
-        pixels = pixels.convert("I").point(lambda level: level / 257)
+        is_negative = getattr(pixels, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+        scale, black = (-1 / 257, 255) if is_negative else (1 / 257, 0)
+        pixels = pixels.convert("I").point(lambda level: level * scale + black)
     if not pixels.has_transparency_data:
         return pixels.convert("RGB")
     paper = PIL.Image.new("RGBA", pixels.size, "white")

@@ -18,6 +18,7 @@ _PACKAGES = {
         ("llama_cpp", "llama-cpp-python numba"),
         ("pypdfium2 docx", "pypdfium2 python-docx"),
         ("PIL", "pillow"),
+        ("lark", "lark"),
         ("joblib", "joblib"),
         ("sklearn scipy", "scikit-learn"),
         ("starlette uvicorn anyio", "starlette uvicorn jsonschema"),

@@ -132,7 +132,7 @@ def test_a_tool_without_arguments(parameters):
         ({"type": "file_search", "vector_store_ids": ["1"]}, "'file_search' is built in"),
         (WebSearchTool(type="web_search"), "'web_search' is built in"),
         ({"type": "bash_20250124", "name": "bash"}, "'bash' is built in"),
-        ({"type": "custom", "custom": {"name": "sql"}}, "'sql' .* takes free text"),
+        ({"type": "custom", "name": "sql", "format": {"type": "json"}}, "'sql' needs .lark. or"),
         ({"googleSearch": {}}, "'googleSearch' is built in"),
         ({"function_declarations": [PING], "code_execution": {}}, "'code_execution' is built in"),
         ({"systemTool": {"name": "nova_grounding"}}, "'nova_grounding' is built in"),

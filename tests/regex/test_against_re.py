@@ -67,6 +67,43 @@ def test_every_short_text(pattern):
             assert constraint.matches(text) == bool(re.fullmatch(pattern, text)), text
 
 
+def check_random_atomic_pattern(rng):
+    def part(depth):
+        roll = rng.random() if depth else 0
+        if roll < 0.2:
+            return rng.choice(["a", "b", "a", "b", ".", "ab", "[ab]", "(?!b)a", r"a\b", r"\d"])
+        if roll < 0.45:
+            return part(depth - 1) + part(depth - 1)
+        if roll < 0.6:
+            return f"(?:{part(depth - 1)}|{part(depth - 1)}{rng.choice(['', '', '|'])})"
+        if roll < 0.75:
+            return f"(?>{part(depth - 1)})"
+        counts = rng.choice(["*", "+", "?", "{2}", "{0,2}", "{1,3}", "{2,}"])
+        # Before 3.11.5, `re` gets a possessive group wrong, but not the same as an atomic one.
+        body, greed = part(depth - 1), rng.choice(["", "?", "+"])
+        if greed == "+" and len(body) > 1:
+            return f"(?>(?:{body}){counts})"
+        return f"(?:{body}){counts}{greed}"
+
+    pattern = f"(?>{part(3)}){part(2)}"
+    texts = ["".join(it) for size in range(6) for it in product("ab1", repeat=size)]
+    try:
+        found = list(filter(lr.regex(pattern).matches, texts))
+    except lr.ConstraintError as error:
+        if "no text satisfies" not in str(error):
+            assert re.search("may be empty|too large|limit", str(error)), pattern
+            return
+        found = []
+    assert found == list(filter(re.compile(pattern).fullmatch, texts)), pattern
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_atomic_groups_and_possessive_repeats(seed):
+    rng = random.Random(seed)
+    for _ in range(30):
+        check_random_atomic_pattern(rng)
+
+
 def test_only_a_positive_digit_class_is_narrowed():
     assert not lr.regex(r"\d").matches("٣")
     for pattern in (r"\D", r"[^\d]", r"(?!\d)."):
@@ -92,8 +129,8 @@ def test_case_folding_follows_python():
         (r"(a)(?<=\1)", "backreferences .* in a lookbehind", 3),
         (r"(a\1)", "backreferences need a group", 2),
         (r"(a)\2", "backreferences need a group", 3),
-        ("ab*+", "possessive", 3),
-        ("a(?>b)", "atomic", 1),
+        ("a(?:b?)*+", "cannot repeat what may be empty", 8),
+        (r"(a)(?>\1)", "backreferences .* in an atomic group", 3),
         ("(a)?(?(1)b)", "conditionals", 4),
         ("(?<=ab?)c", "lookbehind must have a fixed length", 0),
         ("a(b", "missing closing", 1),

@@ -619,7 +619,7 @@ class Backend(ABC):
 
 def _beside(rows: Iterable[T], given: Any, name: str) -> Iterator[tuple[T, Any]]:
     """Each row with its part of an option, which has one value for all rows, or one for each."""
-    if isinstance(given, str | bytes | os.PathLike | None):
+    if isinstance(given, str | bytes | bytearray) or not isinstance(given, Iterable):
         yield from zip(rows, repeat(given))
         return
     missing: Any = object()

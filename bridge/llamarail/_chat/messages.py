@@ -45,8 +45,7 @@ def read_messages(prompt: Prompt) -> list[Message]:
         item = _fields(given)
         message = _read_message(_from_responses_item(item), f"messages[{number}]")
         given_images = message.pop("images", ())
-        if (images := images + len(given_images)) > MOST_IMAGES:
-            raise ValueError(f"a chat may have at most {MOST_IMAGES} images")
+        _check_count(images := images + len(given_images))
         if given_images:
             message["images"] = [
                 read_image(it, f"an image of messages[{number}]") for it in given_images
@@ -92,6 +91,7 @@ def with_images(prompt: Prompt, images: list[Image]) -> list[Message]:
         messages.append({"role": "user", "content": ""})
     last = next(it for it in reversed(messages) if it["role"] == "user")
     last["images"] = [*images, *last.get("images", ())]
+    _check_count(len(images_in(messages)))
     return messages
 
 
@@ -129,6 +129,11 @@ def arguments_text(call: dict[str, Any]) -> str:
 def call_id(number: int) -> str:
     """An id of nine letters and digits, which Mistral's templates insist on."""
     return f"call{number:05}"
+
+
+def _check_count(images: int) -> None:
+    if images > MOST_IMAGES:
+        raise ValueError(f"a chat may have at most {MOST_IMAGES} images")
 
 
 def _read_message(message: Message, place: str) -> Message:
@@ -179,7 +184,9 @@ def _from_responses_item(item: dict[str, Any]) -> Message:
         }
     if item.get("type") == "function_call":
         return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "function": item}]}
-    if item.get("type") == "function_call_output":
+    if item.get("type") == "custom_tool_call":
+        return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "custom": item}]}
+    if item.get("type") in ("function_call_output", "custom_tool_call_output"):
         return {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
     return item
 
@@ -190,7 +197,8 @@ def _continues_turn(
     """Whether an item of the Responses API is part of the same assistant's turn as the last."""
     if not before or {message["role"], before[-1]["role"]} != {"assistant"}:
         return False
-    return kind == "function_call" or (last_kind == "reasoning" and kind != "reasoning")
+    is_call = kind in ("function_call", "custom_tool_call")
+    return is_call or (last_kind == "reasoning" and kind != "reasoning")
 
 
 def _joined(turn: Message, rest: Message) -> Message:
@@ -209,9 +217,11 @@ def _read_content(content: Any, place: str) -> tuple[str, list[Any]]:
     texts, urls = list[str](), []
     for part in map(_fields, content):
         if part.get("type") in _IMAGE_PARTS:
-            url = part.get("image_url")
+            if (url := part.get("image_url")) is None:
+                raise ValueError(f"{place} has an image with no image_url; no file is stored here")
             urls.append(url if isinstance(url, str) else _fields(url).get("url", ""))
-            texts[-1:] = [text + IMAGE for text in texts[-1:]]
+            if texts:  # A picture with no mark stands before the text.
+                texts[-1] += IMAGE
         elif isinstance(text := part.get("text", part.get("refusal")), str):
             texts.append(text)
         else:
@@ -227,6 +237,8 @@ def _read_call(given: Any, place: str) -> dict[str, Any]:
     arguments = next(
         (function[key] for key in ("arguments", "args", "input") if key in function), ""
     )
+    if call.get("custom"):  # The model is shown a custom tool as a function of one argument.
+        arguments = {"input": arguments}
     return {
         "id": str(call.get("id", "")),
         "type": "function",

@@ -132,6 +132,7 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
         help="a Pydantic model or another Python type",
     )
     add("--gbnf", action=_Once, metavar="FILE", help="a llama.cpp grammar")
+    add("--lark", action=_Once, metavar="FILE", help="a Lark grammar")
 
     add = parser.add_argument_group("JSON options, for --schema and --type").add_argument
     add("--whitespace", choices=("spaced", "compact", "flexible"), help="default: spaced")

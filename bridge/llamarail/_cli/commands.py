@@ -150,7 +150,8 @@ def _prompt(arguments: Namespace) -> str:
 
 def _check_inputs(arguments: Namespace, *others: str | None) -> list[str]:
     """The files that a command reads, of which only one can be standard input."""
-    paths = [path for path in (arguments.schema, arguments.gbnf, *others) if path is not None]
+    given = (arguments.schema, arguments.gbnf, arguments.lark, *others)
+    paths = [path for path in given if path is not None]
     if paths.count(STANDARD_INPUT) > 1:
         raise UsageError("only one of the inputs can come from standard input")
     return paths

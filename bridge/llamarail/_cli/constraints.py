@@ -46,8 +46,9 @@ def load_constraint(arguments: Namespace) -> LoadedConstraint:
             raise UsageError(
                 "--whitespace, --key-order, --extra-keys and --no-strict need --schema or --type"
             )
-        if arguments.gbnf is not None:
-            return _grammar(arguments.gbnf)
+        for syntax in ("gbnf", "lark"):
+            if (path := vars(arguments)[syntax]) is not None:
+                return _grammar(path, syntax)
         return _regex(arguments.regex) if arguments.choice is None else _choice(arguments.choice)
 
 
@@ -65,13 +66,14 @@ def _choice(options: list[str]) -> LoadedConstraint:
     return LoadedConstraint(choice(options), lambda: ["choice", sorted(set(options))])
 
 
-def _grammar(path: str) -> LoadedConstraint:
+def _grammar(path: str, syntax: str) -> LoadedConstraint:
     from llamarail._frontends.gbnf import gbnf
+    from llamarail._frontends.lark import lark
 
     text = read_text(path)
     with _naming(display_name(path)):
-        constraint = gbnf(text)
-    return LoadedConstraint(constraint, lambda: ["gbnf", text.strip()])
+        constraint = lark(text) if syntax == "lark" else gbnf(text)
+    return LoadedConstraint(constraint, lambda: [syntax, text.strip()])
 
 
 def _schema(path: str, options: dict[str, Any]) -> LoadedConstraint:

@@ -123,7 +123,7 @@ class DocumentChat:
 
 def _wording_round(document: str, said: str) -> tuple[str, str]:
     """What a message has beside a document, whose paragraphs may be cells that stand apart."""
-    if document in said:
+    if document and document in said:
         return said.partition(document)[::2]
     before, at = "", 0
     for paragraph in map(str.strip, document.split(_BETWEEN)):

@@ -13,16 +13,21 @@ from pydantic import BaseModel
 from llamarail._errors import ConstraintError, OutputError
 from llamarail._frontends.envelopes.definitions import Json, Tool
 from llamarail._frontends.functions import Signature, name_of, without_defaults
+from llamarail._frontends.lark import lark_grammar
 from llamarail._frontends.schema import as_text, read_value
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._frontends.typed import current_typed, typed
 from llamarail._grammar import nodes
 from llamarail._grounding.tracing import inside
 from llamarail._pydantic.v1 import is_v1_model
+from llamarail._regex.compiler import compile_regex
+from llamarail._regex.scanner import Dialect
 from llamarail._schema import shapes
-from llamarail._schema.compiler import CompiledSchema, compile_schema
+from llamarail._schema.compiler import CompiledSchema, compile_schema, compile_shapes
 from llamarail._schema.dialects import standardize
+from llamarail._schema.languages import Language
 from llamarail._schema.mistakes import refuse_field_map
+from llamarail._schema.writer import Writer
 
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
@@ -39,6 +44,11 @@ class CompiledTool:
     parameters: Callable[[], Json]
     # Warnings about the schema.
     mistakes: tuple[str, ...] = ()
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether it takes one text, which the model writes as the argument "input"."""
+        return isinstance(self.source, Mapping) and "format" in self.source
 
     def definition(self) -> Json:
         return {"name": self.name, "description": self.description, "parameters": self.parameters()}
@@ -82,6 +92,8 @@ def _compile_tool(source: Tool, index: int, strict: bool) -> CompiledTool:
     try:
         if callable(source):
             tool = _compile_callable(name, source, strict)
+        elif "format" in source:
+            tool = _compile_custom(name, source)
         else:
             tool = _compile_definition(name, source, strict)
     except ConstraintError as error:
@@ -107,6 +119,29 @@ def _compile_definition(name: str, source: Json, strict: bool) -> CompiledTool:
     located = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
     shown = cache(partial(without_defaults, document, only_text=True))
     return CompiledTool(name, description, source, schema, convert, shown, located)
+
+
+def _compile_custom(name: str, source: Json) -> CompiledTool:
+    """Open models know only functions, so they are shown one with a single argument."""
+    string, shown = shapes.ANY_STRING, {"type": "string"}
+    if syntax := source["format"].get("syntax"):
+        definition = source["format"]["definition"]
+        string = shapes.String(matching=(Language("input", _input_grammar(syntax, definition)),))
+        kind = "Lark grammar" if syntax == "lark" else "regular expression"
+        shown["description"] = f"Text that matches this {kind}:\n{definition}"
+    properties = {"input": shapes.Schema(lambda: (string,), "input")}
+    arguments = shapes.Object(properties, declared=("input",), required=("input",))
+    writer = Writer("spaced", extra_keys=False, strict=False)
+    schema = compile_shapes(shapes.Schema(lambda: (arguments,), "arguments"), writer)
+    parameters = {"type": "object", "properties": {"input": shown}, "required": ["input"]}
+    description = inspect.cleandoc(str(source["description"] or ""))
+    return CompiledTool(name, description, source, schema, json.loads, lambda: parameters)
+
+
+def _input_grammar(syntax: str, definition: str) -> nodes.Expr:
+    if syntax == "regex":
+        return compile_regex(definition, Dialect.RUST)
+    return lark_grammar(definition, only_text=True)
 
 
 def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> CompiledTool:

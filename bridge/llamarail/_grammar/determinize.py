@@ -13,15 +13,26 @@ from operator import ge
 from typing import NamedTuple
 
 from llamarail._grammar import charset
+from llamarail._grammar.charset import Ranges
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.limits import spend
-from llamarail._grammar.machines import explore
+from llamarail._grammar.machines import Graph, explore
 from llamarail._grammar.nodes import Expr
 from llamarail._grammar.thompson import MATCH, READ_ANY, Thompson
 
 
 def determinize(root: Expr) -> Dfa:
     return Nfa(root).to_dfa()
+
+
+class Sequel(NamedTuple):
+    """What may follow a match: these characters, and perhaps the end of the text.
+
+    It leaves out a character after which only a further one could tell.
+    """
+
+    characters: Ranges
+    end: bool
 
 
 class _Pending(NamedTuple):
@@ -74,6 +85,33 @@ class Nfa:
         return _is_final(subset[0])
 
     def to_dfa(self) -> Dfa:
+        classes, _, subsets, edges = self._explored()
+        finals = [number for number, (threads, _) in enumerate(subsets) if _is_final(threads)]
+        return Dfa.minimal(classes, edges, finals)
+
+    def to_prefix_dfas(self) -> dict[Sequel, Dfa]:
+        """For a match at the start of a longer text: the matches, by what may follow them."""
+        classes, inputs, subsets, edges = self._explored()
+        finals = defaultdict(list)
+        for number, (threads, context) in enumerate(subsets):
+            if waiting := [pending for state, pending in threads if state == MATCH]:
+                pairs = zip(classes, inputs, strict=True)
+                following = (it for it, point in pairs if self._settles(waiting, point, context))
+                finals[Sequel(charset.union(*following), _is_final(threads))].append(number)
+        return {it: Dfa.minimal(classes, edges, each) for it, each in finals.items() if any(it)}
+
+    def _settles(self, waiting: list[frozenset[_Pending]], point: _Input, before: _Context) -> bool:
+        """Whether one more character shows that all the lookaheads of some thread hold."""
+        context = self._after(before, point)
+        return any(
+            _undecided(
+                it._replace(threads=self._step(it.threads, point, context)) for it in pending
+            )
+            == _UNCONDITIONAL
+            for pending in waiting
+        )
+
+    def _explored(self) -> tuple[list[Ranges], list[_Input], list[_Subset], Graph[int]]:
         classes, members = charset.partition(self._sets)
         holders: list[list[int]] = [[] for _ in classes]
         for number, symbols in enumerate(members):
@@ -99,20 +137,22 @@ class Nfa:
                 spend(len(moved) // 8)
                 yield symbol, (self._close(moved, ()), ())
 
-        subsets, edges = explore(self._initial, moves)
-        finals = [number for number, (threads, _) in enumerate(subsets) if _is_final(threads)]
-        return Dfa.minimal(classes, edges, finals)
+        return classes, inputs, *explore(self._initial, moves)
 
     def _advance(self, subset: _Subset, point_sets: _Input) -> _Subset:
-        """Read one code point. Inner lookbehinds go first, as the outer ones consult them."""
-        threads, before = subset
+        """Read one code point."""
+        threads, context = subset[0], self._after(subset[1], point_sets)
+        # A match is of no use to the next step, and would only tell subsets apart.
+        onward = tuple(frozenset(it for it in search if it[0] != MATCH) for search in context)
+        return self._step(threads, point_sets, context), onward
+
+    def _after(self, before: _Context, point_sets: _Input) -> _Context:
+        """Inner lookbehinds go first, as the outer ones consult them."""
         context: _Context = ()
         spend(2 + len(before))
         for search in reversed(before):
             context = (self._step(search, point_sets, context), *context)
-        # A match is of no use to the next step, and would only tell subsets apart.
-        onward = tuple(frozenset(it for it in search if it[0] != MATCH) for search in context)
-        return self._step(threads, point_sets, context), onward
+        return context
 
     def _step(self, threads: _Threads, point_sets: _Input, context: _Context) -> _Threads:
         if (known := self._steps.get((threads, point_sets, context))) is not None:

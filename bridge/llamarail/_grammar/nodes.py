@@ -363,6 +363,10 @@ def may_write(root: Expr, character: str) -> bool:
     )
 
 
+def has_rules(root: Expr) -> bool:
+    return any(type(node) is Rule for node in descendants(root))
+
+
 def checked_counts(low: int, high: int | None) -> tuple[int, int | None]:
     """Bounds that fit a 32-bit counter. No text is long enough to tell a larger maximum apart."""
     if low > MAX_COUNT:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from hashlib import sha256
 from statistics import mode
 from typing import Any, NamedTuple
 
@@ -112,7 +113,9 @@ def words_of(prompt: Prompt) -> str:
     """What duplicates share. The system text is left out, as a classifier does not read it."""
     messages = [it for it in read_messages(prompt) if it["role"] != "system"]
     text = " ".join(it["content"] for it in messages)
-    return " ".join([folded(text) or text, *map(repr, images_in(messages))])
+    # Not the digest of the file: a saved task holds only the picture that was made of it.
+    pictures = (sha256(it.encode()).hexdigest() for it in images_in(messages))
+    return " ".join([folded(text) or text, *pictures])
 
 
 class Group(NamedTuple):

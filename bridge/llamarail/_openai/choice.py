@@ -6,6 +6,8 @@ from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from pydantic_core import from_json
+
 from llamarail._backends.base import Backend
 from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.markers import overlap_start
@@ -35,10 +37,11 @@ class Content(NamedTuple):
 class Call(NamedTuple):
     id: str
     name: str
+    is_custom: bool
 
 
 class Arguments(NamedTuple):
-    """More of the latest call's."""
+    """More of the latest call's: JSON, or else the text that a custom tool takes."""
 
     text: str
 
@@ -169,11 +172,13 @@ class Choice:
 
     def _calls_up_to(self, calls: list[WrittenCall]) -> Iterator[Event]:
         for index, (name, arguments) in enumerate(calls):
+            is_custom = self._reply.tools[name].is_custom
             if index == len(self._arguments):
                 self._arguments.append(0)
-                yield Call(new_call_id(), name)
-            if more := arguments[self._arguments[index] :]:
-                self._arguments[index] = len(arguments)
+                yield Call(new_call_id(), name, is_custom)
+            text = _input_so_far(arguments) if is_custom else arguments
+            if more := text[self._arguments[index] :]:
+                self._arguments[index] = len(text)
                 yield Arguments(more)
 
     def _end_of_content(self) -> list[Event]:
@@ -182,6 +187,13 @@ class Choice:
     def _content_of(self, text: str, *, is_last: bool) -> list[Event]:
         logprobs = self._logprobs.after(text, is_last=is_last) if self._logprobs else None
         return [Content(text, logprobs)] if text or logprobs else []
+
+
+def _input_so_far(arguments: str) -> str:
+    try:
+        return str(from_json(arguments, allow_partial="trailing-strings").get("input", ""))
+    except ValueError:  # Nothing has been written yet.
+        return ""
 
 
 class _Stops:

@@ -3,16 +3,21 @@
 import time
 import uuid
 from collections import defaultdict
+from copy import deepcopy
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from llamarail._chat.response_format import response_constraint
+from llamarail._frontends.envelopes.definitions import read_tools
 from llamarail._openai.choice import Arguments, Call, Content, Event, Finish, Thoughts
 from llamarail._openai.request import Body, Chat, Json, blaming, compiled, messages_in
 from llamarail._openai.writer import Writer
 from llamarail._tasks.settings import FieldError, Options
 from llamarail._tasks.turn import Turn
+
+# The key that holds the text of each kind of call.
+_TEXTS = {"function": "arguments", "custom": "input"}
 
 
 class CompletionBody(Body):
@@ -59,6 +64,9 @@ class CompletionBody(Body):
             return compiled(Turn(messages, self.tools, self.tool_choice, is_parallel, output))
         if self.tool_choice != "auto":
             raise FieldError("functions", "it cannot be used together with tool_choice")
+        with blaming("functions"):
+            if any(isinstance(it, dict) and "format" in it for it in read_tools(self.functions)):
+                raise ValueError("a custom tool belongs in tools")
         turn = Turn(messages, self.functions, self.function_call, False, output)
         return compiled(turn, "functions", "function_call")
 
@@ -105,13 +113,14 @@ class CompletionWriter(Writer):
                 return {"reasoning_content": text}
             case Content(text):
                 return {"content": text}
-            case Call(id, name):
-                call = {"id": id, "type": "function", "function": {"name": name, "arguments": ""}}
-                calls.append(call | {"function": {"name": name, "arguments": ""}})
-                return {"tool_calls": [{"index": len(calls) - 1, **call}]}
+            case Call(id, name, is_custom):
+                kind = "custom" if is_custom else "function"
+                calls.append({"id": id, "type": kind, kind: {"name": name, _TEXTS[kind]: ""}})
+                return {"tool_calls": [{"index": len(calls) - 1, **deepcopy(calls[-1])}]}
             case Arguments(text):
-                calls[-1]["function"]["arguments"] += text
-                return {"tool_calls": [{"index": len(calls) - 1, "function": {"arguments": text}}]}
+                kind = calls[-1]["type"]
+                calls[-1][kind][_TEXTS[kind]] += text
+                return {"tool_calls": [{"index": len(calls) - 1, kind: {_TEXTS[kind]: text}}]}
             case Finish():
                 self._finishes[index] = event
                 return {}

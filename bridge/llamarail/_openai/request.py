@@ -14,7 +14,8 @@ from llamarail._backends.remote import SAMPLING
 from llamarail._chat.messages import Message, calls_in, read_messages
 from llamarail._constraint import Constraint
 from llamarail._errors import ConstraintError
-from llamarail._frontends.gbnf import gbnf
+from llamarail._frontends.gbnf import gbnf, is_lark
+from llamarail._frontends.lark import lark
 from llamarail._frontends.schema import json_schema
 from llamarail._frontends.text import choice, regex
 from llamarail._frontends.tools import chosen_tools
@@ -119,6 +120,7 @@ class _StructuredOutputs(Fields):
     regex: str | None = None
     choice: list[str] | None = None
     grammar: str | None = None
+    lark: str | None = None
     json_: Any = Field(None, alias="json")
     json_object: Literal[True] | None = None
 
@@ -199,7 +201,9 @@ class Body(Fields):
         if output is not None:
             raise FieldError("structured_outputs", f"it cannot be used together with {param}")
         if len(given) != 1:
-            raise FieldError("structured_outputs", "give one of regex, choice, grammar or json")
+            raise FieldError(
+                "structured_outputs", "give one of regex, choice, grammar, lark or json"
+            )
         ((kind, source),) = given.items()
         with blaming(f"structured_outputs.{kind}"):
             return _compiled(kind, json.dumps(source))
@@ -247,6 +251,6 @@ def _compiled(kind: str, source_json: str) -> Constraint[Any]:
             return regex(source)
         case "choice":
             return choice(source)
-        case "grammar":
-            return gbnf(source)
+        case "grammar" | "lark":
+            return lark(source) if kind == "lark" or is_lark(source) else gbnf(source)
     return json_schema(source if kind == "json" else {"type": "object"}, strict=False)

@@ -98,11 +98,14 @@ class _Kind(NamedTuple):
     id_prefix: str
     # What the events about its text are called.
     events: str
+    # The key that holds a call's text. Other items hold theirs in a part.
+    key: str | None = None
 
 
 _THOUGHTS = _Kind("reasoning", "rs", "reasoning_text")
 _MESSAGE = _Kind("message", "msg", "output_text")
-_CALL = _Kind("function_call", "fc", "function_call_arguments")
+_CALL = _Kind("function_call", "fc", "function_call_arguments", "arguments")
+_CUSTOM_CALL = _Kind("custom_tool_call", "ctc", "custom_tool_call_input", "input")
 
 
 class ResponseWriter(Writer):
@@ -132,11 +135,14 @@ class ResponseWriter(Writer):
                 self._add_text(_THOUGHTS, text)
             case Content(text, logprobs):
                 self._add_text(_MESSAGE, text, logprobs=logprobs or [])
+            case Call(id, name, True):
+                self._open(_CUSTOM_CALL, call_id=id, name=name, input="")
             case Call(id, name):
                 self._open(_CALL, call_id=id, name=name, arguments="")
             case Arguments(text):
-                self._output[-1]["arguments"] += text
-                self._send(f"{_CALL.events}.delta", **self._place(), delta=text)
+                assert self._kind and self._kind.key
+                self._output[-1][self._kind.key] += text
+                self._send(f"{self._kind.events}.delta", **self._place(), delta=text)
             case Finish():
                 self._finish(event)
         sent, self._unsent = self._unsent, []
@@ -184,6 +190,8 @@ class ResponseWriter(Writer):
         item["status"] = status
         if self._kind is _CALL:
             self._send(done, **self._place(), name=item["name"], arguments=item["arguments"])
+        elif self._kind is _CUSTOM_CALL:
+            self._send(done, **self._place(), input=item["input"])
         else:
             (part,) = item["content"]
             texts = {key: part[key] for key in ("text", "logprobs") if key in part}
@@ -210,7 +218,7 @@ class ResponseWriter(Writer):
 
     def _place(self) -> Json:
         place = {"item_id": self._output[-1]["id"], "output_index": len(self._output) - 1}
-        return place if self._kind is _CALL else place | {"content_index": 0}
+        return place if self._kind and self._kind.key else place | {"content_index": 0}
 
     def _send(self, name: str, /, **fields: Any) -> None:
         """An event shows things as they are now, so it takes a copy."""

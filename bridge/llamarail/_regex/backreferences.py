@@ -47,6 +47,9 @@ class Groups:
 
     # The groups to mark with a `Capture`. The others cost nothing.
     referenced: frozenset[int] = frozenset()
+    # Whether options and repeats are kept as they are written, which an atomic group needs.
+    keeps_order: bool = False
+    has_atomic: bool = False
     count: int = 0
     names: dict[str, int] = field(default_factory=dict)
     # The groups that have been closed, in that order, and those of them in a closed look-around.

@@ -7,6 +7,7 @@ from llamarail._grammar.lengths import fixed_length
 from llamarail._grammar.limits import MAX_NESTING, check_source, spend
 from llamarail._grammar.lookaround import TEXT_END, TEXT_START, ahead, behind
 from llamarail._grammar.nodes import ANY_CHARACTER, Expr, Text, alt, chars, seq
+from llamarail._regex.atomic import Choice, EmptyRoundError, Loop, Narrowed, atomic, unordered
 from llamarail._regex.backreferences import Backreference, Capture, Groups, without_backreferences
 from llamarail._regex.classes import ClassReader
 from llamarail._regex.scanner import Dialect, Scanner
@@ -38,20 +39,28 @@ _FLAGS = re.compile(r"([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
 _ANCHOR_ESCAPE = re.compile(r"\\[AbBzZ<>]")
 
 
-def parse(pattern: str, dialect: Dialect, flags: frozenset[str], narrow: bool) -> Expr:
+def parse(
+    pattern: str, dialect: Dialect, flags: frozenset[str], narrow: bool, *, is_atomic: bool = False
+) -> Expr:
+    """With `is_atomic`, it is as if the whole pattern stood in an atomic group."""
     check_source(pattern)
 
     def read(groups: Groups) -> Expr:
         scanner = Scanner(pattern, dialect)
-        tree = _GroupParser(scanner, groups, flags, narrow, negated=False, depth=0).alternatives()
+        parser = _GroupParser(scanner, groups, flags, narrow, negated=False, depth=0)
+        tree = parser.alternatives()
         if scanner.peek():
             raise scanner.error("unbalanced parenthesis", scanner.position)
+        if groups.keeps_order:
+            tree = unordered(parser.atomic(tree, 0) if is_atomic else tree)
         return without_backreferences(tree, groups, scanner) if groups.referenced else tree
 
-    tree = read(groups := Groups())
-    # Only now is it known which groups to mark.
+    tree = read(groups := Groups(keeps_order=is_atomic))
+    # Only now is it known which groups to mark, and whether the order of the options matters.
     referenced = frozenset(number for number, _ in groups.references)
-    return read(Groups(referenced)) if referenced else tree
+    if referenced or (groups.has_atomic and not groups.keeps_order):
+        return read(Groups(referenced, keeps_order=groups.has_atomic))
+    return tree
 
 
 class _GroupParser:
@@ -81,16 +90,32 @@ class _GroupParser:
         self._reads_literally = flags.isdisjoint("ix")
 
     def alternatives(self) -> Expr:
-        if self._reads_literally and (listed := self._scanner.match(_WORD_LIST)):
+        is_ordered = self._groups.keeps_order
+        if self._reads_literally and not is_ordered and (listed := self._scanner.match(_WORD_LIST)):
             words = listed[0].split("|")
             return alt(*map(nodes.text, words)) if len(words) < 8 else nodes.words(words)
         options = [self._sequence()]
         while self._scanner.take("|"):
             self._is_at_start = False
             options.append(self._sequence())
+        if is_ordered:
+            return Choice(False, tuple(options)) if len(options) > 1 else options[0]
         if len(options) >= 8 and all(type(option) is Text for option in options):
             return nodes.words(option.text for option in options if type(option) is Text)
         return alt(*options)
+
+    def atomic(self, tree: Expr, start: int) -> Expr:
+        groups = self._groups
+        groups.has_atomic = True
+        if not groups.keeps_order:  # The pattern will be read again.
+            return tree
+        if any(type(it) in (Capture, Backreference) for it in nodes.descendants(unordered(tree))):
+            raise self._scanner.error("backreferences are not supported in an atomic group", start)
+        try:
+            return atomic(tree)
+        except EmptyRoundError:
+            cause = "an atomic group cannot repeat what may be empty"
+            raise self._scanner.error(cause, start) from None
 
     def _sequence(self) -> Expr:
         scanner = self._scanner
@@ -134,17 +159,25 @@ class _GroupParser:
             raise scanner.error("nothing to repeat", start)
         if (syntax := _BACKREFERENCES.get(self._dialect)) and (found := scanner.match(syntax)):
             return self._backreference(found)
-        match scanner.next():
-            case "(":
-                return self._group(start)
+        if scanner.take("("):
+            return self._group(start)
+        written = self._set(self._classes)
+        if not self._groups.keeps_order:
+            return written
+        scanner.position = start
+        exact = self._set(ClassReader(scanner, self._flags, narrow=False))
+        return written if written is exact else Narrowed(False, written, exact)
+
+    def _set(self, classes: ClassReader) -> Expr:
+        match self._scanner.next():
             case "[":
-                return chars(self._classes.bracketed())
+                return chars(classes.bracketed())
             case ".":
-                return chars(self._classes.dot())
+                return chars(classes.dot())
             case "\\":
-                return chars(self._classes.escape())
+                return chars(classes.escape())
             case character:
-                return chars(self._classes.literal(ord(character)))
+                return chars(classes.literal(ord(character)))
 
     def _backreference(self, found: re.Match[str]) -> Expr:
         groups = self._groups
@@ -165,13 +198,17 @@ class _GroupParser:
         counts = self._counts()
         if counts is None:
             return atom
-        repeated = nodes.repeat(atom, *counts)
-        if self._dialect is not Dialect.RUST and scanner.peek() == "+":
-            raise scanner.error("possessive repeats are not supported", scanner.position)
         if self._dialect is Dialect.RUST:
             self._skip_ignored()
-        scanner.take("?")  # A lazy repeat matches the same texts.
-        return self._quantified(repeated) if self._dialect is Dialect.RUST else repeated
+        is_lazy = scanner.take("?")  # That matters only in an atomic group.
+        is_ordered = self._groups.keeps_order
+        repeated = (
+            Loop(False, atom, *counts, is_lazy) if is_ordered else nodes.repeat(atom, *counts)
+        )
+        if self._dialect is Dialect.RUST:
+            return self._quantified(repeated)
+        is_possessive = not is_lazy and scanner.take("+")
+        return self.atomic(repeated, scanner.position - 1) if is_possessive else repeated
 
     def _counts(self) -> tuple[int, int | None] | None:
         scanner = self._scanner
@@ -243,6 +280,8 @@ class _GroupParser:
                 raise scanner.error("global flags must stand at the start", start)
             self._set_flags(flags)
             return None
+        if self._dialect is not Dialect.RUST and scanner.take(">"):
+            return self.atomic(self._inside(start, self._flags), start)
         unsupported = {">": "atomic groups", "(": "conditionals", "P": "backreferences"}
         if kind := unsupported.get(scanner.peek()):
             raise scanner.error(f"{kind} are not supported", start)
@@ -255,12 +294,13 @@ class _GroupParser:
             groups.names[name] = 0 if name in groups.names else number
         body = self._inside(start, self._flags)
         groups.closed.append(number)
-        return Capture(False, number, body) if number in groups.referenced else body
+        return Capture(False, number, unordered(body)) if number in groups.referenced else body
 
     def _look_around(self, start: int, is_behind: bool, positive: bool) -> Expr:
         groups = self._groups
         closed_before, references_before = len(groups.closed), len(groups.references)
         body = self._inside(start, self._flags, negates=not positive)
+        body = unordered(body, is_exact=True) if groups.keeps_order else body
         groups.in_lookaround.update(groups.closed[closed_before:])
         if not is_behind:
             return ahead(body, positive)

@@ -20,7 +20,7 @@ from llamarail._grammar.nodes import (
     seq,
     text,
 )
-from llamarail._grammar.rewrite import substitute
+from llamarail._grammar.rewrite import substitute, trim
 
 Whitespace = Literal["spaced", "compact", "flexible"]
 KeyOrder = Literal["declared", "any"]
@@ -72,7 +72,7 @@ def spell_set(ranges: Ranges) -> Expr:
 
 
 def spell(decoded: Expr) -> Expr:
-    """The spellings of the strings that a grammar without rules matches."""
+    """The spellings of the strings that a grammar matches."""
 
     def spell_leaf(leaf: Expr) -> Expr:
         match leaf:
@@ -84,7 +84,7 @@ def spell(decoded: Expr) -> Expr:
                 return nodes.words(map(escape, leaf.words))
         raise TypeError(leaf)
 
-    return substitute(decoded, spell_leaf)
+    return (trim if nodes.has_rules(decoded) else substitute)(decoded, spell_leaf)
 
 
 def _any_spelling() -> Expr:

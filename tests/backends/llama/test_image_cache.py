@@ -2,10 +2,11 @@
 
 import io
 
+import llama_cpp
 import numpy as np
 import pytest
-from llama_cpp import Llama, llama_get_logits_ith
-from llama_cpp.llama_chat_format import MTMDChatHandler
+from llama_cpp import Llama, llama_chat_format, llama_get_logits_ith
+from packaging.version import Version
 from PIL import Image
 
 import llamarail as lr
@@ -31,6 +32,8 @@ def noise(seed, size=(64, 48)):
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def files(request, tmp_path_factory):
+    if Version(llama_cpp.__version__) < Version("0.3.28"):
+        pytest.skip("this llama-cpp-python takes no images")
     folder = tmp_path_factory.mktemp("seeing")
     weights = tiny_model(folder / "model.gguf", request.param, template=TEMPLATE)
     return weights, tiny_projector(folder / "projector.gguf", FAMILIES[request.param])
@@ -69,7 +72,9 @@ def test_answers_are_the_same_alone_in_turn_and_together(files, n_ctx):
 
 
 def test_the_logits_are_those_of_llama_cpp_pythons_handler_on_the_same_llama(files, monkeypatch):
-    handler = MTMDChatHandler(str(files[1]), verbose=False)
+    if not hasattr(llama_chat_format, "MTMDChatHandler"):
+        pytest.skip("this llama-cpp-python has no handler for any projector")
+    handler = llama_chat_format.MTMDChatHandler(str(files[1]), verbose=False)
     llm = Llama(str(files[0]), chat_handler=handler, n_ctx=1024, n_threads=1, verbose=False)
     model, ours = lr.LlamaCpp(llm, mmproj=files[1]), []
     tuning = Tuning(logits_processor=[lambda _, scores: ours.append(scores.copy()) or scores])
@@ -83,6 +88,15 @@ def test_the_logits_are_those_of_llama_cpp_pythons_handler_on_the_same_llama(fil
         theirs = np.ctypeslib.as_array(llama_get_logits_ith(llm.ctx, -1), (llm.n_vocab(),)).copy()
         model._run(model._answerer(lr.regex("[0-9]"), OPTIONS, tuning)(chat, None))
         np.testing.assert_allclose(ours.pop(), theirs, atol=0.001)
+
+
+def test_a_loaded_state_does_not_pass_for_the_last_picture(files):
+    with opened(files) as model:
+        model.complete(asking(noise(0)), DIGITS, **OPTIONS)
+        state = model.llm.save_state()
+        expected = model.complete(asking(noise(1)), DIGITS, **OPTIONS)
+        model.llm.load_state(state)
+        assert_alike([model.complete(asking(noise(1)), DIGITS, **OPTIONS)], [expected])
 
 
 def test_rows_with_pictures_share_steps(files, monkeypatch):

@@ -43,6 +43,7 @@ class Scheduler:
     def __init__(self, llm: Llama, parallel: int) -> None:
         self.parallel = parallel
         self._llm = llm
+        self._input_ids = llm.input_ids
         self._cache = self._own = PrefixCache(Context.of(llm))
         self._submitted: deque[Job] = deque()
         self._waiting: list[Job] = []
@@ -104,7 +105,9 @@ class Scheduler:
         """Take note if the caller has reset the `Llama` since the last step, or used it."""
         llm, (slot,) = self._llm, self._own.slots
         held = array("i", llm.input_ids[: llm.n_tokens].tobytes())
-        if held == slot.tokens[: next_image(slot.tokens)]:
+        # `load_state` replaces this array. The state may hold the same text, and another picture.
+        was_loaded, self._input_ids = llm.input_ids is not self._input_ids, llm.input_ids
+        if held == slot.tokens[: None if was_loaded else next_image(slot.tokens)]:
             return
         if not held:
             self._move_to_own_context()

@@ -196,6 +196,8 @@ def _raw_string(shape: String, closing: str) -> Expr:
     cannot_hold_closing = not all(nodes.may_write(it.narrow, "<") for it in shape.matching)
     if cannot_hold_closing and shape._replace(unenforced=()) == String(matching=shape.matching[:1]):
         return nodes.rule(shape.matching[0].name, shape.matching[0].narrow)
+    if any(nodes.has_rules(language.narrow) for language in shape.matching):
+        raise NoSpelling("a grammar's text may hold the text that closes it")
     dfas = [language.dfa for language in shape.matching]
     dfa = reduce(Dfa.intersection, dfas if cannot_hold_closing else [*dfas, before_marker(closing)])
     dfa = reduce(Dfa.difference, (language.widened.dfa for language in shape.avoiding), dfa)

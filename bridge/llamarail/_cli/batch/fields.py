@@ -11,6 +11,7 @@ from typing import Any
 
 from llamarail._cli.console import UsageError, listed
 from llamarail._cli.files import exact_json
+from llamarail._errors import warn
 from llamarail._images import Image, read_images
 
 Cells = Mapping[str, Any]
@@ -86,11 +87,13 @@ class Fields:
 
     def images_of(self, cells: Cells, folder: Path) -> list[Image]:
         """Paths count from `folder`. Under `images`, only `data:` URLs are taken unasked."""
-        is_named = self.image is not None and (self.image in cells or IMAGES not in cells)
-        given = _cell(cells, self.image) if self.image and is_named else cells.get(IMAGES)
-        names = list(map(str, given if isinstance(given, list) else [given] * bool(given)))
-        if not is_named:
-            names = [it for it in names if it.startswith("data:image/")]
+        if self.image and (self.image in cells or IMAGES not in cells):
+            names = _listed_in(_cell(cells, self.image))
+        else:
+            given = _listed_in(cells.get(IMAGES))
+            names = [it for it in given if it.startswith("data:")]
+            if names != given and self.template is self.prompt is None:
+                warn(f'the files under "{IMAGES}" are read only with --image-field {IMAGES}')
         return read_images(
             it if "://" in it or it.startswith("data:") else folder / it for it in names
         )
@@ -105,7 +108,7 @@ class Fields:
             has_none = self.image and not (self.prompt or cells.keys() & _PROMPT_KEYS)
             return "" if has_none else _cell(cells, self.prompt_key(cells))
         texts = {name: _text(cells, name).strip() for name in self.placeholders}
-        if not any(texts.values()):
+        if not any(texts.values()) and not (self.image and _cell(cells, self.image)):
             raise ValueError(f"the row has nothing in {listed(texts)}")
         return _BRACES.sub(lambda it: texts[it[1]] if it[1] else it[0][0], self.template)
 
@@ -127,6 +130,10 @@ class Fields:
             f"the row has {fault} (its keys are {listed(cells)}); name the key that holds the "
             "prompt with --prompt-field, or pass --input-format text to take each line as it is"
         )
+
+
+def _listed_in(cell: Any) -> list[str]:
+    return [str(it) for it in (cell if isinstance(cell, list) else [cell]) if it]
 
 
 def _look_up(data: Any, name: str) -> Any:

@@ -40,6 +40,7 @@ _FILE_FLAGS = (
     "learned",
     "schema",
     "gbnf",
+    "lark",
     "model",
     "mmproj",
 )

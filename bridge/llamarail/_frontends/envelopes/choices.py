@@ -54,5 +54,5 @@ def read_tool_choice(choice: Any) -> ToolChoice:
 
 
 def _name_in(fields: Fields) -> str | None:
-    name = fields.inside("function", "tool").get("name")
+    name = fields.inside("function", "tool", "custom").get("name")
     return name if isinstance(name, str) else None

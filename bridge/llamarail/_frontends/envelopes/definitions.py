@@ -7,7 +7,8 @@ from llamarail._errors import ConstraintError
 from llamarail._frontends.envelopes.fields import Fields, as_data, decoded, is_json_object
 
 Json = dict[str, Any]
-# A function, a class, or a dict of "name", "description" and "parameters".
+# A function, a class, or a dict of "name", "description" and "parameters". OpenAI's custom tools
+# take one text, and have a "format" in place of the parameters.
 Tool = Callable[..., Any] | Json
 
 _WRAPPERS = ("function", "tool_spec", "custom", "system_tool")
@@ -70,14 +71,29 @@ def _read_definition(outer: Fields, index: int) -> Json:
     fields = outer.inside(*_WRAPPERS)
     name = fields.get("name")
     schemas = [*fields.each(*_SCHEMAS), *outer.each(*_SCHEMAS)]
+    description = fields.get("description") or outer.get("description") or fields.get("title")
+    if not schemas and outer.get("type") == "custom":
+        about = {"type": "custom", "name": name, "description": description}
+        return about | {"format": _text_format(Fields(fields.get("format")), name)}
     if not schemas:
         _check_takes_nothing(outer, fields)
     try:
         schema = _parameters(schemas, [*fields.each("required"), *outer.each("required")])
     except ConstraintError as error:
         raise ConstraintError(f"in the arguments of tool {name!r}: {error}") from None
-    description = fields.get("description") or outer.get("description") or fields.get("title")
     return {"name": name, "description": description, "parameters": schema}
+
+
+def _text_format(fields: Fields, name: str) -> Json:
+    if fields.get("type") in (None, "text") and not fields.get("grammar", "definition"):
+        return {"type": "text"}
+    syntax, definition = map(fields.inside("grammar").get, ("syntax", "definition"))
+    if syntax not in ("lark", "regex") or not isinstance(definition, str):
+        raise ConstraintError(
+            f'the format of tool {name!r} needs "lark" or "regex" as its "syntax", and a string as '
+            'its "definition"'
+        )
+    return {"type": "grammar", "syntax": syntax, "definition": definition}
 
 
 def _parameters(schemas: list[Any], required_lists: list[Any]) -> Mapping[str, Any]:
@@ -117,6 +133,6 @@ def _check_takes_nothing(outer: Fields, fields: Fields) -> None:
 
 def _has_no_schema(name: str) -> ConstraintError:
     return ConstraintError(
-        f"the tool {name!r} is built in or takes free text, so it has no schema to enforce; "
+        f"the tool {name!r} is built in, so it has no schema to enforce; "
         "remove it, or define it as a function"
     )

@@ -1,0 +1,72 @@
+"""`lark`: a constraint from a grammar in Lark's syntax."""
+
+from functools import cache, partial
+from typing import Any
+
+from llamarail._constraint import Constraint
+from llamarail._errors import ConstraintError
+from llamarail._frontends.schema import json_schema
+from llamarail._frontends.text import text_constraint
+from llamarail._gbnf.left_recursion import without_left_recursion
+from llamarail._grammar import nodes
+from llamarail._grammar.limits import bounded_work, check_source
+from llamarail._grammar.nodes import NOTHING, Expr
+from llamarail._grammar.rewrite import trim
+
+# Between two terminals may stand so many ignored ones, each of at most so many characters.
+MOST_IGNORED, LONGEST_BLANK, LONGEST_COMMENT = 32, 64, 500
+
+
+def lark(text: str) -> Constraint[str]:
+    """The texts that Lark's default parser takes for a grammar's `start` rule.
+
+    Ignored text is bounded. `%json {...}` and tokens such as `<|end|>` are as in llguidance.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"lark takes the grammar's text as a str, not {type(text).__name__}")
+    with bounded_work():
+        grammar = lark_grammar(text)
+    description = f"Answer with only text that matches this Lark grammar:\n{text}"
+    return text_constraint(grammar, "grammar", description, partial(lark, text))
+
+
+def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
+    """`only_text` refuses tokens and `%json`, which cannot stand inside a JSON string."""
+    from llamarail._lark.joining import joined
+    from llamarail._lark.reader import Outside, Reader, Terminal
+    from llamarail._lark.terminals import Lexicon
+
+    check_source(text)
+    read = Reader(text, _json_grammar)
+    everything = [*nodes.descendants(read.root), *read.ignored]
+    if only_text and any(isinstance(it, Outside) for it in everything):
+        raise ConstraintError("a tool's grammar can hold neither %json nor tokens")
+    terminals = list(dict.fromkeys(it for it in everything if isinstance(it, Terminal)))
+    lexicon = Lexicon(terminals, separates=bool(read.ignored))
+    ignored = (
+        lexicon.lexeme(it, LONGEST_BLANK if lexicon.is_blank(it) else LONGEST_COMMENT)
+        for it in terminals
+        if it in read.ignored
+    )
+    gap = nodes.rule("ignored", nodes.repeat(nodes.alt(*ignored), 0, MOST_IGNORED))
+
+    @cache
+    def with_gap(leaf: Expr) -> Expr:
+        if isinstance(leaf, Terminal):
+            lexeme = lexicon.lexeme(leaf)
+            if type(lexeme) is nodes.Repeat:  # With no text, it has no gap of its own either.
+                return nodes.optional(nodes.seq(lexeme.body, gap))
+            return nodes.seq(lexeme, gap)
+        return nodes.seq(leaf, gap) if isinstance(leaf, Outside) else leaf
+
+    rules = without_left_recursion(trim(nodes.seq(gap, read.root), with_gap))
+    if (grammar := joined(rules)) is NOTHING and rules is not NOTHING:
+        raise ConstraintError(
+            "no text satisfies this grammar, as Lark lets a terminal take all that it can, and "
+            "that leaves nothing for the next: narrow it, or make it lazy"
+        )
+    return grammar
+
+
+def _json_grammar(schema: Any) -> Expr:
+    return json_schema(schema, whitespace="flexible")._grammar

@@ -1,0 +1,1 @@
+"""Lark grammars, with the meaning that Lark's own parser gives them by default."""
