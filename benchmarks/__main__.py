@@ -18,6 +18,7 @@ from benchmarks import (
     facts,
     gbnf,
     generation,
+    grammars,
     growth,
     learning,
     maskbench,
@@ -27,6 +28,7 @@ from benchmarks import (
     report,
     server_confidence,
     serving,
+    start_up,
     tool_calls,
     tool_costs,
 )
@@ -99,6 +101,12 @@ class Parts:
     def regexes(self) -> Any:
         return regexes.measure(*self._rivals)
 
+    def lark_masks(self) -> Any:
+        return grammars.lark_masks(*self._rivals, read_cases(self._corpus, 20))
+
+    def quote_binding(self) -> Any:
+        return self._people and grammars.quote_binding(self._tokenizer, read_cases(self._people))
+
     def growth(self) -> Any:
         return {
             "by length": growth.cost_by_length(self._tokenizer),
@@ -114,6 +122,9 @@ class Parts:
 
     def generation(self) -> Any:
         return generation.measure(model_path(SMOLLM2), self._llama3, rounds=9)
+
+    def start_up(self) -> Any:
+        return start_up.measure(model_path(SMOLLM2), self._llama3)
 
     def rows(self) -> Any:
         if not (self._tasks and self._server):

@@ -75,6 +75,9 @@ class Llamarail(Engine):
     def regex(self, pattern: str) -> Callable[[], Cursor]:
         return self.starter(lr.regex(pattern))
 
+    def lark(self, grammar: str) -> Callable[[], Cursor]:
+        return self.starter(lr.lark(grammar))
+
     def starter(self, constraint: lr.Constraint[Any]) -> Callable[[], Cursor]:
         def start() -> Cursor:
             matcher = constraint.matcher(self.tokenizer.vocab)
@@ -114,6 +117,9 @@ class Llguidance(Engine):
 
     def regex(self, pattern: str) -> Callable[[], Cursor]:
         return self._starter(self._matcher.grammar_from_regex(pattern))
+
+    def lark(self, grammar: str) -> Callable[[], Cursor]:
+        return self._starter(self._matcher.grammar_from_lark(grammar))
 
     def _starter(self, grammar: str) -> Callable[[], Cursor]:
         first = self._matcher(self._tokens, grammar, log_level=0)

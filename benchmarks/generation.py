@@ -2,11 +2,7 @@
 
 import datetime
 import json
-import os
 import random
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean, median
@@ -22,29 +18,6 @@ import llamarail as lr
 EMAIL = """\
 Invoice 2041 from Acme Tools, dated 2025-03-14, in euros, not yet paid.
 You ordered 3 hammers at 12.50 each, 2 saws at 30.00 each and 10 chisels at 4.25 each."""
-
-# Timed from just after the model has loaded, so the import of llamarail and Numba counts.
-FIRST_MASK = """
-import sys, time, llama_cpp, numpy
-llm = llama_cpp.Llama(sys.argv[1], vocab_only=True, verbose=False)
-start = time.perf_counter()
-import llamarail, pydantic
-person = pydantic.create_model("Person", name=(str, ...), age=(int, ...))
-processor = llamarail.typed(person).logits_processor(llm)
-processor(numpy.zeros(1, "int32"), numpy.zeros((llm.n_vocab(), 3), "float32")[:, 1])
-processor.raise_if_failed()
-print(time.perf_counter() - start)
-"""
-
-# All that a new user waits for: the imports, loading the model, the prompt and the answer.
-FIRST_ANSWER = """
-import sys, time
-start = time.perf_counter()
-import llamarail
-from benchmarks.generation import EMAIL, Invoice
-llamarail.LlamaCpp(sys.argv[1]).generate(f"Extract the invoice.\\n\\n{EMAIL}", Invoice)
-print(time.perf_counter() - start)
-"""
 
 
 class Item(BaseModel):
@@ -67,8 +40,6 @@ def measure(model_path: Path, vocab_path: Path, rounds: int) -> dict[str, float]
     return {
         **callback_step(str(vocab_path), invoices=10 * rounds),
         **tokens_per_second(str(model_path), rounds),
-        **first_mask(str(vocab_path)),
-        **first_answer(str(model_path)),
     }
 
 
@@ -162,30 +133,3 @@ def tokens_per_second(model_path: str, rounds: int) -> dict[str, float]:
     for name in ("callback", "jump_forward"):
         figures[f"{name}_ratio"] = float(np.median(np.divide(rates[name], rates["unconstrained"])))
     return figures
-
-
-def first_mask(vocab_path: str) -> dict[str, float]:
-    """Seconds from a loaded model to the first mask in a new process: Numba compiling, then not."""
-    cold, warm = _cold_and_warm(FIRST_MASK, vocab_path)
-    return {"first_mask_cold_s": median(cold), "first_mask_warm_s": median(warm)}
-
-
-def first_answer(model_path: str) -> dict[str, float]:
-    """How many more seconds the first answer after an install takes than that of the next run."""
-    cold, warm = _cold_and_warm(FIRST_ANSWER, model_path)
-    return {"first_answer_extra_s": float(np.median(np.subtract(cold, warm)))}
-
-
-def _cold_and_warm(program: str, path: str) -> tuple[list[float], list[float]]:
-    """The seconds that a program prints, with an empty cache for Numba and then with that cache."""
-    cold: list[float] = []
-    warm: list[float] = []
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as cache:
-            environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-            for times in (cold, warm):
-                printed = subprocess.check_output(
-                    [sys.executable, "-c", program, path], env=environment
-                )
-                times.append(float(printed))
-    return cold, warm

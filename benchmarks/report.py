@@ -138,9 +138,6 @@ def _generation(figures: Any) -> list[str]:
         ("Unconstrained tokens a second", "unconstrained_tokens_per_s"),
         ("Plain callback ÷ unconstrained", "callback_ratio"),
         ("`generate` ÷ unconstrained", "jump_forward_ratio"),
-        ("New process to first mask (s)", "first_mask_warm_s"),
-        ("The same when Numba compiles (s)", "first_mask_cold_s"),
-        ("First answer after an install, less a warm start (s)", "first_answer_extra_s"),
     ]
     return [_table(["Measure", "Result"], ([label, figures[key]] for label, key in rows))]
 
@@ -310,6 +307,9 @@ _SECTIONS = {
     "pictures": partial(_rows, first="Route"),
     "agreements": _measures,
     "document_growth": _measures,
+    "lark_masks": partial(_rows, first="Grammar"),
+    "quote_binding": partial(_rows, first="Pattern"),
+    "start_up": _measures,
     "facts": _facts,
     "receipts": _receipts,
     "label_defaults": _defaults,

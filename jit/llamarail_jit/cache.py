@@ -4,6 +4,8 @@ import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
@@ -11,15 +13,25 @@ from numba.core.serialize import dumps
 
 from llamarail_jit.instructions import INSTRUCTIONS
 
+# The folder that has what was compiled when the wheel was built. See `hatch_build.py`.
+BUILT = "built"
+
 
 class CheckedCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # Numba freezes the table of instructions into the kernels, and watches only their own file.
-        stamp = self._impl.locator.get_source_stamp(), repr(INSTRUCTIONS)
+        # It goes by that file's date, which an install changes.
+        source = Path(function.__code__.co_filename)
+        stamp = sha256(source.read_bytes()).digest(), repr(INSTRUCTIONS)
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+        self._built = _CheckedFiles(str(source.with_name(BUILT)), self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # It is damaged, so the cache must serve.
+            context.refresh()
+            if built := self._built.load(self._index_key(signature, context.codegen())):
+                return self._impl.rebuild(context, built)
         try:
             return super().load_overload(signature, context)
         except Exception:  # Unpickling a damaged file can raise anything.

@@ -25,7 +25,7 @@ def kernel(function: Function) -> Function:
     if NUMBA_ERROR or numba.config.DISABLE_JIT:
         return function
     dispatcher = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # No folder for the cache is writable.
+    with suppress(RuntimeError, OSError):  # No folder is writable, or the source is in an archive.
         dispatcher._cache = CheckedCache(function)
     return cast(Function, dispatcher)
 

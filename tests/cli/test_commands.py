@@ -79,6 +79,13 @@ def test_a_grammar_from_windows(cli):
     assert cli("check", "é1", "--gbnf", "g.gbnf").out == "matches\n"
 
 
+def test_a_lark_grammar_is_exported_as_gbnf(cli):
+    Path("g.lark").write_text('start: "é" ("0".."9")~2')
+    assert lr.gbnf(cli("export", "--lark", "g.lark").out).matches("é12")
+    cli("export", "--lark", "g.lark", "-o", "g.lark").assert_refused("both an input and")
+    cli("export", "--gbnf", "g.lark").assert_refused("--lark")
+
+
 def test_a_failed_export_keeps_the_old_file(cli, schema):
     Path("out").write_text("old")
     cli("export", "--regex", "(", "-o", "out").assert_refused()
@@ -151,7 +158,7 @@ ASK = ["generate", "Hi", "--regex", "a"]
     [
         ([], "required: COMMAND"),
         (["exprot"], "invalid choice"),
-        (["export"], "--regex --choice --schema --type --gbnf"),
+        (["export"], "--regex --choice --schema --type --gbnf --lark"),
         (["export", "--regex"], "expected one argument"),
         (["export", "--regex", "a", "--gbnf", "g"], "not allowed with"),
         (["export", "--regex", "a", "--regex", "b"], "--regex: it is given twice"),

@@ -97,3 +97,13 @@ def test_half_a_save_does_not_bring_older_code_back(load, monkeypatch):
     assert load(1000)(2) == 2000
     refuse_writes(monkeypatch, errno.ENOSPC, ".nbc")
     assert [is_cached(load(3)), is_cached(load())] == [False, False]
+
+
+def test_what_was_built_with_the_wheel_serves_the_same_source(load, tmp_path):
+    assert load(3)(2) == 6
+    (folder,) = (tmp_path / "cache").iterdir()
+    folder.rename(tmp_path / "built")
+    assert is_cached(load(3))  # The file is written again, as an install does.
+    assert load(4)(2) == 8
+    damage(tmp_path / "built", "nbc", zeroed_middle)
+    assert not is_cached(load(3))

@@ -1,6 +1,8 @@
 """Owns the tables of one lazy DFA, and grows them when a kernel asks."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,7 @@ class Automaton:
         self._tables.sets[DEAD] = 0
         self._tables.used[kernels.SETS] = 1
         self.intern([(0, 0, DEAD)])
+        self._string_endings = lru_cache(maxsize=1024)(program.string_endings)
         self._repeated = program.accept + size_of(ACCEPT)
         self.lookahead = lookahead
         self.clamps_counts = bool(counters)
@@ -92,7 +95,16 @@ class Automaton:
         """The next state for each byte that may follow."""
         row, base = self._column(state, kernels.ROW), self._column(state, kernels.BASE)
         targets = self._tables.cells[row : row + self._column(state, kernels.WIDTH)].tolist()
-        return {byte: to for byte, to in enumerate(targets, base) if to != DEAD}
+        return dict(compress(enumerate(targets, base), targets))  # DEAD is 0.
+
+    def string_endings(self, state: int) -> set[bytes] | None:
+        """Every way to end the open JSON string, where those are listed, as in an enum."""
+        endings: set[bytes] = set()
+        for pc, _, _ in self.items(state):
+            if (listed := self._string_endings(pc)) is None:
+                return None
+            endings.update(listed)
+        return endings
 
     def items(self, state: int) -> list[list[int]]:
         """The (pc, count, frame) items of a state or a frame."""

@@ -29,6 +29,7 @@ from llamarail._grammar.nodes import (
     Members,
     Repeat,
     Rule,
+    Segment,
     Seq,
     Spans,
     Text,
@@ -61,6 +62,7 @@ MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
 _FORK_HEAD = size_of(FORK)
 _OPTIONAL = array("i", (FORK, 2, size_of(FORK, 2), 0))
+_JUMP = array("i", (JUMP, 0))
 # Each ends with the callee's address, which `lower` fills in.
 _CALL = array("i", (CALL, 0))
 _OPTIONAL_CALL = array("i", (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + len(_CALL))) + _CALL
@@ -220,19 +222,25 @@ class _Routine:
             code[fork + at], code[fork + at + 1] = last_op, size - at
 
     def _spans(self, node: Spans) -> None:
-        """A fork to each start, and after each segment a way to return.
+        """A fork to each start, and a way to return after each segment that a quote may end with.
 
         A source repeats its words, and a segment's code is the same wherever it stands.
         """
         codes = {segment: _segment_code(segment, node) for segment in set(node.segments)}
         blocks = list(map(codes.__getitem__, node.segments))
+        for segment in node.jumps:
+            blocks[segment] = blocks[segment] + _JUMP
         places = list(accumulate(map(len, blocks), initial=size_of(FORK, len(node.starts))))
+        for segment, following in node.jumps.items():
+            target = places[-1 if following is None else following]
+            blocks[segment][-1] = target - (places[segment + 1] - len(_JUMP))
         self.code.fromlist([FORK, len(node.starts), *map(places.__getitem__, node.starts)])
         self.code.frombytes(b"".join(blocks))
         if node.min:
             self.code.fromlist([GUARD, node.min, UNBOUNDED])
         if node.is_counted:
-            first_high = UNBOUNDED - 1 if node.max is None else node.max - max(map(len, codes))
+            longest = max(segment.to_end for segment in codes)
+            first_high = UNBOUNDED - 1 if node.max is None else node.max - longest
             self.thresholds = (node.min, node.min, first_high)
 
     def _simple_loop(self, body: Expr, low: int, high: int | None) -> None:
@@ -402,12 +410,13 @@ class _Routine:
 _routines: WeakKeyDictionary[Expr, _Routine] = WeakKeyDictionary()
 
 
-def _segment_code(segment: tuple[str, ...], node: Spans) -> "array[int]":
-    # A span cannot end inside a segment, so one is begun only if all of it fits.
-    words = [] if node.max is None else [GUARD, 0, node.max - len(segment)]
+def _segment_code(segment: Segment, node: Spans) -> "array[int]":
+    words = [] if node.max is None else [GUARD, 0, node.max - segment.to_end]
     tick = [TICK, node.max or node.min] if node.is_counted else []
-    for spelling in segment:
+    for spelling in segment.spellings:
         words += [*tick, *spelling.encode()]
+    if not segment.may_end:
+        return array("i", words)
     way_out = [GUARD, node.min, UNBOUNDED, RETURN] if node.min else [RETURN]
     head = size_of(FORK, 2)
     return array("i", [*words, FORK, 2, head, head + len(way_out), *way_out])

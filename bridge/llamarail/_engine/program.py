@@ -16,13 +16,17 @@ For `a{2,5}` it prints:
     20  RETURN
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from llamarail_jit.dfa import UNBOUNDED, Ints
-from llamarail_jit.instructions import ENTER, INSTRUCTIONS, RANGES, TICK, Decoded, decode
+from llamarail_jit.instructions import ENTER, FORK, INSTRUCTIONS, RANGES, TICK, Decoded, decode
+
+_STRING_ENDING = re.compile(rb'[^"\\\xff]*+"')
 
 
 class Counter(NamedTuple):
@@ -62,6 +66,20 @@ class Program:
             instruction = decode(code, pc)
             yield pc, instruction
             pc = instruction.end
+
+    def string_endings(self, pc: int) -> list[bytes] | None:
+        """The rest of an open JSON string, if the code there only lists texts with no escape."""
+        if self.code[pc] == FORK:
+            starts = [pc + offset for (offset,) in decode(self.code.data, pc).branches]
+        else:
+            starts = [pc]
+        found = [_STRING_ENDING.match(self._literals, start) for start in starts]
+        return [it[0] for it in found if it] if all(found) else None
+
+    @cached_property
+    def _literals(self) -> bytes:
+        """The code as bytes, with 0xFF, which UTF-8 never uses, for each instruction."""
+        return self.code.clip(0, 0xFF).astype("uint8").tobytes()
 
     def for_texts_up_to(self, length: int) -> "Program":
         """A program that judges texts of up to `length` characters alike, with fewer states.

@@ -5,7 +5,7 @@ cannot match, and intern, so equal nodes are the same object and `is` compares t
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
@@ -43,18 +43,33 @@ class Words(Expr):
     words: tuple[str, ...]
 
 
+class Segment(NamedTuple):
+    """A word or the like, which a quote takes whole."""
+
+    # How each of its characters is spelled.
+    spellings: tuple[str, ...]
+    # The fewest characters from its start to where the quote may end.
+    to_end: int
+
+    @property
+    def may_end(self) -> bool:
+        return self.to_end == len(self.spellings)
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Spans(Expr):
     """A quote: one or more of `segments` in a row, the first of which is at an index in `starts`.
 
-    A segment lists how its characters are spelled, and `min` and `max` bound how many are read.
-    From each start there is a span within those bounds.
+    `min` and `max` bound how many characters are read, and from each start there is a span within
+    those bounds. `jumps` has the segments that the next one does not follow: each with the one that
+    does, or with None.
     """
 
-    segments: tuple[tuple[str, ...], ...]
+    segments: Sequence[Segment]
     starts: Sequence[int]
     min: int
     max: int | None
+    jumps: Mapping[int, int | None]
 
     @property
     def is_counted(self) -> bool:

@@ -168,7 +168,7 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
                 return nodes.chars(charset.intersection(terminal.ranges, allowed))
             case Words():
                 return nodes.words(filter(is_allowed, terminal.words))
-            case Spans() if not all(map(is_allowed, set().union(*terminal.segments))):
+            case Spans() if not all(is_allowed("".join(it[0])) for it in set(terminal.segments)):
                 return substitute(as_machine(terminal), narrow)
             case Text() if not is_allowed(terminal.text):
                 return NOTHING

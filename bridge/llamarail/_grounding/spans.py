@@ -2,19 +2,17 @@
 
 from bisect import bisect_left, bisect_right
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, compress, count, pairwise
+from typing import cast
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.limits import bounded_work, spend
-from llamarail._grammar.machines import distances_to, machine
-from llamarail._grammar.nodes import NOTHING, Expr, Machine, Spans
+from llamarail._grammar.nodes import NOTHING, Expr, Segment, Spans
 from llamarail._grounding.layout import Layout
 from llamarail._schema.quotes import Quotation
 from llamarail._schema.spelling import escape
 from llamarail._schema.strings import sure_values
-
-Rows = list[list[tuple[Expr, int]]]
 
 
 def spans_for(quotation: Quotation, layout: Layout) -> Expr:
@@ -38,63 +36,103 @@ def _any_span(layout: Layout, low: int, high: int | None) -> Expr:
     usable = list(range(bisect_right(ends, ends[-1] - least)))
     if high is not None:
         usable = [i for i in usable if ends[bisect_left(ends, ends[i] + least)] - ends[i] <= high]
-    spelled = cache(lambda segment: tuple(map(escape, segment)))
-    segments = tuple(spelled(layout.written[start:end]) for start, end in pairwise(ends))
-    return Spans(False, segments, usable, low, high) if usable else NOTHING
+    segment = cache(_segment)
+    segments = [segment(layout.written[start:end]) for start, end in pairwise(ends)]
+    return Spans(False, segments, usable, low, high, {}) if usable else NOTHING
+
+
+def _segment(written: str | tuple[str, ...], rest: int = 0) -> Segment:
+    return Segment(tuple(map(escape, written)), len(written) + rest)
 
 
 def _fitting_span(layout: Layout, dfa: Dfa, low: int, high: int | None) -> Expr:
     """The spans of `low` to `high` code points that `dfa` accepts."""
-    rows, finals = _product(layout, dfa, is_counted=low > 1 or high is not None)
-    distances = distances_to(finals, rows)
+    low, high = nodes.checked_counts(low if low > 1 else 0, high)
+    product = _Product(layout, dfa, is_bounded=high is not None)
+    starts = [it for it in product.starts if product.has_span(it, max(low, 1), high)]
+    return Spans(False, product.segments, starts, low, high, product.jumps) if starts else NOTHING
 
-    def can_finish(state: int) -> bool:
-        """Whether a span can end within the bounds. After its first edge it has one path."""
-        for _ in range(low - 1):
-            if not rows[state]:
+
+class _Product:
+    """A DFA run along a source from each boundary at which a match starts.
+
+    Each run is a chain of segments. It ends with its last match, or jumps into an earlier chain
+    that has the same state at the same place.
+    """
+
+    def __init__(self, layout: Layout, dfa: Dfa, *, is_bounded: bool) -> None:
+        self.segments: list[Segment] = []
+        self.jumps: dict[int, int | None] = {}
+        self._layout, self._dfa, self._is_bounded = layout, dfa, is_bounded
+        self._words = [layout.source[start:end] for start, end in pairwise(layout.boundaries)]
+        # A source repeats its words, so each is read once from each state.
+        self._symbol, self._moves = cache(self._symbol_of), cache(self._moves_on)
+        self._segment = cache(_segment)
+        # For each boundary, the states from which a match ends at a later one.
+        backwards = reversed(self._words)
+        self._live = [*accumulate(backwards, cache(self._live_before), initial=frozenset[int]())][
+            ::-1
+        ]
+        # The index in `segments`, by the place of the word and the state after it.
+        self._known: dict[tuple[int, int], int] = {}
+        self.starts = [self._run(at) for at, live in enumerate(self._live) if 0 in live]
+
+    def has_span(self, at: int | None, low: int, high: int | None) -> bool:
+        length = 0
+        while at is not None:
+            spellings, to_end = self.segments[at]
+            if length + to_end >= low and (high is None or length + to_end <= high):
+                return True
+            if length + to_end >= low:
                 return False
-            state = rows[state][0][1]
-        return state in distances and (high is None or max(low, 1) + distances[state] <= high)
+            spend(1)
+            length, at = length + len(spellings), self.jumps.get(at, at + 1)
+        return False
 
-    rows[0] = [edge for edge in rows[0] if can_finish(edge[1])]
-    spans = machine(rows, finals)
-    if type(spans) is not Machine or (low <= 1 and high is None):
-        return spans
-    # Each start that is left has an end within the bounds, so counting leads to no dead end.
-    return Machine(
-        False, spans.edges, spans.finals, *nodes.checked_counts(low if low > 1 else 0, high)
-    )
+    def _run(self, start: int) -> int:
+        """Add what is new of the chain from a boundary, and give the index of its first segment."""
+        first, states = len(self.segments), list[int]()
+        state, joined = 0, None
+        for at in range(start, len(self._words) + 1):
+            if state not in self._live[at]:
+                break
+            state = self._moves(self._words[at])[state]
+            if (joined := self._known.get((at, state))) is not None:
+                break
+            self._known[at, state] = first + len(states)
+            states.append(state)
+        spend(1 + 4 * len(states))
+        if not states:
+            return cast(int, joined)
+        self.jumps[first + len(states) - 1] = joined
+        to_end, chain = 0 if joined is None else self.segments[joined].to_end, []
+        written, ends = self._layout.written, self._layout.boundaries
+        for at in reversed(range(start, start + len(states))):
+            rest = 0 if states[at - start] in self._dfa.finals else to_end
+            # With no maximum, only whether it may end matters, and segments can share their code.
+            rest = rest if self._is_bounded else min(rest, 1)
+            chain.append(self._segment(written[ends[at] : ends[at + 1]], rest))
+            to_end = chain[-1].to_end
+        self.segments += reversed(chain)
+        return first
 
+    def _live_before(self, later: frozenset[int], word: str) -> frozenset[int]:
+        moves, finals = self._moves(word), self._dfa.finals
+        spend(2 + len(moves) // 8)
+        return frozenset(state for state, to in moves.items() if to in finals or to in later)
 
-def _product(layout: Layout, dfa: Dfa, *, is_counted: bool) -> tuple[Rows, list[int]]:
-    """The edges and the final states of `dfa` run along the source from every boundary."""
-    source, boundaries = layout.source, set(layout.boundaries)
-    label = cache(lambda written: nodes.text(escape(written)))
-    characters = set(source)
-    symbols = {
-        character: symbol
-        for symbol, ranges in enumerate(dfa.classes)
-        for character in characters
-        if charset.contains(ranges, ord(character))
-    }
-    rows: Rows = [[]]
-    finals = []
-    running: list[tuple[int, int]] = []  # Each is a state of the DFA, and its row.
-    for position, character in enumerate(source):
-        if position in boundaries:
-            running.append((0, 0))
-        spend(3 * len(running))
-        # A machine that counts its edges can have no empty one, so nothing is left out there.
-        written = layout.written[position] or character * is_counted
-        reached: dict[int, int] = {}
-        for state, row in running:
-            if (target := dfa.rows[state].get(symbols.get(character, -1))) is None:
-                continue
-            if target not in reached:
-                reached[target] = len(rows)
-                if target in dfa.finals and position + 1 in boundaries:
-                    finals.append(len(rows))
-                rows.append([])
-            rows[row].append((label(written), reached[target]))
-        running = list(reached.items())
-    return rows, finals
+    def _moves_on(self, word: str) -> dict[int, int]:
+        """The state after a word, for each state that can read it."""
+        rows = self._dfa.rows
+        moves = {state: state for state in range(len(rows))}
+        for symbol in map(self._symbol, word):
+            spend(1 + len(moves) // 8)
+            if not (
+                moves := {it: rows[at][symbol] for it, at in moves.items() if symbol in rows[at]}
+            ):
+                break
+        return moves
+
+    def _symbol_of(self, character: str) -> int:
+        holds = (charset.contains(ranges, ord(character)) for ranges in self._dfa.classes)
+        return next(compress(count(), holds), -1)

@@ -21,7 +21,7 @@ from llamarail._frontends.text import choice, regex
 from llamarail._frontends.tools import chosen_tools
 from llamarail._tasks.request import Request
 from llamarail._tasks.settings import MAX_SEED, FieldError, Options, Settings, Tuning
-from llamarail._tasks.turn import Turn, reply_format
+from llamarail._tasks.turn import Turn, compiled_tools
 
 Json = dict[str, Any]
 
@@ -232,9 +232,9 @@ def compiled(turn: Turn, tools: str = "tools", tool_choice: str = "tool_choice")
         if len(chosen_tools(turn.tools or [], None)[0]) > _MOST_TOOLS:
             raise ValueError(f"there may be at most {_MOST_TOOLS:,}")
     with blaming(tool_choice):
-        chosen_tools(turn.tools or [], turn.tool_choice)
+        chosen, _ = chosen_tools(turn.tools or [], turn.tool_choice)
     with blaming(tools):
-        reply_format(turn)
+        compiled_tools(chosen)
     return turn
 
 

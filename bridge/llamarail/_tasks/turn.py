@@ -12,9 +12,10 @@ from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply, ReplyFormat
 from llamarail._constraint import Constraint
+from llamarail._frontends.envelopes.definitions import Tool
 from llamarail._frontends.outputs import as_constraint
 from llamarail._frontends.schema import as_text, warn_of
-from llamarail._frontends.tool_arguments import compile_tools
+from llamarail._frontends.tool_arguments import CompiledTool, compile_tools
 from llamarail._frontends.tools import ToolSource, chosen_tools
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import Expr
@@ -43,7 +44,7 @@ def reply_format(
     # The default, "auto", gives way to a choice that comes in the tools' envelope.
     chosen, choice = chosen_tools(tools or [], None if tool_choice == "auto" else tool_choice)
     key = (
-        tuple(tool if callable(tool) else as_text(tool) for tool in chosen),
+        compiled_tools(chosen),
         None if output is None else as_constraint(output),
         choice.mode == "required",
         parallel_tool_calls and not choice.is_one_call,
@@ -51,10 +52,15 @@ def reply_format(
     )
     if not any(map(callable, chosen)):
         return _reply_format(*key)
-    # A callable is never cached: one that compares equal may still do something else.
     reply = _reply_format.__wrapped__(*key)
     _keep_masks_of(reply.whole._definition.grammar)
     return reply
+
+
+def compiled_tools(chosen: list[Tool]) -> tuple[CompiledTool, ...]:
+    """A callable is never cached: one that compares equal may still do something else."""
+    options = tuple(tool if callable(tool) else as_text(tool) for tool in chosen)
+    return (_compiled.__wrapped__ if any(map(callable, chosen)) else _compiled)(options)
 
 
 @lru_cache(maxsize=32)
@@ -64,20 +70,25 @@ def _keep_masks_of(grammar: Expr) -> None:
 
 @lru_cache(maxsize=32)
 def _reply_format(
-    options: tuple[Any, ...],
+    tools: tuple[CompiledTool, ...],
     output: Constraint[Any] | None,
     must_call: bool,
     is_parallel: bool,
     support: ToolSupport | None,
 ) -> ReplyFormat:
+    toolset = Toolset.of(tools, support, is_parallel=is_parallel) if tools else None
+    return ReplyFormat(toolset, output, must_call=must_call)
+
+
+@lru_cache(maxsize=32)
+def _compiled(options: tuple[Any, ...]) -> tuple[CompiledTool, ...]:
     """Definitions come as JSON text, which can be a key of the cache."""
     with bounded_work():
         sources = [json.loads(it) if isinstance(it, str) else it for it in options]
         # A keyword that cannot be enforced is still checked on the finished call.
         tools = compile_tools(sources, strict=False)
     warn_of([mistake for tool in tools for mistake in tool.mistakes])
-    toolset = Toolset.of(tools, support, is_parallel=is_parallel) if tools else None
-    return ReplyFormat(toolset, output, must_call=must_call)
+    return tuple(tools)
 
 
 def reply_of(done: Completion[ParsedReply]) -> Reply[Any]:

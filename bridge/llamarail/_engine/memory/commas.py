@@ -25,13 +25,13 @@ class CommaFilter:
         self._automaton = automaton
         self._suspects = suspects
         self._doubtful: dict[tuple[int, bool], Tokens] = {}
+        self._roomy: dict[int, bool] = {}
 
     def doubtful(self, state: int, mask: Mask, in_string: bool) -> list[int]:
         """The tokens of a state's mask whose comma could lead to a repeat."""
         automaton, suspects = self._automaton, self._suspects
         key = automaton.view(state) if automaton.clamps_counts else state, in_string
         if (found := self._doubtful.get(key)) is None:
-            leads_to_room = cache(self._leads_to_room)
 
             @cache
             def is_safe(piece: bytes) -> bool:
@@ -39,7 +39,9 @@ class CommaFilter:
                 if not comma or b"e-" in head.lower():  # `7e-999` rounds to 0, perhaps a repeat.
                     return False
                 after = self._advance_within_value(automaton.advance(state, head)[0], comma + tail)
-                return after is not None and leads_to_room(after)
+                if after is not None and after not in self._roomy:
+                    self._roomy[after] = self._leads_to_room(after)
+                return after is not None and self._roomy[after]
 
             tokens = suspects.with_comma_after_string if in_string else suspects.with_comma
             unsafe = [it for it in allowed_among(mask, tokens) if not is_safe(suspects.stem(it))]

@@ -1,15 +1,24 @@
 """Takes from a state's mask the tokens that write a repeat, or can only lead to one."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from itertools import islice
+from itertools import compress, count, islice
+from operator import ne
 from typing import NamedTuple
 
 import numpy as np
 
 from llamarail._engine.memory.commas import CommaFilter
 from llamarail._engine.memory.suspects import Suspects, Tokens, allowed_among
-from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, risky_bytes
+from llamarail._engine.memory.walker import (
+    Cursor,
+    ListedEndings,
+    Scanners,
+    Walker,
+    is_at_risk,
+    risky_bytes,
+)
 from llamarail._engine.program import Memory
 from llamarail_jit.dfa import Mask
 
@@ -141,15 +150,36 @@ class Rechecker:
             self._verdicts[place] = self._walker.can_leave_risk(cursor)
         return self._verdicts[place]
 
+    def _is_gap(self, before: Cursor, after: Cursor) -> bool:
+        """Whether white space has changed nothing, so that more of it cannot either."""
+        if before.scanners != after.scanners or any(it.in_string for it in after.scanners):
+            return False
+        old, new = (self._walker.visible_moves(it.state) for it in (before, after))
+        return old == new
+
+    def _follow_listed(self, written: bytes, endings: ListedEndings, findings: Findings) -> None:
+        """A token is dead from where it follows a used string and no unused one."""
+        unused, suspects = sorted(endings.unused), self._suspects
+        for ending in endings.used:
+            at = bisect_left(unused, ending)
+            neighbours = unused[max(at - 1, 0) : at + 1]
+            shared = max((_shared_length(ending, it) for it in neighbours), default=0)
+            findings.dead.append(suspects.starting_with(written + ending[: shared + 1]))
+            for length in range(1, shared + 1):
+                findings.at_risk.extend(suspects.equal_to(written + ending[:length]))
+
     def _follow_rivals(self, start: Cursor) -> Findings:
         """Walk the tokens byte by byte, for as long as they stay at risk."""
         walker, suspects, findings = self._walker, self._suspects, Findings([], [], [])
         # Each cursor, with the state that its text leads to if repeats are ignored.
         pending = [(start, start.state)]
         for cursor, state in pending:
+            written = cursor.text[len(start.text) :]
+            if cursor.state == state and (endings := walker.listed_endings(cursor)):
+                self._follow_listed(written, endings, findings)
+                continue
             risky = risky_bytes(cursor.scanners) if cursor.state == state else None
             moves = walker.automaton.moves(state)
-            written = cursor.text[len(start.text) :]
             for byte, tokens in suspects.branches(written).items():
                 if byte not in moves or (risky is not None and byte not in risky):
                     continue
@@ -158,9 +188,16 @@ class Rechecker:
                 if after and not is_at_risk(after.scanners):
                     if after.state != moves[byte]:
                         findings.past_repeat.extend(tokens.tolist())
+                elif after and suspects.only_add_blanks(prefix) and self._is_gap(cursor, after):
+                    findings.at_risk.extend(tokens.tolist())
                 elif after and self._can_leave_risk(after):
                     pending.append((after, moves[byte]))
                     findings.at_risk.extend(suspects.equal_to(prefix))
                 else:
                     findings.dead.append(tokens)
         return findings
+
+
+def _shared_length(ending: bytes, other: bytes) -> int:
+    """Each has one quote, at its end, so neither starts with the other."""
+    return next(compress(count(), map(ne, ending, other)))

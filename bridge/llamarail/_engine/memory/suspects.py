@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from llamarail._engine.memory.scanner import WHITESPACE
 from llamarail._engine.memory.values import STRING_BODY, Value, end_of, respell
 from llamarail_jit.dfa import Mask
 
@@ -65,6 +66,7 @@ class Suspects:
                     self._opening[text].append(token)
         self._longest_opening = max(map(len, self._opening), default=0)
         self.branches = lru_cache(maxsize=2048)(self._branches)
+        self.only_add_blanks = lru_cache(maxsize=2048)(self._only_add_blanks)
         self.opening_any_of = lru_cache(maxsize=256)(self._opening_any_of)
 
     def stem(self, token: int) -> bytes:
@@ -80,6 +82,15 @@ class Suspects:
             end = bisect_right(pieces, longer, start, key=lambda piece: piece[:size])
             found[longer[-1]], start = tokens[start:end], end
         return found
+
+    def starting_with(self, prefix: bytes) -> Tokens:
+        tokens, pieces = self._sorted
+        return tokens[bisect_left(pieces, prefix) : bisect_left(pieces, prefix + b"\xff\xff")]
+
+    def _only_add_blanks(self, prefix: bytes) -> bool:
+        """Whether each token that starts so has only white space from the prefix's last byte on."""
+        rests = (self.pieces[token][len(prefix) - 1 :] for token in self.starting_with(prefix))
+        return not any(rest.strip(WHITESPACE) for rest in rests)
 
     def equal_to(self, piece: bytes) -> list[int]:
         tokens, pieces = self._sorted

@@ -32,6 +32,13 @@ class Cursor(NamedTuple):
         return self.state, *(scanner.signature() for scanner in self.scanners)
 
 
+class ListedEndings(NamedTuple):
+    """The ways to finish a string, each with its closing quote."""
+
+    used: set[bytes]
+    unused: set[bytes]
+
+
 def scan(scanners: Scanners, data: bytes) -> Scanners:
     found: Scanners = ()
     for scanner in scanners:
@@ -104,6 +111,10 @@ class Walker:
             cursor = pending.pop()
             if automaton.has_room_to_differ(cursor.state):
                 return True
+            if endings := self.listed_endings(cursor):
+                if endings.unused:
+                    return True
+                continue
             risky, next_bytes = risky_bytes(cursor.scanners), self.next_bytes(cursor)
             if automaton.accepts(cursor.state) or (risky and not risky.issuperset(next_bytes)):
                 return True
@@ -117,12 +128,29 @@ class Walker:
             pending += reversed(at_risk)
         return False
 
+    def listed_endings(self, cursor: Cursor) -> ListedEndings | None:
+        """For an item that is one of some listed strings, and is a dead end if it repeats."""
+        automaton, (scanner, *others) = self.automaton, cursor.scanners
+        level = scanner.level
+        if others or level.is_object or level.is_compared or not scanner.is_between_characters:
+            return None
+        if not (endings := automaton.string_endings(cursor.state)):
+            return None
+        used = endings.intersection(scanner.rival_suffixes())
+        for state, _, events in {automaton.advance_to_event(cursor.state, it) for it in used}:
+            if not (events & AT_ITEM_END and automaton.is_stuck(automaton.after_repeat(state))):
+                return None
+        return ListedEndings(used, endings - used)
+
     def next_bytes(self, cursor: Cursor) -> Collection[int]:
         """The bytes that the DFA can read, without whitespace that changes no value."""
-        moves = self.automaton.moves(cursor.state)
         if any(scanner.in_string for scanner in cursor.scanners):
-            return moves
-        return [byte for byte in moves if byte not in WHITESPACE] or moves
+            return self.automaton.moves(cursor.state)
+        return self.visible_moves(cursor.state) or self.automaton.moves(cursor.state)
+
+    def visible_moves(self, state: int) -> dict[int, int]:
+        moves = self.automaton.moves(state)
+        return {byte: to for byte, to in moves.items() if byte not in WHITESPACE}
 
     def _remember(self, scanners: Scanners, events: int, text: bytes) -> tuple[Scanners, bool]:
         """The scanners after a state's events, and whether a repeat has just ended."""
