@@ -146,3 +146,18 @@ def test_ollama_enforces_awkward_schemas(ollama_host, schema):
     text = constraint._ollama_format().decode(ask(ollama_host, constraint.to_ollama_format(), 30))
     mismatch = constraint._mismatch(text)
     assert text and (mismatch is None or mismatch.position == len(text)), text
+
+
+def test_a_quote_in_a_template_becomes_a_pattern():
+    constraint = lr.template("It is {name}.", name=lr.Quote)._with_source("Ada Lee")
+    pattern = constraint.to_ollama_format()["pattern"]
+    for name in ("Ada", "Ada Lee", "Ad", "Bo"):
+        for text in (f"It is {name}.", f'It is "{name}".'):
+            assert bool(re.fullmatch(pattern, json.dumps(text)[1:-1])) == constraint.matches(text)
+    assert constraint.matches('It is "Lee".') or constraint.matches("It is Lee.")
+
+
+def test_work_is_bounded():
+    fields = {f"k{n}": {"type": "string", "pattern": f"^a{n}.*b{n}.*x$"} for n in range(3000)}
+    with pytest.raises(lr.ConstraintError, match="compile steps"):
+        lr.json_schema({"type": "object", "properties": fields}).to_ollama_format()

@@ -177,6 +177,14 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     return trim(root, narrow)
 
 
+def without_spans(grammar: Expr) -> Expr:
+    """The grammar with a machine for each quote, which is what the exports can write."""
+    if not (quotes := [node for node in nodes.descendants(grammar) if type(node) is Spans]):
+        return grammar
+    spend_linear(10 * sum(len(it.segments) for it in quotes))
+    return trim(grammar, cache(lambda leaf: as_machine(leaf) if type(leaf) is Spans else leaf))
+
+
 def _stand_ins(
     rules: list[Rule], replace_terminal: Replace, replace_branch: Replace
 ) -> dict[Rule, Expr]:

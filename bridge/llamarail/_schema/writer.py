@@ -5,7 +5,7 @@ from functools import cache
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import LimitError, attempt, spend
+from llamarail._grammar.limits import LimitError, attempt, spend, spend_linear
 from llamarail._grammar.nodes import NOTHING, Expr, Need, Rule, alt, rule
 from llamarail._grammar.rewrite import surely_finish, trim
 from llamarail._schema.arrays import write_array
@@ -171,6 +171,7 @@ class Writer:
             return self.strings.write(rest)
 
     def _number(self, shape: Number, pointer: str) -> Expr:
+        spend_linear(200 if shape.low or shape.high else 0)
         try:
             return write_number(shape)
         except StepError as error:

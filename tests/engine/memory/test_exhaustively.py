@@ -129,3 +129,32 @@ def test_closing_within_any_budget(name, cache_bytes):
             assert closer.fits(token, left) and closer.accept_token(token)
             text += vocab.pieces[token]
         assert text in valid
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_enum_is_used_up(seed):
+    rng = random.Random(seed)
+    words = sorted({"".join(rng.choices("abé", k=rng.randrange(4))) for _ in range(60)})
+    constraint = lr.json_schema(unique({"enum": words}), whitespace="flexible")
+    rng.shuffle(words)
+    whole = "[" + "".join(f'{rng.choice(["", " ", chr(10) + "  "])}"{it}",' for it in words)
+    whole = f"{whole[:-1]}]".encode()
+    cuts = {whole[at : at + rng.randint(2, 9)] for at in rng.choices(range(len(whole)), k=150)}
+    pieces = sorted({bytes([byte]) for byte in whole} | cuts | {b"  \n ", b",\n\n", b'  "a'})
+    items = {f'"{it}"'.encode() for it in words}
+
+    def can_go_on(text):
+        *done, last = (it.lstrip() for it in text[1:].split(b","))
+        done = [it.rstrip() for it in done]
+        unused = items.difference(done)
+        if len(unused) + len(done) != len(items):
+            return False
+        ended = last.removesuffix(b"]").rstrip()
+        is_empty = last == b"]" and not done
+        return is_empty or ended in unused or any(it.startswith(last) for it in unused)
+
+    matcher = constraint.matcher(lr.Vocabulary([*pieces, b""], [len(pieces)]))
+    for length in range(1, len(whole)):
+        assert matcher.accept_token(pieces.index(whole[length - 1 : length]))
+        expected = [it for it in pieces if can_go_on(whole[:length] + it)]
+        assert [pieces[it] for it in matcher.allowed_tokens()] == expected, whole[:length]

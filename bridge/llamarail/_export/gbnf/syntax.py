@@ -1,13 +1,10 @@
 """Spells texts, classes and counts in the part of GBNF that every build of llama.cpp reads."""
 
-from functools import cache
-
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import spend
-from llamarail._grammar.nodes import Expr, Spans, Text, Words
-from llamarail._grammar.rewrite import restrict, trim
-from llamarail._grammar.spans import as_machine
+from llamarail._grammar.nodes import Expr, Text, Words
+from llamarail._grammar.rewrite import restrict
 
 _SHORT_ESCAPES = {"\t": r"\t", "\n": r"\n", "\r": r"\r", "\\": r"\\", '"': r"\""}
 _COUNT_SIGNS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
@@ -53,13 +50,6 @@ def without_nul(grammar: Expr) -> Expr:
             spend(5 * nodes.size(grammar))
             return restrict(grammar, charset.complement(charset.of("\0")))
     return grammar
-
-
-def without_spans(grammar: Expr) -> Expr:
-    """The grammar with a machine for each quote, which GBNF writes as a chain of rules."""
-    if not any(type(node) is Spans for node in nodes.descendants(grammar)):
-        return grammar
-    return trim(grammar, cache(lambda leaf: as_machine(leaf) if type(leaf) is Spans else leaf))
 
 
 def _escaped(character: str) -> str:

@@ -25,11 +25,11 @@ from llamarail._export.gbnf.syntax import (
     literal,
     positive_class,
     without_nul,
-    without_spans,
 )
 from llamarail._grammar.limits import bounded_work, spend
 from llamarail._grammar.memoryless import unexported_keywords, without_memory
 from llamarail._grammar.nodes import NOTHING, Chars, Expr
+from llamarail._grammar.rewrite import without_spans
 
 _MAX_NAME_LENGTH = 40
 _MAX_REPEATED_CLASS = 20

@@ -36,7 +36,7 @@ def ollama_format(
     """With a `key`, the value stands under it in an object, whose closing brace `decode` leaves."""
     unexported = tuple(unexported_keywords(grammar))
     try:
-        with bounded_work():
+        with bounded_work(counts_all=True):
             if schema:
                 lowered = _json_format(schema, texts_for)
             else:

@@ -28,7 +28,7 @@ from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.memoryless import without_memory
 from llamarail._grammar.nodes import Expr
-from llamarail._grammar.rewrite import trim
+from llamarail._grammar.rewrite import trim, without_spans
 from llamarail._schema.spelling import spell
 
 MAX_PATTERN_LENGTH = 200_000
@@ -55,7 +55,7 @@ _EMPTY = _Regex("")
 
 def ollama_pattern(grammar: Expr) -> str:
     """The pattern of the JSON strings that decode to a text of the grammar."""
-    return spelled_pattern(trim(without_memory(grammar), spell))
+    return spelled_pattern(trim(without_spans(without_memory(grammar)), spell))
 
 
 def spelled_pattern(grammar: Expr) -> str:
