@@ -33,6 +33,7 @@ from llamarail_jit.instructions import (
     ITEM_START,
     JUMP,
     KEY_END,
+    LETTER_RUN,
     PICK,
     PLAIN_RUN,
     RANGES,
@@ -52,6 +53,8 @@ UNBOUNDED = 2**31 - 1
 DEAD = 0  # The empty set. It is also the outermost frame.
 UNKNOWN = -1
 MAX_STEPS = 50_000_000
+# A *word* is a token of any one byte and then up to so many ASCII letters. Most tokens are words.
+WORD_LETTERS = 16
 _ANY_LETTER = ord("a")
 _RANGE_SIZE = len(INSTRUCTIONS[RANGES].branch)
 
@@ -67,8 +70,9 @@ LOW_BYTE, HIGH_BYTE = range(3, EDGE_COLUMNS := 5)
 #   ROW, BASE, WIDTH   its transitions: WIDTH cells from ROW on, for the bytes from BASE on
 #   ROOM               how many plain characters surely fit next
 #   LOOP               the set of the one item that reads them, or UNKNOWN if there is not just one
+#   LETTER_ROOM        how many letters surely fit next
 FIRST, SIZE, HASH, SAME_BUCKET, VIEW, PREVIOUS = range(6)
-ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, EVENTS = range(6, SET_COLUMNS := 13)
+ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, LETTER_ROOM, EVENTS = range(6, SET_COLUMNS := 14)
 # Bits of EVENTS, for the instructions that the state's threads have reached.
 AT_ITEM_START, AT_ITEM_END, AT_KEY_END = 1, 2, 4
 # Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
@@ -111,6 +115,9 @@ class Lexicon(NamedTuple):
     everything: Trie
     not_plain: Trie
     plain_masks: Mask  # row n: the plain tokens of at most n characters
+    not_words: Trie
+    word_bits: Mask  # rows of (an index in a mask, its bits for the words that start with one byte)
+    words_by_first_byte: Ints  # the rows of byte b run from entry b to entry b + 1
     duplicates: Ints  # tokens that the tries leave out, as they have the same bytes as...
     originals: Ints  # ...these
     end_tokens: Ints
@@ -189,8 +196,15 @@ def fill_mask(
     base = lexicon.plain_masks[room]
     for word in range(len(mask)):
         mask[word] = base[word]
-    trie = lexicon.not_plain if room else lexicon.everything
-    _walk(dfa, trie, state, path, mask, targets)
+    _set_path(path, 0, dfa.sets, state, 0)
+    for byte in range(dfa.sets[state, BASE], dfa.sets[state, BASE] + dfa.sets[state, WIDTH]):
+        target = _target(dfa, state, byte)
+        if target == DEAD:
+            continue
+        trie = lexicon.not_plain if room else lexicon.everything
+        if not room and not len(targets) and _allow_words(dfa, lexicon, byte, target, mask):
+            trie = lexicon.not_words
+        _walk(dfa, trie, byte, path, mask, targets)
     for i in range(len(lexicon.duplicates)):
         duplicate, original = lexicon.duplicates[i], lexicon.originals[i]
         if int(mask[original >> 5]) >> int(original & 31) & 1:
@@ -206,34 +220,43 @@ def fill_mask(
     return False
 
 
-@single_caller
-def _walk(dfa: Tables, trie: Trie, state: int, path: Ints, mask: Mask, targets: Ints) -> None:
-    """Allow each token of the trie that the DFA can read, skipping the subtrees that it cannot."""
+@inlined
+def _allow_words(dfa: Tables, lexicon: Lexicon, byte: int, target: int, mask: Mask) -> bool:
+    """If any letters may follow a first byte, allow all its words at once, and say so."""
+    if dfa.sets[target, ROW] == UNKNOWN:
+        _expand(dfa, target)
+    if dfa.sets[target, LETTER_ROOM] < WORD_LETTERS:
+        return False
+    for row in range(lexicon.words_by_first_byte[byte], lexicon.words_by_first_byte[byte + 1]):
+        bits = lexicon.word_bits[_nonnegative(row)]
+        mask[bits[0]] |= bits[1]
+    return True
+
+
+@inlined
+def _walk(dfa: Tables, trie: Trie, first_byte: int, path: Ints, mask: Mask, targets: Ints) -> None:
+    """Allow each token that the DFA can read, skipping the subtrees that it cannot."""
     sets, cells = dfa.sets, dfa.cells
-    _set_path(path, 0, sets, state, 0)
-    for first_byte in range(sets[state, BASE], sets[state, BASE] + sets[state, WIDTH]):
-        if _target(dfa, state, first_byte) == DEAD:
+    node, end = int(trie.by_first_byte[first_byte]), trie.by_first_byte[first_byte + 1]
+    while node < end:
+        depth = _nonnegative(trie.depth[_nonnegative(node)])
+        column = int(trie.byte[_nonnegative(node)]) - path[depth, PATH_BASE]
+        if column >= path[depth, PATH_WIDTH]:  # Its later siblings have higher bytes still.
+            node = path[depth, PATH_END]
             continue
-        node, end = int(trie.by_first_byte[first_byte]), trie.by_first_byte[first_byte + 1]
-        while node < end:
-            depth = _nonnegative(trie.depth[_nonnegative(node)])
-            column = int(trie.byte[_nonnegative(node)]) - path[depth, PATH_BASE]
-            if column >= path[depth, PATH_WIDTH]:  # Its later siblings have higher bytes still.
-                node = path[depth, PATH_END]
-                continue
-            target = cells[_nonnegative(path[depth, PATH_ROW] + column)] if column >= 0 else DEAD
-            after = trie.skip[_nonnegative(node)]
-            if target == DEAD:
-                node = after
-                continue
-            token = trie.token[_nonnegative(node)]
-            _allow(mask, token)
-            if len(targets) and token >= 0:
-                targets[token] = target
-            if sets[_nonnegative(target), ROW] == UNKNOWN and after > node + 1:
-                _expand(dfa, target)
-            _set_path(path, depth + 1, sets, target, after)
-            node += 1
+        target = cells[_nonnegative(path[depth, PATH_ROW] + column)] if column >= 0 else DEAD
+        after = trie.skip[_nonnegative(node)]
+        if target == DEAD:
+            node = after
+            continue
+        token = trie.token[_nonnegative(node)]
+        _allow(mask, token)
+        if len(targets) and token >= 0:
+            targets[token] = target
+        if sets[_nonnegative(target), ROW] == UNKNOWN and after > node + 1:
+            _expand(dfa, target)
+        _set_path(path, depth + 1, sets, target, after)
+        node += 1
 
 
 @helper
@@ -357,6 +380,7 @@ def _continue_run(dfa: Tables, state: int) -> None:
         copy[cell] = following if source[cell] == state else source[cell]
     for column in range(BASE, SET_COLUMNS):
         sets[state, column] = sets[previous, column]
+    sets[state, LETTER_ROOM] = max(sets[previous, LETTER_ROOM] - 1, 0)
     sets[state, ROW] = row
     dfa.used[CELLS] += len(copy)
 
@@ -498,7 +522,7 @@ def _frame_of(work: Ints, item: int) -> int:
 def _collect_edges(dfa: Tables, state: int) -> int:
     """List in `edges` the bytes that `work` can read, and set the state's flags."""
     code, work, edges = dfa.code, dfa.work, dfa.edges
-    size = accepts = room = events = plain_readers = 0
+    size = accepts = room = letter_room = events = plain_readers = 0
     loop = UNKNOWN
     for item in range(dfa.used[WORK]):
         pc, count = work[item, PC], work[item, COUNT]
@@ -511,6 +535,8 @@ def _collect_edges(dfa: Tables, state: int) -> int:
             events |= AT_ITEM_END if op == ITEM_END else AT_KEY_END
         elif op == PLAIN_RUN and code[pc + 1] - max(count, 0) > room:
             room, loop = code[pc + 1] - max(count, 0), item
+        elif op == LETTER_RUN:
+            letter_room = max(letter_room, code[pc + 1] - max(count, 0))
         elif op <= RANGES:
             reads_plain = False
             for branch in range(code[pc + 1] if op == RANGES else 1):
@@ -527,7 +553,7 @@ def _collect_edges(dfa: Tables, state: int) -> int:
                 reads_plain |= _starts_plain_text(low, high)
             plain_readers += reads_plain
     dfa.sets[state, ACCEPTS], dfa.sets[state, ROOM], dfa.sets[state, LOOP] = accepts, room, UNKNOWN
-    dfa.sets[state, EVENTS] = events
+    dfa.sets[state, LETTER_ROOM], dfa.sets[state, EVENTS] = max(room, letter_room), events
     if loop != UNKNOWN and plain_readers == 1:
         dfa.used[SEEDS] = 0
         _add_seed(dfa, work[loop, PC], work[loop, COUNT], _frame_of(work, loop))

@@ -46,6 +46,8 @@ GUARD = _define("GUARD", "low high")
 TICK = _define("TICK", "ceiling")
 # Any plain text may follow, for as long as the count stays within the limit.
 PLAIN_RUN = _define("PLAIN_RUN", "limit", is_label=True)
+# The same for any ASCII letters.
+LETTER_RUN = _define("LETTER_RUN", "limit", is_label=True)
 # The head of a counted loop that reads one byte in each round, and makes `low` to `high` rounds.
 BYTE_RUN = _define("BYTE_RUN", "low high", is_label=True)
 # End this thread, and the one of the same frame that has just arrived at the offset.

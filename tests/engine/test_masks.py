@@ -33,6 +33,8 @@ CASES = [
     (lambda: lr.regex(r".{2,5}ing"), "a thing"),
     (lambda: lr.regex(r"[^\n]{0,3}|.{6}"), "abc de"),
     (lambda: lr.regex(r"\w+( \w+){0,2}\.[\s\S]*"), "où est là.\nx"),
+    (lambda: lr.regex(r"[A-Za-z_]{2,19}(-[a-z]+| [A-Za-z]+)"), "some_long_name Here"),
+    (lambda: lr.lark('start: ("IF" | N "=")+\nN: /[A-Za-z]+/\n%ignore " "'), "IF it= IFs="),
     (lambda: lr.gbnf('root ::= c{0,2} | c c c c\nc ::= [^"]'), "a bc"),
 ]
 

@@ -120,6 +120,21 @@ def test_words_do_not_run_together():
         assert not constraint.matches(text)
 
 
+@pytest.mark.parametrize(
+    ("rule", "text"),
+    [
+        ('INT ":" DIGIT DIGIT', "1:12"),
+        ('"0" "x" HEXDIGIT+ | CNAME "=" INT', "0xff"),
+        ('INT "x" INT | CNAME', "3x4"),
+        (r'/"(\\.|[^"]*)*"/', '"ab"'),
+        ('A\nA: ("a"? "b"?)+ "c"{2,}', "bbaccc"),
+    ],
+)
+def test_everyday_texts_are_allowed(rule, text):
+    imports = "%import common (INT, DIGIT, HEXDIGIT, CNAME, WS)\n%ignore WS"
+    assert lr.lark(f"start: {rule}\n{imports}").matches(text)
+
+
 def test_ignored_text_is_bounded():
     constraint = lr.lark(
         'start: "a" "b"\n%import common (WS, SH_COMMENT)\n%ignore WS\n%ignore SH_COMMENT'
@@ -170,6 +185,16 @@ def test_it_reads_as_editors_save_it_and_can_be_pickled():
         ('start: %json {"type": 3}', "line 1 .*%json"),
         ("start: /a+/ /a/", "take all that it can"),
         ('start: A\nA: "a" B\nB: A?', "uses itself"),
+        ('start: X\nu: "/\\"\n%import .secret.X\n// end', "line 3 .*no file is imported"),
+        ("start: X\n%import common.x.X", "no file is imported"),
+        ("start: X\n%import .common (X)", "no file is imported"),
+        ('start: t{"a"}\nt{x}: x{"b"}', "template"),
+        ('start: A\nA: t{"a"}\nt{x}: x', "template"),
+        (
+            f'start: A0\nA9: "{"a" * 50_000}"\n'
+            + "".join(f"A{n} \\\n: {f'A{n + 1} ' * 3}\n" for n in range(9)),
+            "limit",
+        ),
         ("start: start", "no text satisfies"),
         (
             "start: A0\n" + "".join(f"A{n}: A{n + 1} A{n + 1}\n" for n in range(40)) + 'A40: "a"',

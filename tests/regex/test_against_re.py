@@ -91,7 +91,7 @@ def check_random_atomic_pattern(rng):
         found = list(filter(lr.regex(pattern).matches, texts))
     except lr.ConstraintError as error:
         if "no text satisfies" not in str(error):
-            assert re.search("may be empty|too large|limit", str(error)), pattern
+            assert re.search("be empty|too large|limit", str(error)), pattern
             return
         found = []
     assert found == list(filter(re.compile(pattern).fullmatch, texts)), pattern
@@ -129,7 +129,7 @@ def test_case_folding_follows_python():
         (r"(a)(?<=\1)", "backreferences .* in a lookbehind", 3),
         (r"(a\1)", "backreferences need a group", 2),
         (r"(a)\2", "backreferences need a group", 3),
-        ("a(?:b?)*+", "cannot repeat what may be empty", 8),
+        ("a(?:|b)*+", "cannot repeat what would rather be empty", 8),
         (r"(a)(?>\1)", "backreferences .* in an atomic group", 3),
         ("(a)?(?(1)b)", "conditionals", 4),
         ("(?<=ab?)c", "lookbehind must have a fixed length", 0),

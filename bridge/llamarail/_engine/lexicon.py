@@ -1,6 +1,7 @@
-"""Lays a vocabulary out for the kernels: its tries and its masks of plain text."""
+"""Lays a vocabulary out for the kernels: its tries, and its masks of plain text and of words."""
 
 from collections.abc import Sequence
+from string import ascii_letters
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
 from llamarail_jit import tokens
-from llamarail_jit.dfa import Ints, Lexicon, Mask, Trie
+from llamarail_jit.dfa import WORD_LETTERS, Ints, Lexicon, Mask, Trie
 
 Flags = NDArray[np.bool_]
 
@@ -22,10 +23,16 @@ def build_lexicon(pieces: Sequence[bytes], end_tokens: Sequence[int]) -> Lexicon
     tokens.measure_plain(data, offsets, plain_lengths)
     is_duplicate = _overlaps(data, offsets, order) == sizes[order]
     distinct = order[~is_duplicate]
+    is_word = _are_words(data, offsets, distinct)
+    words = distinct[is_word]
+    word_bits, words_by_first_byte = _bits_by_first_byte(words, data[offsets[words]])
     return Lexicon(
         everything=_build_trie(data, offsets, distinct),
         not_plain=_build_trie(data, offsets, distinct[plain_lengths[distinct] == 0]),
         plain_masks=_plain_masks(plain_lengths),
+        not_words=_build_trie(data, offsets, distinct[~is_word]),
+        word_bits=word_bits,
+        words_by_first_byte=words_by_first_byte,
         duplicates=order[is_duplicate],
         originals=distinct[np.cumsum(~is_duplicate)[is_duplicate] - 1],
         end_tokens=np.array(end_tokens, np.int32),
@@ -77,6 +84,22 @@ def plain_ascii_tokens(pieces: Sequence[bytes], lexicon: Lexicon) -> bytes:
     is_plain = np.unpackbits(lexicon.plain_masks[-1].view(np.uint8), bitorder="little")
     is_ascii = np.fromiter(map(bytes.isascii, pieces), np.uint8, len(pieces))
     return (is_plain[: len(pieces)] & is_ascii).tobytes()
+
+
+def _are_words(data: tokens.Bytes, offsets: Ints, chosen: Ints) -> Flags:
+    is_letter = np.isin(data, list(ascii_letters.encode()))
+    letters_before = np.cumulative_sum(is_letter, dtype=np.int32, include_initial=True)
+    start, end = offsets[chosen] + 1, offsets[chosen + 1]
+    are_letters: Flags = letters_before[end] - letters_before[start] == end - start
+    return are_letters & (end - start <= WORD_LETTERS)
+
+
+def _bits_by_first_byte(words: Ints, first_bytes: tokens.Bytes) -> tuple[Mask, Ints]:
+    places, rows = np.unique(first_bytes.astype(np.int64) << 32 | words >> 5, return_inverse=True)
+    bits = np.zeros((len(places), 2), np.uint32)
+    bits[:, 0] = places & 0xFFFFFFFF
+    np.bitwise_or.at(bits[:, 1], rows, (1 << (words & 31)).astype(np.uint32))
+    return bits, np.searchsorted(places >> 32, np.arange(257)).astype(np.int32)
 
 
 def _overlaps(data: tokens.Bytes, offsets: Ints, order: Ints) -> Ints:

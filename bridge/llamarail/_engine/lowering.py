@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from llamarail._engine.plain_runs import plain_run_states, reads_any_plain
 from llamarail._engine.program import Counter, Memory, Program
+from llamarail._engine.runs import loop_label, state_labels
 from llamarail._engine.tokens import Bytes
 from llamarail._engine.utf8 import read_character
 from llamarail._grammar.limits import LimitError
@@ -48,7 +48,6 @@ from llamarail_jit.instructions import (
     JUMP,
     KEY_END,
     PICK,
-    PLAIN_RUN,
     REPEATED,
     RETURN,
     TAKE,
@@ -247,13 +246,13 @@ class _Routine:
         """`x?`, `x*` or `x+`."""
         skip = self._jump() if low else None
         head = len(self.code)
-        if high is None and reads_any_plain(body):
-            self.code.fromlist([PLAIN_RUN, UNBOUNDED])
+        if high is None:
+            self.code.fromlist(loop_label(body, UNBOUNDED))
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
             self._jump_here([skip])
-            self.code += self.code[head:fork]  # A PLAIN_RUN holds for the first round too.
+            self.code += self.code[head:fork]  # The label holds for the first round too.
         self._emit(body)
         if high is None:
             self._jump(head)
@@ -262,10 +261,9 @@ class _Routine:
     def _counted_loop(self, node: Repeat) -> None:
         high = UNBOUNDED if node.max is None else node.max
         head = len(self.code)
-        if reads_any_plain(node.body):
-            self.code.fromlist([PLAIN_RUN, high])
-        elif type(node.body) is Chars and node.body.ranges[-1][1] < 0x80:
+        if type(node.body) is Chars and node.body.ranges[-1][1] < 0x80:
             self.code.fromlist([BYTE_RUN, node.min, high])
+        self.code.fromlist(loop_label(node.body, high))
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
@@ -282,13 +280,13 @@ class _Routine:
     def _machine(self, node: Machine) -> None:
         code = self.code
         guards = self._guards(node) if node.is_counted else None
-        plain_runs = plain_run_states(node, guards)
+        labels = state_labels(node, guards)
         addresses = []
         jumps = []
         for state, edges in enumerate(node.edges):
             addresses.append(len(code))
-            if state in plain_runs:
-                code.fromlist([PLAIN_RUN, plain_runs[state]])
+            if state in labels:
+                code.fromlist(labels[state])
             ways = len(edges) + (state in node.finals)
             fork = self._fork(ways) if ways > 1 else 0
             for branch, (label, target) in enumerate(edges):

@@ -34,7 +34,7 @@ def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
     """`only_text` refuses tokens and `%json`, which cannot stand inside a JSON string."""
     from llamarail._lark.joining import joined
     from llamarail._lark.reader import Outside, Reader, Terminal
-    from llamarail._lark.terminals import Lexicon
+    from llamarail._lark.terminals import Lexer
 
     check_source(text)
     read = Reader(text, _json_grammar)
@@ -42,9 +42,9 @@ def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
     if only_text and any(isinstance(it, Outside) for it in everything):
         raise ConstraintError("a tool's grammar can hold neither %json nor tokens")
     terminals = list(dict.fromkeys(it for it in everything if isinstance(it, Terminal)))
-    lexicon = Lexicon(terminals, separates=bool(read.ignored))
+    lexer = Lexer(terminals, separates=bool(read.ignored))
     ignored = (
-        lexicon.lexeme(it, LONGEST_BLANK if lexicon.is_blank(it) else LONGEST_COMMENT)
+        lexer.lexeme(it, LONGEST_BLANK if lexer.is_blank(it) else LONGEST_COMMENT)
         for it in terminals
         if it in read.ignored
     )
@@ -53,7 +53,7 @@ def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
     @cache
     def with_gap(leaf: Expr) -> Expr:
         if isinstance(leaf, Terminal):
-            lexeme = lexicon.lexeme(leaf)
+            lexeme = lexer.lexeme(leaf)
             if type(lexeme) is nodes.Repeat:  # With no text, it has no gap of its own either.
                 return nodes.optional(nodes.seq(lexeme.body, gap))
             return nodes.seq(lexeme, gap)

@@ -177,6 +177,16 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
     return trim(root, narrow)
 
 
+def without_rules(grammar: Expr) -> Expr:
+    """A grammar that has no recursion, with each rule written in its place."""
+
+    @cache
+    def inlined(leaf: Expr) -> Expr:
+        return substitute(leaf.body, inlined) if type(leaf) is Rule else leaf
+
+    return substitute(grammar, inlined)
+
+
 def without_spans(grammar: Expr) -> Expr:
     """The grammar with a machine for each quote, which is what the exports can write."""
     if not (quotes := [node for node in nodes.descendants(grammar) if type(node) is Spans]):

@@ -58,9 +58,9 @@ class _Joiner:
         at_the_end = _bits(at for at, bar in enumerate(self._bars) if bar.end)
         root = self._of(self._root, ALL, at_the_end)
         while self._undefined:
-            version, rule, *limits = self._undefined.pop()
+            version, rule, starts, barred, empty = self._undefined.pop()
             self._name = rule.name
-            version.define(self._of(rule.body, limits[0], limits[1], empty=bool(limits[2])))
+            version.define(self._of(rule.body, starts, barred, empty=empty))
         return trim(root)
 
     def _of(self, node: Expr, starts: Classes, barred: Bars, *, empty: bool = True) -> Expr:
@@ -96,32 +96,26 @@ class _Joiner:
         self, parts: tuple[Expr, ...], starts: Classes, barred: Bars, empty: bool
     ) -> Expr:
         """Halves keep the recursion shallow."""
-        left, right = nodes.seq(*parts[: len(parts) // 2]), nodes.seq(*parts[len(parts) // 2 :])
-        if len(parts) < 16:
-            left, right = parts[0], nodes.seq(*parts[1:])
+        middle = len(parts) // 2 if len(parts) >= 16 else 1
+        left, right = nodes.seq(*parts[:middle]), nodes.seq(*parts[middle:])
         sequels = self._sequels(left, right)
         # Whether the left half ends in the same ways when the right one is empty.
         own = barred & self._last[left] if right.nullable else None
-        is_open = starts & self._first[right] == self._first[right]
-        if (
-            left.nullable
-            and is_open
-            and sequels.keys() <= {0}
-            and not own
-            and empty == (right.nullable)
-        ):
+        # Where the left half is optional and bars nothing, the right one needs no second version.
+        is_open = starts & self._first[right] == self._first[right] and empty == right.nullable
+        if left.nullable and is_open and not (any(sequels) or own):
             return nodes.seq(self._of(left, starts, 0), self._of(right, ALL, barred))
         if own is not None:
             sequels.setdefault(own, 0)
         ways = [
             nodes.seq(
-                self._shared(self._of(left, starts, bars, empty=False), len(sequels)),
-                self._shared(self._of(right, after, barred, empty=bars == own), left.nullable + 1),
+                self._shared(self._of(left, starts, bars, empty=False), len(sequels) > 1),
+                self._shared(self._of(right, after, barred, empty=bars == own), left.nullable),
             )
             for bars, after in sequels.items()
         ]
         alone = self._of(right, starts, barred, empty=empty) if left.nullable else NOTHING
-        return nodes.alt(*ways, self._shared(alone, 2))
+        return nodes.alt(*ways, self._shared(alone, True))
 
     def _repeat(self, node: Repeat, starts: Classes, barred: Bars, empty: bool) -> Expr:
         """A machine whose state is what the next round may start with, and whether it may end."""
@@ -147,9 +141,9 @@ class _Joiner:
             sequels[self._bars_of[symbol] & self._last[left]] |= 1 << symbol
         return sequels
 
-    def _shared(self, node: Expr, uses: int) -> Expr:
+    def _shared(self, node: Expr, is_used_twice: bool) -> Expr:
         """As a rule it is shared, where copies could double at each step."""
-        return nodes.rule(self._name, node) if uses > 1 and type(node) in (Seq, Alt) else node
+        return nodes.rule(self._name, node) if is_used_twice and type(node) in (Seq, Alt) else node
 
     def _first_of_leaf(self, leaf: Expr) -> Classes:
         if type(leaf) is not Lexeme:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +19,12 @@ from llamarail._packages import naming_missing_packages
 with naming_missing_packages():
     from lark import Tree
     from lark.exceptions import LarkError, UnexpectedInput
-    from lark.load_grammar import PrepareLiterals, TerminalTreeToPattern, load_grammar
+    from lark.load_grammar import (
+        PrepareLiterals,
+        TerminalTreeToPattern,
+        _parse_grammar,
+        load_grammar,
+    )
 
 # The grammars that come with Lark. No other is ever opened.
 _LIBRARIES = ("common", "unicode", "python", "lark")
@@ -29,17 +34,16 @@ _SPECIAL = re.compile(
       | (?P<json>%json\s*(?=[{tf]))
       | (?P<token><[^<>\s]+>)
       | \{\s*(?=,?\s*\d)(?P<low>\d*)\s*(?P<comma>,?)\s*(?P<high>\d*)\s*\}
-      | %import\s*(?P<library>\.?\w+)
-      | (?P<refused>%(?!ignore|extend|override)\w+|^[ \t]*[\w?!-]+\[(?=[^\n]*\]\s*:))
+      | (?P<refused>%(?!import|ignore|extend|override)\w+|^[ \t]*[\w?!-]+\[(?=[^\n]*\]\s*:))
       | (?P<name>[A-Za-z]\w*(?:-\w+)+)""",
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
-_DEFINITION = re.compile(r"\b(\w++)(?:\{[^{}]*+\})?(?:\s*+\.[-+\d ]++)?[ \t]*+:|(?=%i)", re.ASCII)
+_OF_TERMINALS = ("term", "ignore")
 _TOKEN_IDS = re.compile(r"<\[(\^?)(\d{1,10}(?:-\d{1,10})?(?:,\d{1,10}(?:-\d{1,10})?)*)\]>")
 _OUTSIDE = "LLAMARAIL_{}"
 _SIGNS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # Lark's own reading takes about so many steps for a character.
-_STEPS_A_CHARACTER = 8
+_STEPS_A_CHARACTER = 12
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -69,8 +73,11 @@ class Reader:
         self._terminals: dict[str, Terminal] = {}
         text = "".join(self._as_lark())
         declared = f"\n%declare {' '.join(self._leaves)}" * bool(self._leaves)
-        _spend_on_terminals(text)
         with _reporting():
+            # Loading opens files and may never end, so Lark's own reading is checked first.
+            statements = _parse_grammar(text + declared, "the grammar")  # type: ignore[no-untyped-call]
+            _check_imports(statements)
+            _check_terminals(statements)
             grammar, _ = load_grammar(text + declared, "the grammar", [], False)  # type: ignore[no-untyped-call]
         self._rule_trees = {name: (params, tree) for name, params, tree, _ in grammar.rule_defs}
         self._terminal_trees = {name: tree for name, (tree, _) in grammar.term_defs}
@@ -100,9 +107,6 @@ class Reader:
                 yield f"~{found['low'] or 0}..{high}"
             elif found["refused"]:
                 raise self._error(_why_refused(found[0].strip()), found.start())
-            elif found["library"] and found["library"] not in _LIBRARIES:
-                cause = f"no file is imported, only Lark's own {', '.join(_LIBRARIES)}"
-                raise self._error(f"{cause}; paste the rules of {found['library']} in", at)
             else:
                 yield found[0].replace("-", "_") if found["name"] else found[0]
         yield self._source[at:]
@@ -131,6 +135,8 @@ class Reader:
     def _new_rule(self, name: str, arguments: tuple[Any, ...]) -> Rule:
         """A template gives a rule for each list of arguments."""
         spend(100)
+        if name not in self._rule_trees:
+            raise ConstraintError("an argument of a template is used as a template, and is none")
         parameters, tree = self._rule_trees[name]
         if tree is None or len(parameters) != len(arguments):
             raise ConstraintError(f"{self._place_of(name)}: it lacks its body or its arguments")
@@ -189,7 +195,7 @@ class Reader:
     def _terminal(self, tree: Any, place: str) -> Terminal:
         with _reporting(place):
             pattern = (PrepareLiterals() * TerminalTreeToPattern()).transform(_copied(tree))
-        text = pattern.to_regexp()
+        text = pattern.to_regexp().replace(f",{MAX_COUNT}}}", ",}")
         return self._terminals.setdefault(text, Terminal(False, text, place))
 
     def _place_of(self, name: str) -> str:
@@ -202,20 +208,36 @@ class Reader:
         return ConstraintError(f"line {line} of the grammar: {cause}")
 
 
-def _spend_on_terminals(text: str) -> None:
+def _check_terminals(statements: Any) -> None:
     """Lark writes a terminal out in each that uses it, so forty lines could keep it for ever."""
+    sizes: Counter[str] = Counter()
     uses: dict[str, list[str]] = defaultdict(list)
-    _, *parts = _DEFINITION.split(_SPECIAL.sub(lambda it: "" if it["plain"] else it[0], text))
-    for name, body in zip(parts[::2], parts[1::2], strict=True):
-        if name and name.isupper():
-            uses[name] += re.findall(r"\b_?[A-Z]\w*", body)
-    sizes: dict[str, int] = {}
+    for number, definition in enumerate(statements.find_pred(lambda it: it.data in _OF_TERMINALS)):
+        name = str(definition.children[0] if definition.data == "term" else number)
+        if any(definition.find_data("template_usage")):
+            raise ConstraintError(f"{name} uses a template, which only a rule may")
+        for leaf in definition.children[-1].scan_values(lambda _: True):
+            sizes[name] += 1 + len(str(leaf)) // 20
+            if hasattr(leaf, "is_term"):
+                uses[name].append(leaf.name)
     try:
         for name in TopologicalSorter(uses).static_order():
-            sizes[name] = 1 + sum(sizes[it] for it in uses.get(name, ()))
+            sizes[name] += sum(sizes[it] for it in uses.get(name, ()))
             spend(20 * sizes[name])
     except CycleError as error:
         raise ConstraintError(f"{error.args[1][0]} uses itself, which only a rule may") from None
+
+
+def _check_imports(statements: Any) -> None:
+    for statement in statements.find_data("import"):
+        path, *names = statement.children
+        has_list = any(isinstance(it, Tree) for it in names)
+        file = ".".join(path.children if has_list else path.children[:-1])
+        if path.data != "import_lib" or file not in _LIBRARIES:
+            raise ConstraintError(
+                f"line {path.children[0].line} of the grammar: no file is imported, only Lark's "
+                f"own {', '.join(_LIBRARIES)}; paste the rules of {file or 'that one'} in"
+            )
 
 
 def _copied(tree: Any) -> Any:

@@ -6,6 +6,7 @@ follows, and `/".*?"/` ends at the first quote.
 
 from dataclasses import dataclass
 from functools import cache
+from math import inf
 from typing import NamedTuple
 
 from llamarail._errors import ConstraintError
@@ -16,7 +17,7 @@ from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.lengths import length_range
 from llamarail._grammar.limits import LimitError, spend
 from llamarail._grammar.lookaround import Behind, Look
-from llamarail._grammar.machines import machine
+from llamarail._grammar.machines import distances_to, longest_paths, machine
 from llamarail._grammar.nodes import Alt, Expr, Machine, Repeat, Seq, Text
 from llamarail._lark.reader import Terminal
 from llamarail._regex.compiler import compile_regex
@@ -55,7 +56,7 @@ class Lexeme(Expr):
         return _as_chain(texts) or texts
 
 
-class Lexicon:
+class Lexer:
     """All of a grammar's terminals. `separates` says that ignored text can stand between two."""
 
     def __init__(self, terminals: list[Terminal], *, separates: bool) -> None:
@@ -96,9 +97,18 @@ class Lexicon:
         """Lark's default lexer would read `SELECTa` as two words, but its others read one."""
         last = _last_characters(dfa)
         barred = [first for seen, first in self._wary if charset.intersection(last, seen)]
-        if charset.intersection(last, _word_characters()):
+        if _is_keyword(dfa):
             barred += [further for word, further in self._words if dfa.overlaps(word)]
         return barred
+
+
+def _is_keyword(dfa: Dfa) -> bool:
+    """Digits and single letters are parts of words, as in `0x1f` and `3x4`."""
+    written, edges = _characters_of(dfa), list(map(dfa.edges, range(len(dfa.rows))))
+    is_finite_word = (
+        charset.intersection(written, _letters()) == written and longest_paths(edges)[0] < inf
+    )
+    return is_finite_word and distances_to(dfa.finals, edges)[0] > 1
 
 
 def _as_chain(texts: Expr) -> Expr | None:
@@ -122,7 +132,8 @@ def _parsed(terminal: Terminal) -> Expr:
             raise error.at(terminal.place) from None
         except ConstraintError as error:
             faults.append(error)
-    raise ConstraintError(f"{terminal.place}: {faults[0]}")
+    # The lexer makes an atomic group of each, which the user has not written.
+    raise ConstraintError(f"{terminal.place}: {faults[0]}".replace("an atomic group", "a terminal"))
 
 
 def _matches(tree: Expr, terminal: Terminal) -> dict[Bar, Dfa]:
@@ -180,3 +191,8 @@ def _last_characters(dfa: Dfa) -> Ranges:
 @cache
 def _word_characters() -> Ranges:
     return nodes.single_characters(compile_regex(r"\w", narrow=False))
+
+
+@cache
+def _letters() -> Ranges:
+    return nodes.single_characters(compile_regex(r"[^\W\d]", narrow=False))

@@ -2,8 +2,6 @@
 
 from functools import lru_cache
 
-from llamarail._grammar.nodes import Expr, Rule
-from llamarail._grammar.rewrite import substitute
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema.languages import Language
 from llamarail._schema.shapes import ANYTHING, NEVER, Form, KeyRule, String
@@ -19,10 +17,3 @@ def string_in(*languages: Language, low: int = 0, high: int | None = None) -> Fo
 def language(name: str, pattern: str) -> Language:
     """The strings that match one of this package's own patterns in full."""
     return Language(name, compile_regex(pattern))
-
-
-def without_rules(grammar: Expr) -> Expr:
-    """A grammar with no recursion, in the form that a `Language` takes."""
-    return substitute(
-        grammar, lambda leaf: without_rules(leaf.body) if type(leaf) is Rule else leaf
-    )

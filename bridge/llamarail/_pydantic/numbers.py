@@ -8,7 +8,8 @@ from typing import Any
 
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
-from llamarail._pydantic.forms import language, string_in, without_rules
+from llamarail._grammar.rewrite import without_rules
+from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.sites import Core, Limits, Site
 from llamarail._schema.algebra import subtract
 from llamarail._schema.digits import decimals

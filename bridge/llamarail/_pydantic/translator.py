@@ -11,6 +11,7 @@ from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.limits import LimitError, spend
 from llamarail._grammar.memoryless import without_memory
+from llamarail._grammar.rewrite import without_rules
 from llamarail._pydantic import (
     addresses,
     binary,
@@ -24,7 +25,7 @@ from llamarail._pydantic import (
     strings,
     validators,
 )
-from llamarail._pydantic.forms import string_in, without_rules
+from llamarail._pydantic.forms import string_in
 from llamarail._pydantic.mismatches import check_limits_apply
 from llamarail._pydantic.narrowing import Keywords
 from llamarail._pydantic.sites import Core, Site, Unfinished, Unwritable

@@ -101,7 +101,9 @@ class _FirstMatch:
     def _of_loop(self, loop: Loop, rest: Expr) -> Expr:
         body = self._all(loop.body)
         if _may_be_empty(body) and (loop.max is None or loop.max > 1):
-            raise EmptyRoundError
+            if loop.is_lazy and loop.min:
+                raise EmptyRoundError
+            return self.of(Loop(False, self._nonempty(loop.body), 0, loop.max, loop.is_lazy), rest)
 
         def with_rounds(low: int, high: int | None) -> Expr:
             return seq(nodes.repeat(body, low, high), rest)
@@ -123,10 +125,13 @@ class _FirstMatch:
         )
         if loop.max is None or (is_simple and loop.max > loop.min):
             one, stop = rounds(loop.min)
-            spare = loop.max and loop.max - loop.min
-            stop = self._unless([body], rest) if spare and not loop.is_lazy else stop
-            tail = seq(nodes.repeat(one, 0, spare and spare - 1), stop)
-            tail = alt(tail, nodes.repeat(one, spare, spare)) if spare else tail
+            if loop.max is None:
+                tail = seq(nodes.repeat(one), stop)
+            else:
+                spare = loop.max - loop.min
+                stop = stop if loop.is_lazy else self._unless([body], rest)
+                early = seq(nodes.repeat(one, 0, spare - 1), stop)
+                tail = alt(early, nodes.repeat(one, spare, spare))
             unrolled = loop.min
         else:
             tail, unrolled = EMPTY, loop.max
@@ -134,6 +139,25 @@ class _FirstMatch:
             one, stop = rounds(done)
             tail = alt(seq(one, tail), stop)
         return tail
+
+    def _nonempty(self, tree: Expr) -> Expr:
+        """A tree's other matches in their order, provided that it tries the empty one last."""
+        spend(5)
+        if not _may_be_empty(self._all(tree)):
+            return tree
+        match tree:
+            case Choice() if not any(_may_be_empty(self._all(it)) for it in tree.options[:-1]):
+                return Choice(False, (*tree.options[:-1], self._nonempty(tree.options[-1])))
+            case Loop() if not tree.is_lazy and tree.max != 0:
+                return Loop(False, self._nonempty(tree.body), 1, tree.max, False)
+            case Seq():
+                parts = list(enumerate(tree.parts, 1))
+                return Choice(
+                    False, tuple(seq(self._nonempty(it), *tree.parts[at:]) for at, it in parts)
+                )
+        if tree is not EMPTY:
+            raise EmptyRoundError
+        return nodes.NOTHING
 
     def _unless(self, earlier: list[Expr], way: Expr) -> Expr:
         """Holds where no earlier way matches. Those that start otherwise are no rivals."""

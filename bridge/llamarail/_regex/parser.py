@@ -114,7 +114,7 @@ class _GroupParser:
         try:
             return atomic(tree)
         except EmptyRoundError:
-            cause = "an atomic group cannot repeat what may be empty"
+            cause = "an atomic group cannot repeat what would rather be empty"
             raise self._scanner.error(cause, start) from None
 
     def _sequence(self) -> Expr:

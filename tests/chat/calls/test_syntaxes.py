@@ -347,3 +347,21 @@ def test_the_branch_of_a_union_decides_a_values_type():
     for arguments in ({"a": 7, "b": "integer"}, {"a": "7", "b": "string"}):
         (call,) = reply.whole.parse(model.written(reply, message_of([("f", arguments)]))).calls
         assert call.arguments == arguments
+
+
+@pytest.mark.parametrize("name", ["Qwen3-0.6B", "Qwen3-Coder", "GLM-4.6", "gemma-4-31B-it"])
+def test_a_custom_tools_text_is_read_back(name):
+    model, rng = model_of(name), random.Random(name)
+
+    def reply_for(grammar):
+        held = {"type": "grammar", "syntax": "lark", "definition": grammar}
+        tool = {"type": "custom", "name": "run", "format": held}
+        return model.reply(tools=[tool], tool_choice="required")
+
+    reply = reply_for('start: line+\nline: "+" /.*/ "\\n"')
+    assert not reply.is_generic
+    nested = reply_for('start: "<" start? ">"')
+    assert nested.is_generic == bool(model_of(name).support.syntax.tags)
+    for each, pattern in ((reply, r"(\+.*\n)+"), (nested, "<+>+")):
+        calls = [it for _ in range(4) for it in each.whole.parse(model.walk(each, rng)).calls]
+        assert calls and all(re.fullmatch(pattern, it.arguments["input"]) for it in calls)

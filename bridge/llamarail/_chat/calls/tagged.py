@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 from llamarail._chat.calls.grammar import Literals
 from llamarail._chat.calls.syntax import KEY, KINDS, NoSpelling, Tags
+from llamarail._gbnf.graphs import cycles
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.machines import explore, machine
 from llamarail._grammar.markers import before_marker
 from llamarail._grammar.nodes import EMPTY, NOTHING, Expr
+from llamarail._grammar.rewrite import without_rules
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema import algebra
+from llamarail._schema.languages import Language
 from llamarail._schema.objects import known_names
 from llamarail._schema.quotes import kind_of
 from llamarail._schema.shapes import (
@@ -196,14 +199,21 @@ def _raw_string(shape: String, closing: str) -> Expr:
     cannot_hold_closing = not all(nodes.may_write(it.narrow, "<") for it in shape.matching)
     if cannot_hold_closing and shape._replace(unenforced=()) == String(matching=shape.matching[:1]):
         return nodes.rule(shape.matching[0].name, shape.matching[0].narrow)
-    if any(nodes.has_rules(language.narrow) for language in shape.matching):
-        raise NoSpelling("a grammar's text may hold the text that closes it")
-    dfas = [language.dfa for language in shape.matching]
+    dfas = list(map(_dfa_of, shape.matching))
     dfa = reduce(Dfa.intersection, dfas if cannot_hold_closing else [*dfas, before_marker(closing)])
     dfa = reduce(Dfa.difference, (language.widened.dfa for language in shape.avoiding), dfa)
     if excluded := list(filter(nodes.is_encodable, shape.excluded)):
         dfa = dfa.without(excluded)
     return nodes.rule("text", dfa.to_expr(shape.min, shape.max))
+
+
+def _dfa_of(language: Language) -> Dfa:
+    """A custom tool's grammar has rules."""
+    if not nodes.has_rules(language.narrow):
+        return language.dfa
+    if cycles([language.narrow], lambda it: list(nodes.children(it))):
+        raise NoSpelling("a recursive grammar may hold the text that closes it")
+    return determinize(without_rules(language.narrow))
 
 
 @lru_cache(maxsize=64)
