@@ -11,6 +11,7 @@ import sys
 import time
 import traceback
 import warnings
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -135,7 +136,11 @@ def fuzz_lark(rng):
     check_random_grammar(rng)
     source = rng.choice([random_grammar(rng), random_grammar(rng), rng.choice(LARK_GRAMMARS)])
     source = mutate_text(source, rng, SYNTAX + LARK_SYNTAX * 2)
-    check_usable(lambda: lr.lark(source), rng)
+    if "<[" in source:  # Only a vocabulary tells what a token matches.
+        with suppress(lr.ConstraintError):
+            lr.lark(source).matcher(byte_vocabulary()).allowed_tokens()
+    else:
+        check_usable(lambda: lr.lark(source), rng)
 
 
 def fuzz_memory(rng):

@@ -1,6 +1,7 @@
 """`extract`, mostly with a stand-in that reads without fault, so that only the joining can err."""
 
 import asyncio
+import gc
 import json
 import re
 from datetime import date
@@ -12,6 +13,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 import llamarail as lr
+from llamarail._grammar.nodes import Spans
 from llamarail._tasks.request import LongPromptError
 from tests.support.backends import open_backend
 from tests.support.documents import Finder, filler, scattered, write_pdf
@@ -292,3 +294,19 @@ def test_a_text_past_the_context_on_each_back_end(request, name):
             assert text[slice(*done.spans["/begins"])] == "31 August 2027"
             amounts = [it for at, it in done.spans.items() if at != "/begins"]
             assert [Decimal(text[slice(*it)]) for it in amounts] == done.value.amounts != []
+
+
+def test_a_passages_grammar_is_freed_without_the_cycle_collector():
+    def alive():
+        return sum(type(it) is Spans for it in gc.get_objects())
+
+    model = Finder(names=NAME)
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        model.extract(story(), People)
+        model.requests.clear()
+        assert alive() - before < 3
+    finally:
+        gc.enable()

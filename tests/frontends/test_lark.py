@@ -3,6 +3,7 @@
 import pickle
 import random
 import re
+import warnings
 from itertools import product
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def check_random_grammar(rng):
         for _ in range(3):
             text = random_walk(constraint, byte_vocabulary(), rng, 8)
             assert parses(parser, text), (grammar, text)
+        with warnings.catch_warnings(action="ignore"):
+            assert lr.gbnf(constraint.to_gbnf()).matches(text), (grammar, text)
     letters = "ab, " if "%ignore" in grammar else "ab,"
     for _ in range(40):
         text = "".join(rng.choices(letters, k=rng.randrange(5)))
@@ -149,6 +152,11 @@ def test_a_terminal_may_be_empty_as_in_llguidance():
     constraint = lr.lark('start: ("+" /(.*)/ LF){1,2}\n%import common.LF')
     for text in map("".join, product("+a\n", repeat=5)):
         assert constraint.matches(text) == bool(re.fullmatch(r"(\+.*\n){1,2}", text))
+
+
+def test_a_gap_that_is_required_exports_with_a_count():
+    exported = lr.lark('start: W W\nW: /[ab]+/\n%ignore " "').to_gbnf()
+    assert lr.gbnf(exported).matches("a b") and not lr.gbnf(exported).matches("ab")
 
 
 def test_a_cycle_of_rules_may_be_empty():

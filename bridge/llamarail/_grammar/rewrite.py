@@ -43,14 +43,23 @@ def substitute(root: Expr, replace: Replace, replace_branch: Replace = _same) ->
 
     `replace_branch` sees every node on the way down, before its children.
     """
-    done: dict[Expr, Expr] = {}
+    return _Substitution(replace, replace_branch).visit(root)
 
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            done[node] = rebuild(replace_branch(node))
-        return done[node]
 
-    def rebuild(node: Expr) -> Expr:
+class _Substitution:
+    """Not closures: those would form a cycle, and keep each grammar with its masks for long."""
+
+    def __init__(self, replace: Replace, replace_branch: Replace) -> None:
+        self._replace, self._replace_branch = replace, replace_branch
+        self._done: dict[Expr, Expr] = {}
+
+    def visit(self, node: Expr) -> Expr:
+        if node not in self._done:
+            self._done[node] = self._rebuild(self._replace_branch(node))
+        return self._done[node]
+
+    def _rebuild(self, node: Expr) -> Expr:
+        visit, replace = self.visit, self._replace
         match node:
             case Seq():
                 return nodes.seq(*[visit(part) for part in node.parts])
@@ -67,14 +76,15 @@ def substitute(root: Expr, replace: Replace, replace_branch: Replace = _same) ->
                 kept = [word for word in node.words if replace(nodes.text(word)) is not NOTHING]
                 return nodes.excepting(visit(node.char), node.end, kept)
             case Members():
-                return rebuild_members(node)
+                return self._rebuild_members(node)
             case Fallback():
                 return nodes.fallback(visit(node.body), visit(node.subset))
             case Distinct():
                 return nodes.distinct(visit(node.body), node.need, is_key=node.is_key)
         return replace(node)
 
-    def rebuild_members(node: Members) -> Expr:
+    def _rebuild_members(self, node: Members) -> Expr:
+        visit, replace = self.visit, self._replace
         marks = Marks(*map(visit, node.marks))
         entries = []
         for key, value, is_required in node.entries:
@@ -88,8 +98,6 @@ def substitute(root: Expr, replace: Replace, replace_branch: Replace = _same) ->
         return members(
             entries, free, marks, is_ordered=node.is_ordered, low=node.min, high=node.max
         )
-
-    return visit(root)
 
 
 def trim(root: Expr, replace_terminal: Replace = _same, replace_branch: Replace = _same) -> Expr:

@@ -160,7 +160,7 @@ class Respeller:
         self._respelling = respelling
         self._skeleton = Automaton(slots.skeleton)
         self._automaton = cache(lambda n: Automaton(lower(respelling.grammar_of(slots.nodes[n]))))
-        self._entries = cache(self._find_entries)
+        self._known_entries: dict[int, list[tuple[int, int]]] = {}
         self._threads = [_Thread(START)]
         self._written = bytearray()
         self._settled = 0
@@ -210,16 +210,19 @@ class Respeller:
         state, length = self._automaton(thread.slot).advance(thread.slot_state, byte)
         return thread._replace(slot_state=state) if length else None
 
-    def _find_entries(self, state: int) -> list[tuple[int, int]]:
+    def _entries(self, state: int) -> list[tuple[int, int]]:
         """Each slot that can start in a state, with the state after it."""
+        if state not in self._known_entries:
+            self._known_entries[state] = list(self._find_entries(state))
+        return self._known_entries[state]
+
+    def _find_entries(self, state: int) -> Iterator[tuple[int, int]]:
         if not self._skeleton.advance(state, _TAG_START)[1]:
-            return []
-        entries = []
+            return
         for slot, (node, tag) in enumerate(zip(self._slots.nodes, self._slots.tags, strict=True)):
             after, length = self._skeleton.advance(state, tag)
             if length == len(tag) and self._respelling.grammar_of(node) is not NOTHING:
-                entries.append((slot, after))
-        return entries
+                yield slot, after
 
     def _settle_what_is_agreed(self) -> None:
         threads = self._threads

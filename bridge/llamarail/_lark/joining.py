@@ -124,7 +124,7 @@ class _Joiner:
         sequels.setdefault(own, 0)
         if node.max == 1 or (sequels.keys() == {0} and starts == self._first[body]):
             rounds = self._of(body, starts, own, empty=False)
-            return nodes.repeat(rounds, max(node.min, not empty), node.max)
+            return nodes.repeat(rounds, max(node.min, int(not empty)), node.max)
 
         def moves(state: tuple[Classes, bool]) -> Iterator[tuple[Expr, tuple[Classes, bool]]]:
             for bars, after in sequels.items():
