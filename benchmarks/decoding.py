@@ -80,12 +80,15 @@ def against_server(model_path: Path, server_program: Path, cases: list[Any]) -> 
 
 
 def _run_rows(model: lr.LlamaCpp, rows: list[Row]) -> int:
-    tokens = 0
-    for constraint, group in groupby(rows, lambda row: row[1]):
-        prompts = [prompt for prompt, _ in group]
-        for done in model.batch(prompts, constraint, max_tokens=MAX_TOKENS, return_exceptions=True):
-            tokens += MAX_TOKENS if isinstance(done, lr.TruncatedError) else done.completion_tokens
-    return tokens
+    def run(constraint: lr.Constraint[Any], prompts: list[str]) -> int:
+        outcomes = model.batch(prompts, constraint, max_tokens=MAX_TOKENS, return_exceptions=True)
+        cut = lr.TruncatedError
+        return sum(MAX_TOKENS if isinstance(it, cut) else it.completion_tokens for it in outcomes)
+
+    groups = {key: [it[0] for it in group] for key, group in groupby(rows, lambda row: row[1])}
+    # Rows that each have their own tools make no batch, so they get 8 clients as the server's do.
+    with ThreadPoolExecutor(8 if len(groups) > len(rows) // 2 else 1) as pool:
+        return sum(pool.map(run, groups, groups.values()))
 
 
 def _run_server(model: Path, program: Path, phases: list[Any]) -> list[tuple[float, int]]:

@@ -42,7 +42,6 @@ def seeing(request, files, tmp_path_factory):
     if request.param == "in process":
         yield request.getfixturevalue("local")
     elif request.param == "llama-server":
-        # With flash attention, a portable build takes over a minute for each picture.
         flags = "--mmproj", projector, "--flash-attn", "off"
         with new_llama_server(weights, folder, *flags) as server:
             yield lr.LlamaServer(server.url)

@@ -23,6 +23,10 @@ def rendered(prompter, chat, **options):
     return prompter.chat_for(Task(str, Settings(describe=False, **options)).request(chat))
 
 
+def tokenized(prompter, chat):
+    return prompter.tokenize(chat, "", None, 8192).tokens
+
+
 def chat_with(text):
     call = called("c1", "f", **{f"k{text}": text})
     result = said("tool", text, tool_call_id="c1")
@@ -52,7 +56,7 @@ def test_no_message_can_spell_a_marker(shared, vocabulary, template):
     markers = set(prompter.tokenizer.controls.values())
 
     def tokens_of(text):
-        return prompter.tokenize(rendered(prompter, chat_with(text)))
+        return tokenized(prompter, rendered(prompter, chat_with(text)))
 
     expected = [token for token in tokens_of("x") if token in markers]
     assert expected
@@ -71,9 +75,9 @@ def test_gemma_4_thinks_between_its_own_tokens_and_no_regex_writes_them(shared):
         llm.tokenize(text, add_bos=False, special=True)
         for text in (b"<|channel>", b"<channel|>", b"<")
     )
-    assert prompter.tokenize(rendered(prompter, [QUESTION]))[-1:] == closer
+    assert tokenized(prompter, rendered(prompter, [QUESTION]))[-1:] == closer
     thinking = rendered(prompter, [QUESTION], thinking=True)
-    assert prompter.tokenize(thinking)[-3:-2] == opener
+    assert tokenized(prompter, thinking)[-3:-2] == opener
     assert prompter.tokenizer.fragment(thinking.thinking.closing)[-1:] == closer
     allowed = lr.regex(".*").matcher(lr.Vocabulary.from_llama(llm)).allowed_tokens()
     assert [token in allowed for token in opener + closer + bracket] == [False, False, True]

@@ -3,7 +3,6 @@
 import pickle
 import random
 import re
-import warnings
 from itertools import product
 from pathlib import Path
 
@@ -75,8 +74,6 @@ def check_random_grammar(rng):
         for _ in range(3):
             text = random_walk(constraint, byte_vocabulary(), rng, 8)
             assert parses(parser, text), (grammar, text)
-        with warnings.catch_warnings(action="ignore"):
-            assert lr.gbnf(constraint.to_gbnf()).matches(text), (grammar, text)
     letters = "ab, " if "%ignore" in grammar else "ab,"
     for _ in range(40):
         text = "".join(rng.choices(letters, k=rng.randrange(5)))

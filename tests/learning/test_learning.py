@@ -304,7 +304,7 @@ def test_it_is_saved_whole_and_refused_for_anything_else(tiny, learned, tmp_path
     [
         (lambda text: text[:-200], "cut short"),
         (lambda text: "[]", "not a learned task"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "later release"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "later release"),
         (lambda text: text.replace("billing", "bulling"), "edited or damaged"),
     ],
 )

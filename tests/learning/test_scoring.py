@@ -89,7 +89,13 @@ def test_fields_are_scored_by_f1_as_scikit_learn_does():
 
 
 def test_a_row_that_fails_counts_as_wrong(llm):
-    rows = [("A digit?", "1"), ("word " * 3000, "1")]
+    rows = [
+        ("A digit?", "1"),
+        (
+            [{"role": "system", "content": "word " * 3000}, {"role": "user", "content": "Which?"}],
+            "1",
+        ),
+    ]
     found = lr.LlamaCpp(llm).evaluate(rows, lr.regex("1"))
     assert found.score == 0.5 and "context holds" in found.mistakes[0].error
 

@@ -88,9 +88,10 @@ def _convert_projector(source, target, size):
     for name, words in demo_model.read_bfloat16(source / "model.safetensors").items():
         if _sees(name):
             weights = demo_model.as_floats(words)
-            is_matrix = weights.ndim == 2 and ".embeddings." not in name
+            # The tests' llama-server is a portable build, which is three times as slow on halves.
+            is_half = weights.ndim == 2 and ".embeddings." not in name and size != ONE_TILE
             gguf_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
-            writer.add_tensor(gguf_name, weights.astype("float16") if is_matrix else weights)
+            writer.add_tensor(gguf_name, weights.astype("float16") if is_half else weights)
     return writer
 
 

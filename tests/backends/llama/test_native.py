@@ -42,12 +42,9 @@ def test_unknown_bindings_are_named_and_leave_the_callback_working(
     model_path, monkeypatch, name, binding
 ):
     llm = Llama(str(model_path), n_threads=1, n_threads_batch=1, verbose=False)
-    signature = native._signature
-    with monkeypatch.context() as patch:
-        patch.setattr(llama_cpp.llama_cpp, name, binding)
-        changed = signature(name)
+    signature, real = native._signature, getattr(llama_cpp.llama_cpp, name)
     # llama-cpp-python itself still needs the real one.
-    monkeypatch.setattr(native, "_signature", lambda it: changed if it == name else signature(it))
+    monkeypatch.setattr(native, "_signature", lambda it: signature(binding if it is real else it))
     with pytest.raises(
         lr.BackendError, match=rf"{llama_cpp.__version__} lacks {name}.*0\.3\.17 to"
     ):

@@ -33,6 +33,7 @@ from llamarail._backends.remote import (
 from llamarail._backends.renormalizing import CANDIDATES, Logprobs
 from llamarail._chat.flow import Flow
 from llamarail._chat.frames import KEY, NO_FRAME
+from llamarail._chat.markers import WORD_JOINER
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint
@@ -93,6 +94,10 @@ class Ollama(RemoteBackend):
 
     def _slots(self) -> int:
         return _BATCH_WIDTH
+
+    def _render(self, request: Request) -> RenderedChat:
+        chat = super()._render(request)
+        return replace(chat, pieces=[WORD_JOINER.join(chat.pieces)])
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
         yield from self._model.look_up()
