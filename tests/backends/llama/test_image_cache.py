@@ -15,6 +15,10 @@ from llamarail._tasks.settings import Tuning
 from tests.support.pictures import asking
 from tests.support.tiny_models import tiny_model, tiny_projector
 
+pytestmark = pytest.mark.skipif(
+    Version(llama_cpp.__version__) < Version("0.3.28"), reason="this version takes no images"
+)
+
 FAMILIES = {"gemma3": "gemma3", "qwen2vl": "qwen2vl_merger", "qwen35": "qwen2vl_merger"}
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{% if m.content is string %}{{ m.content }}{% else %}"
@@ -32,8 +36,6 @@ def noise(seed, size=(64, 48)):
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def files(request, tmp_path_factory):
-    if Version(llama_cpp.__version__) < Version("0.3.28"):
-        pytest.skip("this llama-cpp-python takes no images")
     folder = tmp_path_factory.mktemp("seeing")
     weights = tiny_model(folder / "model.gguf", request.param, template=TEMPLATE)
     return weights, tiny_projector(folder / "projector.gguf", FAMILIES[request.param])
