@@ -159,6 +159,6 @@ def _ordered(data: Any, schema: Schema) -> Any:
     objects = [it for it in schema.shapes if isinstance(it, Object)]
     if not isinstance(data, dict) or not objects:
         return data
-    shape = min(objects, key=lambda it: len(data.keys() ^ {*(it.declared or ()), *it.required}))
-    keys = dict.fromkeys([*(shape.declared or ()), *shape.required, *data])
+    shape = min(objects, key=lambda it: len(data.keys() ^ it.names.keys()))
+    keys = dict.fromkeys([*shape.names, *data])
     return {key: _ordered(data[key], value_at(shape, key)) for key in keys if key in data}

@@ -16,7 +16,7 @@ from llamarail._chat.messages import (
     with_images,
 )
 from llamarail._constraint import Constraint
-from llamarail._documents.document import SCAN, Document
+from llamarail._documents.document import Document, without_scans
 from llamarail._documents.examples import Example, shown_for
 from llamarail._documents.found import Found
 from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for
@@ -24,7 +24,7 @@ from llamarail._documents.ranking import Query, query_for
 from llamarail._errors import OutputError, TruncatedError
 from llamarail._grounding.dates import date_order_in, names_month_first
 from llamarail._grounding.hints import likely_conventions
-from llamarail._grounding.numbers import decimal_mark_in
+from llamarail._grounding.numbers import LANGUAGE_SAMPLE, decimal_mark_in
 from llamarail._grounding.source import Source, SourceError
 from llamarail._grounding.tracing import likely_places
 from llamarail._quote import Span
@@ -38,7 +38,6 @@ from llamarail._tasks.settings import Settings
 _BETWEEN = "\n\n"
 # A passage that fails is split so many times before that is an error.
 _SPLITS = 2
-_LANGUAGE_SAMPLE = 20_000
 
 
 class Question(NamedTuple):
@@ -116,7 +115,7 @@ class DocumentChat:
         document, text, (before, after) = self.document, self.text_of(spans), self.wording
         pictures = [document._picture(page) for it in spans for page in document._scans_in(it)]
         turn, *later = last_turn(self.messages)
-        content = before + (text.replace(SCAN, "").strip() if pictures else text) + after
+        content = before + (without_scans(text) if pictures else text) + after
         earlier = self.messages[: -len(later) - 1]
         return with_images([*earlier, turn | {"content": content}, *later], pictures)
 
@@ -236,7 +235,7 @@ class Asker:
     def _conventions(self) -> list[str]:
         """A date on one page shows how to read 04/05/2022 on another."""
         order, mark = date_order_in(self._text), decimal_mark_in(self._text)
-        likely_mark, *likely_order = likely_conventions(self._text[:_LANGUAGE_SAMPLE])
+        likely_mark, *likely_order = likely_conventions(self._text[:LANGUAGE_SAMPLE])
         orders = [order, *likely_order, "Mdy" if names_month_first(self._text) else None]
         return [mark or likely_mark, *islice(filter(None, orders), 1)]
 

@@ -125,6 +125,10 @@ class Document:
         return f"{self._name}: {which}, with no text to read"
 
 
+def without_scans(text: str) -> str:
+    return text.replace(SCAN, "").strip()
+
+
 def as_document(given: Document | os.PathLike[str] | str) -> Document:
     if isinstance(given, os.PathLike):
         return Document._with_scans(given)
@@ -146,7 +150,7 @@ def with_text(pair: Any) -> Any:
         return pair
     document = as_document(pair[0])
     if pictures := list(map(document._picture, document._scans)):
-        return with_images(document.text.replace(SCAN, "").strip(), pictures), *pair[1:]
+        return with_images(without_scans(document.text), pictures), *pair[1:]
     return document.text, *pair[1:]
 
 

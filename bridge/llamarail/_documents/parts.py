@@ -29,6 +29,7 @@ from llamarail._schema.shapes import (
     Schema,
     Shape,
     String,
+    without_null,
 )
 from llamarail._schema.writer import Writer
 
@@ -60,7 +61,7 @@ class Part:
     @cached_property
     def filled(self) -> Form:
         """Its shapes but null."""
-        return tuple(shape for shape in self.shapes if not isinstance(shape, Null))
+        return without_null(self.shapes)
 
     @property
     def may_be_null(self) -> bool:
@@ -159,7 +160,7 @@ def _may_have(data: Any, shape: Shape) -> bool:
 
 
 def _members_of(shape: Object) -> Iterator[tuple[str, Form]]:
-    for key in dict.fromkeys([*(shape.declared or ()), *shape.required]):
+    for key in shape.names:
         if shapes := value_at(shape, key).shapes:
             yield key, shapes
 

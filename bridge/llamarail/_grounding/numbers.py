@@ -32,8 +32,9 @@ _INNER_SIGN = r"(?<=[^A-Z]|EUR|CHF|GBP|USD)(?<!\d\s?\p{Sc}\s?)[-−]"
 _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>{_INNER_SIGN})?)?")
 _AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
 _AS_FRACTION = regex.compile(r"(?<![\d/.,])(?:(\d{1,3})[ -])?([1-9])/([1-9]\d?)(?![\d/])")
+# So many characters are enough to tell a text's language.
+LANGUAGE_SAMPLE = 20_000
 # After an amount of money only. Elsewhere these are units, such as kelvins and bytes.
-_LANGUAGE_SAMPLE = 20_000
 _SCALE_LETTERS = {"K": 10**3, "M": 10**6, "m": 10**6, "B": 10**9}
 _NEXT_WORD = regex.compile(r"\s?(\p{L}+)")
 _BY_DECIMAL_MARK = {
@@ -87,7 +88,7 @@ def _mark_of(text: str, found: list[tuple[regex.Match[str], dict[str, Reading]]]
 
 def decimal_mark_in(text: str) -> str | None:
     digits = (it for it in _DIGITS.finditer(text) if len(it[0]) <= _LONGEST)
-    return _agreed_mark(text[:_LANGUAGE_SAMPLE], ((it, _readings(it[0])) for it in digits))
+    return _agreed_mark(text[:LANGUAGE_SAMPLE], ((it, _readings(it[0])) for it in digits))
 
 
 def _agreed_mark(

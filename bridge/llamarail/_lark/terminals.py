@@ -18,7 +18,7 @@ from llamarail._grammar.lengths import length_range
 from llamarail._grammar.limits import LimitError, spend
 from llamarail._grammar.lookaround import Behind, Look
 from llamarail._grammar.machines import distances_to, longest_paths, machine
-from llamarail._grammar.nodes import Alt, Expr, Machine, Repeat, Seq, Text
+from llamarail._grammar.nodes import Expr, Machine, Seq, Text
 from llamarail._lark.reader import Terminal
 from llamarail._regex.compiler import compile_regex
 from llamarail._regex.parser import parse
@@ -160,23 +160,10 @@ def _seen_before(node: Expr, read: int, terminal: Terminal) -> Ranges:
             found = []
             for part in node.parts:
                 found.append(_seen_before(part, read, terminal))
-                read += _shortest(part)
+                read += length_range(part)[0]
             return charset.union(*found)
     inner = [node.body] if isinstance(node, Look) else nodes.children(node)
     return charset.union(*(_seen_before(it, read, terminal) for it in inner))
-
-
-def _shortest(node: Expr) -> int:
-    match node:
-        case Look():
-            return 0
-        case Seq():
-            return sum(map(_shortest, node.parts))
-        case Alt():
-            return min(map(_shortest, node.options), default=0)
-        case Repeat():
-            return node.min * _shortest(node.body)
-    return length_range(node)[0]
 
 
 def _characters_of(dfa: Dfa) -> Ranges:

@@ -28,6 +28,7 @@ from llamarail._schema.shapes import (
     Schema,
     Shape,
     String,
+    without_null,
 )
 
 # A scale of whole numbers up to this long counts as labels.
@@ -122,7 +123,7 @@ def pinned(decided: Decisions, draft: Any, depth: int = 0) -> Schema:
     if own and own[0].is_settled_by(own[1]):
         return _schema(_constant(own[0].value_of(own[1], draft)))
     if not below:
-        return _schema(*(shape for shape in EVERY_SHAPE if not isinstance(shape, Null)))
+        return _schema(*without_null(EVERY_SHAPE))
     members = {key: pinned(inner, draft, depth + 1) for key, inner in below.items()}
     # A key that is null, or a set that is empty, may also be left out.
     required = [key for key, it in members.items() if it.shapes[0] not in _EMPTY]
@@ -132,7 +133,7 @@ def pinned(decided: Decisions, draft: Any, depth: int = 0) -> Schema:
 def _places(shapes: Form, keys: tuple[str, ...], *, is_optional: bool) -> Iterator[Place | None]:
     """None stands for something that is free."""
     may_be_null = is_optional or Null() in shapes
-    others = tuple(shape for shape in shapes if not isinstance(shape, Null))
+    others = without_null(shapes)
     if (labels := _labels(others)) is not None:
         yield Place(keys, "label", [*labels, *[None] * may_be_null])
         return

@@ -251,7 +251,7 @@ class _MemberMachine:
 
 def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
     """The keys to write, in order, and all the keys that a free one must not be."""
-    written = dict.fromkeys([*(shape.declared or ()), *shape.required])
+    written = shape.names
     mentioned = dict.fromkeys(shape.properties)
     for other in shape.avoiding:
         mentioned.update(dict.fromkeys([*other.required, *other.properties]))

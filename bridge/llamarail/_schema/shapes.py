@@ -164,6 +164,11 @@ class Object(NamedTuple):
     avoiding: tuple[Object, ...] = ()
     unenforced: tuple[Unenforced, ...] = ()
 
+    @property
+    def names(self) -> dict[str, None]:
+        """The declared keys, and then any others that are required."""
+        return dict.fromkeys([*(self.declared or ()), *self.required])
+
 
 Shape = Null | Boolean | Number | String | Array | Object
 Form = tuple[Shape, ...]
@@ -177,3 +182,7 @@ def exact(value: int | float | Fraction) -> Rational:
     if not isinstance(value, float):
         return value
     return int(value) if value.is_integer() and abs(value) < 2**53 else Fraction(repr(value))
+
+
+def without_null(shapes: Form) -> Form:
+    return tuple(shape for shape in shapes if not isinstance(shape, Null))

@@ -56,7 +56,7 @@ class Column:
     @cached_property
     def children(self) -> dict[str, "Column"]:
         objects = [shape for shape in self.shapes if isinstance(shape, Object)]
-        keys = dict.fromkeys(key for it in objects for key in (*(it.declared or ()), *it.required))
+        keys = dict.fromkeys(key for it in objects for key in it.names)
         return {
             key: Column(
                 tuple(shape for it in objects for shape in value_at(it, key).shapes),

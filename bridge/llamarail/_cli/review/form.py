@@ -12,7 +12,15 @@ from llamarail._grammar.limits import bounded_work
 from llamarail._schema.algebra import value_at
 from llamarail._schema.languages import Language
 from llamarail._schema.quotes import ANY_KIND, is_quoted, kind_of
-from llamarail._schema.shapes import Array, Boolean, Form, Null, Number, Object, String
+from llamarail._schema.shapes import (
+    Array,
+    Boolean,
+    Form,
+    Number,
+    Object,
+    String,
+    without_null,
+)
 
 Field = dict[str, Any]
 
@@ -41,7 +49,7 @@ def kinds_in(field: Field) -> Iterator[str]:
 
 
 def _field(shapes: Form, depth: int) -> Field:
-    filled = tuple(shape for shape in shapes if not isinstance(shape, Null))
+    filled = without_null(shapes)
     return _filled(filled, depth) | {"nullable": len(filled) < len(shapes)}
 
 
@@ -70,7 +78,7 @@ def _members(shape: Object, depth: int) -> dict[str, Field]:
     return {
         key: _field(value_at(shape, key).shapes, depth + 1)
         | {"optional": key not in shape.required}
-        for key in dict.fromkeys([*(shape.declared or ()), *shape.required])
+        for key in shape.names
     }
 
 

@@ -16,7 +16,7 @@ from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.files import exact_json
 from llamarail._cli.review.form import form_of, kinds_in
 from llamarail._constraint import Constraint
-from llamarail._documents.document import SCAN
+from llamarail._documents.document import without_scans
 from llamarail._files import FileError, check_writable, replacing, reporting
 from llamarail._grounding.source import Source
 from llamarail._images import Image
@@ -125,7 +125,7 @@ def _texts(row: Row, rows: Rows) -> dict[str, str]:
         return {}
     fields, texts = rows.fields, dict[str, str]()
     if row.document and row.document._scans:  # It has no spans, so offsets do not matter.
-        return {DOCUMENT: row.document.text.replace(SCAN, "").strip()}
+        return {DOCUMENT: without_scans(row.document.text)}
     if fields.template is None and row.content:
         texts[rows.prompt_name(row)] = quotable_text(read_messages(row.content))
     texts |= Fields(fields.template).quotable_in(row.cells) | row.quotable
@@ -143,7 +143,7 @@ def _to_save(row: Row, rows: Rows, texts: dict[str, str]) -> list[tuple[str, str
     members = {"id": row.id, **texts}
     has_scans = bool(row.document and row.document._scans)
     if has_scans:
-        members["prompt"] = row.content.replace(SCAN, "").strip()
+        members["prompt"] = without_scans(row.content)
     elif rows.fields.template is None and row.content:
         members[rows.prompt_name(row)] = row.content
     if not (
