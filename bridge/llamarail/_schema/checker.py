@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from decimal import Decimal
 from functools import cache, lru_cache
-from re import _parser  # type: ignore[attr-defined]
+from re import _parser
 from typing import Any
 
 import regex
