@@ -169,7 +169,7 @@ def _examples(rows: list[Row]) -> list[tuple[str, Any]]:
     quoted, found = lr.json_schema(quoting(rows[0]["schema"])), []
     for row in rows:
         value = dict.fromkeys(row["schema"]["properties"]) | row["expected"]
-        if quoted._bind(row["text"]).matches(json.dumps(value, ensure_ascii=False)):
+        if quoted._compiled.bind(row["text"]).matches(json.dumps(value, ensure_ascii=False)):
             found.append((prompt_of(row), value))
         if len(found) == EXAMPLES:
             break

@@ -101,7 +101,7 @@ def tokens_per_second(model_path: str, rounds: int) -> dict[str, float]:
     """Writing speed on one prompt, whose own evaluation is left out of every route's time."""
     llm = Llama(model_path, n_ctx=2048, verbose=False)
     constraint = lr.typed(Invoice)
-    request = f"{constraint._definition.describe()}\n\nExtract the invoice.\n\n{EMAIL}"
+    request = f"{constraint._compiled.describe()}\n\nExtract the invoice.\n\n{EMAIL}"
     chat = [{"role": "user", "content": request}]
     model = lr.LlamaCpp(llm)
     reference = model.complete(chat, constraint, describe=False, max_tokens=400)

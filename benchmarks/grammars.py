@@ -78,7 +78,7 @@ def quote_binding(tokenizer: Tokenizer, novels: list[Any]) -> dict[str, dict[str
         constraint = lr.json_schema({"type": "string", "x-quote": True, **keywords})
         gc.collect()
         began = perf_counter()
-        matcher = constraint._with_source(source).matcher(tokenizer.vocab)
+        matcher = constraint._compiled.with_source(source).matcher(tokenizer.vocab)
         assert matcher.accept_token(opening) and matcher.allowed_tokens()
         return perf_counter() - began
 

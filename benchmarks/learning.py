@@ -144,12 +144,13 @@ class _Replayed(lr.LlamaCpp):
     def __init__(self, model: lr.LlamaCpp) -> None:
         super().__init__(model.llm)
         self._transcripts: dict[str, Any] = {}
+        self._run_anew, self._runtime.run_together = self._runtime.run_together, self._run_together
 
     def _run_together(self, flows: Iterable[TaskFlow[Any]]) -> Generator[Any, None, None]:
         runs = list(map(Run, flows))
         asked = {json.dumps(run.request.messages): run.request for run in runs if run.request}
         new = {key: request for key, request in asked.items() if key not in self._transcripts}
-        written = super()._run_together(map(_transcript_of, new.values()))
+        written = self._run_anew(map(_transcript_of, new.values()))
         self._transcripts |= zip(new, written, strict=True)
         for run in runs:
             if run.request:

@@ -75,10 +75,10 @@ def _spans_hold(row: Row, done: lr.Completion[Receipt]) -> bool:
 
 def _seconds_to_bind(model: lr.LlamaCpp, row: Row, text: str, options: Any) -> float:
     """All that a row's source adds: its two grammars, their first mask, respelling and spans."""
-    task = model._task(Receipt, options)
+    task = model._runtime.task(Receipt, options)
     start = perf_counter()
     request = task.request(row.text)
-    request.writable.matcher(model._prompter.tokenizer.vocab).allowed_tokens()
+    request.writable.matcher(model._runtime._prompter.tokenizer.vocab).allowed_tokens()
     Transcript(request).read([Piece(text), Ending("stop", 0, 0)])
     request.constraint.parse(text)
     return perf_counter() - start

@@ -24,4 +24,4 @@ def imported_by(path):
 def test_no_files_import_each_other_in_a_circle():
     graph = {name: set(imported_by(path)) for name, path in SOURCES.items()}
     order = list(TopologicalSorter(graph).static_order())
-    assert order.index("llamarail._constraint") < order.index("llamarail._frontends.composition")
+    assert order.index("llamarail._frontends.composition") < order.index("llamarail._constraint")

@@ -1,9 +1,8 @@
-"""Make local models write only what a regex, Pydantic type, JSON Schema or GBNF grammar allows."""
+"""Make local models write only what a regex, Pydantic type, JSON Schema or grammar allows."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from llamarail._constraint import Constraint
 from llamarail._errors import (
     BackendError,
     ConstraintError,
@@ -19,6 +18,7 @@ from llamarail._quote import Quote, Quoted
 _LAZY_MODULES = {
     "Backend": "_backends.base",
     "Completion": "_tasks.results",
+    "Constraint": "_constraint",
     "Document": "_documents.document",
     "Learned": "_learning.learned",
     "LlamaCpp": "_backends.llama.backend",
@@ -31,16 +31,16 @@ _LAZY_MODULES = {
     "ToolCall": "_frontends.tool_call",
     "Vocabulary": "_engine.vocabulary",
     "chat_handler": "_openai.handler",
-    "choice": "_frontends.text",
-    "from_fsm": "_frontends.text",
-    "gbnf": "_frontends.gbnf",
-    "json_schema": "_frontends.schema",
-    "lark": "_frontends.lark",
-    "regex": "_frontends.text",
-    "repeat": "_frontends.composition",
-    "template": "_frontends.composition",
-    "tools": "_frontends.tools",
-    "typed": "_frontends.typed",
+    "choice": "_constraint",
+    "from_fsm": "_constraint",
+    "gbnf": "_constraint",
+    "json_schema": "_constraint",
+    "lark": "_constraint",
+    "regex": "_constraint",
+    "repeat": "_constraint",
+    "template": "_constraint",
+    "tools": "_constraint",
+    "typed": "_constraint",
 }
 
 if TYPE_CHECKING:
@@ -48,17 +48,23 @@ if TYPE_CHECKING:
     from llamarail._backends.llama.backend import LlamaCpp
     from llamarail._backends.ollama.backend import Ollama
     from llamarail._backends.server.backend import LlamaServer
+    from llamarail._constraint import (
+        Constraint,
+        choice,
+        from_fsm,
+        gbnf,
+        json_schema,
+        lark,
+        regex,
+        repeat,
+        template,
+        tools,
+        typed,
+    )
     from llamarail._documents.document import Document
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.vocabulary import Vocabulary
-    from llamarail._frontends.composition import repeat, template
-    from llamarail._frontends.gbnf import gbnf
-    from llamarail._frontends.lark import lark
-    from llamarail._frontends.schema import json_schema
-    from llamarail._frontends.text import choice, from_fsm, regex
     from llamarail._frontends.tool_call import ToolCall
-    from llamarail._frontends.tools import tools
-    from llamarail._frontends.typed import typed
     from llamarail._learning.learned import Learned
     from llamarail._learning.report import Report
     from llamarail._openai.handler import chat_handler
@@ -75,14 +81,6 @@ else:
     def __dir__() -> list[str]:
         return __all__
 
-
-def _either(left: object, right: object) -> Constraint[object]:
-    from llamarail._frontends.composition import either
-
-    return either(left, right)
-
-
-Constraint._either = _either
 
 __all__ = [
     "Backend",

@@ -1,157 +1,89 @@
-"""`Constraint`: a compiled language, and the ways to use it."""
+"""`Constraint`, and the functions that build one. The work is done in `_frontends`."""
 
 from __future__ import annotations
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, overload
-from weakref import WeakKeyDictionary
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
-from llamarail._errors import ConstraintError, OutputError, warn
-from llamarail._grammar.nodes import NOTHING, Expr, Placeholder, descendants, may_write, rule
-from llamarail._grammar.tokens import Token, as_text
-from llamarail._grounding.source import Source, SourceError
+from llamarail._compiled import Compiled
+from llamarail._errors import ConstraintError
+from llamarail._frontends import composition
+from llamarail._frontends.gbnf import from_gbnf
+from llamarail._frontends.lark import from_lark
+from llamarail._frontends.schema import from_json_schema
+from llamarail._frontends.text import (
+    from_choice,
+    from_interegular,
+    from_regex,
+)
+from llamarail._frontends.tool_call import ToolCall
+from llamarail._frontends.tools import ToolSource, from_tools
+from llamarail._frontends.typed import current_typed, from_type
+from llamarail._grounding.source import checked_locale
 from llamarail._packages import naming_missing_packages
+from llamarail._schema.spelling import KeyOrder, Whitespace
 
 if TYPE_CHECKING:
+    from interegular.fsm import FSM
     from llama_cpp import Llama
     from llama_cpp import LogitsProcessor as Processor
+    from pydantic import BaseModel
 
     from llamarail._backends.llama.callback import LogitsProcessor
-    from llamarail._engine.index import Index
     from llamarail._engine.matcher import Matcher
-    from llamarail._engine.recognizer import Mismatch, Recognizer
     from llamarail._engine.vocabulary import Vocabulary
-    from llamarail._export.ollama.format import OllamaFormat
-    from llamarail._grounding.respelling import Respelling, Slots
-    from llamarail._schema.compiler import CompiledSchema
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-Other = TypeVar("Other")
-
-# Values that need not be quoted are looked for in the last so many characters of a chat. A prompt
-# that is far too long for the context is then still refused quickly.
-_SEARCHED = 200_000
-
-# Pydantic's validation context, for the call whose output is being parsed.
-validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)
-
-
-@contextmanager
-def validating_in(context: Any) -> Iterator[None]:
-    token = validation_context.set(context)
-    try:
-        yield
-    finally:
-        validation_context.reset(token)
-
-
-class Composition(ABC):
-    """How a constraint is made of others."""
-
-    parts: Sequence[Constraint[Any]]
-    grammar: Expr
-
-    @abstractmethod
-    def convert(self, text: str) -> Any:
-        """The value of a text that matches."""
-
-    @abstractmethod
-    def describe(self, describe: Callable[[Constraint[Any]], str]) -> str:
-        """Says what to write, given how to say that of a part."""
-
-    @abstractmethod
-    def spell(self, value: Any, spell: Callable[[Any, Constraint[Any]], str]) -> str:
-        """The text of a value, given how to write that of a part."""
-
-
-@dataclass(frozen=True)
-class Definition(Generic[T_co]):
-    """What a front end knows about a constraint. Back ends read it as `constraint._definition`."""
-
-    grammar: Expr
-    # Turns a text that matches into the value. It raises OutputError if a validator refuses.
-    convert: Callable[[str], T_co]
-    # Says what to write, for the model's prompt.
-    describe: Callable[[], str]
-    # Builds the same constraint again. It is what gets pickled.
-    rebuild: Callable[[], Constraint[T_co]]
-    # Set where the output is JSON.
-    schema: CompiledSchema | None = None
-    # Gives the JSON Schema of the output, where there is one.
-    document: Callable[[], Any] | None = None
-    # Set for a choice.
-    options: tuple[str, ...] = ()
-    # Set for a regex.
-    pattern: str | None = None
-    composition: Composition | None = None
-    # Set where every leaf of the grammar is known to be text, which saves looking at them all.
-    is_all_text: bool = False
-    # How a source spells its dates and numbers, if the caller has said.
-    locale: str | None = None
-    # Set once the quotes have a source, with the constraint that had none.
-    source: Source | None = None
-    unbound: Constraint[T_co] | None = None
 
 
 class Constraint(Generic[T_co]):
     """The texts that a model may write, and the value that each stands for.
 
-    Build one with `regex`, `choice`, `json_schema`, `typed`, `tools`, `gbnf` or `from_fsm`, and
-    compose them with `template`, `repeat` and `|`. It is immutable, picklable and safe to share
+    Build one with `regex`, `choice`, `json_schema`, `typed`, `tools`, `gbnf`, `lark` or `from_fsm`,
+    and compose them with `template`, `repeat` and `|`. It is immutable, picklable and safe to share
     between threads.
     """
 
-    # Builds `a | b`. That takes the front ends, which import this file, so the package supplies it.
-    _either: ClassVar[Callable[[object, object], Constraint[Any]]]
-
-    def __init__(self, definition: Definition[T_co]) -> None:
-        self._definition = definition
+    def __init__(self, compiled: Compiled[T_co]) -> None:
+        self._compiled = compiled
 
     @overload
-    def __or__(self, other: Constraint[Other] | type[Other]) -> Constraint[T_co | Other]: ...
+    def __or__(self, other: Constraint[T] | type[T]) -> Constraint[T_co | T]: ...
     @overload
     def __or__(self, other: object) -> Constraint[Any]: ...
     def __or__(self, other: object) -> Constraint[Any]:
         """The texts of both sides. The value is that of the first side which takes the text."""
-        return Constraint._either(self, other)
+        return Constraint(composition.either(self._compiled, _part(other, "a side of |")))
 
     def __ror__(self, other: object) -> Constraint[Any]:
-        return Constraint._either(other, self)
+        return Constraint(composition.either(_part(other, "a side of |"), self._compiled))
 
     @property
     def relaxed(self) -> tuple[str, ...]:
         """The keywords that `strict=False` left to be checked on the finished value."""
-        schema, composition = self._definition.schema, self._definition.composition
-        if composition:
-            return tuple(keyword for part in composition.parts for keyword in part.relaxed)
-        return schema.relaxed if schema else ()
+        return self._compiled.relaxed
 
     def matches(self, text: str) -> bool:
         """Whether the masks would let a model write exactly this text."""
-        self._check_text_is_known()
-        return self._recognizer.mismatch(text) is None
+        return self._compiled.matches(text)
 
     def parse(self, text: str) -> T_co:
         """The value that a text stands for. Raises `OutputError` if the text is refused.
 
         Unlike `matches`, it takes a repeated key or item where that is valid, as in a set.
         """
-        self._check_text_is_known()
-        return self._parse_output(text)
+        return self._compiled.parse(text)
 
     def to_gbnf(self) -> str:
         """A GBNF grammar for llama.cpp's own sampler, with keys in the declared order."""
-        return self._gbnf
+        return self._compiled.gbnf
 
     def to_ollama_format(self) -> dict[str, Any]:
         """A schema for Ollama's `format` field. It warns of whatever Ollama will not enforce."""
-        return copy.deepcopy(self._ollama_format().schema)
+        return copy.deepcopy(self._compiled.ollama_format().schema)
 
     def logits_processor(
         self,
@@ -175,251 +107,176 @@ class Constraint(Generic[T_co]):
 
     def matcher(self, vocab: Vocabulary) -> Matcher:
         """A cursor for one generation, at the start of the text."""
-        with naming_missing_packages():
-            from llamarail._engine.matcher import Matcher
-
-        return Matcher(self._index(vocab))
+        return self._compiled.matcher(vocab)
 
     def precompute(self, vocab: Vocabulary) -> None:
         """Build every mask now. Raises `ConstraintError` if they do not fit the cache."""
-        self._index(vocab).precompute()
+        self._compiled.index(vocab).precompute()
 
-    def _index(self, vocab: Vocabulary) -> Index:
-        from llamarail._engine.index import index_for
-        from llamarail._engine.tokens import bind_tokens
-        from llamarail._engine.vocabulary import Vocabulary
 
-        if not self._tokens or not isinstance(vocab, Vocabulary):
-            return index_for(self._grammar, vocab)
-        if vocab not in self._bound_tokens:
-            self._bound_tokens[vocab] = bind_tokens(self._grammar, self._tokens, vocab)
-        return index_for(*self._bound_tokens[vocab])
-
-    def _text_matcher(self, vocab: Vocabulary) -> Matcher:
-        """A cursor in the printed output, where a token terminal is the text that it prints."""
-        from llamarail._engine.index import index_for
-        from llamarail._engine.matcher import Matcher
-
-        return Matcher(index_for(self._text_grammar, vocab))
-
-    def _parse_output(self, text: str) -> T_co:
-        """`parse`, for a text whose tokens were already held to the constraint."""
-        if mismatch := self._mismatch(text):
-            raise OutputError(f"the text does not match: {mismatch}", text)
-        return self._definition.convert(text)
-
-    def _check_text_is_known(self) -> None:
-        if unknown := [token for token in self._tokens if not token.has_known_text]:
-            raise ConstraintError(
-                f"only a vocabulary tells which texts match {unknown[0]}: use matcher(vocab)"
-            )
-
-    def _with_source(self, source: str | None) -> Constraint[T_co]:
-        """`_bind`, for a front end's optional `source` argument."""
-        if source is None:
-            return self
-        if (bound := self._bind(source)) is self:
-            message = "source= has no effect, as the constraint has no quote"
-            warn(message)
-        return bound
-
-    def _in_locale(self, locale: str | None) -> Constraint[T_co]:
-        """The same constraint, for sources that spell their values as a locale does."""
-        if locale in (None, self._definition.locale):
-            return self
-        if source := self._definition.source:
-            return self._unbound._in_locale(locale)._bind(source.text)
-        if locale not in self._by_locale:
-            rebuild = partial(_rebuilt_in_locale, self._definition.rebuild, locale)
-            definition = replace(self._definition, locale=locale, rebuild=rebuild)
-            self._by_locale[locale] = Constraint(definition)
-        return self._by_locale[locale]
-
-    def _bind(self, text: str) -> Constraint[T_co]:
-        """This constraint with its quotes drawn from a text, or itself if none is unbound."""
-        unbound, source = self._definition, Source(text, self._definition.locale)
-        if not self._needs_source:
-            return self
-        from llamarail._grammar.rewrite import trim
-        from llamarail._grounding.slots import filled
-        from llamarail._grounding.tracing import from_source
-
-        source.check()
-
-        @cache
-        def fill(leaf: Expr) -> Expr:
-            return filled(leaf, source) if type(leaf) is Placeholder else leaf
-
-        grammar = trim(unbound.grammar, fill)
-        if grammar is NOTHING:
-            raise SourceError(f"no span of the source {text!r:.60} fits a required quote")
-        bound = Constraint(
-            replace(
-                unbound,
-                grammar=grammar,
-                convert=partial(from_source, source, unbound.convert),
-                rebuild=partial(Constraint._bind, self, text),
-                source=source,
-                unbound=self,
-            )
+def as_compiled(output: Any) -> Compiled[Any]:
+    """Takes a type wherever a constraint is expected."""
+    if isinstance(output, Constraint):
+        return output._compiled
+    if isinstance(output, Compiled):
+        return output
+    if isinstance(output, (str, Mapping, list)):
+        raise TypeError(
+            f"expected a constraint or a type, not a {type(output).__name__}: "
+            "wrap it in regex(), json_schema(), choice() or tools()"
         )
-        bound._unbound_leaves = list(self._tokens)
-        return bound
-
-    def _respelling(self, shown: str) -> Respelling | None:
-        """What else a model that is shown a text may write, if the text gives it anything."""
-        if not (slots := self._unbound._slots).nodes:
-            return None
-        from llamarail._grounding.respelling import Respelling
-
-        quoted, locale = self._definition.source, self._definition.locale
-        read = quoted if quoted and quoted.text == shown else Source(shown[-_SEARCHED:], locale)
-        respelling = Respelling(slots, quoted or read, read)
-        return respelling if respelling.is_wider else None
-
-    @property
-    def _unbound(self) -> Constraint[T_co]:
-        return self._definition.unbound or self
-
-    @cached_property
-    def _with_any_source(self) -> Constraint[Any]:
-        """It matches the texts that this would under some source."""
-        if not self._needs_source:
-            return self
-        from llamarail._grammar.rewrite import trim
-        from llamarail._grounding.slots import unsourced
-
-        return of_grammar(trim(self._definition.grammar, unsourced))
-
-    @cached_property
-    def _by_locale(self) -> dict[str | None, Constraint[T_co]]:
-        return {}
-
-    @cached_property
-    def _is_plain_pattern(self) -> bool:
-        """Whether this is a regex whose texts can stand between quotation marks as they are."""
-        grammar = self._definition.grammar
-        is_pattern = self._definition.pattern is not None
-        return is_pattern and not any(may_write(grammar, it) for it in '"\n')
-
-    @property
-    def _is_boolean(self) -> bool:
-        """Whether the whole answer is true or false. The model is then asked for yes or no."""
-        from llamarail._schema.shapes import Boolean
-
-        schema = self._definition.schema
-        return schema is not None and schema.root.shapes == (Boolean(),)
-
-    @cached_property
-    def _slots(self) -> Slots:
-        with naming_missing_packages():
-            from llamarail._grounding.respelling import Slots
-            from llamarail._schema.quotes import ANY_KIND
-
-        grammar = self._definition.grammar
-        kind = ANY_KIND if self._is_plain_pattern else "boolean" if self._is_boolean else ""
-        return Slots(rule("answer", grammar, kind) if kind else grammar)
-
-    @cached_property
-    def _unbound_leaves(self) -> list[Expr]:
-        """The leaves that wait for a source or for a vocabulary."""
-        if self._definition.is_all_text:
-            return []
-        kinds = (Placeholder, Token)
-        return [node for node in descendants(self._definition.grammar) if type(node) in kinds]
-
-    @cached_property
-    def _needs_source(self) -> bool:
-        return any(type(leaf) is Placeholder for leaf in self._unbound_leaves)
-
-    @cached_property
-    def _tokens(self) -> list[Token]:
-        return [leaf for leaf in self._unbound_leaves if type(leaf) is Token]
-
-    @cached_property
-    def _bound_tokens(self) -> WeakKeyDictionary[Vocabulary, tuple[Expr, Vocabulary]]:
-        return WeakKeyDictionary()
-
-    @cached_property
-    def _text_grammar(self) -> Expr:
-        return as_text(self._grammar) if self._tokens else self._grammar
-
-    @property
-    def _grammar(self) -> Expr:
-        if self._needs_source:
-            raise ConstraintError("this constraint has a quote, so pass source= with its text")
-        return self._definition.grammar
-
-    def _mismatch(self, text: str) -> Mismatch | None:
-        """Where a text fails to match. Repeats that are valid, as in a set, are allowed.
-
-        The masks prevent them, but a server's grammar cannot.
-        """
-        mismatch = self._recognizer.mismatch(text)
-        return (
-            self._recognizer_allowing_repeats.mismatch(text)
-            if mismatch and mismatch.is_repeat
-            else mismatch
-        )
-
-    @cached_property
-    def _recognizer(self) -> Recognizer:
-        with naming_missing_packages():
-            from llamarail._engine.recognizer import Recognizer
-
-        return Recognizer(self._text_grammar)
-
-    @cached_property
-    def _recognizer_allowing_repeats(self) -> Recognizer:
-        from llamarail._engine.recognizer import Recognizer
-        from llamarail._grammar.memoryless import with_harmless_repeats
-
-        return Recognizer(with_harmless_repeats(self._text_grammar))
-
-    @cached_property
-    def _gbnf(self) -> str:
-        from llamarail._export.gbnf.writer import write_gbnf
-        from llamarail._grammar.memoryless import unexported_keywords
-
-        if unexported := unexported_keywords(self._grammar):
-            message = f"the GBNF will not enforce {'; '.join(unexported)}"
-            warn(message)
-        return write_gbnf(self._grammar)
-
-    def _ollama_format(
-        self, key: str | None = None, respelling: Respelling | None = None
-    ) -> OllamaFormat:
-        """With a `key`, the value stands under it in an object."""
-        from llamarail._export.ollama.format import ollama_format
-        from llamarail._grounding.slots import values_for
-
-        if self._tokens:
-            raise ConstraintError(f"Ollama cannot enforce a token rule, such as {self._tokens[0]}")
-        schema, known = self._definition.schema, self._ollama_formats
-        if key not in known:
-            texts_for = partial(values_for, source=self._definition.source or Source(""))
-            lowered = ollama_format(self._grammar, schema, texts_for, key)
-            if lowered.unenforced and not known:
-                warn(f"Ollama will not enforce {'; '.join(lowered.unenforced)}")
-            known[key] = lowered
-        if respelling is None:
-            return known[key]
-        is_whole = respelling.slots is self._unbound._slots
-        grammar = respelling.grammar if is_whole else self._grammar
-        return ollama_format(grammar, schema, respelling.texts_for, key)
-
-    @cached_property
-    def _ollama_formats(self) -> dict[str | None, OllamaFormat]:
-        return {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._definition.rebuild, ()
+    return current_typed(output)
 
 
-def of_grammar(grammar: Expr) -> Constraint[str]:
-    """A constraint whose value is its text."""
-    return Constraint(Definition(grammar, str, str, partial(of_grammar, grammar)))
+def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
+    r"""The texts for which `re.fullmatch(pattern, text, flags)` holds.
+
+    One narrowing applies: a positive `\d` writes ASCII digits only.
+    """
+    return Constraint(from_regex(pattern, flags))
 
 
-def _rebuilt_in_locale(rebuild: Callable[[], Constraint[Other]], locale: str) -> Constraint[Other]:
-    return rebuild()._in_locale(locale)
+def choice(options: Iterable[str]) -> Constraint[str]:
+    """Exactly one of the given texts."""
+    return Constraint(from_choice(options))
+
+
+def from_fsm(fsm: FSM) -> Constraint[str]:
+    """The texts that an interegular FSM accepts."""
+    return Constraint(from_interegular(fsm))
+
+
+def gbnf(text: str) -> Constraint[str]:
+    """The texts that a GBNF grammar's `root` rule matches.
+
+    The grammar may be ambiguous or left-recursive. Token rules, such as `<[id]>` and `!<name>`, are
+    bound when the vocabulary is known.
+    """
+    return Constraint(from_gbnf(text))
+
+
+def lark(text: str) -> Constraint[str]:
+    """The texts that Lark's default parser takes for a grammar's `start` rule.
+
+    Ignored text is bounded. `%json {...}` and tokens such as `<|end|>` are as in llguidance.
+    """
+    return Constraint(from_lark(text))
+
+
+def json_schema(
+    schema: Mapping[str, Any] | bool | str | BaseModel,
+    *,
+    whitespace: Whitespace = "spaced",
+    extra_keys: bool = False,
+    strict: bool = True,
+    source: str | None = None,
+    key_order: KeyOrder = "declared",
+    locale: str | None = None,
+) -> Constraint[Any]:
+    """The JSON texts that satisfy a schema, given as a dict or as JSON text.
+
+    The schema may stand inside the response format or the tool definition of any common API.
+    `extra_keys` lets objects have keys that they do not declare. With `strict=False`, a keyword
+    that cannot be enforced is checked on the finished value instead of being refused.
+    `key_order="any"` lets keys come in any order, except in the exports.
+    `source` is the text that values with `"x-quote": true` come from, and `locale` says how a
+    source spells its dates and numbers, as "en_GB" does.
+    """
+    compiled = from_json_schema(
+        schema, whitespace=whitespace, extra_keys=extra_keys, strict=strict, key_order=key_order
+    )
+    return Constraint(compiled.in_locale(checked_locale(locale)).with_source(source))
+
+
+@overload
+def typed(
+    annotation: type[T],
+    *,
+    whitespace: Whitespace = ...,
+    extra_keys: bool = ...,
+    strict: bool = ...,
+    source: str | None = ...,
+    key_order: KeyOrder = ...,
+    locale: str | None = ...,
+) -> Constraint[T]: ...
+@overload
+def typed(
+    annotation: Any,
+    *,
+    whitespace: Whitespace = ...,
+    extra_keys: bool = ...,
+    strict: bool = ...,
+    source: str | None = ...,
+    key_order: KeyOrder = ...,
+    locale: str | None = ...,
+) -> Constraint[Any]: ...
+def typed(
+    annotation: Any,
+    *,
+    whitespace: Whitespace = "spaced",
+    extra_keys: bool = False,
+    strict: bool = True,
+    source: str | None = None,
+    key_order: KeyOrder = "declared",
+    locale: str | None = None,
+) -> Constraint[Any]:
+    """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
+
+    Keywords that the type adds to its JSON Schema, as with `json_schema_extra`, are enforced too.
+
+    `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
+    be enforced is checked on the finished value instead of being refused, as custom validators are.
+    `key_order="any"` lets keys come in any order, except in the exports.
+    `source` is the text that each `Quote` and `Quoted` comes from, and `locale` says how a source
+    spells its dates and numbers, as "en_GB" does.
+    """
+    compiled = from_type(
+        annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict, key_order=key_order
+    )
+    return Constraint(compiled.in_locale(checked_locale(locale)).with_source(source))
+
+
+def tools(
+    options: Iterable[ToolSource] | Mapping[str, Any] | BaseModel, *, strict: bool = True
+) -> Constraint[ToolCall]:
+    """One call, written as `{"name": ..., "arguments": {...}}`.
+
+    Each option is a function, a Pydantic model, a dataclass or the tool definition of any common
+    API. The list may stand in that API's envelope. `strict` is as for `json_schema`.
+    """
+    return Constraint(from_tools(options, strict=strict))
+
+
+def template(text: str, /, **parts: object) -> Constraint[dict[str, Any]]:
+    """A text in which each `{name}` is written by a constraint or a type. The value is a dict.
+
+    All else is literal, with `{{` and `}}` for braces. A part that literal text follows ends at the
+    first place where it can. One that another part follows takes as much as it can.
+    """
+    compiled = {name: _part(part, f"the part {name!r}") for name, part in parts.items()}
+    return Constraint(composition.template(text, compiled))
+
+
+@overload
+def repeat(
+    item: Constraint[T] | type[T], *, separator: str = ..., min: int = ..., max: int | None = ...
+) -> Constraint[list[T]]: ...
+@overload
+def repeat(
+    item: object, *, separator: str = ..., min: int = ..., max: int | None = ...
+) -> Constraint[list[Any]]: ...
+def repeat(
+    item: object, *, separator: str = "", min: int = 0, max: int | None = None
+) -> Constraint[list[Any]]:
+    """From `min` to `max` matches of a constraint or a type. The value is a list.
+
+    An item ends at the first separator where it can. With none, it takes as much as it can.
+    """
+    return Constraint(composition.repeat(_part(item, "the item"), separator, min, max))
+
+
+def _part(given: object, place: str) -> Compiled[Any]:
+    try:
+        return as_compiled(given)
+    except (TypeError, ConstraintError) as error:
+        raise type(error)(f"{place}: {error}") from error

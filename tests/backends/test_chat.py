@@ -9,6 +9,7 @@ from openai.types.chat import ChatCompletionMessage
 from pydantic import AfterValidator, BaseModel, Field
 
 import llamarail as lr
+from llamarail._frontends.tool_call import in_message
 from llamarail._openai.choice import Call, write
 from llamarail._openai.request import Chat
 from llamarail._tasks.settings import Tuning
@@ -64,7 +65,7 @@ def test_a_call_its_result_and_an_answer(model):
 
 def test_after_a_result_the_prompt_asks_for_the_answer(model):
     call = lr.ToolCall("get_weather", {"city": "Oslo"})
-    asked = {"role": "assistant", "tool_calls": [call._in_message]}
+    asked = {"role": "assistant", "tool_calls": [in_message(call)]}
     chat = [*QUESTION, asked, call.result_message("Sleet")]
 
     def after_result(choice, **options):

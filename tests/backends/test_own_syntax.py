@@ -87,7 +87,7 @@ def test_markers_are_written_as_tokens_and_a_tight_budget_closes_the_call(family
         options = {"on_limit": "close", "max_tokens": 120, "tool_choice": "required"}
         reply = model.chat(QUESTION, tools=[note], thinking_budget=3, **options)
         written = model.llm.input_ids[reply.prompt_tokens : model.llm.n_tokens].tolist()
-        assert model._prompter.tokenizer.controls[marker] in written
+        assert model._runtime._prompter.tokenizer.controls[marker] in written
     assert isinstance(reply.calls[0].arguments["text"], str) and reply.reasoning is not None
 
 

@@ -113,13 +113,13 @@ def test_user_defined_markers_are_spelled_out_in_prompts_and_answers(harmony):
 
 def test_llama_server_is_kept_from_writing_a_marker(harmony_server, monkeypatch):
     sent = []
-    real = backend.LlamaServer._complete
+    real = backend.ServerRuntime._complete
 
     def complete(self, request, chat, limit, fields, *rest):
         sent.extend(fields["logit_bias"])
         return real(self, request, chat, limit, fields, *rest)
 
-    monkeypatch.setattr(backend.LlamaServer, "_complete", complete)
+    monkeypatch.setattr(backend.ServerRuntime, "_complete", complete)
     lr.LlamaServer(harmony_server).generate("Hi", bool)
     assert (5 + HARMONY.index("<|channel|>"), False) in sent
 

@@ -29,7 +29,7 @@ LAST_STRING = lr.json_schema({"properties": {"s": {"type": "string"}}, "type": "
 )
 def test_the_likeliest_allowed_token(llm, constraint, written, wanted, expected):
     tokenizer = prompter_for(llm).tokenizer
-    endings = EndingsCorrection(tokenizer, is_json=constraint._definition.schema is not None)
+    endings = EndingsCorrection(tokenizer, is_json=constraint._compiled.schema is not None)
     matcher = constraint.matcher(tokenizer.vocab)
     for token in tokenizer.spell_out(written):
         assert matcher.accept_token(token)

@@ -9,13 +9,13 @@ from llamarail_jit.instructions import INSTRUCTIONS
 
 
 def test_a_program_prints_as_its_module_says():
-    listing = textwrap.indent(str(lower(lr.regex("a{2,5}")._grammar)), "    ")
+    listing = textwrap.indent(str(lower(lr.regex("a{2,5}")._compiled.bound_grammar)), "    ")
     assert listing in program.__doc__
 
 
 def test_every_offset_and_address_leads_to_an_instruction():
     schema = {"properties": {"é": {"maxLength": 9}, "b": {"enum": ["x", "yz"]}}}
-    lowered = lower(lr.json_schema(schema, extra_keys=True)._grammar)
+    lowered = lower(lr.json_schema(schema, extra_keys=True)._compiled.bound_grammar)
     instructions = dict(lowered.instructions())
     targets = set()
     for pc, (op, operands, branches, _) in instructions.items():
@@ -40,4 +40,4 @@ def test_counts_share_masks_as_in_the_worked_example():
 def test_a_pattern_is_marked_where_it_takes_any_plain_text(pattern, is_marked):
     """The masks are the same without the mark, but each then walks the whole vocabulary."""
     string = lr.json_schema({"type": "string", "pattern": pattern, "maxLength": 500})
-    assert ("PLAIN_RUN" in str(lower(string._grammar))) == is_marked
+    assert ("PLAIN_RUN" in str(lower(string._compiled.bound_grammar))) == is_marked

@@ -75,9 +75,9 @@ def test_ollama_survives_every_reported_fault_and_keeps_to_what_it_is_sent(ollam
     for case in FAULTS:
         constraint = fault_constraint(case)
         with warnings.catch_warnings(action="ignore"):
-            lowered = constraint._ollama_format()
+            lowered = constraint._compiled.ollama_format()
         text = lowered.decode(ask(ollama_host, lowered.schema, 30))
-        mismatch = constraint._mismatch(text)
+        mismatch = constraint._compiled.mismatch(text)
         finished += mismatch is None
         if mismatch and not lowered.unenforced:
             assert mismatch.position == len(text), (case["id"], text)  # It was only cut off.
@@ -143,13 +143,15 @@ NULL = {"type": "null"}
 @pytest.mark.filterwarnings("error::llamarail.LlamarailWarning")
 def test_ollama_enforces_awkward_schemas(ollama_host, schema):
     constraint = lr.json_schema(schema)
-    text = constraint._ollama_format().decode(ask(ollama_host, constraint.to_ollama_format(), 30))
-    mismatch = constraint._mismatch(text)
+    text = constraint._compiled.ollama_format().decode(
+        ask(ollama_host, constraint.to_ollama_format(), 30)
+    )
+    mismatch = constraint._compiled.mismatch(text)
     assert text and (mismatch is None or mismatch.position == len(text)), text
 
 
 def test_a_quote_in_a_template_becomes_a_pattern():
-    constraint = lr.template("It is {name}.", name=lr.Quote)._with_source("Ada Lee")
+    constraint = lr.template("It is {name}.", name=lr.Quote)._compiled.with_source("Ada Lee")
     pattern = constraint.to_ollama_format()["pattern"]
     for name in ("Ada", "Ada Lee", "Ad", "Bo"):
         for text in (f"It is {name}.", f'It is "{name}".'):

@@ -80,7 +80,7 @@ def takes_only_a_book(constraint, around="{}"):
 def test_every_envelope_gives_the_same_tool(options):
     constraint = pickle.loads(pickle.dumps(lr.tools(options)))
     reply = reply_format(Turn("", options, "required"))
-    described = {constraint: constraint._definition.describe(), reply.whole: reply.describe()}
+    described = {constraint: constraint._compiled.describe(), reply.whole: reply.describe()}
     for calls, description in described.items():
         assert takes_only_a_book(calls, '{"name": "lend", "arguments": {}}')
         assert json.loads(description.splitlines()[1]) == LEND
@@ -106,7 +106,7 @@ def test_a_text_format_leaves_a_reply_free_and_is_no_schema(envelope):
 
 
 def test_an_envelopes_description_reaches_the_model():
-    assert "Lend a book." in lr.json_schema(LEND)._definition.describe()
+    assert "Lend a book." in lr.json_schema(LEND)._compiled.describe()
 
 
 def test_the_command_line_reads_envelopes(tmp_path, capsys):

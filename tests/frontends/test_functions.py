@@ -15,7 +15,7 @@ import llamarail as lr
 
 
 def shown(function):
-    return json.loads(lr.tools([function])._definition.describe().splitlines()[1])
+    return json.loads(lr.tools([function])._compiled.describe().splitlines()[1])
 
 
 def about(function, keyword):

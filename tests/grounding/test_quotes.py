@@ -50,7 +50,7 @@ def test_the_masks_allow_exactly_the_prefixes_of_fitting_spans(seed):
 
     constraint = lr.json_schema(schema, source=source)
     for each in (constraint, lr.gbnf(constraint.to_gbnf())):
-        automaton = Automaton(lower(each._definition.grammar))
+        automaton = Automaton(lower(each._compiled.grammar))
         found, queue = set(), [(START, b"")]
         for state, text in queue:
             moves = automaton.moves(state)
@@ -127,13 +127,17 @@ def test_schemas_and_tools_give_quotes():
 
     schema = {"type": "object", "properties": {"a": {"type": "array", "items": QUOTE}}}
     assert lr.json_schema(schema, source="x y").parse('{"a": ["y"]}')["a"][0].start == 2
-    call = lr.tools([greet])._bind("x y").parse('{"name": "greet", "arguments": {"name": "y"}}')
+    call = (
+        lr.tools([greet])
+        ._compiled.bind("x y")
+        .parse('{"name": "greet", "arguments": {"name": "y"}}')
+    )
     assert call.arguments["name"].start == 2
 
 
 def test_an_unbound_quote_asks_for_a_source():
     constraint = lr.typed(Party)
-    assert "name" in constraint._definition.describe()
+    assert "name" in constraint._compiled.describe()
     for use in (lambda: constraint.matches(""), constraint.to_gbnf, constraint.to_ollama_format):
         with pytest.raises(lr.ConstraintError, match="source="):
             use()

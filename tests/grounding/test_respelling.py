@@ -100,7 +100,7 @@ def test_what_is_written_is_respelled_even_in_a_stream(output, written, text):
 @pytest.mark.parametrize("whitespace", ["spaced", "compact"])
 def test_whatever_the_masks_allow_is_valid_once_respelled(output, whitespace):
     constraint, rng = lr.typed(output, whitespace=whitespace), random.Random(0)
-    bound, allowed = constraint._bind(TEXT), writable(TEXT, constraint)
+    bound, allowed = constraint._compiled.bind(TEXT), writable(TEXT, constraint)
     for _ in range(30):
         done = Scripted(random_walk(allowed, byte_vocabulary(), rng, 30)).complete(TEXT, constraint)
         assert bound.parse(done.text) == done.value == TypeAdapter(output).validate_json(done.text)

@@ -138,7 +138,7 @@ def test_a_union_or_a_default_does_without_what_json_cannot_hold():
 
     job = lr.typed(Job)
     assert job.parse('{"source": 1}').on_done is print
-    assert "source" in job._definition.describe()
+    assert "source" in job._compiled.describe()
 
 
 @pytest.mark.parametrize("annotation", [Opaque, 3, list["Missing"]])  # noqa: F821

@@ -65,7 +65,7 @@ def test_rules_are_named_after_models_and_fields():
 
 
 def test_the_description_is_pydantics_own_schema():
-    _, schema = constraint("invoice")._definition.describe().split("\n")
+    _, schema = constraint("invoice")._compiled.describe().split("\n")
     assert (
         json.loads(schema)["properties"].keys() == Invoice.model_json_schema()["properties"].keys()
     )

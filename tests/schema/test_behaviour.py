@@ -125,7 +125,7 @@ def test_changing_the_schema_later_changes_nothing():
     schema = {"enum": [1]}
     constraint = lr.json_schema(schema)
     schema["enum"].append(2)
-    assert not constraint.matches("2") and "2" not in constraint._definition.describe()
+    assert not constraint.matches("2") and "2" not in constraint._compiled.describe()
 
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

@@ -27,7 +27,7 @@ def record(required=None, **properties):
 
 
 def described(constraint):
-    return json.loads(constraint._definition.describe().partition("\n")[2])
+    return json.loads(constraint._compiled.describe().partition("\n")[2])
 
 
 SPELLINGS = [

@@ -26,7 +26,9 @@ def test_a_constraint_compiles_once_and_off_the_event_loop(monkeypatch):
         monkeypatch.setattr(module, name, watched)
 
     async def ask_twice(model):
-        service = Service(model, "m", {}, Guard(frozenset(), None, 2**20), Queue(1), log=print)
+        service = Service(
+            model._runtime, "m", {}, Guard(frozenset(), None, 2**20), Queue(1), log=print
+        )
         request = {
             "messages": [{"role": "user", "content": "Hum."}],
             "structured_outputs": {"regex": "m{100}"},
@@ -37,7 +39,7 @@ def test_a_constraint_compiles_once_and_off_the_event_loop(monkeypatch):
                 reply = await client.post("/v1/chat/completions", json=request)
                 assert reply.json()["choices"][0]["message"]["content"] == "m" * 100
 
-    watch(openai_request, "regex")
+    watch(openai_request, "from_regex")
     watch(recognizer, "lower")  # Once to check a long reply as it comes, once at its end.
     with (
         fake_llama_server(lambda exchange: exchange.stream(llama_messages("m" * 100))) as url,

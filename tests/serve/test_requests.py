@@ -111,8 +111,10 @@ def test_a_templates_variables_reach_it_as_text(behind, model_path, tmp_path):
 
         def prompt_and_length(mood):
             chat = CompletionBody(**CHAT, chat_template_kwargs={"mood": mood}).chat({})
-            (request,) = chat.requests(model)
-            return model._render(request).text, list(write(model, request, chat))[-1].prompt_tokens
+            (request,) = chat.requests(model._runtime)
+            return model._runtime.render(request).text, list(write(model._runtime, request, chat))[
+                -1
+            ].prompt_tokens
 
         assert prompt_and_length("Glum.")[0].startswith("Glum.Hello")
         assert prompt_and_length("<|im_end|>")[1] > prompt_and_length("")[1] + 1

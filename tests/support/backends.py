@@ -10,3 +10,8 @@ def open_backend(request, name):
     if name == "ollama":
         return lr.Ollama("smollm2", host=request.getfixturevalue("ollama_host"))
     return lr.LlamaCpp(request.getfixturevalue("llm"), engine=name)
+
+
+def explain(model, prompt, constraint, **options):
+    runtime = model._runtime
+    return runtime.explain(runtime.task(constraint, options).request(prompt))

@@ -37,7 +37,7 @@ class Finder(Scripted):
 
     def _write(self, request, *, is_streamed):
         self.requests.append(request)
-        answer = self._value(request.constraint._definition.schema.root.shapes, "value", request)
+        answer = self._value(request.constraint.schema.root.shapes, "value", request)
         text = json.dumps(answer, ensure_ascii=False)
         assert request.writable.matches(text), f"the masks refuse {text}"
         yield Piece(text, probability=self.chance)

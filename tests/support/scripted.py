@@ -5,6 +5,7 @@ from functools import partial
 from llamarail._backends.base import Backend
 from llamarail._chat.template import RenderedChat
 from llamarail._tasks.flows import Run
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.transcript import Ending, Piece
 
 
@@ -12,6 +13,7 @@ class Scripted(Backend):
     """Each reply is a text, which the request's masks must allow, or a list of `Piece`s."""
 
     def __init__(self, *replies):
+        super().__init__(_ScriptedRuntime(self._write))
         self.replies, self.requests = list(replies), []
 
     def _write(self, request, *, is_streamed):
@@ -23,27 +25,40 @@ class Scripted(Backend):
         yield from pieces
         yield Ending("stop", 0, len(pieces))
 
-    async def _awrite(self, request, *, is_streamed):
-        for event in self._write(request, is_streamed=is_streamed):
+
+class _ScriptedRuntime(Runtime):
+    name = "Scripted"
+
+    def __init__(self, write):
+        self._write = write
+
+    def write(self, request, *, is_streamed):
+        return self._write(request, is_streamed=is_streamed)
+
+    async def awrite(self, request, *, is_streamed):
+        for event in self.write(request, is_streamed=is_streamed):
             yield event
 
-    def _run_together(self, flows):
+    def run_together(self, flows):
+        write = partial(self.write, is_streamed=False)
         for flow in flows:
-            write = partial(self._write, is_streamed=False)
-            yield Run(flow).finish(write, self._run_together).outcome
+            yield Run(flow).finish(write, self.run_together).outcome
 
-    def _width(self):
+    def width(self):
         return 1
 
-    def _model_identity(self):
+    def identity(self):
         return ["scripted"]
 
-    def _render(self, request):
+    def render(self, request):
         text = "\n".join(it["content"] for it in request.messages)
         return RenderedChat([text + request.frame.prefill])
 
-    def _why_blind(self):
+    def why_blind(self):
         return None
+
+    def close(self):
+        pass
 
 
 def writable(prompt, output, **options):

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field, FutureDate
 
 import llamarail as lr
-from llamarail._frontends.outputs import as_constraint
+from llamarail._constraint import as_compiled
 from tests.support.scripted import Scripted
 
 
@@ -23,22 +23,22 @@ def test_a_type_is_compiled_again_just_when_its_schema_changes():
         written = f'{{"name": "open_project", "arguments": {{"pick": {{"project": "{project}"}}}}}}'
         return Scripted(written).chat("Go", tools=[open_project]).calls[0].arguments["pick"].project
 
-    assert as_constraint(Pick) is as_constraint(Pick) and call("apollo") == "apollo"
+    assert as_compiled(Pick) is as_compiled(Pick) and call("apollo") == "apollo"
     allowed[:] = ["zeus"]
-    assert not as_constraint(Pick).matches('{"project": "apollo"}')
+    assert not as_compiled(Pick).matches('{"project": "apollo"}')
     assert call("zeus") == "zeus"
 
 
 def test_types_that_are_equal_but_validate_differently_are_kept_apart():
-    assert as_constraint(date | str).parse('"2020-01-02"') == lr.typed(date | str).parse(
+    assert as_compiled(date | str).parse('"2020-01-02"') == lr.typed(date | str).parse(
         '"2020-01-02"'
     )
-    assert as_constraint(str | date).parse('"2020-01-02"') == "2020-01-02"
-    assert as_constraint(date | str) is not as_constraint(str | date)
+    assert as_compiled(str | date).parse('"2020-01-02"') == "2020-01-02"
+    assert as_compiled(date | str) is not as_compiled(str | date)
 
 
 def test_a_type_that_depends_on_the_clock_is_never_reused():
-    assert as_constraint(list[FutureDate]) is not as_constraint(list[FutureDate])
+    assert as_compiled(list[FutureDate]) is not as_compiled(list[FutureDate])
 
 
 def test_a_call_runs_the_tool_that_was_passed():

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     Awaitable,
@@ -15,42 +13,37 @@ from collections.abc import (
 )
 from contextlib import aclosing, closing
 from dataclasses import replace
-from functools import cache, partial
-from itertools import islice, repeat, zip_longest
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, Unpack, cast, overload
+from functools import partial
+from itertools import repeat, zip_longest
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
 
-from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt, with_images
-from llamarail._chat.template import NoVisionError, RenderedChat
-from llamarail._constraint import Constraint, validating_in
-from llamarail._documents.document import Document, as_document, is_document, with_text
-from llamarail._documents.extracting import Extract, Extractor, of_any_length, with_progress
+from llamarail._compiled import validating_in
+from llamarail._constraint import Constraint, as_compiled
+from llamarail._documents.document import Document, as_pages, is_document
+from llamarail._documents.extracting import with_progress
 from llamarail._errors import BackendError
-from llamarail._frontends.outputs import as_constraint
 from llamarail._grounding.source import checked_locale
 from llamarail._images import read_images
-from llamarail._learning.evaluating import Runner, evaluate
+from llamarail._learning.answerers import answerer, extractor
+from llamarail._learning.evaluating import evaluate
 from llamarail._learning.report import Report
-from llamarail._learning.rows import Labelled, Row, checked, labelled
+from llamarail._learning.rows import Labelled, checked, labelled
 from llamarail._tasks.flows import (
     Answerer,
-    Run,
     TaskFlow,
-    Together,
-    Watch,
     answer,
     first_request,
     last_partial,
-    unwatched,
 )
-from llamarail._tasks.request import Request, Task
+from llamarail._tasks.request import Request
 from llamarail._tasks.results import Completion, Partial, Reply
-from llamarail._tasks.settings import UNTUNED, CommonOptions, Options, Tuning, settings_of
-from llamarail._tasks.transcript import Event, Events, Transcript
-from llamarail._tasks.turn import Tools, Turn, reply_format, reply_of
+from llamarail._tasks.runtime import Runtime
+from llamarail._tasks.settings import UNTUNED, CommonOptions, Options, Tuning
+from llamarail._tasks.transcript import Transcript
+from llamarail._tasks.turn import Tools, Turn, reply_of
 
 if TYPE_CHECKING:
-    from llamarail._learning.answering import Predictor
     from llamarail._learning.learned import Learned
 
 T = TypeVar("T")
@@ -62,11 +55,11 @@ Rows = Iterable[tuple[Prompt | AnyDocument, Any]]
 _VALUE_ONLY = Tuning(logprobs=False)
 
 
-class Backend(ABC):
+class Backend:
     """A way to run a model: `LlamaCpp`, `LlamaServer` or `Ollama`. Threads may share one."""
 
-    _can_steer_to_end: ClassVar[bool] = False
-    _gives_features: ClassVar[bool] = False
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     @overload
     def generate(
@@ -80,7 +73,9 @@ class Backend(ABC):
         `constraint` is a `Constraint`, or any type that `typed` takes. Raises `TruncatedError` if
         the tokens run out, and `OutputError` if a validator refuses the text.
         """
-        return self._run(self._answerer(constraint, options, _VALUE_ONLY)(prompt, None)).value
+        return self._runtime.run(
+            self._answerer(constraint, options, _VALUE_ONLY)(prompt, None)
+        ).value
 
     @overload
     def complete(
@@ -94,7 +89,7 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Completion[Any]:
         """As `generate`, with the text, the thoughts and the token counts beside the value."""
-        return self._run(self._answerer(constraint, options)(prompt, None))
+        return self._runtime.run(self._answerer(constraint, options)(prompt, None))
 
     @overload
     def stream(
@@ -110,7 +105,9 @@ class Backend(ABC):
         """As `generate`, yielding the result as it grows. The last item is validated."""
         _refuse_retries(options)
         if options.get("learned") is not None:
-            return _at_once(partial(self._run, self._answerer(constraint, options)(prompt, None)))
+            return _at_once(
+                partial(self._runtime.run, self._answerer(constraint, options)(prompt, None))
+            )
         return self._partials(self._request(prompt, constraint, options))
 
     @overload
@@ -125,8 +122,8 @@ class Backend(ABC):
         self, prompt: Prompt, constraint: object, **options: Unpack[Options]
     ) -> Any:
         """As `generate`. Cancelling it stops the model's work."""
-        answerer = await asyncio.to_thread(self._answerer, constraint, options, _VALUE_ONLY)
-        return (await self._arun(answerer(prompt, None))).value
+        flow_for = await asyncio.to_thread(self._answerer, constraint, options, _VALUE_ONLY)
+        return (await self._runtime.arun(flow_for(prompt, None))).value
 
     @overload
     async def acomplete(
@@ -141,8 +138,8 @@ class Backend(ABC):
     ) -> Completion[Any]:
         """As `complete`. Cancelling it stops the model's work."""
         # Compiling and validating can take long, so they stay off the event loop.
-        answerer = await asyncio.to_thread(self._answerer, constraint, options)
-        return await self._arun(answerer(prompt, None))
+        flow_for = await asyncio.to_thread(self._answerer, constraint, options)
+        return await self._runtime.arun(flow_for(prompt, None))
 
     @overload
     def astream(
@@ -199,7 +196,7 @@ class Backend(ABC):
         no tool is called. No tool is run: that is for `ToolCall.run`.
         """
         turn = Turn(messages, tools, tool_choice, parallel_tool_calls, output)
-        return reply_of(self._run(answer(self._task(turn, options), messages)))
+        return reply_of(self._runtime.run(answer(self._runtime.task(turn, options), messages)))
 
     @overload
     async def achat(
@@ -235,8 +232,8 @@ class Backend(ABC):
     ) -> Reply[Any]:
         """As `chat`. Cancelling it stops the model's work."""
         turn = Turn(messages, tools, tool_choice, parallel_tool_calls, output)
-        task = await asyncio.to_thread(self._task, turn, options)
-        return reply_of(await self._arun(answer(task, messages)))
+        task = await asyncio.to_thread(self._runtime.task, turn, options)
+        return reply_of(await self._runtime.arun(answer(task, messages)))
 
     @overload
     def batch(
@@ -292,13 +289,15 @@ class Backend(ABC):
         shared = Options(**options, source=None, images=())
         if isinstance(source, str):
             shared["source"], source = source, None
-        answerer = self._answerer(constraint, shared)
+        flow_for = self._answerer(constraint, shared)
 
         def flow(prompt: Prompt, text: str | None, pictures: Any) -> TaskFlow[Completion[Any]]:
-            return (yield from answerer(_pictured(prompt, pictures), text))
+            return (yield from flow_for(_pictured(prompt, pictures), text))
 
         rows = _beside(_beside(prompts, source, "source"), images, "images")
-        return self._outcomes((flow(*row, pictures) for row, pictures in rows), return_exceptions)
+        return self._runtime.outcomes(
+            (flow(*row, pictures) for row, pictures in rows), return_exceptions
+        )
 
     @overload
     def extract(
@@ -318,7 +317,7 @@ class Backend(ABC):
 
         Lists are gathered from all its passages, and other fields from those that match them best.
         """
-        return self._run(self._extraction(document, constraint, options))
+        return self._runtime.run(self._extraction(document, constraint, options))
 
     @overload
     async def aextract(
@@ -336,7 +335,7 @@ class Backend(ABC):
     ) -> Completion[Any]:
         """As `extract`. Cancelling it stops the model's work."""
         flow = await asyncio.to_thread(self._extraction, document, constraint, options)
-        return await self._arun(flow)
+        return await self._runtime.arun(flow)
 
     def evaluate(
         self,
@@ -351,12 +350,12 @@ class Backend(ABC):
 
         A row that fails counts as wrong. One that is an example, or was learned from, is left out.
         """
-        judged = as_constraint(constraint)._in_locale(_locale_of(options))
+        judged = as_compiled(constraint).in_locale(_locale_of(options))
         pairs = list(rows)
         with validating_in(options.get("context")):
             checked_rows = checked(_labelled(pairs, source, images), judged)
         marked = [replace(it, is_document=is_document(pairs[it.number])) for it in checked_rows]
-        return self._evaluate(marked, judged, Options(**options, source=None, images=()))
+        return evaluate(self._runtime, marked, judged, Options(**options, source=None, images=()))
 
     def learn(
         self,
@@ -373,17 +372,19 @@ class Backend(ABC):
         With `max_error`, its answers have `needs_review`. Of those that are not flagged at most
         that share is wrong, with 90% confidence, for rows like these.
         """
-        from llamarail._learning.learned import Learned
+        from llamarail._learning.learned import Learned, contents_of
+        from llamarail._learning.learning import learn
 
         chosen = Options(**options, source=None, images=())
         if isinstance(rows, Learned):
-            given, chosen = rows._contents.rows, rows._with_options(chosen)
-            max_error = rows._contents.max_error if max_error is None else max_error
+            earlier = contents_of(rows)
+            given, chosen = earlier.rows, earlier.with_options(chosen)
+            max_error = earlier.max_error if max_error is None else max_error
         else:
             given = _labelled(rows, source, images)
-        judged = as_constraint(constraint)._in_locale(_locale_of(chosen))
+        judged = as_compiled(constraint).in_locale(checked_locale(chosen.get("locale")))
         with validating_in(options.get("context")):
-            return self._learn(checked(given, judged), judged, max_error, chosen)
+            return learn(self._runtime, checked(given, judged), judged, max_error, chosen)
 
     def probabilities(
         self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
@@ -397,12 +398,13 @@ class Backend(ABC):
 
     def render(self, prompt: Prompt, constraint: object, **options: Unpack[Options]) -> str:
         """The prompt exactly as the model would see it in `generate`. Nothing is generated."""
-        return self._render(self._request(prompt, constraint, options)).text_with(
+        return self._runtime.render(self._request(prompt, constraint, options)).text_with(
             lambda _: "<image>"
         )
 
-    def close(self) -> None:  # noqa: B027 (not every back end holds something)
-        """Release whatever this object opened."""
+    def close(self) -> None:
+        """End the calls in progress, and release whatever this object opened."""
+        self._runtime.close()
 
     def __enter__(self) -> Self:
         return self
@@ -416,205 +418,39 @@ class Backend(ABC):
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.to_thread(self.close)
 
-    @abstractmethod
-    def _render(self, request: Request) -> RenderedChat: ...
-
-    @abstractmethod
-    def _why_blind(self) -> str | None:
-        """What to do for the model to see images, unless it does."""
-
-    @abstractmethod
-    def _write(self, request: Request, *, is_streamed: bool) -> Events:
-        """Yield the pieces as they come, then one `Ending`. An abandoned generator is closed."""
-
-    @abstractmethod
-    def _awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]: ...
-
-    @abstractmethod
-    def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
-        """The result or the error of each flow, in order."""
-
-    @abstractmethod
-    def _width(self) -> int:
-        """How many requests are worth running at once."""
-
-    @abstractmethod
-    def _model_identity(self) -> list[str]:
-        """What tells the model from others, wherever it is kept or served."""
-
-    def _tool_support(self) -> ToolSupport | None:
-        """The model's own syntax for calls, if this back end can enforce it."""
-        return None
-
-    def _task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
-        """`output` is a constraint, a type or a `Turn`."""
-        if isinstance(output, Turn):
-            output = reply_format(output, self._tool_support)
-        task = Task(output, settings_of(options, tuning))
-        if task.settings.learned is not None:
-            raise TypeError("a chat takes no learned task: use generate, complete or batch")
-        if task.settings.on_limit == "close" and not self._can_steer_to_end:
-            raise BackendError(
-                f'{type(self).__name__} cannot steer to an ending: on_limit="close" needs LlamaCpp'
-            )
-        return task
-
     def _request(self, prompt: Prompt, output: object, options: Options) -> Request:
         return first_request(self._answerer(output, options)(prompt, None))
 
     def _answerer(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Answerer:
-        if options.get("learned") is None:
-            return partial(answer, self._task(output, options, tuning))
-        return self._predictor(output, options, unwatched)
-
-    def _extractor(self, output: object, options: Options, watch: Watch) -> Extract:
-        extract = self._unchecked_extractor(output, options, watch)
-
-        def checking(prompt: Prompt, document: Document | str | None) -> TaskFlow[Completion[Any]]:
-            if isinstance(document, Document) and document._scans and (remedy := self._why_blind()):
-                raise NoVisionError(f"{document._why_unread}, and {remedy}")
-            return (yield from extract(prompt, document))
-
-        return checking
-
-    def _unchecked_extractor(self, output: object, options: Options, watch: Watch) -> Extract:
-        if options.get("learned") is not None:
-            return self._predictor(output, options, watch).extract
-        settings = self._task(output, options | {"examples": ()}).settings
-        settings = replace(settings, examples=options.get("examples", ()))
-        return Extractor(as_constraint(output), settings, watch)
+        return answerer(self._runtime, output, options, tuning)
 
     def _extraction(
         self, given: AnyDocument, output: object, options: CommonOptions
     ) -> TaskFlow[Completion[Any]]:
-        document = as_document(given)
-        return self._extractor(output, cast(Options, options), with_progress)(
-            document.text, document
-        )
-
-    def _row_answerer(self, constraint: Constraint[Any], options: Options, watch: Watch) -> Extract:
-        """For the rows of a file, of which some may be documents, or too long for the context."""
-        options = options | {"examples": list(map(with_text, options.get("examples") or ()))}
-        extractor = cache(lambda: self._extractor(constraint, options, watch))
-        whole = self._answerer(constraint, options)
-        return of_any_length(whole, lambda *row: extractor()(*row), constraint, options["examples"])
-
-    def _predictor(self, output: object, options: Options, watch: Watch) -> "Predictor":
-        from llamarail._learning.answering import Predictor
-        from llamarail._learning.learned import with_held_options
-
-        settings = self._task(output, with_held_options(options)).settings
-        constraint = as_constraint(output)._in_locale(settings.locale)
-        options["learned"]._check(constraint, self._model_identity())
-        return Predictor(options["learned"], constraint, settings, watch)
-
-    def _evaluate(
-        self,
-        rows: list[Row],
-        constraint: Constraint[Any],
-        options: Options,
-        watch: Watch = unwatched,
-    ) -> Report:
-        examples = list(map(with_text, options.get("examples") or ()))
-        answerer = self._row_answerer(constraint, options | {"examples": examples}, unwatched)
-        seen = [prompt for prompt, _ in examples]
-        if learned := options.get("learned"):
-            seen += [row.prompt for row in learned._contents.rows]
-        return evaluate(rows, constraint, answerer, seen, Runner(self._run_together, watch))
-
-    def _learn(
-        self,
-        rows: list[Row],
-        constraint: Constraint[Any],
-        max_error: float | None,
-        options: Options,
-        watch: Watch = unwatched,
-    ) -> "Learned":
-        from llamarail._learning.learning import learn
-
-        if options.get("examples") or options.get("learned"):
-            raise TypeError("learn takes neither examples nor learned: put them among its rows")
-        return learn(
-            rows,
-            constraint,
-            self._task(constraint, options).settings,
-            max_error,
-            model=self._model_identity(),
-            has_logits=self._gives_features,
-            runner=Runner(self._run_together, watch),
-        )
-
-    def _run(self, flow: TaskFlow[T]) -> T:
-        return (
-            Run(flow).finish(partial(self._write, is_streamed=False), self._run_together).result()
-        )
-
-    async def _arun(self, flow: TaskFlow[T]) -> T:
-        run = await asyncio.to_thread(lambda: Run(flow))
-        while request := run.request:
-            reply: object
-            try:
-                if isinstance(request, Together):
-                    reply = await self._arun_together(request)
-                else:
-                    async with aclosing(self._awrite(request, is_streamed=False)) as written:
-                        events = [event async for event in written]
-                    transcript = await asyncio.to_thread(Transcript, request)
-                    reply = await asyncio.to_thread(transcript.read, events)
-            except Exception as error:
-                reply = error
-            await asyncio.to_thread(run.resume, reply)
-        return run.result()
-
-    async def _arun_together(self, together: Together) -> list[Any]:
-        tasks = (asyncio.create_task(self._arun(flow)) for flow in together.flows)
-        running, results = deque(islice(tasks, await asyncio.to_thread(self._width))), []
-        try:
-            for _ in together.watch(together.flows):
-                results.append(await running[0])
-                running.popleft()
-                running.extend(islice(tasks, 1))
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
-        return results
+        pages = as_pages(given)
+        extract = extractor(self._runtime, output, cast(Options, options), with_progress)
+        return extract(pages.text, pages)
 
     def _partials(self, request: Request) -> Generator[Partial[Any], None, None]:
         transcript = Transcript(request)
-        with closing(self._write(request, is_streamed=True)) as events:
+        with closing(self._runtime.write(request, is_streamed=True)) as events:
             yield from filter(None, map(transcript.step, events))
-        yield self._run(last_partial(transcript))
+        yield self._runtime.run(last_partial(transcript))
 
     async def _apartials(
         self, make_request: Callable[[], Request]
     ) -> AsyncGenerator[Partial[Any], None]:
         transcript = await asyncio.to_thread(lambda: Transcript(make_request()))
-        async with aclosing(self._awrite(transcript.request, is_streamed=True)) as events:
+        async with aclosing(self._runtime.awrite(transcript.request, is_streamed=True)) as events:
             async for event in events:
                 if step := transcript.step(event):
                     yield step
-        yield await self._arun(last_partial(transcript))
+        yield await self._runtime.arun(last_partial(transcript))
 
-    def _outcomes(
-        self, flows: Iterator[TaskFlow[T]], return_exceptions: bool
-    ) -> Generator[T | Exception, None, None]:
-        unreadable: list[Exception] = []
 
-        def readable() -> Iterator[TaskFlow[T]]:
-            try:
-                yield from flows
-            except Exception as error:  # The rows before it are still worth finishing.
-                unreadable.append(error)
-
-        with closing(self._run_together(readable())) as outcomes:
-            for number, outcome in enumerate(outcomes):
-                if isinstance(outcome, Exception) and not return_exceptions:
-                    outcome.add_note(f"This was prompts[{number}] of the batch.")
-                    raise outcome
-                yield outcome
-        if unreadable:
-            raise unreadable[0]
+def runtime_of(model: Backend) -> Runtime:
+    """For a command or a route, which has flows of its own to run."""
+    return model._runtime
 
 
 def _beside(rows: Iterable[T], given: Any, name: str) -> Iterator[tuple[T, Any]]:
@@ -641,9 +477,11 @@ def _labelled(rows: Rows, source: Sources, images: Any) -> list[Labelled]:
 
 
 def _locale_of(options: CommonOptions) -> str | None:
-    learned = options.get("learned")
-    held = getattr(learned, "_contents", None)
-    return checked_locale(options.get("locale")) or (held.options["locale"] if held else None)
+    if options.get("learned") is not None:
+        from llamarail._learning.learned import with_held_options
+
+        options = with_held_options(cast(Options, options))
+    return checked_locale(options.get("locale"))
 
 
 def _at_once(complete: Callable[[], Completion[T]]) -> Generator[Partial[T], None, None]:

@@ -23,6 +23,7 @@ from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import TruncatedError
 from llamarail._tasks.flows import Run, TaskFlow
 from llamarail._tasks.request import Request
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import Settings
 from llamarail._tasks.transcript import Ending, Event, Events, Piece
 
@@ -38,19 +39,23 @@ _NO_LIMIT = -1
 
 
 class RemoteBackend(Backend):
-    """A subclass writes its protocol as flows, which yield I/O requests and pieces of text."""
-
-    _connection: Connection
-    # How many requests of a batch to keep in flight, if not as many as `_slots` says.
-    _batch_width: int | None = None
+    _runtime: "RemoteRuntime"
 
     @property
     def url(self) -> str:
         """The server's base URL."""
-        return self._connection.url
+        return self._runtime.connection.url
+
+
+class RemoteRuntime(Runtime):
+    """A subclass writes its protocol as flows, which yield I/O requests and pieces of text."""
+
+    connection: Connection
+    # How many requests of a batch to keep in flight, if not as many as `slots` says.
+    batch_width: int | None = None
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()
 
     @abstractmethod
     def _prompt(self, request: Request) -> Flow[RenderedChat]: ...
@@ -69,31 +74,31 @@ class RemoteBackend(Backend):
 
     @abstractmethod
     def _blindness(self) -> Flow[str | None]:
-        """As `_why_blind`."""
+        """As `why_blind`."""
 
-    def _why_blind(self) -> str | None:
+    def why_blind(self) -> str | None:
         return self._result_of(self._blindness())
 
     def _check_vision(self, request: Request) -> Flow[None]:
         if images_in(request.messages) and (remedy := (yield from self._blindness())):
             raise NoVisionError(f"the chat has an image, and {remedy}")
 
-    def _render(self, request: Request) -> RenderedChat:
+    def render(self, request: Request) -> RenderedChat:
         return self._result_of(self._prompt(request))
 
-    def _write(self, request: Request, *, is_streamed: bool) -> Events:
-        return self._connection.run(_then_yield(self._generate(request)))
+    def write(self, request: Request, *, is_streamed: bool) -> Events:
+        return self.connection.run(_then_yield(self._generate(request)))
 
-    def _awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
-        return self._connection.arun(_then_yield(self._generate(request)))
+    def awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
+        return self.connection.arun(_then_yield(self._generate(request)))
 
-    def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
-        workers = self._width()
+    def run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
+        workers = self.width()
         # Flows inside flows have threads of their own, so this keeps the requests to that number.
         in_flight, was_abandoned = threading.Semaphore(workers), threading.Event()
 
         def write(request: Request) -> Events:
-            with in_flight, closing(self._write(request, is_streamed=False)) as events:
+            with in_flight, closing(self.write(request, is_streamed=False)) as events:
                 yield from takewhile(lambda _: not was_abandoned.is_set(), events)
 
         def run(flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
@@ -104,22 +109,22 @@ class RemoteBackend(Backend):
         finally:
             was_abandoned.set()
 
-    def _width(self) -> int:
-        return self._batch_width or self._slots()
+    def width(self) -> int:
+        return self.batch_width or self.slots()
 
     @abstractmethod
-    def _slots(self) -> int:
+    def slots(self) -> int:
         """How many requests the server runs at once."""
 
     def _result_of(self, flow: Flow[T]) -> T:
         result: T
-        (result,) = self._connection.run(_then_yield(flow))
+        (result,) = self.connection.run(_then_yield(flow))
         return result
 
     def _think_then_answer(self, request: Request) -> Flow[Ending]:
         """A server's grammar applies from the first token, so thoughts cannot share its request."""
         # The reply is checked as it comes, perhaps on an event loop, so compile for that now.
-        yield Compute(lambda: request.writable._mismatch(""))
+        yield Compute(lambda: request.writable.mismatch(""))
         chat = yield from self._prompt(request)
         budget, max_tokens = request.settings.thinking_budget, request.settings.max_tokens
         if not chat.thinking:

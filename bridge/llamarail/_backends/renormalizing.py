@@ -31,7 +31,7 @@ class Renormalizer:
     """
 
     def __init__(self, request: Request, decode: Callable[[str], str] | None = None) -> None:
-        self._matcher = request.writable._text_matcher(byte_vocabulary())
+        self._matcher = request.writable.text_matcher(byte_vocabulary())
         self._lists_rivals = request.settings.tuning.top_logprobs > 0
         self._decode = decode
         self._reply = self._text = ""

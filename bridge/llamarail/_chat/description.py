@@ -6,7 +6,7 @@ from typing import Any
 
 from llamarail._chat.frames import CHOICE, KEY, NO_FRAME, Frame
 from llamarail._chat.outline import outline
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import warn
 from llamarail._grounding.slots import YES_OR_NO
 
@@ -16,19 +16,19 @@ _OTHER_LABELS = "Besides the labels in the examples, these may be answered:"
 
 
 def describe(
-    constraint: Constraint[Any], frame: Frame = NO_FRAME, shown: Collection[str] = ()
+    constraint: Compiled[Any], frame: Frame = NO_FRAME, shown: Collection[str] = ()
 ) -> str:
     """It names every key, label and tool, as the model cannot choose one that it cannot see.
 
     `shown` has the answers of the examples. A label among those is not named again: small models
     then follow the list rather than the examples, and get far fewer right.
     """
-    definition = constraint._definition
+    definition = constraint
     if composition := definition.composition:
         return composition.describe(describe)
     if definition.document:
         document = definition.document()
-        if constraint._is_boolean and frame.is_object and not shown:
+        if constraint.is_boolean and frame.is_object and not shown:
             document = document | {"enum": list(YES_OR_NO)}
         return outline(document, KEY if frame.is_object else None, shown)
     if definition.options and shown:

@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from llamarail._chat.messages import Message, quotable_text, read_messages
 from llamarail._chat.reply import FREE_TEXT, ReplyFormat
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import LlamarailError, OutputError
 from llamarail._frontends.splitting import with_current_source
 from llamarail._frontends.tool_call import ToolCall
@@ -22,16 +22,16 @@ from llamarail._schema.algebra import value_at
 from llamarail._schema.shapes import Array, Object, Schema
 
 
-def example_turns(examples: Any, constraint: Constraint[Any]) -> list[list[Message]]:
+def example_turns(examples: Any, constraint: Compiled[Any]) -> list[list[Message]]:
     """For each example, its chat and then its answer."""
-    locale = constraint._definition.locale
+    locale = constraint.locale
     return _turns(examples, lambda value: {"content": _answer(value, constraint)}, locale)
 
 
-def read_answer(value: Any, constraint: Constraint[Any], source: str) -> tuple[str, Any]:
+def read_answer(value: Any, constraint: Compiled[Any], source: str) -> tuple[str, Any]:
     """The text that stands for a value, and what the constraint makes of that text."""
-    bound = constraint._bind(source)
-    text = from_source(Source(source, constraint._definition.locale), _answer, value, constraint)
+    bound = constraint.bind(source)
+    text = from_source(Source(source, constraint.locale), _answer, value, constraint)
     return text, bound.parse(text)
 
 
@@ -97,7 +97,7 @@ def chat_example_turns(
         texts = (_answer(call, one_call([reply.tools[call.name]])) for call in calls)
         return {"tool_calls": list(map(json.loads, texts))}
 
-    return _turns(examples, said, locale or reply.whole._definition.locale)
+    return _turns(examples, said, locale or reply.whole.locale)
 
 
 def _turns(
@@ -116,12 +116,12 @@ def _turns(
     return turns
 
 
-def _answer(value: Any, constraint: Constraint[Any]) -> str:
+def _answer(value: Any, constraint: Compiled[Any]) -> str:
     """The first spelling that the constraint takes. If none, raises the last one's error."""
     if (bound := with_current_source(constraint)) is None:
         raise OutputError("no span of its prompt fits a required quote")
-    constraint, schema = bound, bound._definition.schema
-    if composition := constraint._definition.composition:
+    constraint, schema = bound, bound.schema
+    if composition := constraint.composition:
         constraint.parse(text := composition.spell(value, _answer))
         return text
     if schema is None:
@@ -139,12 +139,12 @@ def _answer(value: Any, constraint: Constraint[Any]) -> str:
     raise fault
 
 
-def _spellings(value: Any, constraint: Constraint[Any]) -> Iterator[Any]:
+def _spellings(value: Any, constraint: Compiled[Any]) -> Iterator[Any]:
     """JSON data for a value: first as the instance that it validates to, which has every key."""
     values = [value]
     with suppress(ValueError, OutputError):
-        if constraint._definition.document:
-            values.insert(0, constraint._definition.convert(json.dumps(as_data(value))))
+        if constraint.document:
+            values.insert(0, constraint.convert(json.dumps(as_data(value))))
     for each in values:
         for by_alias in (True, False):
             with suppress(PydanticSerializationError):

@@ -6,7 +6,7 @@ it has all but ruled out: "How old is Ada?" gets -1. After `{"value":` it writes
 
 from typing import Any, NamedTuple
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._grammar import nodes
 from llamarail._grammar.nodes import Expr
 from llamarail._schema.shapes import Object
@@ -41,12 +41,12 @@ _VALUE = Frame(f'{{"{KEY}":', " ", "}")
 _TEXT = Frame(f'{{"{KEY}": "', closing='"}')
 
 
-def frame_for(constraint: Constraint[Any]) -> Frame:
+def frame_for(constraint: Compiled[Any]) -> Frame:
     """An object needs no frame, and an answer that could hold the closing can have none."""
-    definition = constraint._definition
+    definition = constraint
     if definition.options:
         return NO_FRAME if any('"' in option for option in definition.options) else CHOICE
     if definition.schema and definition.document:
         has_object = any(type(shape) is Object for shape in definition.schema.root.shapes)
         return NO_FRAME if has_object else _VALUE
-    return _TEXT if constraint._is_plain_pattern else NO_FRAME
+    return _TEXT if constraint.is_plain_pattern else NO_FRAME

@@ -11,9 +11,9 @@ from llamarail._chat.description import describe
 from llamarail._chat.frames import NO_FRAME, Frame
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.template import Offer
-from llamarail._constraint import Constraint, Definition
+from llamarail._compiled import Compiled
 from llamarail._frontends.splitting import with_current_source
-from llamarail._frontends.text import regex
+from llamarail._frontends.text import from_regex
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.markers import before_marker
@@ -23,7 +23,7 @@ from llamarail._schema.compiler import CompiledSchema
 # Where no marker sets calls apart, prose must not start as one does: as JSON, in a code fence, or
 # with a tag that the model may have been trained on.
 PROSE = r"(?s)(?:[^{<`\[\s]|\[[^{\s]).*"
-FREE_TEXT = regex("(?s).*")
+FREE_TEXT = from_regex("(?s).*")
 # Templates differ from their own models in the white space round calls.
 _PADDING = nodes.repeat(nodes.chars(charset.of(" \n")), 0, 2)
 
@@ -48,7 +48,7 @@ class ReplyFormat:
     """A reply is calls, perhaps after some prose, or else an answer, which `output` may hold."""
 
     def __init__(
-        self, toolset: Toolset | None, output: Constraint[Any] | None, *, must_call: bool
+        self, toolset: Toolset | None, output: Compiled[Any] | None, *, must_call: bool
     ) -> None:
         self.toolset = toolset
         self.tools = toolset.tools if toolset else {}
@@ -60,35 +60,33 @@ class ReplyFormat:
         self.offer = Offer(toolset.definitions if toolset else [], self._opening)
 
     @cached_property
-    def whole(self) -> Constraint[ParsedReply]:
+    def whole(self) -> Compiled[ParsedReply]:
         """Everything that the model may write."""
         if not self.toolset:
-            content: Definition[Any] = self.answer._unbound._definition
-            convert = partial(_answered, self.output and self.output._unbound)
-            whole = Constraint(replace(content, convert=convert, composition=None))
-            source = self.answer._definition.source
-            return whole._bind(source.text) if source else whole
+            content: Compiled[Any] = self.answer.unbound
+            convert = partial(_answered, self.output and self.output.unbound)
+            whole = replace(content, convert=convert, composition=None)
+            source = self.answer.source
+            return whole.bind(source.text) if source else whole
         if self.must_call:
             return self.calls
-        answer = nodes.seq(
-            self.toolset.literals.text(self._opening), self.answer._definition.grammar
-        )
+        answer = nodes.seq(self.toolset.literals.text(self._opening), self.answer.grammar)
         if self._trigger and not self.output:
             calls = nodes.seq(self.toolset.grammar, _PADDING)
             return self._constraint(nodes.seq(answer, nodes.optional(calls)))
-        return self._constraint(nodes.alt(self.calls._definition.grammar, answer))
+        return self._constraint(nodes.alt(self.calls.grammar, answer))
 
     @cached_property
-    def answer(self) -> Constraint[Any]:
+    def answer(self) -> Compiled[Any]:
         """The content of a reply."""
         if self.output or not self.toolset or self._opening:
             return self.output or FREE_TEXT
         if not self._trigger:
-            return regex(PROSE)
+            return from_regex(PROSE)
         return self._constraint(nodes.rule("talk", before_marker(self._trigger).to_expr()))
 
     @cached_property
-    def calls(self) -> Constraint[ParsedReply]:
+    def calls(self) -> Compiled[ParsedReply]:
         """The replies that are nothing but calls."""
         assert self.toolset
         before = _PADDING if self._trigger else nodes.EMPTY
@@ -154,10 +152,9 @@ class ReplyFormat:
 
     def _constraint(
         self, grammar: nodes.Expr, schema: CompiledSchema | None = None
-    ) -> Constraint[ParsedReply]:
-        locale = self.output._definition.locale if self.output else None
-        definition = Definition(grammar, self._read, str, lambda: self.whole, schema, locale=locale)
-        return Constraint(definition)
+    ) -> Compiled[ParsedReply]:
+        locale = self.output.locale if self.output else None
+        return Compiled(grammar, self._read, str, lambda: self.whole, schema, locale=locale)
 
     def _read(self, text: str) -> ParsedReply:
         assert self.toolset
@@ -174,12 +171,12 @@ class ReplyFormat:
         if not self.output:
             return not self._opening or not text.startswith(self._opening)
         calls = with_current_source(self.calls)
-        return calls is not None and not calls._mismatch(text)
+        return calls is not None and not calls.mismatch(text)
 
     def _validated(self, number: int, call: WrittenCall, text: str) -> ToolCall:
         with inside(number):
             return self.tools[call.name].call(call.arguments, text)
 
 
-def _answered(output: Constraint[Any] | None, text: str) -> ParsedReply:
-    return ParsedReply(text, output and output._definition.convert(text))
+def _answered(output: Compiled[Any] | None, text: str) -> ParsedReply:
+    return ParsedReply(text, output and output.convert(text))

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
 from llamarail._frontends.envelopes.fields import as_data
 from llamarail._frontends.envelopes.formats import TEXT, find_schema, is_type
-from llamarail._frontends.schema import as_text, json_schema
+from llamarail._frontends.schema import as_text, from_json_schema
 from llamarail._frontends.typed import current_typed
 from llamarail._schema.mistakes import has_keyword
 from llamarail._schema.type_names import json_types
 
 
-def response_constraint(response_format: Any) -> Constraint[Any] | None:
+def response_constraint(response_format: Any) -> Compiled[Any] | None:
     """The `output` for `chat`, or None for free text."""
     shape = _content_shape(response_format)
     # A client cannot pass strict=False, and a relaxed keyword is still checked at the end.
@@ -24,8 +24,8 @@ def response_constraint(response_format: Any) -> Constraint[Any] | None:
 
 
 @lru_cache(maxsize=32)
-def _compiled(schema: str) -> Constraint[Any]:
-    return json_schema(schema, strict=False)
+def _compiled(schema: str) -> Compiled[Any]:
+    return from_json_schema(schema, strict=False)
 
 
 def _content_shape(response_format: Any) -> Any:

@@ -35,13 +35,14 @@ def check(arguments: Namespace) -> Exit:
         if arguments.file is None and sys.stdin and sys.stdin.isatty():
             raise UsageError("give the TEXT to check, or --file, or pipe the text in")
     _check_inputs(arguments, path)
-    constraint = load_constraint(arguments).constraint
+    loaded = load_constraint(arguments)
+    constraint = loaded.constraint
     if path is not None:
         text = read_text(path, exact=True)
         # Editors and `echo` add a last line break, which counts only where it is wanted.
         if not constraint.matches(text):
             text = _without_last_line_break(text)
-    if mismatch := constraint._mismatch(text):
+    if mismatch := loaded.compiled.mismatch(text):
         print(f"no match: {mismatch}{_line_and_column(text, mismatch.position)}")
         return Exit.FAILED
     try:
@@ -86,7 +87,12 @@ def explain(arguments: Namespace) -> Exit:
     chat = with_system(_prompt(arguments), arguments.system)
     constraint = load_constraint(arguments).constraint
     with open_in_process(arguments) as model:
-        print_steps(model._explain(chat, constraint, **options))
+        from llamarail._backends.base import runtime_of
+        from llamarail._backends.llama.backend import LlamaRuntime
+
+        runtime = runtime_of(model)
+        assert isinstance(runtime, LlamaRuntime)
+        print_steps(runtime.explain(runtime.task(constraint, options).request(chat)))
     return Exit.OK
 
 
@@ -117,14 +123,14 @@ def evaluate(arguments: Namespace) -> Exit:
     from llamarail._cli.learning import run_evaluate
 
     _check_inputs(arguments, arguments.input, arguments.examples)
-    return run_evaluate(arguments, load_constraint(arguments).constraint)
+    return run_evaluate(arguments, load_constraint(arguments).compiled)
 
 
 def learn(arguments: Namespace) -> Exit:
     from llamarail._cli.learning import run_learn
 
     _check_inputs(arguments, arguments.input)
-    return run_learn(arguments, load_constraint(arguments).constraint)
+    return run_learn(arguments, load_constraint(arguments).compiled)
 
 
 def serve(arguments: Namespace) -> Exit:

@@ -13,7 +13,17 @@ from typing import Any
 from llamarail._cli.console import UsageError, checking_arguments, say
 from llamarail._cli.files.reading import display_name, read_text
 from llamarail._cli.files.strict_json import read_json
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
+from llamarail._constraint import (
+    Constraint,
+    as_compiled,
+    choice,
+    gbnf,
+    json_schema,
+    lark,
+    regex,
+    typed,
+)
 from llamarail._errors import ConstraintError
 
 # Spelled out, so that a batch's stamp cannot change if the library's defaults do.
@@ -29,8 +39,12 @@ class LoadedConstraint:
     identity: Callable[[], list[Any]]
 
     @property
+    def compiled(self) -> Compiled[Any]:
+        return as_compiled(self.constraint)
+
+    @property
     def is_json(self) -> bool:
-        return self.constraint._definition.schema is not None
+        return self.compiled.schema is not None
 
 
 def load_constraint(arguments: Namespace) -> LoadedConstraint:
@@ -53,23 +67,16 @@ def load_constraint(arguments: Namespace) -> LoadedConstraint:
 
 
 def _regex(pattern: str) -> LoadedConstraint:
-    from llamarail._frontends.text import regex
-
     return LoadedConstraint(regex(pattern), lambda: ["regex", pattern])
 
 
 def _choice(options: list[str]) -> LoadedConstraint:
-    from llamarail._frontends.text import choice
-
     if len(options) == 1:
         say(f"warning: {options[0]!r} is the only option; repeat --choice to give more")
     return LoadedConstraint(choice(options), lambda: ["choice", sorted(set(options))])
 
 
 def _grammar(path: str, syntax: str) -> LoadedConstraint:
-    from llamarail._frontends.gbnf import gbnf
-    from llamarail._frontends.lark import lark
-
     text = read_text(path)
     with _naming(display_name(path)):
         constraint = lark(text) if syntax == "lark" else gbnf(text)
@@ -77,8 +84,6 @@ def _grammar(path: str, syntax: str) -> LoadedConstraint:
 
 
 def _schema(path: str, options: dict[str, Any]) -> LoadedConstraint:
-    from llamarail._frontends.schema import json_schema
-
     document = read_json(path)
     with _naming(display_name(path)):
         if not isinstance(document, dict | bool):
@@ -89,8 +94,6 @@ def _schema(path: str, options: dict[str, Any]) -> LoadedConstraint:
 
 def _type(reference: str, options: dict[str, Any]) -> LoadedConstraint:
     from pydantic import PydanticUndefinedAnnotation, PydanticUserError
-
-    from llamarail._frontends.typed import typed
 
     annotation = _import_type(reference)
     # This comes before `typed`, which also runs the type's schema hooks. A hook with side effects

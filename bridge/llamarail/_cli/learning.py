@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from llamarail._backends.base import runtime_of
 from llamarail._cli.batch.examples import Answers, read_examples
 from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.rows import Layout
@@ -13,11 +14,20 @@ from llamarail._cli.batch.spans import quotable_text
 from llamarail._cli.console import Exit, UsageError, counted, progress_bar, say
 from llamarail._cli.files.reading import InputFile, open_input
 from llamarail._cli.models import generation_options, open_model, with_system
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._documents.passages import FOR_LISTS
 from llamarail._files import FileError, check_writable, reporting
 from llamarail._grounding.source import checked_locale
-from llamarail._learning.learned import FIRST_BYTES, Learned, with_held_options
+from llamarail._learning.evaluating import evaluate
+from llamarail._learning.learned import (
+    FIRST_BYTES,
+    Contents,
+    Learned,
+    check_learned_for,
+    contents_of,
+    parse_contents,
+    with_held_options,
+)
 from llamarail._learning.rows import (
     LabelError,
     Row,
@@ -35,10 +45,10 @@ _HELD_FLAGS = ("prompt", "prompt_field", "source_field", "system")
 _TAKEN_AS_EMPTY = "took {} with no label as empty answers; remove any that are only unlabelled"
 
 
-def run_evaluate(arguments: Namespace, constraint: Constraint[Any]) -> Exit:
+def run_evaluate(arguments: Namespace, constraint: Compiled[Any]) -> Exit:
     options = generation_options(arguments) | learned_option(arguments, constraint)
     held = with_held_options(options) if "learned" in options else options
-    constraint = constraint._in_locale(checked_locale(held.get("locale")))
+    constraint = constraint.in_locale(checked_locale(held.get("locale")))
     if arguments.examples is not None:
         with open_input(arguments.examples, arguments.encoding, code_pages=True) as file:
             layout = Layout(quoting=arguments.quoting)
@@ -46,12 +56,12 @@ def run_evaluate(arguments: Namespace, constraint: Constraint[Any]) -> Exit:
     with open_input(arguments.input, arguments.encoding, code_pages=True) as file:
         rows = _labelled_rows(file, arguments, constraint)
     with open_model(arguments) as model:
-        print(model._evaluate(rows, constraint, options, _watch(arguments)))
+        print(evaluate(runtime_of(model), rows, constraint, options, _watch(arguments)))
     return Exit.OK
 
 
-def run_learn(arguments: Namespace, constraint: Constraint[Any]) -> Exit:
-    import llamarail._learning.learning  # noqa: F401 (its extra may not be installed)
+def run_learn(arguments: Namespace, constraint: Compiled[Any]) -> Exit:
+    from llamarail._learning.learning import learn  # Its extra may not be installed.
 
     _check_replaceable(arguments.output)
     options, max_error = generation_options(arguments), arguments.max_error
@@ -60,22 +70,24 @@ def run_learn(arguments: Namespace, constraint: Constraint[Any]) -> Exit:
         if earlier := _learned_in(file):
             if any(flags.values()):
                 raise UsageError(f"{file.name} holds whole prompts, so no flag can change them")
-            options, flags = earlier._with_options(options), earlier._contents.flags
-            max_error = max_error or earlier._contents.max_error
-        constraint = constraint._in_locale(checked_locale(options.get("locale")))
+            options, flags = earlier.with_options(options), earlier.flags
+            max_error = max_error or earlier.max_error
+        constraint = constraint.in_locale(checked_locale(options.get("locale")))
         if earlier:
             rows = _rows_of(earlier, constraint, file.name)
         else:
             rows = _labelled_rows(file, arguments, constraint)
     with open_model(arguments) as model:
         watch = _watch(arguments)
-        learned = model._learn(rows, constraint, max_error or DEFAULT_MAX_ERROR, options, watch)
-    Learned(replace(learned._contents, flags=flags)).save(arguments.output)
+        learned = learn(
+            runtime_of(model), rows, constraint, max_error or DEFAULT_MAX_ERROR, options, watch
+        )
+    Learned(replace(contents_of(learned), flags=flags)).save(arguments.output)
     print(learned.report)
     return Exit.OK
 
 
-def learned_option(arguments: Namespace, constraint: Constraint[Any]) -> Options:
+def learned_option(arguments: Namespace, constraint: Compiled[Any]) -> Options:
     """Load --learned, check it with no model, and fill in the flags that it holds."""
     if arguments.learned is None:
         return {}
@@ -83,9 +95,9 @@ def learned_option(arguments: Namespace, constraint: Constraint[Any]) -> Options
         raise UsageError("a learned task chooses its own examples, so --examples cannot join it")
     with reporting(arguments.learned):
         learned = Learned.load(arguments.learned)
-    learned._check(constraint, None)
+    check_learned_for(learned, constraint, None)
     with_held_options(generation_options(arguments) | {"learned": learned})
-    if flags := learned._contents.flags:
+    if flags := contents_of(learned).flags:
         _take_flags(arguments, flags)
     return {"learned": learned}
 
@@ -110,7 +122,7 @@ def _fields(arguments: Namespace) -> Fields:
     return Fields(arguments.prompt, *names, arguments.image_field)
 
 
-def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint[Any]) -> list[Row]:
+def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Compiled[Any]) -> list[Row]:
     """A row with no label is skipped, unless no label is a possible answer."""
     layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
     answers = Answers(file, layout, _fields(arguments), constraint)
@@ -118,7 +130,7 @@ def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint
     for row in answers.rows():
         prompt = with_system(row.prompt, arguments.system)
         # Of a long row, the cells are read in passages, and the words round them shown with each.
-        is_needed = constraint._needs_source or len(quotable_text(row) or "") > FOR_LISTS
+        is_needed = constraint.needs_source or len(quotable_text(row) or "") > FOR_LISTS
         source = quotable_text(row) if is_needed else None
         try:
             with answers.naming(row):
@@ -142,16 +154,16 @@ def _labelled_rows(file: InputFile, arguments: Namespace, constraint: Constraint
     return rows
 
 
-def _learned_in(file: InputFile) -> Learned | None:
+def _learned_in(file: InputFile) -> Contents | None:
     file.stream.seek(0)
     if file.stream.read(len(FIRST_BYTES)) != FIRST_BYTES:
         return None
-    return Learned._parse(FIRST_BYTES + file.stream.read(), file.name)
+    return parse_contents(FIRST_BYTES + file.stream.read(), file.name)
 
 
-def _rows_of(earlier: Learned, constraint: Constraint[Any], name: str) -> list[Row]:
+def _rows_of(earlier: Contents, constraint: Compiled[Any], name: str) -> list[Row]:
     try:
-        return checked(earlier._contents.rows, constraint)
+        return checked(earlier.rows, constraint)
     except LabelError as error:
         raise FileError(f"{name}: {error}") from None
 

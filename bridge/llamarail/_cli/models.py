@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from llamarail._backends.base import Backend
+from llamarail._backends.base import Backend, runtime_of
 from llamarail._chat.messages import Message, Prompt, read_messages
 from llamarail._cli.console import UsageError, checking_arguments
 from llamarail._model_files import fingerprint, hub_name, model_file
@@ -56,9 +56,7 @@ def with_system(prompt: Prompt, system: str | None) -> list[Message]:
 def open_model(arguments: Namespace) -> Backend:
     if arguments.model is not None:
         return open_in_process(arguments)
-    server = _connect(arguments)
-    server._batch_width = vars(arguments).get("parallel")
-    return server
+    return _connect(arguments)
 
 
 def identify_model(arguments: Namespace) -> list[str]:
@@ -66,7 +64,7 @@ def identify_model(arguments: Namespace) -> list[str]:
     if arguments.model is not None:
         return [fingerprint(_model_file(arguments))]
     with _connect(arguments) as server:
-        return server._model_identity()
+        return runtime_of(server).identity()
 
 
 def _connect(arguments: Namespace) -> "RemoteBackend":

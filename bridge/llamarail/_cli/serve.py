@@ -9,11 +9,11 @@ from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import PurePath
 
-from llamarail._backends.base import Backend
+from llamarail._backends.base import Backend, runtime_of
 from llamarail._cli.console import Exit, UsageError, say
 from llamarail._cli.models import generation_options, open_model
+from llamarail._constraint import choice
 from llamarail._errors import LlamarailWarning
-from llamarail._frontends.text import choice
 from llamarail._model_files import hub_name
 from llamarail._serve.app import Service
 from llamarail._serve.guards import Guard, Queue
@@ -34,10 +34,12 @@ def run_server(arguments: Namespace) -> Exit:
         _collect_garbage_sooner()
         # Python would otherwise remember each warning, and clients can cause endless new ones.
         warnings.simplefilter("always", LlamarailWarning)
-        if arguments.max_body is None and not model._why_blind():
+        if arguments.max_body is None and not runtime_of(model).why_blind():
             guard = replace(guard, max_body=_BODY_WITH_IMAGES)
         name = _name(arguments)
-        service = Service(model, name, options, guard, Queue(arguments.max_queue), log=say)
+        service = Service(
+            runtime_of(model), name, options, guard, Queue(arguments.max_queue), log=say
+        )
         say(f"serving {name} at {url_of(listener)}")
         run(service.app, listener)
     return Exit.OK

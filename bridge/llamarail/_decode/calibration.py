@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._decode.cursor import Cursor
 from llamarail._decode.masks import allowed_among
 from llamarail._decode.scoring import END, OptionTrie, Scoring, log_sum
@@ -27,15 +27,15 @@ _OFF_TRIE = 30
 Biases = dict[bytes, dict[int, float]]
 
 
-def leading_labels(constraint: Constraint[object]) -> tuple[str, ...]:
+def leading_labels(constraint: Compiled[object]) -> tuple[str, ...]:
     """How the output can begin, if its first decision is among listed strings.
 
     For JSON, each text stops before the label's closing quote.
     """
-    definition = constraint._definition
+    definition = constraint
     if not (compiled := definition.schema) or not definition.document:
         return definition.options
-    if constraint._is_boolean:
+    if constraint.is_boolean:
         return tuple(_spelled(it)[:-1] for it in YES_OR_NO)
     stem, colon = "", ":" if compiled.whitespace == "compact" else ": "
     schema: Schema = compiled.root

@@ -15,8 +15,8 @@ from llamarail._chat.messages import (
     read_messages,
     with_images,
 )
-from llamarail._constraint import Constraint
-from llamarail._documents.document import Document, without_scans
+from llamarail._compiled import Compiled
+from llamarail._documents.document import Pages, without_scans
 from llamarail._documents.examples import Example, shown_for
 from llamarail._documents.found import Found
 from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for
@@ -56,7 +56,7 @@ class Questionnaire:
     """The prompts and constraints of one call's questions, which all its documents share."""
 
     def __init__(
-        self, constraint: Constraint[Any], settings: Settings, examples: Sequence[Example]
+        self, constraint: Compiled[Any], settings: Settings, examples: Sequence[Example]
     ) -> None:
         self.constraint, self.settings, self._examples = constraint, settings, examples
         self.task = lru_cache(maxsize=256)(self._task)
@@ -66,7 +66,7 @@ class Questionnaire:
     def can_fill(self, part: Part, passage: str) -> bool:
         """A passage with no date in it need not be read for a quoted date."""
         try:
-            self._asked((part,), "something", self.constraint)._bind(passage)
+            self._asked((part,), "something", self.constraint).bind(passage)
         except SourceError:
             return False
         return True
@@ -88,24 +88,24 @@ class Questionnaire:
 class DocumentChat:
     """A document, and the chat that it stands in."""
 
-    document: Document
+    document: Pages
     messages: list[Message]
     # What the user's last message has before the document, and after it.
     wording: tuple[str, str]
 
     @classmethod
-    def of(cls, prompt: Prompt, document: Document | str | None) -> Self:
+    def of(cls, prompt: Prompt, document: Pages | str | None) -> Self:
         """The document is the user's last message, unless another is given."""
         messages = read_messages(prompt)
         said = last_user_text(messages)
-        if not isinstance(document, Document):
-            document = Document(said if document is None else document)
+        if not isinstance(document, Pages):
+            document = Pages(said if document is None else document)
         return cls(document, messages, _wording_round(document.text, said))
 
     @property
     def whole(self) -> list[Message]:
         document = self.document
-        return self.showing([(0, len(document.text))]) if document._scans else self.messages
+        return self.showing([(0, len(document.text))]) if document.scans else self.messages
 
     def text_of(self, spans: Sequence[Span]) -> str:
         return _BETWEEN.join(self.document.text[start:end] for start, end in spans)
@@ -113,7 +113,7 @@ class DocumentChat:
     def showing(self, spans: Sequence[Span]) -> list[Message]:
         """The chat with some passages in place of the document."""
         document, text, (before, after) = self.document, self.text_of(spans), self.wording
-        pictures = [document._picture(page) for it in spans for page in document._scans_in(it)]
+        pictures = [document.picture(page) for it in spans for page in document.scans_in(it)]
         turn, *later = last_turn(self.messages)
         content = before + (without_scans(text) if pictures else text) + after
         earlier = self.messages[: -len(later) - 1]
@@ -173,7 +173,7 @@ class Asker:
         text = self._chat.text_of(question.passages)
         whole = self._questionnaire.constraint
         request = task.request(self._chat.showing(question.passages), text if task.quotes else None)
-        if not request.respelling or whole._definition.locale:
+        if not request.respelling or whole.locale:
             return request
         tuning = replace(request.settings.tuning, conventions=self._conventions)
         return replace(request, settings=replace(request.settings, tuning=tuning))
@@ -193,7 +193,7 @@ class Asker:
         if question.demand != "few" or not part.collection:
             return False
         items = answer.found.at(part.keys).data
-        is_scan = self._chat.document._scans_in(question.passages[0])
+        is_scan = self._chat.document.scans_in(question.passages[0])
         if len(items) < FEW_ITEMS or isinstance(items, dict) or is_scan:
             return len(items) >= FEW_ITEMS
         passage = Source(self._text[slice(*question.passages[0])])
@@ -208,7 +208,7 @@ class Asker:
         if len(pieces) == 1:
             ((start, end),) = pieces
             pieces = tuple(
-                self._chat.document._passages(max((end - start) * 2 // 3, 8), (start, end))
+                self._chat.document.passages(max((end - start) * 2 // 3, 8), (start, end))
             )
         if question.demand != "something":
             demand: Demand = "few" if question.parts[0].collection else "any"
@@ -228,8 +228,8 @@ class Asker:
             question.passages[0],
             question.passages[-1],
         )
-        page = f", on page {document.page_of(start)}," if document._breaks else ""
-        return f"the passage at characters {start:,} to {end:,} of {document._name}{page}"
+        page = f", on page {document.page_of(start)}," if document.breaks else ""
+        return f"the passage at characters {start:,} to {end:,} of {document.name}{page}"
 
     @cached_property
     def _conventions(self) -> list[str]:

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from threading import Lock
@@ -42,29 +42,47 @@ _WORD_CHARACTERS |= dict.fromkeys(("pPr", "del", "moveFrom", "Fallback"), "")
 _pdfium = Lock()
 
 
-@dataclass(frozen=True)
 class Document:
-    """A text that `extract` takes. Spans count in `text`."""
+    """A file's text, which `extract` takes. Spans count in `text`."""
 
-    text: str = field(repr=False)
-    _name: str = "the text"
-    # Where each page but the first starts.
-    _breaks: Sequence[int] = field(default=(), repr=False)
-    # The pages that are pictures, each of which is `SCAN` in the text, and the file that has them.
-    _scans: Sequence[int] = ()
-    _file: bytes = field(default=b"", repr=False)
+    def __init__(self, pages: "Pages") -> None:
+        self._pages = pages
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Read a text, Markdown, PDF or Word file. The last two need the `documents` extra."""
-        if (document := cls._with_scans(path))._scans:
+        if (pages := Pages.read(path)).scans:
             raise FileError(
-                f"{document._why_unread}; run OCR, or give its path to a vision model's extract"
+                f"{pages.why_unread}; run OCR, or give its path to a vision model's extract"
             )
-        return document
+        return cls(pages)
+
+    @property
+    def text(self) -> str:
+        return self._pages.text
+
+    def page_of(self, offset: int) -> int:
+        """The page, from 1, that holds an offset. Only a PDF has more than one."""
+        return self._pages.page_of(offset)
+
+    def __repr__(self) -> str:
+        return f"<Document {self._pages.name!r} of {len(self.text):,} characters>"
+
+
+@dataclass(frozen=True, repr=False)
+class Pages:
+    """A document as the library reads it. Unlike a `Document`, it may have scans."""
+
+    text: str
+    name: str = "the text"
+    # Where each page but the first starts.
+    breaks: Sequence[int] = ()
+    # The pages that are pictures, each of which is `SCAN` in the text, and the file that has them.
+    scans: Sequence[int] = ()
+    file: bytes = b""
 
     @classmethod
-    def _with_scans(cls, path: str | os.PathLike[str]) -> Self:
+    def read(cls, path: str | os.PathLike[str]) -> Self:
         name = os.fspath(path)
         with reporting(name), open(name, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -80,61 +98,55 @@ class Document:
         return cls(_BETWEEN_PAGES.join(pages), name, tuple(breaks), scans, data if scans else b"")
 
     def page_of(self, offset: int) -> int:
-        """The page, from 1, that holds an offset. Only a PDF has more than one."""
         if not 0 <= offset <= len(self.text):
-            raise IndexError(f"{self._name} has no offset {offset}")
-        return bisect_right(self._breaks, offset) + 1
+            raise IndexError(f"{self.name} has no offset {offset}")
+        return bisect_right(self.breaks, offset) + 1
 
-    def __repr__(self) -> str:
-        return f"<Document {self._name!r} of {len(self.text):,} characters>"
-
-    def _passages(self, size: int, within: Span | None = None) -> Iterator[Span]:
+    def passages(self, size: int, within: Span | None = None) -> Iterator[Span]:
         """A scan is a passage by itself."""
         start, stop = within or (0, len(self.text))
-        for offset in self._scans_in((start, stop)).values():
+        for offset in self.scans_in((start, stop)).values():
             yield from passages(self.text, size, (start, offset))
             yield offset, (start := offset + len(SCAN))
         yield from passages(self.text, size, (start, stop))
 
-    def _scans_in(self, span: Span) -> dict[int, int]:
+    def scans_in(self, span: Span) -> dict[int, int]:
         """The offset of each, by its page."""
-        offsets = {page: self._breaks[page - 2] if page > 1 else 0 for page in self._scans}
+        offsets = {page: self.breaks[page - 2] if page > 1 else 0 for page in self.scans}
         return {page: at for page, at in offsets.items() if span[0] <= at < span[1]}
 
-    def _picture(self, page: int) -> Image:
-        if not self._name.lower().endswith(SUFFIXES):
+    def picture(self, page: int) -> Image:
+        if not self.name.lower().endswith(SUFFIXES):
             with _pdfium:
-                return _rendered(self._file, page)
+                return _rendered(self.file, page)
         try:
-            return read_image(self._file, self._name)
+            return read_image(self.file, self.name)
         except ValueError as error:
             raise FileError(str(error)) from error
 
     @property
-    def _why_unread(self) -> str:
-        numbers = ", ".join(map(str, self._scans[:20])) + " and more" * (len(self._scans) > 20)
-        which = (
-            f"pages {numbers} are scans" if len(self._scans) > 1 else f"page {numbers} is a scan"
-        )
-        if len(self._scans) > len(self._breaks):
+    def why_unread(self) -> str:
+        numbers = ", ".join(map(str, self.scans[:20])) + " and more" * (len(self.scans) > 20)
+        which = f"pages {numbers} are scans" if len(self.scans) > 1 else f"page {numbers} is a scan"
+        if len(self.scans) > len(self.breaks):
             which = (
                 "it is a picture"
-                if self._name.lower().endswith(SUFFIXES)
+                if self.name.lower().endswith(SUFFIXES)
                 else "every page is a scan"
             )
-        return f"{self._name}: {which}, with no text to read"
+        return f"{self.name}: {which}, with no text to read"
 
 
 def without_scans(text: str) -> str:
     return text.replace(SCAN, "").strip()
 
 
-def as_document(given: Document | os.PathLike[str] | str) -> Document:
+def as_pages(given: Document | os.PathLike[str] | str) -> Pages:
     if isinstance(given, os.PathLike):
-        return Document._with_scans(given)
+        return Pages.read(given)
     if not isinstance(given, Document | str):
         raise TypeError(f"a document is a str, a Path or a Document, not {type(given).__name__}")
-    return Document(given) if isinstance(given, str) else given
+    return Pages(given) if isinstance(given, str) else given._pages
 
 
 def is_document(pair: Any) -> bool:
@@ -148,8 +160,8 @@ def with_text(pair: Any) -> Any:
     """The pair with its document as a prompt."""
     if not is_document(pair):
         return pair
-    document = as_document(pair[0])
-    if pictures := list(map(document._picture, document._scans)):
+    document = as_pages(pair[0])
+    if pictures := list(map(document.picture, document.scans)):
         return with_images(without_scans(document.text), pictures), *pair[1:]
     return document.text, *pair[1:]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import Message, Prompt, last_user_text
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._documents.parts import Part
 from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, passages
 from llamarail._documents.ranking import Query, ranked
@@ -103,7 +103,7 @@ def shown_for(
     parts: Sequence[Part],
     queries: Sequence[Query],
     examples: Sequence[Example],
-    asked: Constraint[Any],
+    asked: Compiled[Any],
 ) -> list[Pair]:
     """Every short example, and passages of the long ones in turn. Each fits `asked`."""
     is_list = parts[0].collection is not None
@@ -131,7 +131,7 @@ def _in_turn(documents: list[list[Pair]]) -> Iterator[Pair]:
             yield next(emptiest)
 
 
-def _fits(pair: Pair, asked: Constraint[Any]) -> bool:
+def _fits(pair: Pair, asked: Compiled[Any]) -> bool:
     with suppress(ValueError):
         return bool(example_turns([pair], asked))
     return False

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import Prompt, last_user_text, read_messages
-from llamarail._constraint import Constraint, validating_in
+from llamarail._compiled import Compiled, validating_in
 from llamarail._documents.asking import Answer, Asker, DocumentChat, Question, Questionnaire
-from llamarail._documents.document import Document, with_text
+from llamarail._documents.document import Pages, with_text
 from llamarail._documents.examples import Example
 from llamarail._documents.found import Found
 from llamarail._documents.gathering import Item, agreed, gathered, items_in
@@ -43,7 +43,7 @@ from llamarail._tasks.settings import Settings
 
 T = TypeVar("T")
 # Gives the flow for a prompt and for the document in it, if that is not the user's whole message.
-Extract = Callable[[Prompt, Document | str | None], TaskFlow[Completion[Any]]]
+Extract = Callable[[Prompt, Pages | str | None], TaskFlow[Completion[Any]]]
 # Gives the items of a list that are worth keeping, from all that the passages gave.
 Sieve = Callable[[Part, list[Item], str], list[Item]]
 
@@ -58,33 +58,31 @@ class Extractor:
     """`extract` for one constraint and one call's options."""
 
     def __init__(
-        self, constraint: Constraint[Any], settings: Settings, watch: Watch = unwatched
+        self, constraint: Compiled[Any], settings: Settings, watch: Watch = unwatched
     ) -> None:
-        if settings.source is not None or constraint._definition.source:
+        if settings.source is not None or constraint.source:
             raise TypeError("extract takes no source, as quotes come from the document")
-        self.constraint = constraint = constraint._in_locale(settings.locale)
+        self.constraint = constraint = constraint.in_locale(settings.locale)
         pairs = list(map(with_text, settings.examples or ()))
         self.settings = settings = replace(settings, examples=pairs)
         self.watch = watch
         with validating_in(settings.context):
             turns = example_turns(settings.examples, constraint)
-        is_json, locale = bool(divided(constraint).shapes), constraint._definition.locale
+        is_json, locale = bool(divided(constraint).shapes), constraint.locale
         self._examples = [
             Example(chat, json.loads(said["content"]) if is_json else value, locale)
             for (*chat, said), (_, value) in zip(turns, pairs, strict=True)
         ]
         self.questionnaire = Questionnaire(constraint, settings, self._examples)
 
-    def __call__(
-        self, prompt: Prompt, document: Document | str | None
-    ) -> TaskFlow[Completion[Any]]:
+    def __call__(self, prompt: Prompt, document: Pages | str | None) -> TaskFlow[Completion[Any]]:
         """A short text is one request, unless that overflows or loops."""
         extraction = Extraction(self, chat := DocumentChat.of(prompt, document))
         has_list = any(it.collection for it in divided(self.constraint).leaves())
         is_short = len(extraction.text) <= (FOR_LISTS if has_list else WHOLE)
         if (
             is_short
-            and len(chat.document._scans) < 2
+            and len(chat.document.scans) < 2
             and not any(it.is_long for it in self._examples)
         ):
             with suppress(LongPromptError, TruncatedError):
@@ -92,7 +90,7 @@ class Extractor:
                 return (yield from answer(self._plain_task, chat.whole, source))
         return (yield from extraction.completion())
 
-    def begin(self, prompt: Prompt, document: Document | str | None) -> "Extraction":
+    def begin(self, prompt: Prompt, document: Pages | str | None) -> "Extraction":
         return Extraction(self, DocumentChat.of(prompt, document))
 
     @cached_property
@@ -106,10 +104,10 @@ class Extraction:
     def __init__(self, extractor: Extractor, chat: DocumentChat) -> None:
         self.text = chat.document.text
         if not self.text or self.text.isspace():
-            raise ValueError(f"{chat.document._name} is empty")
-        if chat.document._scans and extractor.constraint._needs_source:
+            raise ValueError(f"{chat.document.name} is empty")
+        if chat.document.scans and extractor.constraint.needs_source:
             raise SourceError(
-                f"{chat.document._why_unread}, so it has no quotes: use plain types, or OCR"
+                f"{chat.document.why_unread}, so it has no quotes: use plain types, or OCR"
             )
         # For each list, all the items that the passages gave.
         self.candidates: dict[Part, list[Item]] = {}
@@ -117,7 +115,7 @@ class Extraction:
         self._constraint, self._settings = extractor.constraint, extractor.settings
         self._questionnaire, self._watch = extractor.questionnaire, extractor.watch
         self._asker = Asker(self._questionnaire, chat)
-        self._source = Source(self.text, self._constraint._definition.locale)
+        self._source = Source(self.text, self._constraint.locale)
         self._orders: dict[Part, list[Span]] = {}
 
     def completion(self, sieve: Sieve = agreed) -> TaskFlow[Completion[Any]]:
@@ -191,7 +189,7 @@ class Extraction:
             wanted = yield from self._fill(values, wanted, _questions(spans, self.text))
             for part, each in spans.items():
                 read[part] += each
-        rest = self._document._passages(FOR_LISTS)
+        rest = self._document.passages(FOR_LISTS)
         while wanted and (wave := list(islice(rest, _WAVE))):
             asked = ((span, self._still_wanted(wanted, span, read)) for span in wave)
             questions = [Question(parts, (span,)) for span, parts in asked if parts]
@@ -220,7 +218,7 @@ class Extraction:
 
     def _list(self, part: Part, sieve: Sieve) -> TaskFlow[Found]:
         assert part.collection is not None
-        spans = self._document._passages(FOR_LISTS)
+        spans = self._document.passages(FOR_LISTS)
         questions = [
             Question((part,), (it,), part.first_demand) for it in self._fillable(part, spans)
         ]
@@ -263,7 +261,7 @@ class Extraction:
         questions = _questions({part: list(islice(best, _AT_ONCE))}, self.text, "something")
         if not (answers := (yield from self._answers(questions, "reading"))):
             raise SourceError(
-                f"no span of {self._document._name} fits {part.pointer or 'the answer'}"
+                f"no span of {self._document.name} fits {part.pointer or 'the answer'}"
             )
         return answers[0].found.at(part.keys)
 
@@ -276,7 +274,7 @@ class Extraction:
 
     def _best_passages(self, parts: Sequence[Part]) -> list[Iterator[Span]]:
         if new := [part for part in parts if part not in self._orders]:
-            spans = list(self._document._passages(FOR_FIELDS))
+            spans = list(self._document.passages(FOR_FIELDS))
             queries = list(map(self._questionnaire.query, new))
             self._orders |= zip(new, ranked(self._source, spans, queries), strict=True)
         return [self._fillable(part, self._orders[part]) for part in parts]
@@ -286,21 +284,21 @@ class Extraction:
 
     @property
     def _is_compact(self) -> bool:
-        schema = self._constraint._definition.schema
+        schema = self._constraint.schema
         return schema is not None and schema.whitespace == "compact"
 
 
 def of_any_length(
-    whole: Answerer, extract: Extract, constraint: Constraint[Any], examples: Iterable[Any]
+    whole: Answerer, extract: Extract, constraint: Compiled[Any], examples: Iterable[Any]
 ) -> Extract:
     """For rows: a `Document` is read in passages, and so is a text that is too long for `whole`."""
     lengths = (len(last_user_text(read_messages(prompt))) for prompt, _ in examples)
     has_long_example = max(lengths, default=0) > WHOLE
 
-    def flow(prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
-        if not isinstance(source, Document):
+    def flow(prompt: Prompt, source: Pages | str | None) -> TaskFlow[Completion[Any]]:
+        if not isinstance(source, Pages):
             try:
-                return (yield from whole(prompt, source if constraint._needs_source else None))
+                return (yield from whole(prompt, source if constraint.needs_source else None))
             except (LongPromptError, ContextFullError, LimitError):
                 text = source or last_user_text(read_messages(prompt))
                 if len(text) <= FOR_LISTS and not has_long_example:

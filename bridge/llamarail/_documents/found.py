@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._decode.cursor import Cursor
 from llamarail._errors import OutputError
 from llamarail._grounding.source import Source
@@ -61,12 +61,12 @@ class Found:
             text, _inside(pointer, self.spans), _inside(pointer, self.confidence), self.origins
         )
 
-    def validated(self, constraint: Constraint[Any], document: str) -> Any:
+    def validated(self, constraint: Compiled[Any], document: str) -> Any:
         """The value of a whole answer. Raises `OutputError` if the constraint refuses it."""
-        source = Source(document, constraint._definition.locale)
+        source = Source(document, constraint.locale)
         source.look_up({document[start:end] for start, end in self.spans.values()})
-        value = at_spans(constraint._definition.convert, self.text, source, self.spans)
-        if mismatch := constraint._with_any_source._mismatch(self.text):
+        value = at_spans(constraint.convert, self.text, source, self.spans)
+        if mismatch := constraint.with_any_source.mismatch(self.text):
             raise OutputError(f"the passages' answers together do not match: {mismatch}", self.text)
         return value
 

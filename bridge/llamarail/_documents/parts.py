@@ -11,7 +11,7 @@ from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 from llamarail._chat.outline import restricted
-from llamarail._constraint import Constraint, Definition
+from llamarail._compiled import Compiled
 from llamarail._frontends.schema import describe_schema, read_value
 from llamarail._schema.algebra import value_at
 from llamarail._schema.compiler import compile_shapes
@@ -124,9 +124,9 @@ class Part:
         return next(fitting, None) if isinstance(data, list | dict) else None
 
 
-def divided(constraint: Constraint[Any], branches: Mapping[Keys, int] = {}) -> Part:
+def divided(constraint: Compiled[Any], branches: Mapping[Keys, int] = {}) -> Part:
     """`branches` has the one that was chosen of each union. What is not JSON is one field."""
-    definition = constraint._definition
+    definition = constraint
     if not (definition.schema and definition.document) or definition.composition:
         return Part((), ())
     return _divided(Part((), definition.schema.root.shapes), branches, ())
@@ -183,9 +183,9 @@ def _holds_collection(shapes: Form, depth: int) -> bool:
     )
 
 
-def asking_for(parts: Sequence[Part], demand: Demand, whole: Constraint[Any]) -> Constraint[Any]:
+def asking_for(parts: Sequence[Part], demand: Demand, whole: Compiled[Any]) -> Compiled[Any]:
     """The constraint of an answer with only these parts, each under its own keys."""
-    schema, document = whole._definition.schema, whole._definition.document
+    schema, document = whole.schema, whole.document
     if not (schema and document and parts[0].shapes):
         return whole
     writer = Writer(schema.whitespace, schema.extra_keys, strict=False)
@@ -193,7 +193,7 @@ def asking_for(parts: Sequence[Part], demand: Demand, whole: Constraint[Any]) ->
     compiled = replace(compile_shapes(_schema_of(parts, demand, 0), writer), relaxed=())
     nullable = [it.keys for it in parts if demand != "something" and not it.collection]
     shown = cache(lambda: restricted(document(), [it.keys for it in parts], nullable))
-    definition = Definition(
+    return Compiled(
         compiled.grammar,
         lambda text: read_value(shown(), compiled, text),
         lambda: describe_schema(shown()),
@@ -201,9 +201,8 @@ def asking_for(parts: Sequence[Part], demand: Demand, whole: Constraint[Any]) ->
         compiled,
         shown,
         is_all_text=not compiled.may_quote,
-        locale=whole._definition.locale,
+        locale=whole.locale,
     )
-    return Constraint(definition)
 
 
 def _schema_of(parts: Sequence[Part], demand: Demand, depth: int) -> Schema:

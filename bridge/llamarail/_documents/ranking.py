@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from llamarail._chat.outline import words_about
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._documents.parts import Part
 from llamarail._grounding.source import Source
 from llamarail._quote import Span
@@ -32,10 +32,10 @@ _KIND = "#"
 
 
 def query_for(
-    part: Part, constraint: Constraint[Any], instruction: str | None, examples: Sequence[str]
+    part: Part, constraint: Compiled[Any], instruction: str | None, examples: Sequence[str]
 ) -> Query:
     """`examples` are the passages in which other documents have the value."""
-    definition = constraint._definition
+    definition = constraint
     keys, notes = (
         words_about(definition.document(), part.keys)
         if definition.document

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from string import Formatter
-from typing import Any, TypeVar, overload
+from typing import Any
 
-from llamarail._constraint import Composition, Constraint, Definition
+from llamarail._compiled import Compiled, Composition
 from llamarail._errors import ConstraintError, OutputError
-from llamarail._frontends.outputs import as_constraint
 from llamarail._frontends.splitting import first_path, match_ends, with_current_source
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import check_source
@@ -20,69 +19,48 @@ from llamarail._grounding.tracing import inside
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.shapes import Schema
 
-T = TypeVar("T")
-Part = Constraint[Any]
+Part = Compiled[Any]
 Describe = Callable[[Part], str]
 Spell = Callable[[Any, Part], str]
 # How many parts or items have been read, and the byte offset where the next one starts.
 _Progress = tuple[int, int]
 
 
-def template(text: str, /, **parts: object) -> Constraint[dict[str, Any]]:
-    """A text in which each `{name}` is written by a constraint or a type. The value is a dict.
-
-    All else is literal, with `{{` and `}}` for braces. A part that literal text follows ends at the
-    first place where it can. One that another part follows takes as much as it can.
-    """
+def template(text: str, parts: Mapping[str, Part]) -> Compiled[dict[str, Any]]:
     _check_literal(text, "the template")
     literals, names = _fields_of(text)
     if missing := [name for name in names if name not in parts]:
         raise ConstraintError(f"the template has {{{missing[0]}}}, but no part of that name")
     if unused := [name for name in parts if name not in names]:
         raise ConstraintError(f"the part {unused[0]!r} has no {{{unused[0]}}} in the template")
-    named = {name: _part(parts[name], f"the part {name!r}") for name in names}
-    return _constraint(_Template(literals, named), partial(template, text, **named))
+    named = {name: parts[name] for name in names}
+    return _constraint(_Template(literals, named), partial(template, text, named))
 
 
-@overload
-def repeat(
-    item: Constraint[T] | type[T], *, separator: str = ..., min: int = ..., max: int | None = ...
-) -> Constraint[list[T]]: ...
-@overload
-def repeat(
-    item: object, *, separator: str = ..., min: int = ..., max: int | None = ...
-) -> Constraint[list[Any]]: ...
-def repeat(
-    item: object, *, separator: str = "", min: int = 0, max: int | None = None
-) -> Constraint[list[Any]]:
-    """From `min` to `max` matches of a constraint or a type. The value is a list.
-
-    An item ends at the first separator where it can. With none, it takes as much as it can.
-    """
+def repeat(item: Part, separator: str, min: int, max: int | None) -> Compiled[list[Any]]:
     _check_literal(separator, "the separator")
     for name, count in (("min", min), ("max", 0 if max is None else max)):
         if type(count) is not int or count < 0:
             raise ValueError(f"{name} must be an integer of at least 0, not {count!r}")
     if max is not None and max < min:
         raise ValueError(f"min={min} is above max={max}")
-    part = _part(item, "the item")
-    rebuild = partial(repeat, part, separator=separator, min=min, max=max)
-    return _constraint(_Repetition(part, separator, min, max), rebuild)
+    rebuild = partial(repeat, item, separator, min, max)
+    return _constraint(_Repetition(item, separator, min, max), rebuild)
 
 
-def either(*sides: object) -> Constraint[Any]:
+def either(*sides: Part) -> Compiled[Any]:
     """The texts of all the sides. The value is that of the first side which takes the text."""
     parts: list[Part] = []
-    for side in (_part(side, "a side of |") for side in sides):
-        inner = side._definition.composition
+    for side in sides:
+        inner = side.composition
         # Flatten a nested `|`, unless binding a source has changed its grammar.
-        is_flat = isinstance(inner, _Either) and inner.grammar is side._definition.grammar
+        is_flat = isinstance(inner, _Either) and inner.grammar is side.grammar
         parts += inner.parts if inner and is_flat else [side]
     return _constraint(_Either(parts), partial(either, *parts), _union_schema(parts))
 
 
 def has_repeat(constraint: Part) -> bool:
-    composition = constraint._definition.composition
+    composition = constraint.composition
     parts = composition.parts if composition else ()
     return isinstance(composition, _Repetition) or any(map(has_repeat, parts))
 
@@ -183,18 +161,18 @@ class _Repetition(Composition):
 class _Either(Composition):
     def __init__(self, sides: Sequence[Part]) -> None:
         self.parts = sides
-        self.grammar = nodes.alt(*(side._definition.grammar for side in sides))
+        self.grammar = nodes.alt(*(side.grammar for side in sides))
 
     def convert(self, text: str) -> Any:
         # The opening literal often leaves one side, which saves building recognizers.
-        sides = [it for it in self.parts if text.startswith(_opening(it._definition.grammar))]
+        sides = [it for it in self.parts if text.startswith(_opening(it.grammar))]
         if len(sides) == 1:
-            return sides[0]._definition.convert(text)
+            return sides[0].convert(text)
         refusals = []
         for side in sides:
-            if (bound := with_current_source(side)) and not bound._mismatch(text):
+            if (bound := with_current_source(side)) and not bound.mismatch(text):
                 try:
-                    return side._definition.convert(text)
+                    return side.convert(text)
                 except OutputError as refusal:
                     refusals.append(refusal)
         raise refusals[0]
@@ -215,16 +193,16 @@ class _Either(Composition):
 
 def _constraint(
     composition: Composition, rebuild: Callable[[], Part], schema: CompiledSchema | None = None
-) -> Constraint[Any]:
-    describe = partial(composition.describe, lambda part: part._definition.describe())
-    definition = Definition(composition.grammar, composition.convert, describe, rebuild, schema)
-    locale = next(filter(None, (part._definition.locale for part in composition.parts)), None)
-    return Constraint(replace(definition, composition=composition, locale=locale))
+) -> Compiled[Any]:
+    describe = partial(composition.describe, lambda part: part.describe())
+    joined = Compiled(composition.grammar, composition.convert, describe, rebuild, schema)
+    locale = next(filter(None, (part.locale for part in composition.parts)), None)
+    return replace(joined, composition=composition, locale=locale)
 
 
 def _union_schema(sides: Sequence[Part]) -> CompiledSchema | None:
     """Sides that all write JSON alike are still JSON, which Ollama takes as a schema."""
-    schemas = [schema for side in sides if (schema := side._definition.schema)]
+    schemas = [schema for side in sides if (schema := side.schema)]
     if len(schemas) < len(sides) or len({(it.whitespace, it.extra_keys) for it in schemas}) > 1:
         return None
     return replace(
@@ -264,15 +242,8 @@ def _check_literal(text: object, what: str) -> None:
         raise ConstraintError(f"{what} holds a lone surrogate, which has no UTF-8 form")
 
 
-def _part(given: object, place: str) -> Part:
-    try:
-        return as_constraint(given)
-    except (TypeError, ConstraintError) as error:
-        raise type(error)(f"{place}: {error}") from error
-
-
 def _as_rule(name: str, part: Part) -> nodes.Expr:
-    grammar = part._definition.grammar
+    grammar = part.grammar
     return grammar if type(grammar) is nodes.Rule else nodes.rule(name, grammar)
 
 
@@ -285,7 +256,7 @@ def _opening(grammar: nodes.Expr) -> str:
 def _read(part: Part, span: str, step: str | int, whole: str) -> Any:
     try:
         with inside(step):
-            return part._definition.convert(span)
+            return part.convert(span)
     except OutputError as error:
         place = step if isinstance(step, str) else f"item {step}"
         raise OutputError(f"in {place}: {error}", whole) from error

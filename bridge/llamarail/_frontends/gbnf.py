@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
 from llamarail._frontends.text import text_constraint
 from llamarail._gbnf.left_recursion import without_left_recursion
@@ -12,12 +12,7 @@ from llamarail._grammar.limits import bounded_work, check_source
 from llamarail._grammar.rewrite import trim
 
 
-def gbnf(text: str) -> Constraint[str]:
-    """The texts that a GBNF grammar's `root` rule matches.
-
-    The grammar may be ambiguous or left-recursive. Token rules, such as `<[id]>` and `!<name>`, are
-    bound when the vocabulary is known.
-    """
+def from_gbnf(text: str) -> Compiled[str]:
     if not isinstance(text, str):
         raise TypeError(f"gbnf takes the grammar's text as a str, not {type(text).__name__}")
     check_source(text)
@@ -26,7 +21,7 @@ def gbnf(text: str) -> Constraint[str]:
     with bounded_work(counts_all=True):
         grammar = without_left_recursion(trim(parse_gbnf(text)))
     description = f"Answer with only text that matches this grammar:\n{text}"
-    return text_constraint(grammar, "grammar", description, partial(gbnf, text))
+    return text_constraint(grammar, "grammar", description, partial(from_gbnf, text))
 
 
 def is_lark(text: str) -> bool:

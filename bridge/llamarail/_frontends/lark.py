@@ -3,9 +3,9 @@
 from functools import cache, partial
 from typing import Any
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
-from llamarail._frontends.schema import json_schema
+from llamarail._frontends.schema import from_json_schema
 from llamarail._frontends.text import text_constraint
 from llamarail._gbnf.left_recursion import without_left_recursion
 from llamarail._grammar import nodes
@@ -17,17 +17,13 @@ from llamarail._grammar.rewrite import trim
 MOST_IGNORED, LONGEST_BLANK, LONGEST_COMMENT = 32, 64, 500
 
 
-def lark(text: str) -> Constraint[str]:
-    """The texts that Lark's default parser takes for a grammar's `start` rule.
-
-    Ignored text is bounded. `%json {...}` and tokens such as `<|end|>` are as in llguidance.
-    """
+def from_lark(text: str) -> Compiled[str]:
     if not isinstance(text, str):
         raise TypeError(f"lark takes the grammar's text as a str, not {type(text).__name__}")
     with bounded_work():
         grammar = lark_grammar(text)
     description = f"Answer with only text that matches this Lark grammar:\n{text}"
-    return text_constraint(grammar, "grammar", description, partial(lark, text))
+    return text_constraint(grammar, "grammar", description, partial(from_lark, text))
 
 
 def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
@@ -69,4 +65,4 @@ def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
 
 
 def _json_grammar(schema: Any) -> Expr:
-    return json_schema(schema, whitespace="flexible")._grammar
+    return from_json_schema(schema, whitespace="flexible").bound_grammar

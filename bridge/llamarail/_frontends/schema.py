@@ -3,14 +3,13 @@
 import json
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from llamarail._constraint import Constraint, Definition
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError, OutputError, warn
 from llamarail._frontends.envelopes.fields import as_data
 from llamarail._frontends.envelopes.formats import TEXT, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
-from llamarail._grounding.source import checked_locale
 from llamarail._grounding.tracing import placed_quotes
 from llamarail._packages import naming_missing_packages
 from llamarail._schema.compiler import CompiledSchema, compile_schema
@@ -19,31 +18,17 @@ from llamarail._schema.instances import with_leaves
 from llamarail._schema.mistakes import has_keyword, refuse_field_map
 from llamarail._schema.spelling import KeyOrder, Whitespace
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
 _WARNINGS_SHOWN = 5
 
 
-def json_schema(
-    schema: "Mapping[str, Any] | bool | str | BaseModel",
+def from_json_schema(
+    schema: Any,
     *,
     whitespace: Whitespace = "spaced",
     extra_keys: bool = False,
     strict: bool = True,
-    source: str | None = None,
     key_order: KeyOrder = "declared",
-    locale: str | None = None,
-) -> Constraint[Any]:
-    """The JSON texts that satisfy a schema, given as a dict or as JSON text.
-
-    The schema may stand inside the response format or the tool definition of any common API.
-    `extra_keys` lets objects have keys that they do not declare. With `strict=False`, a keyword
-    that cannot be enforced is checked on the finished value instead of being refused.
-    `key_order="any"` lets keys come in any order, except in the exports.
-    `source` is the text that values with `"x-quote": true` come from, and `locale` says how a
-    source spells its dates and numbers, as "en_GB" does.
-    """
+) -> Compiled[Any]:
     with bounded_work():
         text = as_text(schema)
         # Reading the text back takes a private copy, which the caller cannot change.
@@ -58,7 +43,7 @@ def json_schema(
     )
     warn_of([*mistakes, *compiled.unwritable])
     rebuild = partial(
-        json_schema,
+        from_json_schema,
         text,
         whitespace=whitespace,
         extra_keys=extra_keys,
@@ -66,7 +51,7 @@ def json_schema(
         key_order=key_order,
     )
     convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
-    definition = Definition(
+    return Compiled(
         compiled.grammar,
         convert,
         describe,
@@ -75,7 +60,6 @@ def json_schema(
         lambda: document,
         is_all_text=not compiled.may_quote,
     )
-    return Constraint(definition)._in_locale(checked_locale(locale))._with_source(source)
 
 
 def read_value(document: Any, compiled: CompiledSchema, text: str) -> Any:

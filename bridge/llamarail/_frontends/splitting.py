@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._engine.vocabulary import byte_vocabulary
 from llamarail._errors import ConstraintError
 from llamarail._grounding.tracing import current_source
@@ -14,12 +14,12 @@ Label = TypeVar("Label")
 
 
 def match_ends(
-    part: Constraint[Any], data: bytes, start: int, may_end: Callable[[int], bool]
+    part: Compiled[Any], data: bytes, start: int, may_end: Callable[[int], bool]
 ) -> Iterator[int]:
     """In rising order, each offset where a match from `start` ends, if `may_end` allows it."""
     if (bound := with_current_source(part)) is None:
         return
-    matcher = bound._text_matcher(byte_vocabulary())
+    matcher = bound.text_matcher(byte_vocabulary())
     for offset in range(start, len(data) + 1):
         if may_end(offset) and matcher.is_accepting:
             yield offset
@@ -46,15 +46,15 @@ def first_path(
     return labels
 
 
-def with_current_source(part: Constraint[Any]) -> Constraint[Any] | None:
+def with_current_source(part: Compiled[Any]) -> Compiled[Any] | None:
     """A part with its quotes bound as those of the whole are, or None if no span fits them."""
     source = current_source()
-    return _bound(part, source.text, source.locale) if source and part._needs_source else part
+    return _bound(part, source.text, source.locale) if source and part.needs_source else part
 
 
 @lru_cache(maxsize=32)
-def _bound(part: Constraint[Any], source: str, locale: str | None) -> Constraint[Any] | None:
+def _bound(part: Compiled[Any], source: str, locale: str | None) -> Compiled[Any] | None:
     try:
-        return part._in_locale(locale)._bind(source)
+        return part.in_locale(locale).bind(source)
     except ConstraintError:
         return None

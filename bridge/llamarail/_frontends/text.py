@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from llamarail._constraint import Constraint, Definition
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.dfa import Dfa
@@ -22,13 +22,9 @@ if TYPE_CHECKING:
 _FLAG_LETTERS = {re.I: "i", re.S: "s", re.X: "x", re.A: "a", re.M: "m", re.U: ""}
 
 
-def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
-    r"""The texts for which `re.fullmatch(pattern, text, flags)` holds.
-
-    One narrowing applies: a positive `\d` writes ASCII digits only.
-    """
+def from_regex(pattern: str | re.Pattern[str], flags: int = 0) -> Compiled[str]:
     if isinstance(pattern, re.Pattern):
-        return regex(pattern.pattern, pattern.flags | flags)
+        return from_regex(pattern.pattern, pattern.flags | flags)
     if not isinstance(pattern, str):
         raise TypeError(f"the pattern must be a str, not {type(pattern).__name__}")
     if unknown := int(flags) & ~sum(map(int, _FLAG_LETTERS)):
@@ -37,12 +33,11 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0) -> Constraint[str]:
     with bounded_work():
         grammar = compile_regex(pattern, flags=letters)
     description = f"Answer with only text that matches this regular expression: {pattern}"
-    rebuild = partial(regex, pattern, flags)
+    rebuild = partial(from_regex, pattern, flags)
     return text_constraint(grammar, "regex", description, rebuild, pattern=pattern)
 
 
-def choice(options: Iterable[str]) -> Constraint[str]:
-    """Exactly one of the given texts."""
+def from_choice(options: Iterable[str]) -> Compiled[str]:
     if isinstance(options, str | bytes):
         raise TypeError("choice takes a list of strings, not one string")
     listed = tuple(options)
@@ -56,12 +51,11 @@ def choice(options: Iterable[str]) -> Constraint[str]:
         raise ConstraintError(f"option {index} holds a lone surrogate, which has no UTF-8 form")
     grammar = nodes.words(map(str.__str__, listed))
     return text_constraint(
-        grammar, "choice", description, partial(choice, listed), tuple(dict.fromkeys(listed))
+        grammar, "choice", description, partial(from_choice, listed), tuple(dict.fromkeys(listed))
     )
 
 
-def from_fsm(fsm: FSM) -> Constraint[str]:
-    """The texts that an interegular FSM accepts."""
+def from_interegular(fsm: FSM) -> Compiled[str]:
     from interegular.fsm import FSM
 
     if not isinstance(fsm, FSM):
@@ -90,7 +84,7 @@ def _read_fsm(fsm: FSM) -> Dfa:
         return Dfa.minimal(list(classes.values()), edges, finals)
 
 
-def _from_dfa(dfa: Dfa) -> Constraint[str]:
+def _from_dfa(dfa: Dfa) -> Compiled[str]:
     with bounded_work():
         return text_constraint(dfa.to_expr(), "FSM", "", partial(_from_dfa, dfa))
 
@@ -99,12 +93,10 @@ def text_constraint(
     grammar: nodes.Expr,
     kind: str,
     description: str,
-    rebuild: Callable[[], Constraint[str]],
+    rebuild: Callable[[], Compiled[str]],
     options: tuple[str, ...] = (),
     pattern: str | None = None,
-) -> Constraint[str]:
+) -> Compiled[str]:
     if grammar is nodes.NOTHING:
         raise ConstraintError(f"no text satisfies this {kind}")
-    return Constraint(
-        Definition(grammar, str, lambda: description, rebuild, options=options, pattern=pattern)
-    )
+    return Compiled(grammar, str, lambda: description, rebuild, options=options, pattern=pattern)

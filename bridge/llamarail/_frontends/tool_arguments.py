@@ -16,7 +16,7 @@ from llamarail._frontends.functions import Signature, name_of, without_defaults
 from llamarail._frontends.lark import lark_grammar
 from llamarail._frontends.schema import as_text, read_value
 from llamarail._frontends.tool_call import ToolCall
-from llamarail._frontends.typed import current_typed, typed
+from llamarail._frontends.typed import current_typed, from_type
 from llamarail._grammar import nodes
 from llamarail._grounding.tracing import inside
 from llamarail._pydantic.v1 import is_v1_model
@@ -146,10 +146,10 @@ def _input_grammar(syntax: str, definition: str) -> nodes.Expr:
 
 def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> CompiledTool:
     if isinstance(source, type) and is_v1_model(source):
-        typed(source)  # This refuses it, and says what to use instead.
+        from_type(source)  # This refuses it, and says what to use instead.
     signature = None if _is_model(source) else Signature(source)
     arguments: Any = signature.arguments if signature else source
-    definition = current_typed(arguments, strict=strict)._definition
+    definition = current_typed(arguments, strict=strict)
     assert definition.schema and definition.document
     document = definition.document
 

@@ -34,10 +34,15 @@ class ToolCall:
         """The message that hands the model a result: a string as it is, and all else as JSON."""
         return {"role": "tool", "tool_call_id": self.id, "content": _as_text(result)}
 
-    @property
-    def _in_message(self) -> dict[str, Any]:
-        function = {"name": self.name, "arguments": self._json or _as_text(self.arguments)}
-        return {"id": self.id, "type": "function", "function": function}
+
+def written_arguments(call: ToolCall) -> str:
+    """As JSON text."""
+    return call._json or _as_text(call.arguments)
+
+
+def in_message(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": written_arguments(call)}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _as_text(value: object) -> str:

@@ -1,14 +1,14 @@
 """`tools`: a call to one of several tools, with arguments that fit the tool it names."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 
-from llamarail._constraint import Constraint, Definition
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
 from llamarail._frontends.composition import either
 from llamarail._frontends.envelopes.choices import ToolChoice, choice_beside, read_tool_choice
@@ -27,14 +27,7 @@ CALL_FORM = '{"name": ..., "arguments": {...}}'
 INSTRUCTION = f"Choose the tool that fits the request below, and answer with only JSON: {CALL_FORM}"
 
 
-def tools(
-    options: Iterable[ToolSource] | Mapping[str, Any] | BaseModel, *, strict: bool = True
-) -> Constraint[ToolCall]:
-    """One call, written as `{"name": ..., "arguments": {...}}`.
-
-    Each option is a function, a Pydantic model, a dataclass or the tool definition of any common
-    API. The list may stand in that API's envelope. `strict` is as for `json_schema`.
-    """
+def from_tools(options: Any, *, strict: bool = True) -> Compiled[ToolCall]:
     with bounded_work():
         listed, choice = chosen_tools(options, None)
         if choice.mode == "none":
@@ -43,22 +36,20 @@ def tools(
             raise ConstraintError("the list of tools is empty")
         compiled = compile_tools(listed, strict)
     warn_of([mistake for tool in compiled for mistake in tool.mistakes])
-    rebuild = partial(tools, listed, strict=strict)
-    return Constraint(replace(one_call(compiled)._definition, rebuild=rebuild))
+    rebuild = partial(from_tools, listed, strict=strict)
+    return replace(one_call(compiled), rebuild=rebuild)
 
 
-def one_call(options: Sequence[CompiledTool]) -> Constraint[ToolCall]:
+def one_call(options: Sequence[CompiledTool]) -> Compiled[ToolCall]:
     """A call to any one of the tools. Each is compiled apart, so their `$ref`s cannot clash."""
-    calls = either(*map(_call_to, options))._definition
+    calls = either(*map(_call_to, options))
     grammar = nodes.rule("call", calls.grammar)
-    return Constraint(
-        replace(
-            calls,
-            grammar=grammar,
-            describe=lambda: f"{describe_tools(options)}\n\n{INSTRUCTION}",
-            schema=call_schema(options, grammar),
-            composition=None,
-        )
+    return replace(
+        calls,
+        grammar=grammar,
+        describe=lambda: f"{describe_tools(options)}\n\n{INSTRUCTION}",
+        schema=call_schema(options, grammar),
+        composition=None,
     )
 
 
@@ -97,14 +88,14 @@ def describe_tools(options: Sequence[CompiledTool]) -> str:
     return "\n".join(["You have these tools:", *lines])
 
 
-def _call_to(tool: CompiledTool) -> Constraint[ToolCall]:
+def _call_to(tool: CompiledTool) -> Compiled[ToolCall]:
     opening = call_opening(tool.name)
     grammar = nodes.seq(nodes.text(opening), tool.schema.grammar, nodes.text("}"))
 
     def convert(text: str) -> ToolCall:
         return tool.call(text[len(opening) : -1], text)
 
-    return Constraint(Definition(grammar, convert, str, partial(_call_to, tool)))
+    return Compiled(grammar, convert, str, partial(_call_to, tool))
 
 
 def _call_shape(tool: CompiledTool) -> shapes.Object:

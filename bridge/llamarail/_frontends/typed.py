@@ -3,14 +3,13 @@
 import json
 from collections.abc import Mapping
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from llamarail._constraint import Constraint, Definition, validation_context
+from llamarail._compiled import Compiled, validation_context
 from llamarail._errors import ConstraintError, OutputError
 from llamarail._frontends.schema import check_keywords, describe_schema
-from llamarail._grounding.source import checked_locale
 from llamarail._grounding.tracing import placed_quotes
 from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
@@ -18,62 +17,12 @@ from llamarail._pydantic.moments import depends_on_the_clock
 from llamarail._pydantic.quotes import restore_quotes
 from llamarail._pydantic.sites import parts_of
 from llamarail._schema.instances import with_exact_decimals
-from llamarail._schema.spelling import KeyOrder, Whitespace
-
-T = TypeVar("T")
 
 _DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "key_order": "declared"}
 
 
-@overload
-def typed(
-    annotation: type[T],
-    *,
-    whitespace: Whitespace = ...,
-    extra_keys: bool = ...,
-    strict: bool = ...,
-    source: str | None = ...,
-    key_order: KeyOrder = ...,
-    locale: str | None = ...,
-) -> Constraint[T]: ...
-
-
-@overload
-def typed(
-    annotation: Any,
-    *,
-    whitespace: Whitespace = ...,
-    extra_keys: bool = ...,
-    strict: bool = ...,
-    source: str | None = ...,
-    key_order: KeyOrder = ...,
-    locale: str | None = ...,
-) -> Constraint[Any]: ...
-
-
-def typed(
-    annotation: Any,
-    *,
-    whitespace: Whitespace = "spaced",
-    extra_keys: bool = False,
-    strict: bool = True,
-    source: str | None = None,
-    key_order: KeyOrder = "declared",
-    locale: str | None = None,
-) -> Constraint[Any]:
-    """The JSON texts that Pydantic accepts for a type. `parse` returns a value of that type.
-
-    Keywords that the type adds to its JSON Schema, as with `json_schema_extra`, are enforced too.
-
-    `extra_keys` lets a model that ignores unknown keys have some. With `strict=False`, what cannot
-    be enforced is checked on the finished value instead of being refused, as custom validators are.
-    `key_order="any"` lets keys come in any order, except in the exports.
-    `source` is the text that each `Quote` and `Quoted` comes from, and `locale` says how a source
-    spells its dates and numbers, as "en_GB" does.
-    """
-    options = {"whitespace": whitespace, "extra_keys": extra_keys, "key_order": key_order}
-    constraint = _compiled(annotation, _adapter(annotation), strict, options)
-    return constraint._in_locale(checked_locale(locale))._with_source(source)
+def from_type(annotation: Any, *, strict: bool = True, **options: Any) -> Compiled[Any]:
+    return _compiled(annotation, _adapter(annotation), strict, _DEFAULTS | options)
 
 
 class _Version(NamedTuple):
@@ -81,10 +30,10 @@ class _Version(NamedTuple):
 
     core_schema: Any
     emitted: str
-    constraint: Constraint[Any]
+    constraint: Compiled[Any]
 
 
-def current_typed(annotation: Any, *, strict: bool = True) -> Constraint[Any]:
+def current_typed(annotation: Any, *, strict: bool = True) -> Compiled[Any]:
     """`typed`, which gives the same constraint again for as long as the type's schema is the same.
 
     A hook can give another schema each time, as one that lists a customer's own values does.
@@ -99,9 +48,9 @@ def current_typed(annotation: Any, *, strict: bool = True) -> Constraint[Any]:
     except Exception:  # The annotation has no hash, or a hook fails, which compiling reports.
         return _compiled(annotation, adapter, strict, _DEFAULTS)
     constraint = _compiled(annotation, adapter, strict, _DEFAULTS)
-    assert constraint._definition.document
+    assert constraint.document
     # The schema may have changed while it was compiled.
-    is_same = emitted == json.dumps(constraint._definition.document(), default=repr)
+    is_same = emitted == json.dumps(constraint.document(), default=repr)
     if is_same and not depends_on_the_clock(adapter.core_schema):
         latest[:] = [_Version(adapter.core_schema, emitted, constraint)]
     return constraint
@@ -115,7 +64,7 @@ def _latest_version(annotation: Any, strict: bool) -> list[_Version]:
 
 def _compiled(
     annotation: Any, adapter: TypeAdapter[Any], strict: bool, options: Mapping[str, Any]
-) -> Constraint[Any]:
+) -> Compiled[Any]:
     name = annotation.__name__ if isinstance(annotation, type) else "value"
     compiled, needs_check = compile_core_schema(adapter.core_schema, name, strict=strict, **options)
     document = cache(partial(emitted_schema, adapter.core_schema))
@@ -139,16 +88,14 @@ def _compiled(
                 check_keywords(emitted_schema(adapter.core_schema, is_shown=False), text)
             return restore_quotes(value, adapter.core_schema)
 
-    return Constraint(
-        Definition(
-            compiled.grammar,
-            convert,
-            cache(lambda: describe_schema(document())),
-            partial(typed, annotation, strict=strict, **options),
-            compiled,
-            document,
-            is_all_text=not compiled.may_quote,
-        )
+    return Compiled(
+        compiled.grammar,
+        convert,
+        cache(lambda: describe_schema(document())),
+        partial(from_type, annotation, strict=strict, **options),
+        compiled,
+        document,
+        is_all_text=not compiled.may_quote,
     )
 
 

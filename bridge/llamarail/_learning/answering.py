@@ -18,17 +18,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from llamarail._chat.messages import Prompt, quotable_text, read_messages
-from llamarail._constraint import Constraint, validating_in
+from llamarail._compiled import Compiled, validating_in
 from llamarail._decode.cursor import Cursor
 from llamarail._documents.asking import DocumentChat
-from llamarail._documents.document import Document
+from llamarail._documents.document import Pages
 from llamarail._documents.extracting import Extraction, Extractor
 from llamarail._documents.found import Found
 from llamarail._documents.passages import WHOLE
 from llamarail._errors import ConstraintError, OutputError, TruncatedError
 from llamarail._grounding.tracing import with_spans
 from llamarail._learning.classifier import Priors, probabilities
-from llamarail._learning.learned import Examples, ItemWeights, Learned
+from llamarail._learning.learned import Examples, ItemWeights, Learned, contents_of
 from llamarail._learning.places import Decisions, Place, data_in, pinned
 from llamarail._learning.rows import Labelled, example_of, words_of
 from llamarail._learning.sieves import sifted
@@ -55,7 +55,7 @@ class Answerer:
 
     def __init__(
         self,
-        constraint: Constraint[Any],
+        constraint: Compiled[Any],
         settings: Settings,
         rows: Sequence[Labelled],
         words: Words,
@@ -121,7 +121,7 @@ class Answerer:
 
     def _spans(self, text: str) -> dict[str, tuple[int, int]]:
         """Where each value is, in bytes."""
-        if self._constraint._definition.schema is None:
+        if self._constraint.schema is None:
             return {"": (0, len(text.encode()))}
         return Cursor(text.encode() + b" ").spans  # The space ends a last number.
 
@@ -140,14 +140,14 @@ class Answerer:
         if text is None or not request.constraint.matches(text):
             return None
         with validating_in(request.settings.context):
-            value, quotes = with_spans(request.constraint._parse_output, text, ())
+            value, quotes = with_spans(request.constraint.parse_output, text, ())
         # The same values were quoted before, and then their readings were known.
         kept = {pointer: done.spans.get(pointer, span) for pointer, span in quotes.items()}
         return replace(done, value=value, text=text, spans=kept)
 
     def _with_labels(self, written: str, data: Any, changed: Decisions) -> str | None:
         """None if one of the places is inside another."""
-        spans, schema = self._spans(written), self._constraint._definition.schema
+        spans, schema = self._spans(written), self._constraint.schema
         edits = {spans[place.pointer]: place.value_of(choice, data) for place, choice in changed}
         if any(later[0] < earlier[1] for earlier, later in pairwise(sorted(edits))):
             return None
@@ -161,16 +161,16 @@ class Answerer:
     def _written_again(
         self, request: Request, decided: Decisions, data: Any
     ) -> TaskFlow[Completion[Any]]:
-        unbound = request.constraint._unbound._definition
+        unbound = request.constraint.unbound
         assert unbound.schema is not None  # A choice's label can always be written in.
         schema = unbound.schema.within(pinned(decided, data))
-        constraint = Constraint(replace(unbound, grammar=schema.grammar, schema=schema))
+        constraint = replace(unbound, grammar=schema.grammar, schema=schema)
         done, _ = yield from completed(request.under(constraint))
         return done
 
     def _free_pointers(self, text: str) -> list[str]:
         """Those of the scalars that the model wrote, and that are not labels or null."""
-        if self._constraint._definition.schema is None:
+        if self._constraint.schema is None:
             return []
         closed = tuple(f"{it.pointer}/" for it in self._places if it.kind != "null or not")
         data = text.encode()
@@ -205,14 +205,14 @@ class DocumentAnswerer(Answerer):
         self._extractor = lru_cache(maxsize=4)(self._new_extractor)
 
     def draft(
-        self, prompt: Prompt, source: Document | str | None, shown: tuple[int, ...]
+        self, prompt: Prompt, source: Pages | str | None, shown: tuple[int, ...]
     ) -> TaskFlow[Draft]:
         extraction = self._extractor(shown).begin(prompt, source)
         done = yield from extraction.completion(partial(sifted, self._weights))
         return Draft(done, shown, [None] * len(self._places), extraction)
 
     def corrected(
-        self, prompt: Prompt, source: Document | str | None, draft: Draft, chances: list[Floats]
+        self, prompt: Prompt, source: Pages | str | None, draft: Draft, chances: list[Floats]
     ) -> TaskFlow[Completion[Any]]:
         yield from ()
         assert draft.extraction is not None
@@ -249,9 +249,9 @@ class Predictor:
     """A learned task, made ready for one call's options."""
 
     def __init__(
-        self, learned: Learned, constraint: Constraint[Any], settings: Settings, watch: Watch
+        self, learned: Learned, constraint: Compiled[Any], settings: Settings, watch: Watch
     ) -> None:
-        self._contents = contents = learned._contents
+        self._contents = contents = contents_of(learned)
         rows = [contents.rows[index] for index in contents.used]
         if learned not in _indexes:
             _indexes[learned] = Words([row.text for row in rows])
@@ -267,14 +267,14 @@ class Predictor:
     def __call__(self, prompt: Prompt, source: str | None) -> TaskFlow[Completion[Any]]:
         return self._answer(self._as_learned, prompt, source)
 
-    def extract(self, prompt: Prompt, source: Document | str | None) -> TaskFlow[Completion[Any]]:
+    def extract(self, prompt: Prompt, source: Pages | str | None) -> TaskFlow[Completion[Any]]:
         """A text that is about as long as the rows were is read as they were."""
         chat = DocumentChat.of(prompt, source)
-        text, is_one_page = chat.document.text, len(chat.document._scans) < 2
+        text, is_one_page = chat.document.text, len(chat.document.scans) < 2
         longest = max(WHOLE, *(2 * len(row.text) for row in self._rows))
         if self._as_learned is not self._in_passages and len(text) <= longest and is_one_page:
             with suppress(LongPromptError, TruncatedError):
-                return (yield from self(chat.whole, None if chat.document._scans else text))
+                return (yield from self(chat.whole, None if chat.document.scans else text))
         return (yield from self._answer(self._in_passages, prompt, source))
 
     def _answer(self, answerer: Answerer, prompt: Prompt, source: Any) -> TaskFlow[Completion[Any]]:

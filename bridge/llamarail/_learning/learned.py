@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter, ValidationError
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import LearnedError
 from llamarail._files import write_text
 from llamarail._learning.places import Place
@@ -94,6 +94,16 @@ class Contents:
     # Set if the rows were read in passages, as every text then is.
     item_weights: ItemWeights | None = None
 
+    def as_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = _ADAPTER.dump_python(self, mode="json")
+        if data["item_weights"] is None:  # A batch's stamps have a hash of version 1's data.
+            del data["item_weights"]
+        return data
+
+    def with_options(self, options: Options) -> Options:
+        """For learning again: the new options, and its own where there is none."""
+        return cast(Options, self.options | dict(options))
+
 
 _ADAPTER = TypeAdapter(Contents)
 
@@ -117,7 +127,7 @@ class Learned:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file. If that fails, whatever was at `path` stays as it was."""
-        data = self._data()
+        data = self._contents.as_data()
         version = VERSIONS["item_weights" in data]
         head = {"format": FORMAT, "version": version, "checksum": digest(data)}
         write_text(os.fspath(path), json.dumps(head | data) + "\n")
@@ -126,48 +136,44 @@ class Learned:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that `save` wrote. Nothing in it is run."""
-        return cls._parse(Path(path).read_bytes(), os.fspath(path))
+        return cls(parse_contents(Path(path).read_bytes(), os.fspath(path)), os.fspath(path))
 
-    @classmethod
-    def _parse(cls, text: bytes, path: str) -> Self:
-        try:
-            data = json.loads(text)
-        except (ValueError, RecursionError):
-            data = None
-        if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
-            raise LearnedError(f"{path} is not a learned task, or is cut short")
-        if data.pop("version", None) not in VERSIONS:
-            raise LearnedError(f"{path} was written by a later release of llamarail")
-        try:
-            if data.pop("checksum", None) != digest(data):
-                raise ValueError("it has been edited or damaged")
-            return cls(_ADAPTER.validate_python(data), path)
-        except (KeyError, TypeError, ValueError) as error:
-            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            raise LearnedError(f"{path} cannot be read: {cause}") from None
 
-    def _data(self) -> dict[str, Any]:
-        data: dict[str, Any] = _ADAPTER.dump_python(self._contents, mode="json")
-        if data["item_weights"] is None:  # A batch's stamps have a hash of version 1's data.
-            del data["item_weights"]
-        return data
+def contents_of(learned: Learned) -> Contents:
+    return learned._contents
 
-    def _with_options(self, options: Options) -> Options:
-        """For learning again: the new options, and its own where there is none."""
-        return cast(Options, self._contents.options | dict(options))
 
-    def _check(self, constraint: Constraint[Any], model: list[str] | None) -> None:
-        if constraint_digest(constraint) != self._contents.constraint:
-            raise self._refusal("constraint")
-        if model is not None and digest(model) != self._contents.model:
-            raise self._refusal("model")
+def parse_contents(text: bytes, path: str) -> Contents:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        data = None
+    if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
+        raise LearnedError(f"{path} is not a learned task, or is cut short")
+    if data.pop("version", None) not in VERSIONS:
+        raise LearnedError(f"{path} was written by a later release of llamarail")
+    try:
+        if data.pop("checksum", None) != digest(data):
+            raise ValueError("it has been edited or damaged")
+        return _ADAPTER.validate_python(data)
+    except (KeyError, TypeError, ValueError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise LearnedError(f"{path} cannot be read: {cause}") from None
 
-    def _refusal(self, other: str) -> LearnedError:
-        command = f"llamarail learn {self._path or 'FILE'} CONSTRAINT MODEL -o NEW"
-        return LearnedError(
-            f"{self._path or 'this task'} was learned for another {other}. Learn again from its "
-            f"rows, with `{command}`, or in Python with model.learn(learned, constraint)"
-        )
+
+def check_learned_for(learned: Learned, constraint: Compiled[Any], model: list[str] | None) -> None:
+    """`model` is the model's identity, if it is known yet."""
+    if constraint_digest(constraint) != learned._contents.constraint:
+        other = "constraint"
+    elif model is not None and digest(model) != learned._contents.model:
+        other = "model"
+    else:
+        return
+    command = f"llamarail learn {learned._path or 'FILE'} CONSTRAINT MODEL -o NEW"
+    raise LearnedError(
+        f"{learned._path or 'this task'} was learned for another {other}. Learn again from its "
+        f"rows, with `{command}`, or in Python with model.learn(learned, constraint)"
+    )
 
 
 def with_held_options(options: Options) -> Options:
@@ -193,9 +199,9 @@ def digest(data: Any) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
-def constraint_digest(constraint: Constraint[Any]) -> str:
+def constraint_digest(constraint: Compiled[Any]) -> str:
     """It hashes what the user wrote, and not the grammar, so that an upgrade leaves it the same."""
-    definition = constraint._unbound._definition
+    definition = constraint.unbound
     if definition.schema and definition.document:
         # The order of the keys matters, so they must not be sorted.
         return digest([json.dumps(definition.document()), definition.schema.whitespace])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llamarail._chat.messages import images_in, read_messages
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import LearnedError, warn
 from llamarail._learning.answering import Answerer, DocumentAnswerer, Draft, certainty, examples_for
 from llamarail._learning.classifier import Evidence, Priors, probabilities
@@ -36,9 +36,10 @@ from llamarail._learning.scoring import compare
 from llamarail._learning.sieves import Judged, fitted, judged, sifted
 from llamarail._learning.words import Floats, Words, likeness, representatives
 from llamarail._packages import naming_missing_packages
-from llamarail._tasks.flows import TaskFlow
+from llamarail._tasks.flows import TaskFlow, Watch, unwatched
 from llamarail._tasks.results import Completion
-from llamarail._tasks.settings import Settings
+from llamarail._tasks.runtime import Runtime
+from llamarail._tasks.settings import Options, Settings
 
 with naming_missing_packages():
     from sklearn.model_selection import KFold
@@ -65,16 +66,16 @@ Drafts = dict[int, Draft | Exception]
 
 
 def learn(
+    runtime: Runtime,
     given: list[Row],
-    constraint: Constraint[Any],
-    settings: Settings,
+    constraint: Compiled[Any],
     max_error: float | None,
-    *,
-    model: list[str],
-    has_logits: bool,
-    runner: Runner,
+    options: Options,
+    watch: Watch = unwatched,
 ) -> Learned:
-    """`model` is the model's identity."""
+    if options.get("examples") or options.get("learned"):
+        raise TypeError("learn takes neither examples nor learned: put them among its rows")
+    settings, model = runtime.task(constraint, options).settings, runtime.identity()
     if max_error is not None and not (isinstance(max_error, int | float) and 0 < max_error < 1):
         raise ValueError(f"max_error must be a share between 0 and 1, as 0.05, not {max_error!r}")
     # A duplicate would give its twin's label away, so one row stands for each text.
@@ -87,8 +88,8 @@ def learn(
             f"Texts whose rows have different labels: {len(disputed):,}, first that of row "
             f"{disputed[0].number + 1}. The commonest label is learned."
         )
-    lesson = _Lesson(rows, constraint, settings, runner)
-    examples, drafts, alternatives = lesson.drafts(has_logits=has_logits)
+    lesson = _Lesson(rows, constraint, settings, Runner(runtime.run_together, watch))
+    examples, drafts, alternatives = lesson.drafts(has_logits=runtime.gives_features)
     item_weights, drafts = lesson.sieves(drafts) if lesson.has_documents else (None, drafts)
     classifiers, held_out = lesson.classifiers(drafts)
     outcomes = [alternatives.get(index, outcome) for index, outcome in enumerate(held_out)]
@@ -96,13 +97,13 @@ def learn(
     report = lesson.report(outcomes)
     report.notes.append(_summary(len(rows), len(given) - len(everything), examples, classifiers))
     threshold = None if max_error is None else _threshold(groups, outcomes, report, max_error)
-    options = {name: getattr(settings, name) for name in HELD_OPTIONS}
+    held = {name: getattr(settings, name) for name in HELD_OPTIONS}
     places = {row.number: at for at, row in enumerate(given)}
     return Learned(
         Contents(
             digest(model),
             constraint_digest(constraint),
-            options,
+            held,
             [row.given for row in given],
             [places[row.number] for row in rows],
             [places[row.number] for row in disputed],
@@ -129,7 +130,7 @@ class _Lesson:
     """Rows with no duplicates, in a random order."""
 
     def __init__(
-        self, rows: list[Row], constraint: Constraint[Any], settings: Settings, runner: Runner
+        self, rows: list[Row], constraint: Compiled[Any], settings: Settings, runner: Runner
     ) -> None:
         self._rows, self._constraint, self._runner = rows, constraint, runner
         self._places, self._has_free_values = places_in(constraint)

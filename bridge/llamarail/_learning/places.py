@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import compress
 from typing import Any, Literal
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._schema.algebra import value_at
 from llamarail._schema.instances import pointer_to
 from llamarail._schema.shapes import (
@@ -94,9 +94,9 @@ class Place:
         return {_key(label): index for index, label in enumerate(self.labels)}
 
 
-def places_in(constraint: Constraint[Any]) -> tuple[list[Place], bool]:
+def places_in(constraint: Compiled[Any]) -> tuple[list[Place], bool]:
     """A constraint's places, and whether it leaves the model anything else to write."""
-    definition = constraint._definition
+    definition = constraint
     if definition.options:
         return [Place((), "label", list(definition.options))], False
     if definition.schema is None:
@@ -106,8 +106,8 @@ def places_in(constraint: Constraint[Any]) -> tuple[list[Place], bool]:
     return places, None in found
 
 
-def data_in(text: str, constraint: Constraint[Any]) -> Any:
-    return json.loads(text) if constraint._definition.schema else text
+def data_in(text: str, constraint: Compiled[Any]) -> Any:
+    return json.loads(text) if constraint.schema else text
 
 
 Decisions = list[tuple[Place, Choice]]

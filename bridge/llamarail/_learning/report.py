@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._learning.rows import Row
 from llamarail._learning.scoring import Comparison, Counts, compare
 
@@ -96,7 +96,7 @@ class Report:
             ]
 
 
-def report_of(rows: Sequence[Row], answers: Sequence[Any], constraint: Constraint[Any]) -> Report:
+def report_of(rows: Sequence[Row], answers: Sequence[Any], constraint: Compiled[Any]) -> Report:
     """Each answer is JSON data, or the error of a row that failed."""
     pairs = list(zip(rows, answers, strict=True))
     compared = [compare(answer, row.expected, constraint) for row, answer in pairs]

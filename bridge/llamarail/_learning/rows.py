@@ -16,7 +16,7 @@ from llamarail._chat.messages import (
     quotable_text,
     read_messages,
 )
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._documents.document import with_text
 from llamarail._errors import LlamarailError, warn
 from llamarail._learning.scoring import facts_of, folded
@@ -77,7 +77,7 @@ def labelled(pairs: Iterable[tuple[Any, str | None]]) -> list[Labelled]:
     return rows
 
 
-def checked(given: list[Labelled], constraint: Constraint[Any]) -> list[Row]:
+def checked(given: list[Labelled], constraint: Compiled[Any]) -> list[Row]:
     if not given:
         raise ValueError("there are no labelled rows")
     rows = [checked_row(row, number, constraint) for number, row in enumerate(given)]
@@ -93,14 +93,14 @@ def warn_of_unreachable(rows: list[Row]) -> None:
         )
 
 
-def example_of(row: Labelled, constraint: Constraint[Any]) -> tuple[Prompt, Any]:
+def example_of(row: Labelled, constraint: Compiled[Any]) -> tuple[Prompt, Any]:
     """A row as `examples` takes it. It shows null for what is absent, or a model fills all in."""
-    messages, schema = read_messages(row.prompt), constraint._definition.schema
+    messages, schema = read_messages(row.prompt), constraint.schema
     label = _with_nulls(row.label, schema.root.shapes) if schema else row.label
     return messages[first_turn(messages) :], label
 
 
-def can_be_shown(row: Row, constraint: Constraint[Any]) -> bool:
+def can_be_shown(row: Row, constraint: Compiled[Any]) -> bool:
     """An example's quotes must be in its prompt, and its nulls must be allowed."""
     try:
         example_turns([example_of(row.given, constraint)], constraint)
@@ -127,7 +127,7 @@ class Group(NamedTuple):
     is_disputed: bool
 
 
-def grouped(rows: list[Row], constraint: Constraint[Any]) -> list[Group]:
+def grouped(rows: list[Row], constraint: Compiled[Any]) -> list[Group]:
     by_text: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         by_text[words_of(row.given.prompt)].append(row)
@@ -138,9 +138,9 @@ def grouped(rows: list[Row], constraint: Constraint[Any]) -> list[Group]:
     return groups
 
 
-def checked_row(row: Labelled, number: int, constraint: Constraint[Any]) -> Row:
+def checked_row(row: Labelled, number: int, constraint: Compiled[Any]) -> Row:
     sources = [row.text if row.source is None else row.source]
-    if constraint._needs_source:
+    if constraint.needs_source:
         sources.append("\n".join([sources[0], *_scalars(row.label)]))
     for source in sources:
         try:

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._schema.algebra import value_at
 from llamarail._schema.instances import Path, is_decimal, pointer_to
 from llamarail._schema.shapes import Array, Form, Object, String
@@ -54,7 +54,7 @@ class Comparison(NamedTuple):
 FAILED = "(failed)"
 
 
-def compare(answer: Any, expected: Any, constraint: Constraint[Any]) -> Comparison:
+def compare(answer: Any, expected: Any, constraint: Compiled[Any]) -> Comparison:
     """Each is JSON data. An answer that is an exception has every fact wrong."""
     wanted = facts_of(expected, constraint)
     if not isinstance(answer, Exception):
@@ -70,8 +70,8 @@ def folded(text: str) -> str:
     return " ".join(filter(None, bare))
 
 
-def facts_of(data: Any, constraint: Constraint[Any]) -> Counter[Fact]:
-    schema = constraint._definition.schema
+def facts_of(data: Any, constraint: Compiled[Any]) -> Counter[Fact]:
+    schema = constraint.schema
     shapes = schema.root.shapes if schema else ()
     if isinstance(data, dict | list):
         return Counter(_facts(data, shapes, ()))

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._documents.gathering import Item, agreed, votes_for
 from llamarail._documents.parts import Part
 from llamarail._learning.learned import ItemWeights
@@ -53,7 +53,7 @@ def sifted(weights: ItemWeights, part: Part, items: list[Item], text: str) -> li
 
 
 def judged(
-    candidates: dict[Part, list[Item]], text: str, label: Any, constraint: Constraint[Any]
+    candidates: dict[Part, list[Item]], text: str, label: Any, constraint: Compiled[Any]
 ) -> Iterator[Judged]:
     wanted = facts_of(label, constraint)
     for part, items in candidates.items():

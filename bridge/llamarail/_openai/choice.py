@@ -8,16 +8,16 @@ from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
 
-from llamarail._backends.base import Backend
 from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.reply import Progress
 from llamarail._errors import TruncatedError
-from llamarail._frontends.tool_call import new_call_id
+from llamarail._frontends.tool_call import new_call_id, written_arguments
 from llamarail._openai.logprobs import Logprobs
 from llamarail._openai.request import Chat, Json
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.transcript import Ending, Piece, Restart, Transcript
 from llamarail._tasks.turn import reply_of
 
@@ -58,27 +58,27 @@ class Finish(NamedTuple):
 Event = Thoughts | Content | Call | Arguments | Finish
 
 
-def write(model: Backend, request: Request, chat: Chat) -> Generator[Event, None, None]:
+def write(model: Runtime, request: Request, chat: Chat) -> Generator[Event, None, None]:
     choice = Choice(request, chat)
-    written = model._write(request, is_streamed=choice.is_watched)
+    written = model.write(request, is_streamed=choice.is_watched)
     with choice.noting_a_cut(), closing(written):
         for event in written:
             yield from choice.add(event)
             if choice.has_stopped:
                 break
-    yield from model._run(choice.finish())
+    yield from model.run(choice.finish())
 
 
-async def awrite(model: Backend, request: Request, chat: Chat) -> AsyncGenerator[Event, None]:
+async def awrite(model: Runtime, request: Request, chat: Chat) -> AsyncGenerator[Event, None]:
     choice = await asyncio.to_thread(Choice, request, chat)
     with choice.noting_a_cut():
-        async with aclosing(model._awrite(request, is_streamed=choice.is_watched)) as written:
+        async with aclosing(model.awrite(request, is_streamed=choice.is_watched)) as written:
             async for event in written:
                 for step in choice.add(event):
                     yield step
                 if choice.has_stopped:
                     break
-    for step in await model._arun(choice.finish()):
+    for step in await model.arun(choice.finish()):
         yield step
 
 
@@ -142,7 +142,7 @@ class Choice:
                 done = (yield from last_partial(self._transcript)).completion
                 assert done is not None
                 reply = reply_of(done)
-                calls = [WrittenCall(call.name, call._json) for call in reply.calls]
+                calls = [WrittenCall(call.name, written_arguments(call)) for call in reply.calls]
                 reason: Reason = "length" if reply.finish_reason == "length" else "stop"
                 return Progress(reply.content or "", calls), "tool_calls" if calls else reason
         return self._progress(self._transcript.text), "length"

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from llama_cpp import Llama
 
 from llamarail._backends.llama import native
-from llamarail._backends.llama.backend import LlamaCpp
+from llamarail._backends.llama.backend import LlamaRuntime
 from llamarail._openai.choice import Event, write
 from llamarail._openai.completions import CompletionBody
 from llamarail._openai.request import Chat, Json
@@ -103,11 +103,11 @@ def _chunks(events: Generator[Event, None, None], writer: Writer) -> Iterator[Js
             yield from writer.add(0, event)
 
 
-def _model_for(llm: Llama, chat_template: str | None) -> LlamaCpp:
+def _model_for(llm: Llama, chat_template: str | None) -> LlamaRuntime:
     """Calls in progress share one, and take turns. Nothing else keeps the `Llama` alive."""
     key = (id(llm), chat_template)
-    model = _in_use.get(key) or LlamaCpp(llm, chat_template=chat_template, parallel=1)
+    model = _in_use.get(key) or LlamaRuntime(llm, {}, chat_template=chat_template, parallel=1)
     return _in_use.setdefault(key, model)
 
 
-_in_use: WeakValueDictionary[tuple[int, str | None], LlamaCpp] = WeakValueDictionary()
+_in_use: WeakValueDictionary[tuple[int, str | None], LlamaRuntime] = WeakValueDictionary()

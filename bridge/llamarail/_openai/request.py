@@ -9,17 +9,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from llamarail._backends.base import Backend
 from llamarail._backends.remote import SAMPLING
 from llamarail._chat.messages import Message, calls_in, read_messages
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
-from llamarail._frontends.gbnf import gbnf, is_lark
-from llamarail._frontends.lark import lark
-from llamarail._frontends.schema import json_schema
-from llamarail._frontends.text import choice, regex
+from llamarail._frontends.gbnf import from_gbnf, is_lark
+from llamarail._frontends.lark import from_lark
+from llamarail._frontends.schema import from_json_schema
+from llamarail._frontends.text import from_choice, from_regex
 from llamarail._frontends.tools import chosen_tools
 from llamarail._tasks.request import Request
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import MAX_SEED, FieldError, Options, Settings, Tuning
 from llamarail._tasks.turn import Turn, compiled_tools
 
@@ -54,9 +54,9 @@ class Chat:
     def messages(self) -> list[Message]:
         return cast(list[Message], self.turn.messages)
 
-    def requests(self, model: Backend) -> list[Request]:
+    def requests(self, model: Runtime) -> list[Request]:
         """One for each choice, with a seed of its own, or all would be alike."""
-        request = model._task(self.turn, self.options, self.tuning).request(self.messages)
+        request = model.task(self.turn, self.options, self.tuning).request(self.messages)
         if (seed := request.settings.seed) is None:
             return [request] * self.n
         seeds = ((seed + index) % (MAX_SEED + 1) for index in range(self.n))
@@ -193,7 +193,7 @@ class Body(Fields):
         checked = cast(Options, options)
         return checked if effort is None else _with_thinking(checked, effort != "none")
 
-    def _output(self, output: Constraint[Any] | None, param: str) -> Constraint[Any] | None:
+    def _output(self, output: Compiled[Any] | None, param: str) -> Compiled[Any] | None:
         """The constraint of the field `param`, or else that of `structured_outputs`."""
         if self.structured_outputs is None:
             return output
@@ -244,13 +244,13 @@ def _with_thinking(options: Options, thinks: bool) -> Options:
 
 
 @lru_cache(maxsize=32)
-def _compiled(kind: str, source_json: str) -> Constraint[Any]:
+def _compiled(kind: str, source_json: str) -> Compiled[Any]:
     source = json.loads(source_json)
     match kind:
         case "regex":
-            return regex(source)
+            return from_regex(source)
         case "choice":
-            return choice(source)
+            return from_choice(source)
         case "grammar" | "lark":
-            return lark(source) if kind == "lark" or is_lark(source) else gbnf(source)
-    return json_schema(source if kind == "json" else {"type": "object"}, strict=False)
+            return from_lark(source) if kind == "lark" or is_lark(source) else from_gbnf(source)
+    return from_json_schema(source if kind == "json" else {"type": "object"}, strict=False)

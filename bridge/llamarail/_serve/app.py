@@ -15,7 +15,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from llamarail._backends.base import Backend
 from llamarail._errors import ConstraintError
 from llamarail._openai.choice import Event
 from llamarail._openai.completions import CompletionBody
@@ -26,6 +25,7 @@ from llamarail._serve.choices import run_choices
 from llamarail._serve.errors import ApiError, as_api_error
 from llamarail._serve.guards import Guard, Queue, impatient
 from llamarail._serve.wire import END_OF_STREAM, json_response, read_object, server_event
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import FieldError, Options
 
 Events = AsyncGenerator[tuple[int, Event], None]
@@ -51,7 +51,7 @@ class Service:
 
     def __init__(
         self,
-        model: Backend,
+        model: Runtime,
         name: str,
         defaults: Options,
         guard: Guard,

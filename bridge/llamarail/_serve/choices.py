@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from llamarail._backends.base import Backend
 from llamarail._openai.choice import Event, Finish, awrite
 from llamarail._openai.request import Chat
 from llamarail._tasks.request import Request
+from llamarail._tasks.runtime import Runtime
 
 
-async def run_choices(model: Backend, chat: Chat) -> AsyncGenerator[tuple[int, Event], None]:
+async def run_choices(model: Runtime, chat: Chat) -> AsyncGenerator[tuple[int, Event], None]:
     """Each event comes with its choice's index. An error in one choice, or closing, stops all."""
     # The queue is short, so that a client that reads slowly slows its own generation.
     events: asyncio.Queue[tuple[int, Event | Exception]] = asyncio.Queue(chat.n)

@@ -14,11 +14,12 @@ from pydantic_core import ErrorDetails
 
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply
-from llamarail._constraint import validating_in
+from llamarail._compiled import validating_in
 from llamarail._decode.budget import warn_closed
 from llamarail._decode.loops import loop_message
 from llamarail._errors import BackendError, OutputError, TruncatedError
-from llamarail._frontends.text import choice
+from llamarail._frontends.text import from_choice
+from llamarail._frontends.tool_call import written_arguments
 from llamarail._grounding.parts import SUREST_GUESS, Part
 from llamarail._grounding.tracing import with_spans
 from llamarail._quote import Span
@@ -157,9 +158,7 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
     else:
         conventions = yield from _disambiguate(transcript)
         with validating_in(request.settings.context):
-            value, spans = with_spans(
-                request.constraint._parse_output, transcript.text, conventions
-            )
+            value, spans = with_spans(request.constraint.parse_output, transcript.text, conventions)
     if ending.reason == "closed":
         warn_closed()
     return Completion(
@@ -171,7 +170,7 @@ def _finished(transcript: Transcript) -> TaskFlow[Completion[Any]]:
         ending.completion_tokens,
         transcript.confidence(_json_values(transcript, value)),
         spans,
-        _source=source.text if (source := request.constraint._definition.source) else None,
+        _source=source.text if (source := request.constraint.source) else None,
     )
 
 
@@ -197,7 +196,7 @@ def _convention_of(part: Part, transcript: Transcript) -> TaskFlow[dict[str, flo
     written = b"".join(it.written for it in transcript.parts).decode()
     chat = transcript.request.followed_by(written, f"What does {spelled} stand for in the text?")
     try:
-        done = yield from answer(Task(choice(conventions), Settings()), chat)
+        done = yield from answer(Task(from_choice(conventions), Settings()), chat)
     except LongPromptError:
         return {part.meanings[0].convention: 1 / len(conventions)}
     return {conventions[done.value]: done.confidence[""] if done.confidence else 1}
@@ -210,12 +209,12 @@ def _json_values(transcript: Transcript, value: Any) -> Iterator[tuple[str, int,
         offset = 0
         for number, call in enumerate(value.calls):
             # Arguments that stand in tags are not in the text as JSON.
-            if (start := text.find(arguments := call._json.encode(), offset)) >= 0:
+            if (start := text.find(arguments := written_arguments(call).encode(), offset)) >= 0:
                 yield f"/{number}/arguments", start, arguments
                 offset = start + len(arguments)
         return
     answered = request.reply.output if request.reply else request.constraint
-    if answered and answered._definition.schema:
+    if answered and answered.schema:
         content = value.content.encode() if request.reply else text
         yield "", len(text) - len(content), content
 

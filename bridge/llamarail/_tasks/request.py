@@ -26,10 +26,10 @@ from llamarail._chat.messages import (
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.rewrites import tools_as_text
 from llamarail._chat.template import NO_TOOLS, ChatTemplate, Offer, RenderedChat
-from llamarail._constraint import Constraint, of_grammar, validating_in
+from llamarail._compiled import Compiled, of_grammar, validating_in
+from llamarail._constraint import as_compiled
 from llamarail._decode.loops import LoopDetector
 from llamarail._errors import BackendError
-from llamarail._frontends.outputs import as_constraint
 from llamarail._grammar.nodes import Expr
 from llamarail._grounding.source import SourceError
 from llamarail._tasks.settings import Settings
@@ -53,7 +53,7 @@ class Request:
 
     messages: list[Message]
     # What the answer must match in the end. The model is held to `writable`.
-    constraint: Constraint[Any]
+    constraint: Compiled[Any]
     settings: Settings
     # The user's last message as the caller wrote it. Requests tend to share all that comes before.
     user_text: str
@@ -66,13 +66,13 @@ class Request:
     reply: ReplyFormat | None = None
 
     @cached_property
-    def writable(self) -> Constraint[Any]:
+    def writable(self) -> Compiled[Any]:
         """All that the model may write after the frame's prefill."""
         if self.respelling:
             return of_grammar(self.frame.around(self.respelling.grammar))
         if self.frame is NO_FRAME:
             return self.constraint
-        grammar = self.constraint._grammar
+        grammar = self.constraint.bound_grammar
         return _framed.get(self.constraint) or _framed.setdefault(
             self.constraint, of_grammar(self.frame.around(grammar))
         )
@@ -80,11 +80,11 @@ class Request:
     @property
     def task_grammar(self) -> Expr:
         """The same for every row of a task, whatever its source."""
-        return self.constraint._unbound._definition.grammar
+        return self.constraint.unbound.grammar
 
     @property
     def has_json(self) -> bool:
-        return bool(self.constraint._definition.schema or (self.reply and self.reply.tools))
+        return bool(self.constraint.schema or (self.reply and self.reply.tools))
 
     @property
     def offer(self) -> Offer:
@@ -105,15 +105,15 @@ class Request:
     def may_write(self, marker: str) -> bool:
         """Whether the output may hold one of the template's markers as a token."""
         toolset = self.reply and self.reply.toolset
-        named = (token.name for token in self.constraint._tokens)
+        named = (token.name for token in self.constraint.tokens)
         return bool(toolset and toolset.syntax.spells(marker)) or marker in named
 
-    def under(self, narrower: Constraint[Any]) -> "Request":
+    def under(self, narrower: Compiled[Any]) -> "Request":
         """The same prompt, for a part of the same constraint whose quotes have no source yet."""
-        source = self.constraint._definition.source
-        bound = narrower._bind(source.text) if source else narrower
+        source = self.constraint.source
+        bound = narrower.bind(source.text) if source else narrower
         # The examples have values too, which are no spellings of this row's.
-        respelling = bound._respelling(source.text if source else self.user_text)
+        respelling = bound.respelling(source.text if source else self.user_text)
         return replace(self, constraint=bound, respelling=respelling, content_free=[])
 
     def followed_by(self, answer: str, remark: str) -> list[Message]:
@@ -126,11 +126,11 @@ class Request:
         if self.settings.max_tokens is not None:
             return None
         prompt = "\n".join(message["content"] for message in self.messages)
-        return LoopDetector(self.writable._text_matcher, prompt)
+        return LoopDetector(self.writable.text_matcher, prompt)
 
 
 # Masks are cached for as long as their grammar lives, so these last as their constraints do.
-_framed: WeakKeyDictionary[Constraint[Any], Constraint[Any]] = WeakKeyDictionary()
+_framed: WeakKeyDictionary[Compiled[Any], Compiled[Any]] = WeakKeyDictionary()
 
 
 class Task:
@@ -139,8 +139,8 @@ class Task:
     def __init__(self, output: object, settings: Settings) -> None:
         self.settings = settings
         self._reply = reply = output if isinstance(output, ReplyFormat) else None
-        unbound = (reply.whole if reply else as_constraint(output))._in_locale(settings.locale)
-        self._constraint = unbound._with_source(settings.source)
+        unbound = (reply.whole if reply else as_compiled(output)).in_locale(settings.locale)
+        self._constraint = unbound.with_source(settings.source)
         with validating_in(settings.context):
             self._examples = (
                 chat_example_turns(settings.examples or (), reply, settings.locale)
@@ -157,17 +157,17 @@ class Task:
     @property
     def quotes(self) -> bool:
         """Whether a request takes a source."""
-        return self._constraint._needs_source
+        return self._constraint.needs_source
 
     def request(self, prompt: Prompt, source: str | None = None) -> Request:
         """Quotes come from the task's source, or else this one, or else the end of the chat."""
         messages = with_images(prompt, self.settings.images)
-        constraint = self._constraint._with_source(source)
-        if constraint._needs_source and images_in(last_turn(messages)):
+        constraint = self._constraint.with_source(source)
+        if constraint.needs_source and images_in(last_turn(messages)):
             raise SourceError(NO_QUOTES_FROM_PICTURES)
-        constraint = constraint._bind(quotable_text(messages))
+        constraint = constraint.bind(quotable_text(messages))
         shown = "\n\n".join(it["content"] for it in messages).replace(IMAGE, " ")
-        respelling = constraint._respelling(shown)
+        respelling = constraint.respelling(shown)
         frame, description = self._frame, self._description
         if messages[-1]["role"] == "assistant":  # The caller has begun the reply.
             frame, description = NO_FRAME, self._describe(NO_FRAME)
@@ -200,9 +200,9 @@ class Task:
             return self.settings.describe
         from llamarail._decode.calibration import leading_labels  # It would load Numba at once.
 
-        if self._constraint._definition.options:
-            return not self._shown.issuperset(self._constraint._definition.options)
-        labels = () if self._constraint._is_boolean else leading_labels(self._constraint)
+        if self._constraint.options:
+            return not self._shown.issuperset(self._constraint.options)
+        labels = () if self._constraint.is_boolean else leading_labels(self._constraint)
         return not all(any(it.startswith(f'{label}"') for it in self._shown) for label in labels)
 
     def _instructed(self, messages: list[Message], frame: Frame, description: str) -> list[Message]:

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic_core import from_json
 
-from llamarail._frontends.tool_call import ToolCall
+from llamarail._frontends.tool_call import ToolCall, in_message
 from llamarail._quote import Span
 from llamarail._tasks.marks import marked
 
@@ -66,7 +66,7 @@ class Reply(Generic[T_co]):
         """The turn in OpenAI's shape, to add to the chat."""
         extras = {
             "reasoning_content": self.reasoning,
-            "tool_calls": [call._in_message for call in self.calls],
+            "tool_calls": list(map(in_message, self.calls)),
         }
         given = {key: value for key, value in extras.items() if value}
         return {"role": "assistant", "content": self.content, **given}

@@ -124,7 +124,7 @@ class Transcript:
         if not delta and thoughts == self.thoughts:
             return None
         self._was_shown = True
-        is_json = self.request.constraint._definition.schema is not None
+        is_json = self.request.constraint.schema is not None
         return Partial(delta, self._shown, self.thoughts, _is_json=is_json)
 
     def unshown(self) -> str:

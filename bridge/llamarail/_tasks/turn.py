@@ -11,9 +11,9 @@ from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.calls.toolset import Toolset
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply, ReplyFormat
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
+from llamarail._constraint import as_compiled
 from llamarail._frontends.envelopes.definitions import Tool
-from llamarail._frontends.outputs import as_constraint
 from llamarail._frontends.schema import as_text, warn_of
 from llamarail._frontends.tool_arguments import CompiledTool, compile_tools
 from llamarail._frontends.tools import ToolSource, chosen_tools
@@ -45,7 +45,7 @@ def reply_format(
     chosen, choice = chosen_tools(tools or [], None if tool_choice == "auto" else tool_choice)
     key = (
         compiled_tools(chosen),
-        None if output is None else as_constraint(output),
+        None if output is None else as_compiled(output),
         choice.mode == "required",
         parallel_tool_calls and not choice.is_one_call,
         find_support() if chosen else None,
@@ -53,7 +53,7 @@ def reply_format(
     if not any(map(callable, chosen)):
         return _reply_format(*key)
     reply = _reply_format.__wrapped__(*key)
-    _keep_masks_of(reply.whole._definition.grammar)
+    _keep_masks_of(reply.whole.grammar)
     return reply
 
 
@@ -71,7 +71,7 @@ def _keep_masks_of(grammar: Expr) -> None:
 @lru_cache(maxsize=32)
 def _reply_format(
     tools: tuple[CompiledTool, ...],
-    output: Constraint[Any] | None,
+    output: Compiled[Any] | None,
     must_call: bool,
     is_parallel: bool,
     support: ToolSupport | None,

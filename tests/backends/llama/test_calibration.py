@@ -61,7 +61,7 @@ def test_the_prior_is_measured_once(model, batches):
 def test_examples_of_every_label_take_the_place_of_calibration(model, labels):
     def is_calibrated(shown):
         request = model._request("Grass?", labels, {"examples": [("Hm?", it) for it in shown]})
-        return model._scorer.calibration_for(request) is not None
+        return model._runtime.scorer.calibration_for(request) is not None
 
     assert is_calibrated(COLOURS[1:]) and not is_calibrated(COLOURS)
 

@@ -88,7 +88,7 @@ def test_the_logits_are_those_of_llama_cpp_pythons_handler_on_the_same_llama(fil
         with pytest.raises(ZeroDivisionError):
             llm.create_chat_completion(chat)
         theirs = np.ctypeslib.as_array(llama_get_logits_ith(llm.ctx, -1), (llm.n_vocab(),)).copy()
-        model._run(model._answerer(lr.regex("[0-9]"), OPTIONS, tuning)(chat, None))
+        model._runtime.run(model._answerer(lr.regex("[0-9]"), OPTIONS, tuning)(chat, None))
         np.testing.assert_allclose(ours.pop(), theirs, atol=0.001)
 
 

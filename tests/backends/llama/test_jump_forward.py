@@ -6,6 +6,7 @@ from llama_cpp import Llama
 import llamarail as lr
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
 from llamarail._decode.jump import forced_tokens
+from tests.support.backends import explain
 
 RECORD = lr.regex(
     r'\{"first_name": "[A-Za-z$ ]{1,9}", "year_of_birth": \d{4}, "城市😀": (true|false)\}'
@@ -85,11 +86,11 @@ def test_a_wholly_forced_text_needs_no_evaluation(model, batches):
 
 
 def test_the_trace_says_what_was_forced_and_overridden(model, vocab):
-    steps = list(model._explain("Tell me a story.", lr.regex(r"\d apples"), describe=False))
+    steps = list(explain(model, "Tell me a story.", lr.regex(r"\d apples"), describe=False))
     digit, apples, end = steps
     assert (digit.forced, digit.allowed) == (False, 10)
     assert digit.overridden in vocab.pieces and not digit.overridden.isdigit()
     assert (apples.piece, apples.forced, apples.overridden) == (b" apples", True, None)
     assert (end.piece, end.allowed) == (b"", len(vocab.eos_ids))
     with pytest.raises(lr.TruncatedError):
-        list(model._explain("Hi", lr.regex(r"\d{3}"), max_tokens=2))
+        list(explain(model, "Hi", lr.regex(r"\d{3}"), max_tokens=2))

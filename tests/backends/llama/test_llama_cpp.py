@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, field_validator
 
 import llamarail as lr
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
+from tests.support.backends import explain
 
 ONE_THREAD = {"n_threads": 1, "n_threads_batch": 1}
 WORDS = r"[a-z]{2,8}( [a-z]{2,8}){5}"
@@ -159,7 +160,7 @@ class TestGbnfEngine:
 
     def test_control_tokens_do_not_match_as_their_spelling(self, llm):
         model = lr.LlamaCpp(llm, engine="gbnf")
-        steps = model._explain("Hi", lr.choice(["<|im_start|>"]), describe=False)
+        steps = explain(model, "Hi", lr.choice(["<|im_start|>"]), describe=False)
         masked = lr.choice(["<|im_start|>"]).matcher(lr.Vocabulary.from_llama(llm))
         assert next(steps).allowed == len(masked.allowed_tokens())
 

@@ -30,8 +30,8 @@ def next_log_probabilities(llm, tokens):
 
 
 def naive_scores(model, prompt):
-    start = model._prompt_for(model._request(prompt, CHOICE, {}))[1].tokens
-    tokenizer, scores = model._prompter.tokenizer, []
+    start = model._runtime._prompt_for(model._request(prompt, CHOICE, {}))[1].tokens
+    tokenizer, scores = model._runtime._prompter.tokenizer, []
     for option in OPTIONS:
         path = tokenizer.spell_out(option.encode())
         rows = [next_log_probabilities(model.llm, start + path[:n]) for n in range(len(path) + 1)]

@@ -89,7 +89,7 @@ def test_calls_in_turn_rewind_and_alternate(open_llama, sampled, eager_drafts, b
         model.generate(chat(row % 2, 10 + row), TEXT, temperature=1, seed=row)
         costs.append(sum(map(len, batches)))
     assert max(costs[2:]) < min(costs[:2]) - 200
-    assert model._runner.scheduler._cache.context.sequences == 1
+    assert model._runtime._runner.scheduler._cache.context.sequences == 1
     assert_fresh(sampled, open_llama())
 
 
@@ -182,7 +182,7 @@ def test_each_sequence_has_its_own_seed_and_a_reset_repeats_it(tiny):
         assert list(pool.map(write, range(6))) == alone
     tiny.llm.reset()
     assert write(0) == alone[0] != alone[1]
-    assert tiny._runner.scheduler._cache.context.sequences == 1
+    assert tiny._runtime._runner.scheduler._cache.context.sequences == 1
 
 
 def test_interleaved_streams_share_their_steps(tiny, batches):

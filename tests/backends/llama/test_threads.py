@@ -79,7 +79,7 @@ def test_a_soak_of_mixed_requests_leaks_nothing(tmp_path, architecture):
         for number, texts in enumerate(pool.map(lambda n: one_request(model, n), range(count))):
             assert all(text.startswith(f"{number}:") for text in texts)
     model.generate("Hi", bool)
-    assert not any(slot.is_busy for slot in model._runner.scheduler._cache.slots)
+    assert not any(slot.is_busy for slot in model._runtime._runner.scheduler._cache.slots)
     gc.collect()
     assert not any(type(thing) is WritingJob for thing in gc.get_objects())
 

@@ -122,7 +122,7 @@ def test_random_calls_are_valid(toolbox):
 
 
 def test_the_description_has_names_docstrings_and_arguments(toolbox):
-    booking, _, search = map(json.loads, toolbox._definition.describe().splitlines()[1:4])
+    booking, _, search = map(json.loads, toolbox._compiled.describe().splitlines()[1:4])
     assert (booking["name"], booking["description"]) == ("book", "Book a table.")
     assert booking["parameters"]["properties"]["model_config"]["description"] == "by the window"
     assert (search["description"], search["parameters"]["required"]) == (

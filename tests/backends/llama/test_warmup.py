@@ -58,7 +58,8 @@ def test_warmup_fails_where_it_can_store_nothing(tmp_path):
 
 
 def test_opening_a_model_starts_to_compile_but_does_not_hold_up_the_exit(tmp_path, model_path):
-    program = "import sys, llamarail; assert llamarail.LlamaCpp(sys.argv[1])._warmup.is_compiling()"
+    program = "import sys, llamarail as lr\n"
+    program += "assert lr.LlamaCpp(sys.argv[1])._runtime._warmup.is_compiling()"
     done, said = on_a_terminal(tmp_path, "-c", program, model_path)
     assert (done.returncode, said) == (0, "")
     assert not list(tmp_path.rglob("*fill_mask*"))
@@ -95,6 +96,8 @@ def test_the_prompt_is_read_once_and_before_the_wait_for_the_kernels(llm, monkey
         return decode(context, chunks)
 
     monkeypatch.setattr(Context, "decode", counting)
-    model._warmup = SimpleNamespace(is_compiling=lambda: True, wait=lambda: events.append("wait"))
+    model._runtime._warmup = SimpleNamespace(
+        is_compiling=lambda: True, wait=lambda: events.append("wait")
+    )
     assert model.generate(prompt, choice) == expected.value
     assert events[:3] == [expected.prompt_tokens - 1, "wait", 1]

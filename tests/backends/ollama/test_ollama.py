@@ -96,7 +96,7 @@ def no_alias_loaded(ollama):
 def test_a_full_name_is_the_same_model_as_its_short_one(smollm2, ollama, no_alias_loaded):
     smollm2.generate("Hi", bool)
     full = lr.Ollama("registry.ollama.ai/library/smollm2:latest", host=ollama.url)
-    sizes = [it._result_of(it._model.context_size()) for it in (smollm2, full)]
+    sizes = [it._runtime._result_of(it._runtime._model.context_size()) for it in (smollm2, full)]
     assert sizes[0] and sizes[0] == sizes[1]
 
 

@@ -17,6 +17,7 @@ from llamarail._chat.markers import CUT, MarkerEscaper
 from llamarail._chat.messages import call_id
 from llamarail._chat.rewrites import DATA_REWRITES, forms
 from llamarail._engine.closing import Closer
+from llamarail._frontends.tool_call import in_message
 from llamarail._tasks.turn import Turn, reply_format
 from tests.support.templates import NAMES, source_of
 
@@ -220,7 +221,7 @@ def test_walks_through_the_masks_are_valid_calls(name):
         for call in calls:
             checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
             jsonschema.validate(call.arguments, SCHEMAS[call.name], format_checker=checker)
-            assert json.loads(call._in_message["function"]["arguments"]) == call.arguments
+            assert json.loads(in_message(call)["function"]["arguments"]) == call.arguments
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any, Literal, Self, TypeVar, Unpack, cast
+from typing import Any, Literal, Self, TypeVar, cast
 
 from llama_cpp import Llama
 
@@ -27,7 +27,7 @@ from llamarail._backends.ollama.store import find_model
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
-from llamarail._constraint import Constraint
+from llamarail._constraint import Constraint, as_compiled
 from llamarail._decode.drafts import Drafter
 from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.guide import Guide, MaskGuide
@@ -39,6 +39,7 @@ from llamarail._errors import BackendError, warn
 from llamarail._model_files import fingerprint, projector_file, projector_named
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request, Task
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import UNTUNED, Options, Tuning
 from llamarail._tasks.transcript import Event, Events, Transcript
 from llamarail_jit import compiler
@@ -60,7 +61,7 @@ class LlamaCpp(Backend):
     Other options go to `Llama`.
     """
 
-    _can_steer_to_end = _gives_features = True
+    _runtime: "LlamaRuntime"
 
     def __init__(
         self,
@@ -73,6 +74,64 @@ class LlamaCpp(Backend):
         drafts: bool = True,
         mmproj: str | os.PathLike[str] | Literal[False] | None = None,
         **llama_options: Any,
+    ) -> None:
+        super().__init__(
+            LlamaRuntime(
+                model,
+                llama_options,
+                engine=engine,
+                jump_forward=jump_forward,
+                chat_template=chat_template,
+                parallel=parallel,
+                drafts=drafts,
+                mmproj=mmproj,
+            )
+        )
+        self.llm, self.engine = self._runtime.llm, self._runtime.engine
+
+    @classmethod
+    def from_ollama(cls, name: str, **options: Any) -> Self:
+        """Open the weights of an installed Ollama model, such as `"llama3.2:3b"`."""
+        stored = find_model(name)
+        options.setdefault("mmproj", stored.projector)
+        try:
+            model = cls(stored.weights, **options)
+        except UnloadableError as error:
+            raise BackendError(stored.why_unloadable(error)) from error
+        for caveat in stored.caveats(model.llm.metadata, options):
+            warn(caveat)
+        return model
+
+    def probabilities(
+        self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
+    ) -> dict[str, float]:
+        if not isinstance(choice, Constraint) or not as_compiled(choice).options:
+            raise TypeError("probabilities takes a constraint that was made with choice()")
+        if isinstance(calibration, str):
+            raise TypeError("calibration takes a list of prompts, not one str")
+        task = self._runtime.task(choice, {})
+        return self._runtime.scorer.probabilities(
+            task.request(prompt), list(map(task.request, calibration))
+        )
+
+
+class LlamaRuntime(Runtime):
+    """It takes the arguments of `LlamaCpp`."""
+
+    name = "LlamaCpp"
+    can_steer_to_end = gives_features = True
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Llama,
+        llama_options: dict[str, Any],
+        *,
+        engine: Engine = "auto",
+        jump_forward: bool = True,
+        chat_template: str | None,
+        parallel: int,
+        drafts: bool = True,
+        mmproj: str | os.PathLike[str] | Literal[False] | None = None,
     ) -> None:
         self.engine = _choose_engine(engine)
         native.check_bindings()
@@ -96,39 +155,14 @@ class LlamaCpp(Backend):
         if self._owns_model and "n_ctx" not in llama_options:
             trained = native.trained_context(self.llm)
             self._context_size = min(self._context_size, trained or self._context_size)
-        self._scorer = Scorer(
+        self.scorer = Scorer(
             self.llm, self._runner, self._prompter, self._vision, self._context_size
         )
         if self._vision and mmproj:
             self._vision.load()
 
-    @classmethod
-    def from_ollama(cls, name: str, **options: Any) -> Self:
-        """Open the weights of an installed Ollama model, such as `"llama3.2:3b"`."""
-        stored = find_model(name)
-        options.setdefault("mmproj", stored.projector)
-        try:
-            model = cls(stored.weights, **options)
-        except UnloadableError as error:
-            raise BackendError(stored.why_unloadable(error)) from error
-        for caveat in stored.caveats(model.llm.metadata, options):
-            warn(caveat)
-        return model
-
-    def probabilities(
-        self, prompt: Prompt, choice: Constraint[str], *, calibration: Iterable[Prompt] = ()
-    ) -> dict[str, float]:
-        if not isinstance(choice, Constraint) or not choice._definition.options:
-            raise TypeError("probabilities takes a constraint that was made with choice()")
-        if isinstance(calibration, str):
-            raise TypeError("calibration takes a list of prompts, not one str")
-        task = self._task(choice, {})
-        return self._scorer.probabilities(
-            task.request(prompt), list(map(task.request, calibration))
-        )
-
     def close(self) -> None:
-        """End the calls in progress, and free the model unless it was passed in open."""
+        """A model that was passed in open stays open."""
         if self._owns_model and self._access.shut():
             self.llm.close()
         with suppress(BackendError):
@@ -137,11 +171,11 @@ class LlamaCpp(Backend):
                 with self._access.exclusive():
                     self._vision.close()
 
-    def _task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
+    def task(self, output: object, options: Options, tuning: Tuning = UNTUNED) -> Task:
         self._access.check_open()  # In a forked child, compiling may wait on a lost thread's lock.
-        return super()._task(output, options, tuning)
+        return super().task(output, options, tuning)
 
-    def _model_identity(self) -> list[str]:
+    def identity(self) -> list[str]:
         # Without jumps, a value's first token is chosen at another place.
         jumps = self.jump_forward and self.engine == "masks"
         return [*self._fingerprints, self._chat_template or "", f"jumps={jumps}"]
@@ -151,13 +185,13 @@ class LlamaCpp(Backend):
         files = self.llm.model_path, getattr(self.llm, "lora_path", None)
         return [fingerprint(file) for file in files if file]
 
-    def _render(self, request: Request) -> RenderedChat:
+    def render(self, request: Request) -> RenderedChat:
         return self._prompter.chat_for(request)
 
-    def _why_blind(self) -> str | None:
+    def why_blind(self) -> str | None:
         return None if self._vision else NO_PROJECTOR
 
-    def _write(self, request: Request, *, is_streamed: bool) -> Events:
+    def write(self, request: Request, *, is_streamed: bool) -> Events:
         with self._submitted(self._prepare(request, is_streamed)) as reader:
             while not reader.has_ended:
                 self._runner.run_until(lambda: reader.job.has_news)
@@ -165,7 +199,7 @@ class LlamaCpp(Backend):
                     yield event
                     self._access.check_open()  # The caller may have closed it meanwhile.
 
-    async def _awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
+    async def awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
         with self._submitted(
             await asyncio.to_thread(self._prepare, request, is_streamed)
         ) as reader:
@@ -174,17 +208,14 @@ class LlamaCpp(Backend):
                 for event in reader.events():
                     yield event
 
-    def _run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
+    def run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
         return run_together(flows, self._runner, partial(self._prepare, is_streamed=False))
 
-    def _width(self) -> int:
+    def width(self) -> int:
         return self._runner.scheduler.parallel
 
-    def _explain(
-        self, prompt: Prompt, constraint: object, **options: Unpack[Options]
-    ) -> Iterator[Step]:
+    def explain(self, request: Request) -> Iterator[Step]:
         """A generation token by token. After the last step it raises what `generate` would."""
-        request = self._request(prompt, constraint, options)
         transcript = Transcript(request)
         with self._submitted(self._prepare(request, is_streamed=True)) as reader:
             while not reader.has_ended:
@@ -194,7 +225,7 @@ class LlamaCpp(Backend):
                         yield event
                     else:
                         transcript.add(event)
-        self._run(last_partial(transcript))
+        self.run(last_partial(transcript))
 
     @contextmanager
     def _submitted(self, reader: Reader) -> Iterator[Reader]:
@@ -204,7 +235,7 @@ class LlamaCpp(Backend):
         finally:
             reader.job.cancel()
 
-    def _tool_support(self) -> ToolSupport | None:
+    def tool_support(self) -> ToolSupport | None:
         with self._access.using():
             return self._prompter.tool_support
 
@@ -246,7 +277,7 @@ class LlamaCpp(Backend):
     def _corrections(self, request: Request) -> list[Correction]:
         endings = EndingsCorrection(self._prompter.tokenizer, is_json=request.has_json)
         layout = LayoutCorrection(self._prompter.tokenizer) if request.has_json else None
-        calibration = self._scorer.calibration_for(request)
+        calibration = self.scorer.calibration_for(request)
         return [it for it in (endings, layout, calibration) if it]
 
     def _sequence(
@@ -288,10 +319,8 @@ class LlamaCpp(Backend):
             raise BackendError(
                 'engine="gbnf" cannot steer to an ending: on_limit="close" needs the masks'
             )
-        named = {
-            it for token in request.constraint._tokens for it in ids_of(token, tokenizer.vocab)
-        }
-        return GrammarGuide(self.llm, request.writable.to_gbnf(), tokenizer, named)
+        named = {it for token in request.constraint.tokens for it in ids_of(token, tokenizer.vocab)}
+        return GrammarGuide(self.llm, request.writable.gbnf, tokenizer, named)
 
 
 def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:

@@ -74,7 +74,7 @@ class Scorer:
         self._priors: dict[bytes, tuple[OptionTrie, Biases]] = {}
 
     def probabilities(self, request: Request, others: list[Request]) -> dict[str, float]:
-        options = request.constraint._definition.options
+        options = request.constraint.options
         trie = self._trie(options, request)
 
         def score(requests: list[Request]) -> list[NDArray[np.float64]]:
@@ -108,7 +108,7 @@ class Scorer:
         return Calibration(*prior)
 
     def _trie(self, options: Iterable[str], request: Request) -> OptionTrie:
-        is_quoted = bool(request.frame.closing or request.constraint._definition.schema)
+        is_quoted = bool(request.frame.closing or request.constraint.schema)
         with self._access.using():
             return OptionTrie(options, self._prompter.tokenizer, is_quoted=is_quoted)
 

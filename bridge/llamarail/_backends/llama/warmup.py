@@ -15,7 +15,7 @@ from llamarail._engine.logits import apply_mask
 from llamarail._engine.matcher import Matcher
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import BackendError
-from llamarail._frontends.text import regex
+from llamarail._frontends.text import from_regex
 from llamarail_jit import compiler, dfa
 
 _NOTICE = "llamarail: compiling the Numba kernels, which takes 10 to 20 seconds after an install"
@@ -103,7 +103,7 @@ def _on_compiling(notify: Callable[[], None]) -> Iterator[None]:
 
 
 def _matcher(pattern: str) -> Matcher:
-    return regex(pattern).matcher(Vocabulary([b"a", b"b", b""], [2]))
+    return from_regex(pattern).matcher(Vocabulary([b"a", b"b", b""], [2]))
 
 
 def _use_common_kernels() -> None:

@@ -25,6 +25,7 @@ from llamarail._backends.remote import (
     FrameCount,
     Relay,
     RemoteBackend,
+    RemoteRuntime,
     check_for_loop,
     renormalizer_for,
     sampling,
@@ -36,7 +37,7 @@ from llamarail._chat.frames import KEY, NO_FRAME
 from llamarail._chat.markers import WORD_JOINER
 from llamarail._chat.reply import ReplyFormat
 from llamarail._chat.template import RenderedChat
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._decode.cursor import Cursor
 from llamarail._errors import OutputError, TruncatedError, warn
 from llamarail._tasks.request import Request
@@ -77,26 +78,35 @@ class Ollama(RemoteBackend):
             raise TypeError(f"the name of an Ollama model is a str, not {type(name).__name__}")
         if not name.strip():
             raise ValueError("the name of the Ollama model is empty")
-        self._options = _NO_PENALTIES | dict(options or {})
-        # Ollama reads this beside the options, and would ignore it among them.
-        self._keep_alive = self._options.pop("keep_alive", None)
-        if clash := sorted(self._options.keys() & {*SAMPLING, "num_predict", "stop"}):
+        if clash := sorted({*(options or ())} & {*SAMPLING, "num_predict", "stop"}):
             raise ValueError(f"options cannot hold {clash[0]!r}, which each generation sets")
-        self._connection = Connection("Ollama", _resolve_host(host), timeout)
-        self._model = OllamaModel(self._connection, name, self._options)
+        connection = Connection("Ollama", _resolve_host(host), timeout)
+        super().__init__(OllamaRuntime(connection, name, options or {}))
+        self._name = name
 
     def __repr__(self) -> str:
-        return f"Ollama({self._model.name!r}, host={self.url!r})"
+        return f"Ollama({self._name!r}, host={self.url!r})"
 
-    def _model_identity(self) -> list[str]:
+
+class OllamaRuntime(RemoteRuntime):
+    name = "Ollama"
+
+    def __init__(self, connection: Connection, model: str, options: Mapping[str, Any]) -> None:
+        self.connection = connection
+        self._options = _NO_PENALTIES | dict(options)
+        # Ollama reads this beside the options, and would ignore it among them.
+        self._keep_alive = self._options.pop("keep_alive", None)
+        self._model = OllamaModel(connection, model, self._options)
+
+    def identity(self) -> list[str]:
         self._result_of(self._model.look_up())
         return self._model.identity
 
-    def _slots(self) -> int:
+    def slots(self) -> int:
         return _BATCH_WIDTH
 
-    def _render(self, request: Request) -> RenderedChat:
-        chat = super()._render(request)
+    def render(self, request: Request) -> RenderedChat:
+        chat = super().render(request)
         return replace(chat, pieces=[WORD_JOINER.join(chat.pieces)])
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
@@ -117,7 +127,7 @@ class Ollama(RemoteBackend):
         for name in ("logit_bias", "chat_template_kwargs"):
             if getattr(request.settings.tuning, name):
                 raise FieldError(name, "Ollama has no way to take it")
-        yield Compute(lambda: [it._ollama_format(_key(request)) for it in _formats_in(request)])
+        yield Compute(lambda: [it.ollama_format(_key(request)) for it in _formats_in(request)])
         yield from self._model.look_up()
         if cause := self._model.why_format_is_ignored:
             message = f"{cause}: the reply is only checked afterwards"
@@ -172,7 +182,7 @@ class Ollama(RemoteBackend):
 
     def _constrained(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         key, loops = _key(request), request.loop_detector()
-        lowered = yield Compute(partial(request.constraint._ollama_format, key, request.respelling))
+        lowered = yield Compute(partial(request.constraint.ollama_format, key, request.respelling))
         count = FrameCount(request.frame if key else NO_FRAME, limit)
         renormalizer = yield from renormalizer_for(request, lowered.decode)
         reply, text, cursor = "", "", Cursor()
@@ -203,9 +213,9 @@ class Ollama(RemoteBackend):
                 text,
             )
         if cause := self._model.why_format_is_ignored:
-            if request.constraint._definition.schema is None and not text:
+            if request.constraint.schema is None and not text:
                 yield Piece(text := reply)  # Nothing made the model put its text in quotes.
-            mismatch = request.writable._mismatch(text)
+            mismatch = request.writable.mismatch(text)
             if mismatch and (ending.reason == "stop" or mismatch.position < len(text)):
                 raise OutputError(f"{cause}, and its reply does not match: {mismatch}", reply)
         return count.corrected(ending)
@@ -231,10 +241,10 @@ class Ollama(RemoteBackend):
         if self._keep_alive is not None:  # Not when rendering, after which 0 would unload it.
             body["keep_alive"] = self._keep_alive
         is_chat = "messages" in fields
-        field = self._connection.field
+        field = self.connection.field
         count = repeats = 0
         previous = None
-        messages = yield from self._connection.stream(
+        messages = yield from self.connection.stream(
             "/api/chat" if is_chat else "/api/generate", body
         )
         while (message := (yield from messages.next())) is not None:
@@ -251,7 +261,7 @@ class Ollama(RemoteBackend):
             previous = piece.strip()
         # Ollama gives up on a token that keeps coming by ending the stream with no last message.
         if repeats < _REPEATS_BEFORE_GIVING_UP:
-            raise self._connection.broke_off()
+            raise self.connection.broke_off()
         return Ending("length", 0, count)
 
 
@@ -259,17 +269,17 @@ def _starts_freely(reply: ReplyFormat) -> bool:
     return not reply.must_call and bool(reply.tools or not reply.output)
 
 
-def _formats_in(request: Request) -> list[Constraint[Any]]:
+def _formats_in(request: Request) -> list[Compiled[Any]]:
     """The constraints that may have to be sent."""
     if not (reply := request.reply) or not _starts_freely(reply):
         return [request.constraint]
     return [_bound(it, request) for it in (reply.calls, reply.answer)] if reply.tools else []
 
 
-def _bound(constraint: Constraint[Any], request: Request) -> Constraint[Any]:
+def _bound(constraint: Compiled[Any], request: Request) -> Compiled[Any]:
     """A part of the request's constraint, with the same source."""
-    source = request.constraint._definition.source
-    return constraint._in_locale(source.locale)._bind(source.text) if source else constraint
+    source = request.constraint.source
+    return constraint.in_locale(source.locale).bind(source.text) if source else constraint
 
 
 def _key(request: Request) -> str | None:

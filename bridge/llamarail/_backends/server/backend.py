@@ -12,6 +12,7 @@ from llamarail._backends.remote import (
     FrameCount,
     Relay,
     RemoteBackend,
+    RemoteRuntime,
     check_for_loop,
     renormalizer_for,
     sampling,
@@ -25,7 +26,7 @@ from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.flow import Flow
 from llamarail._chat.messages import Message
 from llamarail._chat.template import RenderedChat
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import BackendError, ConstraintError
 from llamarail._export.gbnf.writer import write_gbnf
 from llamarail._grammar import charset
@@ -61,36 +62,42 @@ class LlamaServer(RemoteBackend):
     router of several models, end the URL in `?model=NAME`.
     """
 
-    _connection: ServerConnection
-
     def __init__(
         self, url: str, *, api_key: str | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> None:
-        self._connection = ServerConnection(url, timeout, api_key)
-        self._template = ServerTemplate(self._connection)
-        self._unwritable: Ranges | None = None
-        self._rooms: dict[tuple[int, int], Room] = {}
+        super().__init__(ServerRuntime(ServerConnection(url, timeout, api_key)))
 
     def __repr__(self) -> str:
         return f"LlamaServer({self.url!r})"
 
-    def _model_identity(self) -> list[str]:
-        properties = self._result_of(self._connection.properties(afresh=True))
+
+class ServerRuntime(RemoteRuntime):
+    name = "LlamaServer"
+    connection: ServerConnection
+
+    def __init__(self, connection: ServerConnection) -> None:
+        self.connection = connection
+        self._template = ServerTemplate(connection)
+        self._unwritable: Ranges | None = None
+        self._rooms: dict[tuple[int, int], Room] = {}
+
+    def identity(self) -> list[str]:
+        properties = self._result_of(self.connection.properties(afresh=True))
         file = PureWindowsPath(properties.get("model_path", ""))  # It takes either separator.
         return [file.name, properties.get("chat_template", "")]
 
-    def _slots(self) -> int:
-        properties = self._result_of(self._connection.properties(afresh=True))
-        slots: int = self._connection.field(properties, "total_slots", int)
+    def slots(self) -> int:
+        properties = self._result_of(self.connection.properties(afresh=True))
+        slots: int = self.connection.field(properties, "total_slots", int)
         return max(slots, 1)
 
     def _room(self) -> Flow[Room]:
         """One for each size of server, as it may be started again with other flags."""
-        room = Room((yield from self._connection.properties()))
+        room = Room((yield from self.connection.properties()))
         return self._rooms.setdefault((room.size, room.slots), room)
 
     def _prompt(self, request: Request) -> Flow[RenderedChat]:
-        yield from self._connection.properties()
+        yield from self.connection.properties()
         yield from self._check_vision(request)
         variables = dict(request.settings.tuning.chat_template_kwargs)
         texts = [*request.messages, *request.offer.definitions, variables]
@@ -99,12 +106,12 @@ class LlamaServer(RemoteBackend):
 
     def _blindness(self) -> Flow[str | None]:
         for afresh in (False, True):  # It may have been started again, with a projector.
-            properties = yield from self._connection.properties(afresh=afresh)
+            properties = yield from self.connection.properties(afresh=afresh)
             if (properties.get("modalities") or {}).get("vision"):
                 return None
-        return f"{self._connection.name} cannot see: start it with a vision model and --mmproj"
+        return f"{self.connection.name} cannot see: start it with a vision model and --mmproj"
 
-    def _tool_support(self) -> ToolSupport | None:
+    def tool_support(self) -> ToolSupport | None:
         def render(messages: list[Message], tools: list[Json]) -> str:
             return self._result_of(self._template.with_tools(messages, tools))
 
@@ -115,8 +122,8 @@ class LlamaServer(RemoteBackend):
         room = yield from self._room()
         yield from self._grammar(request)  # Refuse before anything is generated.
         if request.settings.tuning.logit_bias:  # The server would skip a token that it lacks.
-            meta = self._connection.field((yield from self._connection.card()), "meta", dict)
-            request.settings.tuning.check_tokens(self._connection.field(meta, "n_vocab", int))
+            meta = self.connection.field((yield from self.connection.card()), "meta", dict)
+            request.settings.tuning.check_tokens(self.connection.field(meta, "n_vocab", int))
         try:
             return (yield from self._think_then_answer(request))
         except TransientError as error:
@@ -130,9 +137,9 @@ class LlamaServer(RemoteBackend):
     def _grammar(self, request: Request) -> Flow[str]:
         if self._unwritable is None:
             self._unwritable = yield from self._find_unwritable()
-        for token in request.constraint._tokens:
+        for token in request.constraint.tokens:
             yield from self._check_token(token)
-        grammar = request.writable._definition.grammar
+        grammar = request.writable.grammar
         text: str = yield Compute(partial(_export_once, grammar, self._unwritable))
         return text
 
@@ -140,8 +147,8 @@ class LlamaServer(RemoteBackend):
         """Refuse a bad token rule now: the server would drop the grammar and write freely."""
         if token.ids:
             raise ConstraintError(f"llama-server takes token rules only by name, not as {token}")
-        reply = yield from self._connection.fetch("/tokenize", {"content": token.name})
-        if len(self._connection.field(reply, "tokens", list)) != 1:
+        reply = yield from self.connection.fetch("/tokenize", {"content": token.name})
+        if len(self.connection.field(reply, "tokens", list)) != 1:
             raise ConstraintError(f"{token.name} is not a single token of this vocabulary")
         if not token.is_negated and token.name == (yield from self._template.end_marker()):
             raise ConstraintError(f"{token} ends a generation, so no grammar can hold it")
@@ -150,9 +157,9 @@ class LlamaServer(RemoteBackend):
         """The characters that the model has no tokens for. Requiring one would kill the server."""
         probe = "".join(chr(first) for first, _ in _RARE_BYTES.values())
         body = {"content": probe, "with_pieces": True}
-        reply = yield from self._connection.fetch("/tokenize", body)
+        reply = yield from self.connection.fetch("/tokenize", body)
         written: set[int] = set()
-        for token in self._connection.field(reply, "tokens", list):
+        for token in self.connection.field(reply, "tokens", list):
             piece = token["piece"]  # It is a list of bytes where it is not whole characters.
             written.update(piece.encode() if isinstance(piece, str) else piece)
         return charset.merged(span for byte, span in _RARE_BYTES.items() if byte not in written)
@@ -197,12 +204,12 @@ class LlamaServer(RemoteBackend):
         ending = yield from self._complete(request, chat, most, fields, relay, renormalizer)
         return count.corrected(ending)
 
-    def _check_grammar_holds(self, constraint: Constraint[Any], text: str) -> None:
+    def _check_grammar_holds(self, constraint: Compiled[Any], text: str) -> None:
         """A server that cannot load a grammar writes freely, perhaps until the context is full."""
-        mismatch = constraint._mismatch(text)
+        mismatch = constraint.mismatch(text)
         if mismatch and mismatch.position < len(text) and not mismatch.is_repeat:
             raise BackendError(
-                f"{self._connection.name} is not keeping to the grammar ({mismatch}); "
+                f"{self.connection.name} is not keeping to the grammar ({mismatch}); "
                 "its log may say why"
             )
 
@@ -253,10 +260,10 @@ class LlamaServer(RemoteBackend):
             logprobs = message.get("completion_probabilities")
             return renormalizer.weighed(piece, text, logprobs) if renormalizer else piece
 
-        field = self._connection.field
+        field = self.connection.field
         # Only the next message tells whether a token was the end token, which is not text.
         held: Json | None = None
-        messages = yield from self._connection.stream("/completion", body)
+        messages = yield from self.connection.stream("/completion", body)
         while (message := (yield from messages.next())) is not None:
             count = field(message, "tokens_predicted", int)
             is_last = field(message, "stop", bool)
@@ -275,14 +282,14 @@ class LlamaServer(RemoteBackend):
                 is_cut = message.get("stop_type") == "limit"
                 prompt_tokens = field(message, "tokens_evaluated", int)
                 return Ending("length" if is_cut else "stop", prompt_tokens, count)
-        raise self._connection.broke_off()
+        raise self.connection.broke_off()
 
     def _text(self, message: Json, *, constrained: bool) -> Flow[str]:
-        text: str = self._connection.field(message, "content", str)
+        text: str = self.connection.field(message, "content", str)
         # A control token prints nothing, yet the grammar has taken its spelling as text.
         if constrained and not text and message.get("tokens"):
-            reply = yield from self._connection.fetch("/detokenize", {"tokens": message["tokens"]})
-            text = self._connection.field(reply, "content", str)
+            reply = yield from self.connection.fetch("/detokenize", {"tokens": message["tokens"]})
+            text = self.connection.field(reply, "content", str)
         return text
 
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from llamarail._chat.calls.syntax import KEY, Tags
 from llamarail._chat.calls.tagged import TaggedObject, Value
-from llamarail._constraint import of_grammar
+from llamarail._compiled import of_grammar
 from llamarail._frontends.splitting import match_ends
 
 _as_json = partial(json.dumps, ensure_ascii=False)

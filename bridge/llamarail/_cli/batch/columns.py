@@ -12,7 +12,7 @@ from typing import Any, Self
 from llamarail._cli.console import listed
 from llamarail._cli.files import exact_json
 from llamarail._cli.files.exact_json import Spelled
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._schema.algebra import value_at
 from llamarail._schema.instances import Path, is_decimal, leaves_of, may_hold, pointer_to
 from llamarail._schema.shapes import Array, Form, Null, Number, Object, String
@@ -36,9 +36,9 @@ class Column:
     is_required: bool = True
 
     @classmethod
-    def root_of(cls, constraint: Constraint[Any]) -> Self:
-        schema = constraint._definition.schema
-        options = constraint._definition.options
+    def root_of(cls, constraint: Compiled[Any]) -> Self:
+        schema = constraint.schema
+        options = constraint.options
         return cls(schema.root.shapes if schema else (String(values=options or None),))
 
     @property
@@ -154,9 +154,9 @@ class Column:
         return number
 
 
-def decimal_paths(value: Any, constraint: Constraint[Any]) -> set[Path]:
+def decimal_paths(value: Any, constraint: Compiled[Any]) -> set[Path]:
     """Where a value has a number or a string that, as a string, could only be a `Decimal`."""
-    if (schema := constraint._definition.schema) is None:
+    if (schema := constraint.schema) is None:
         return set()
     paths = set()
     for path, text, shapes in leaves_of(exact_json.dumps(value), schema.root):

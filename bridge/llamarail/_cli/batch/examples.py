@@ -15,7 +15,7 @@ from llamarail._cli.console import listed
 from llamarail._cli.files.exact_json import Spelled
 from llamarail._cli.files.reading import InputFile
 from llamarail._cli.sheets.sheet import Sheet
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import OutputError
 from llamarail._files import FileError
 from llamarail._schema.instances import Path
@@ -24,7 +24,7 @@ _MOST_COLUMNS = 1000
 
 
 def read_examples(
-    file: InputFile, layout: Layout, fields: Fields, constraint: Constraint[Any]
+    file: InputFile, layout: Layout, fields: Fields, constraint: Compiled[Any]
 ) -> list[tuple[Any, Any]]:
     """Each is checked now, so that a mistake names its line and does not wait for the model."""
     examples = []
@@ -40,7 +40,7 @@ class Answers:
     """A file whose rows have their answers: whole under one name, or each key under its own."""
 
     def __init__(
-        self, file: InputFile, layout: Layout, fields: Fields, constraint: Constraint[Any]
+        self, file: InputFile, layout: Layout, fields: Fields, constraint: Compiled[Any]
     ) -> None:
         self._constraint = constraint
         self._root = Column.root_of(constraint)

@@ -11,7 +11,7 @@ from llamarail._cli.batch.fields import DOCUMENT, Fields
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.console import UsageError, listed, progress
 from llamarail._cli.files import exact_json
-from llamarail._documents.document import Document
+from llamarail._documents.document import Pages
 from llamarail._files import FileError
 from llamarail._images import SUFFIXES
 
@@ -97,7 +97,7 @@ class FolderRows(Rows):
                 raise FileError(f"{path} is gone")
             if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
                 raise FileError(f"{path}: it is a link to a folder, a closed folder or no file")
-            row.document = Document._with_scans(path)
+            row.document = Pages.read(path)
         except FileError as error:
             row.fault = str(error)
             return row

@@ -69,10 +69,8 @@ class Job:
 
     def __init__(self, arguments: Namespace, loaded: LoadedConstraint) -> None:
         self._arguments = arguments
-        options = generation_options(arguments) | learned_option(arguments, loaded.constraint)
-        self._constraint = constraint = loaded.constraint._in_locale(
-            checked_locale(arguments.locale)
-        )
+        options = generation_options(arguments) | learned_option(arguments, loaded.compiled)
+        self._constraint = constraint = loaded.compiled.in_locale(checked_locale(arguments.locale))
         self._is_json = loaded.is_json
         self._fields = fields = Fields(
             arguments.prompt,
@@ -81,7 +79,7 @@ class Job:
             arguments.source_field,
             image=arguments.image_field,
         )
-        if arguments.source_field is not None and not constraint._needs_source:
+        if arguments.source_field is not None and not constraint.needs_source:
             raise UsageError("--source-field has no effect, as the constraint has no quote")
         if arguments.examples is not None:
             with open_input(arguments.examples, arguments.encoding, code_pages=True) as file:

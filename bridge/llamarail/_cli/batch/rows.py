@@ -18,7 +18,7 @@ from llamarail._cli.files.strict_json import parse_json
 from llamarail._cli.sheets.delimited import DelimitedSheet
 from llamarail._cli.sheets.sheet import Sheet
 from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, WorkbookSheet, is_workbook
-from llamarail._documents.document import Document
+from llamarail._documents.document import Pages
 from llamarail._files import FileError
 from llamarail._images import Image
 
@@ -55,7 +55,7 @@ class Row:
     # The cells that quotes are taken from, unless they are taken from the prompt.
     quotable: dict[str, str] = field(default_factory=dict)
     # Set if it is read in passages, however short it is.
-    document: Document | None = None
+    document: Pages | None = None
     # What is wrong with the row, if anything.
     fault: str | None = None
     # Those that --image-field names.
@@ -218,7 +218,7 @@ class FileRows(Rows):
             prompt = self.fields.prompt_of(row.cells)
         row.source = self.fields.source_of(row.cells)
         if self.fields.is_document(row.cells):
-            row.document = Document(prompt)
+            row.document = Pages(prompt)
         return prompt
 
 

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping
 
 from llamarail._cli.batch.stamps import digest
+from llamarail._learning.learned import contents_of
 from llamarail._model_files import fingerprint, projector_named
 from llamarail._tasks.settings import Options, Settings
 
@@ -23,7 +24,7 @@ def option_hashes(arguments: Namespace, options: Options) -> dict[str, str]:
         "system": (arguments.system, None),
         "instruction": (settings.instruction or None, None),
         "examples": (list(settings.examples), []),
-        "learned": (settings.learned and settings.learned._data(), None),
+        "learned": (settings.learned and contents_of(settings.learned).as_data(), None),
         "locale": (settings.locale, None),
         "temperature": (settings.temperature, 0),
         "top-k": (settings.top_k, 40),

@@ -31,6 +31,6 @@ def spans_in_cells(spans: Mapping[str, Span], row: Row, rows: Rows) -> dict[str,
         shift = len(cell) - len(cell.lstrip()) - origin
         moved[pointer] = [start + shift, end + shift]
     found: dict[str, Any] = {"spans": moved, "span_fields": names}
-    if row.document and row.document._breaks:
+    if row.document and row.document.breaks:
         found["pages"] = {at: row.document.page_of(start) for at, (start, _) in spans.items()}
     return found

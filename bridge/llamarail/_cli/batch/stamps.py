@@ -62,7 +62,7 @@ def digest(data: Any, *, sort_keys: bool = False) -> str:
 
 
 def _row_digest(row: Row) -> str:
-    scanned = row.document._file if row.document else b""
+    scanned = row.document.file if row.document else b""
     pictures = [it.digest.hex() for it in row.images] + [
         hashlib.sha256(scanned).hexdigest()
     ] * bool(scanned)

@@ -9,13 +9,13 @@ from llamarail._cli.batch.records import REVIEW, Record
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.batch.table_file import CONFIDENCE, ERROR, TAKEN, TableFile
 from llamarail._cli.files import exact_json
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 
 
 class Table:
     """Collects records on disk, since the columns are known only once all have been seen."""
 
-    def __init__(self, file: TableFile, constraint: Constraint[Any]) -> None:
+    def __init__(self, file: TableFile, constraint: Compiled[Any]) -> None:
         self._file = file
         self._constraint = constraint
         self._root = Column.root_of(constraint)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
 from llamarail._grammar.limits import bounded_work
 from llamarail._schema.algebra import value_at
@@ -29,14 +29,14 @@ _DEEPEST = 5
 _MOST_STATES = 2000
 
 
-def form_of(constraint: Constraint[Any]) -> Field:
+def form_of(constraint: Compiled[Any]) -> Field:
     """A tree of fields. Each has a `type`: label, text, number, list, object or json."""
-    definition = constraint._definition
+    definition = constraint
     if definition.schema:
         return _field(definition.schema.root.shapes, 0)
     if definition.options:
         return _field((String(values=definition.options),), 0)
-    is_plain = not (constraint._needs_source or constraint._tokens)
+    is_plain = not (constraint.needs_source or constraint.tokens)
     return _text(String(matching=(Language("pattern", definition.grammar),) * is_plain))
 
 

@@ -15,7 +15,7 @@ from llamarail._cli.batch.records import REVIEW, Record
 from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.files import exact_json
 from llamarail._cli.review.form import form_of, kinds_in
-from llamarail._constraint import Constraint
+from llamarail._compiled import Compiled
 from llamarail._documents.document import without_scans
 from llamarail._files import FileError, check_writable, replacing, reporting
 from llamarail._grounding.source import Source
@@ -32,7 +32,7 @@ _SCRIPTS = ("shared", "values", "checks", "places", "work", "rows", "source", "f
 class ReviewPage:
     """Collects records on disk. A browser keeps the work under `key`, the constraint's hash."""
 
-    def __init__(self, path: str, constraint: Constraint[Any], key: str) -> None:
+    def __init__(self, path: str, constraint: Compiled[Any], key: str) -> None:
         check_writable(path)
         if os.path.isfile(path) and os.path.getsize(path):
             with reporting(path), open(path, "rb") as file:
@@ -88,7 +88,7 @@ class ReviewPage:
         return shown | {"answer": _node(result["value"], "", result, list(texts))}
 
     def _source(self, name: str, text: str, row: Row) -> Json:
-        source = Source(text, self._constraint._definition.locale)
+        source = Source(text, self._constraint.locale)
         mentions = {
             kind: [
                 [it.start, it.end, [reading.forms for reading in it.readings]]
@@ -96,7 +96,7 @@ class ReviewPage:
             ]
             for kind in self._kinds
         }
-        breaks = row.document._breaks if row.document and row.document.text == text else ()
+        breaks = row.document.breaks if row.document and row.document.text == text else ()
         is_quotable = name in row.quotable or not row.quotable
         return {
             "name": name,
@@ -115,7 +115,7 @@ def _pictures(row: Row) -> list[Image]:
     """No larger than a model takes them, as they are all in the page."""
     pictures = [] if row.fault else images_in(read_messages(row.prompt))
     with suppress(FileError):  # The row's result has this error.
-        pictures += map(row.document._picture, row.document._scans) if row.document else ()
+        pictures += map(row.document.picture, row.document.scans) if row.document else ()
     return [it.within(_PICTURE_PIXELS) for it in pictures]
 
 
@@ -124,7 +124,7 @@ def _texts(row: Row, rows: Rows) -> dict[str, str]:
     if row.fault:
         return {}
     fields, texts = rows.fields, dict[str, str]()
-    if row.document and row.document._scans:  # It has no spans, so offsets do not matter.
+    if row.document and row.document.scans:  # It has no spans, so offsets do not matter.
         return {DOCUMENT: without_scans(row.document.text)}
     if fields.template is None and row.content:
         texts[rows.prompt_name(row)] = quotable_text(read_messages(row.content))
@@ -141,7 +141,7 @@ def _to_save(row: Row, rows: Rows, texts: dict[str, str]) -> list[tuple[str, str
     With the whole prompt it needs no flags, and with the cells it takes those of the batch.
     """
     members = {"id": row.id, **texts}
-    has_scans = bool(row.document and row.document._scans)
+    has_scans = bool(row.document and row.document.scans)
     if has_scans:
         members["prompt"] = without_scans(row.content)
     elif rows.fields.template is None and row.content:
