@@ -8,9 +8,9 @@ from llamarail._grammar.nodes import EMPTY, Expr, alt, optional, repeat, seq, te
 from llamarail._pydantic.forms import string_in
 from llamarail._pydantic.sites import Core, Site
 from llamarail._regex.compiler import compile_regex as regex
-from llamarail._schema.digits import integers
 from llamarail._schema.formats import IPV4, IPV6
 from llamarail._schema.languages import Language
+from llamarail._schema.numbers import integers
 from llamarail._schema.shapes import Form
 
 _ALNUM = "[A-Za-z0-9]"

@@ -10,8 +10,8 @@ from llamarail._pydantic import strings
 from llamarail._pydantic.forms import string_in
 from llamarail._pydantic.sites import Core, Site
 from llamarail._schema.algebra import intersect
-from llamarail._schema.keywords import read_constants
 from llamarail._schema.shapes import EVERY_SHAPE, Boolean, Form, Null, String
+from llamarail._schema.values import read_constants
 
 
 def listed(schema: Core, site: Site) -> Form:

@@ -8,7 +8,6 @@ from llamarail._pydantic.merging import distinct_part
 from llamarail._pydantic.sites import Core, Site, Unfinished
 from llamarail._pydantic.visitors import InnerTranslator
 from llamarail._schema.algebra import both, opposite
-from llamarail._schema.finite import finite_values
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import (
     ANY_STRING,
@@ -23,6 +22,7 @@ from llamarail._schema.shapes import (
     Schema,
     String,
 )
+from llamarail._schema.values import finite_values
 
 ANY: Core = {"type": "any"}
 

@@ -8,9 +8,8 @@ from llamarail._grammar.nodes import EMPTY, NOTHING, Expr, alt, optional, seq, t
 from llamarail._pydantic.forms import string_in
 from llamarail._pydantic.moments import converted_bounds
 from llamarail._pydantic.sites import Core, Site
-from llamarail._schema.digits import decimals, integers
 from llamarail._schema.languages import Language
-from llamarail._schema.numbers import write_number
+from llamarail._schema.numbers import decimals, integers, write_number
 from llamarail._schema.shapes import Bound, Form, Number
 
 _SECOND = 10**6

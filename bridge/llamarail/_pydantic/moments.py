@@ -11,9 +11,9 @@ from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
 from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.sites import Core, Limits, Site, parts_of
 from llamarail._regex.compiler import compile_regex
-from llamarail._schema.digits import between
 from llamarail._schema.formats import DATE
 from llamarail._schema.languages import Language
+from llamarail._schema.numbers import between
 from llamarail._schema.shapes import Form
 
 _HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"

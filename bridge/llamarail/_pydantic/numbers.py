@@ -12,12 +12,11 @@ from llamarail._grammar.rewrite import without_rules
 from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.sites import Core, Limits, Site
 from llamarail._schema.algebra import subtract
-from llamarail._schema.digits import decimals
-from llamarail._schema.keywords import read_constants
 from llamarail._schema.languages import Language
-from llamarail._schema.numbers import MAX_DIGITS, write_number
+from llamarail._schema.numbers import MAX_DIGITS, decimals, write_number
 from llamarail._schema.scalars import meet_numbers
 from llamarail._schema.shapes import ANY_NUMBER, Bound, Form, Number, Rational, exact
+from llamarail._schema.values import read_constants
 
 # Pydantic reads a JSON number through a float, which keeps this many digits.
 _FLOAT_DIGITS = 15

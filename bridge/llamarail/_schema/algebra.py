@@ -138,12 +138,12 @@ def value_at(shape: Object, name: str) -> Schema:
         return shape.properties[name]
     value = ANYTHING
     for rule in shape.rules:
-        if rule.value is not ANYTHING and holds_key(rule.keys, name):
+        if rule.value is not ANYTHING and _holds_key(rule.keys, name):
             value = both(value, rule.value)
     return value
 
 
-def holds_key(keys: Schema, name: str) -> bool:
+def _holds_key(keys: Schema, name: str) -> bool:
     if keys is ANYTHING:
         return True
     verdicts = {scalars.holds_string(shape, name) for shape in keys.shapes if type(shape) is String}
@@ -277,7 +277,10 @@ def _meet_objects(a: Object, b: Object) -> Object | None:
 
 
 def _negate_object(shape: Object) -> Iterator[Object]:
-    """All the ways to break the members are one `avoiding` shape, so negations do not multiply."""
+    """All the ways to break the members are one `avoiding` shape.
+
+    As shapes of their own, they would multiply across the branches of `oneOf`.
+    """
     if shape.min:
         yield Object(max=shape.min - 1)
     if shape.max is not None:

@@ -18,14 +18,12 @@ from llamarail._grammar.nodes import (
 )
 from llamarail._schema import algebra
 from llamarail._schema.algebra import both, opposite
-from llamarail._schema.distinct import distinct_values, longest
-from llamarail._schema.finite import finite_values
-from llamarail._schema.keywords import constant
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import Array, Schema, Unenforced
+from llamarail._schema.values import constant, distinct_values, finite_values, longest
 from llamarail._schema.visitors import ValueWriter
 
-MAX_UNIQUE_STATES = 2048
+_MAX_UNIQUE_STATES = 2048
 _OPEN, _CLOSE = text("["), text("]")
 
 # How many items have been written, up to the last index that matters; how many of them each
@@ -169,6 +167,6 @@ def _unique_values(shape: Array) -> list[Schema] | None:
     subsets = 0
     for size in range((least(shape.max, len(values)) or 0) + 1):
         subsets += comb(len(values), size)
-        if subsets > MAX_UNIQUE_STATES:
+        if subsets > _MAX_UNIQUE_STATES:
             return None
     return [constant(value) for value in values]

@@ -72,8 +72,8 @@ def _extended(draft: Any) -> Any:
         "items": _items,
         "minimum": _bound("minimum", "exclusiveMinimum"),
         "maximum": _bound("maximum", "exclusiveMaximum"),
-        "exclusiveMinimum": _unless_flag("exclusiveMinimum"),
-        "exclusiveMaximum": _unless_flag("exclusiveMaximum"),
+        "exclusiveMinimum": _bound("exclusiveMinimum", "exclusiveMinimum"),
+        "exclusiveMaximum": _bound("exclusiveMaximum", "exclusiveMaximum"),
     }
     timed = {name: _in_time(check) for name, check in keywords.items()}
     return validators.extend(draft, timed)  # type: ignore[no-untyped-call]
@@ -158,23 +158,13 @@ def _items(validator: Any, items: Any, value: Any, schema: Any) -> Any:
     return draft.VALIDATORS["items"](validator, items, value, schema)
 
 
-def _bound(inclusive: str, exclusive: str) -> Callable[..., Any]:
-    """Checks `minimum` or `maximum`, which draft 4 makes exclusive with a boolean beside it."""
+def _bound(keyword: str, exclusive: str) -> Callable[..., Any]:
+    """Checks a bound. In draft 4 the `exclusive` keyword is a flag on the inclusive one."""
 
-    def check(validator: Any, bound: Any, value: Any, schema: Any) -> Any:
-        keyword = exclusive if schema.get(exclusive) is True else inclusive
-        return Draft7Validator.VALIDATORS[keyword](validator, bound, value, schema)
-
-    return check
-
-
-def _unless_flag(keyword: str) -> Callable[..., Any]:
-    """Checks an exclusive bound. Draft 4's boolean form is left to `_bound`."""
-
-    def check(validator: Any, bound: Any, value: Any, schema: Any) -> Any:
-        if isinstance(bound, bool):
-            return ()
-        return Draft7Validator.VALIDATORS[keyword](validator, bound, value, schema)
+    def check(validator: Any, bound: Any, value: Any, schema: Any) -> _Errors:
+        meant = exclusive if schema.get(exclusive) is True else keyword
+        if not isinstance(bound, bool):
+            yield from Draft7Validator.VALIDATORS[meant](validator, bound, value, schema)
 
     return check
 

@@ -56,6 +56,7 @@ def compile_schema(
 
 
 def compile_shapes(root: Schema, writer: Writer) -> CompiledSchema:
+    """All of it is written now, so that every error comes now and no mask waits for Python."""
     grammar = writer.write(root)
     if grammar is NOTHING:
         inner = [pointer for pointer in writer.empty_pointers if pointer != root.pointer]

@@ -12,11 +12,9 @@ from typing import Any
 from llamarail._regex.respelling import to_ecma
 from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys, misplaced_required
 from llamarail._schema.reader import KEYWORDS
-from llamarail._schema.references import Document, Place
-from llamarail._schema.subschemas import MAPS, NESTING, follow, subschemas
+from llamarail._schema.references import DEFINITIONS, MAPS, Document, Place
+from llamarail._schema.subschemas import NESTING, Json, follow, subschemas
 from llamarail._schema.type_names import JSON_TYPES, has_type, json_types
-
-Json = dict[str, Any]
 
 _COUNTS = frozenset(
     f"{end}{unit}" for end in ("min", "max") for unit in ("Length", "Items", "Properties")
@@ -30,7 +28,7 @@ _NULL_IS_DATA = frozenset({"const", "default"})
 _NEGATING = ("not", "if", "oneOf", "contains")
 # These can refuse null whatever `type` says.
 _COMBINATORS = frozenset({"$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "const"})
-_STANDARD = _ASSERTIONS | ANNOTATIONS | {"$schema", "$defs", "definitions"}
+_STANDARD = _ASSERTIONS | ANNOTATIONS | DEFINITIONS | {"$schema"}
 _STANDARD_IN_LEAF = _STANDARD - NESTING - {"required", "pattern"}
 _NUMERAL = re.compile(r"-?(0|[1-9][0-9]{0,19})(\.[0-9]+)?")
 

@@ -7,7 +7,7 @@ from llamarail._grammar.nodes import alt, optional, seq
 from llamarail._regex.compiler import compile_regex
 from llamarail._schema.languages import Language
 
-_HEX = "[0-9A-Fa-f]"
+HEX = "[0-9A-Fa-f]"
 
 _YEAR = "(?:[1-9][0-9]{3}|0(?:[1-9][0-9]{2}|0(?:[1-9][0-9]|0[1-9])))"
 _MULTIPLE_OF_4 = "(?:0[48]|[2468][048]|[13579][26])"
@@ -17,9 +17,9 @@ _MONTH_AND_DAY = (
     "|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
 )
 DATE = f"(?:{_YEAR}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
-_HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-CLOCK = rf"{_HOUR_AND_MINUTE}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
-OFFSET = f"(?:[Zz]|[+-]{_HOUR_AND_MINUTE})"
+HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_CLOCK = rf"{HOUR_AND_MINUTE}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
+_OFFSET = f"(?:[Zz]|[+-]{HOUR_AND_MINUTE})"
 
 _N = "[0-9]{1,9}"
 _DURATION_TIME = f"T(?:{_N}H(?:{_N}M(?:{_N}S)?)?|{_N}M(?:{_N}S)?|{_N}S)"
@@ -31,7 +31,7 @@ IPV4 = rf"(?:{_OCTET}\.){{3}}{_OCTET}"
 
 def _ipv6() -> str:
     """RFC 3986's forms: eight groups, or `::` with at most seven around it."""
-    group = f"{_HEX}{{1,4}}"
+    group = f"{HEX}{{1,4}}"
     last_two = f"(?:{group}:{group}|{IPV4})"
     forms = [f"(?:{group}:){{6}}{last_two}"]
     for after in range(8):
@@ -64,15 +64,17 @@ _EMAIL = (
     rf"@(?:{_SUBDOMAIN}(?:\.{_SUBDOMAIN})*|\[(?:{IPV4}|IPv6:{IPV6})\])"
 )
 
-_PERCENT = f"%{_HEX}{{2}}"
+_PERCENT = f"%{HEX}{{2}}"
 _INTERNATIONAL = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef\U00010000-\U0001fffd\U00020000-\U0002fffd"
 _IN_URI = "A-Za-z0-9._~!$&'()*+,;="
 
 
-def _uri(letters: str, relative: bool) -> str:
-    def character(extra: str) -> str:
-        return f"(?:[{_IN_URI}{extra}{letters}-]|{_PERCENT})"
+def _in_uri(extra: str, letters: str = "") -> str:
+    return f"(?:[{_IN_URI}{extra}{letters}-]|{_PERCENT})"
 
+
+def _uri(letters: str, relative: bool) -> str:
+    character = partial(_in_uri, letters=letters)
     authority = rf"//(?:{character(':')}*@)?(?:\[{IPV6}\]|{character('')}*)(?::[0-9]*)?"
     rooted, segment = f"/{character(':@/')}*", character(":@")
     scheme = "[A-Za-z][A-Za-z0-9+.-]*:"
@@ -111,8 +113,8 @@ _SOME_URI = "[A-Za-z][A-Za-z0-9+.-]*:[^ ]*"
 # Each format's pattern, and a pattern for a superset unless the first is exact.
 _FORMATS: dict[str, tuple[str, str | None]] = {
     "date": (DATE, _SOME_DATE),
-    "time": (CLOCK + OFFSET, _SOME_TIME),
-    "date-time": (f"{DATE}[Tt]{CLOCK}{OFFSET}", f"{_SOME_DATE}[Tt ]{_SOME_TIME}"),
+    "time": (_CLOCK + _OFFSET, _SOME_TIME),
+    "date-time": (f"{DATE}[Tt]{_CLOCK}{_OFFSET}", f"{_SOME_DATE}[Tt ]{_SOME_TIME}"),
     "duration": (
         f"P(?:{_DURATION_DATE}(?:{_DURATION_TIME})?|{_DURATION_TIME}|{_N}W)",
         "[+-]?[Pp].*",
@@ -128,7 +130,7 @@ _FORMATS: dict[str, tuple[str, str | None]] = {
     "iri": (_uri(_INTERNATIONAL, relative=False), _SOME_URI),
     "iri-reference": (_uri(_INTERNATIONAL, relative=True), "[^ ]*"),
     "uri-template": (_URI_TEMPLATE, _ANYTHING),
-    "uuid": (f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}", None),
+    "uuid": (f"{HEX}{{8}}(?:-{HEX}{{4}}){{3}}-{HEX}{{12}}", None),
     "json-pointer": (_POINTER, None),
     # The `jsonschema` package refuses a count such as 100, so it is not written.
     "relative-json-pointer": (f"(?:0|[1-9]{{1,8}}0?)(?:#|{_POINTER})", "(?s:[0-9].*)"),
@@ -157,20 +159,16 @@ def for_long_limit(language: Language, longest: int | None) -> Language | None:
 @cache
 def _uri_counted_by_part() -> Language:
     """Only the path and the query are counted in characters, and they have just one loop."""
-
-    def character(extra: str) -> str:
-        return f"(?:[{_IN_URI}{extra}-]|{_PERCENT})"
-
-    rest = determinize(compile_regex(f"{character(':@/?')}*")).to_expr(0, 1300)
+    rest = determinize(compile_regex(f"{_in_uri(':@/?')}*")).to_expr(0, 1300)
     server = rf"(?:\[{IPV6}\]|[{_IN_URI}-]{{0,253}})(?::[0-9]{{0,5}})?"
-    authority = compile_regex(f"//{server}|//{character(':')}{{0,40}}@{server}")
+    authority = compile_regex(f"//{server}|//{_in_uri(':')}{{0,40}}@{server}")
     after_scheme = alt(
         seq(authority, optional(seq(compile_regex("[/?]"), rest))),
-        seq(compile_regex(f"/?{character(':@?')}"), rest),
+        seq(compile_regex(f"/?{_in_uri(':@?')}"), rest),
         compile_regex("/?"),
     )
     scheme = compile_regex("[A-Za-z][A-Za-z0-9+.-]{0,15}:")
-    fragment = compile_regex(f"(?:#{character(':@/?')}{{0,99}})?")
+    fragment = compile_regex(f"(?:#{_in_uri(':@/?')}{{0,99}})?")
     return Language("uri", seq(scheme, after_scheme, fragment))
 
 

@@ -13,7 +13,6 @@ from llamarail._grammar.nodes import NOTHING, Expr, Need, alt, distinct, rule, s
 from llamarail._grammar.samples import is_inexhaustible
 from llamarail._schema import algebra
 from llamarail._schema.algebra import both, opposite
-from llamarail._schema.distinct import distinct_members
 from llamarail._schema.shapes import (
     ANY_STRING,
     ANYTHING,
@@ -25,6 +24,7 @@ from llamarail._schema.shapes import (
     String,
 )
 from llamarail._schema.strings import any_key_but
+from llamarail._schema.values import distinct_members
 from llamarail._schema.visitors import ValueWriter
 
 

@@ -7,7 +7,7 @@ from llamarail._errors import ConstraintError
 from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._schema.algebra import value_at
 from llamarail._schema.reader import KEYWORDS
-from llamarail._schema.references import Document, Place
+from llamarail._schema.references import DEFINITIONS, Document, Place
 from llamarail._schema.shapes import NEVER, Object, Schema
 from llamarail._schema.subschemas import NESTING, subschemas
 from llamarail._schema.type_names import has_type, json_types
@@ -32,7 +32,7 @@ _HARMLESS = (
 _STRUCTURAL = frozenset(
     {"properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "enum"}
 )
-_KNOWN = KEYWORDS | NESTING | {"$defs", "definitions"}
+_KNOWN = KEYWORDS | NESTING | DEFINITIONS
 
 
 def has_keyword(schema: Mapping[str, Any]) -> bool:
@@ -86,9 +86,7 @@ def _is_field(key: str, value: Any) -> bool:
     is_type_name = isinstance(value, str) and json_types(value) is not None
     is_schema = isinstance(value, dict) and has_keyword(value)
     return (
-        (is_type_name or is_schema)
-        and key not in (*NESTING, "$defs", "definitions")
-        and _is_stray(key, value)
+        (is_type_name or is_schema) and key not in NESTING | DEFINITIONS and _is_stray(key, value)
     )
 
 

@@ -1,4 +1,4 @@
-"""Writes a `Number` shape as grammar.
+"""Writes a `Number` shape as grammar, from ranges of digits that dates and addresses use too.
 
 A written number is in range both as an exact decimal and once it has been rounded to a float.
 """
@@ -27,22 +27,22 @@ from llamarail._grammar.nodes import (
     seq,
     text,
 )
-from llamarail._schema.digits import DIGIT, decimals, integers
 from llamarail._schema.scalars import meet_numbers, step_of
-from llamarail._schema.shapes import ANY_NUMBER, Bound, Number, Rational, exact
+from llamarail._schema.shapes import ANY_INTEGER, ANY_NUMBER, Bound, Number, Rational, exact
 
 # Enough for every 64-bit integer, and for the `repr` of every float.
 MAX_DIGITS = 20
-MAX_BOUND_DIGITS = 100
+_MAX_BOUND_DIGITS = 100
 # Up to this many digits, a float holds a decimal exactly enough to tell whether it is a multiple.
 _SAFE_DIGITS = 15
 _MANTISSA_PLACES = 16
 _MAX_LISTED = 200
 _FLOAT_MAX = exact(sys.float_info.max)
 _FLOAT_MIN = exact(5e-324)
-_ANY_INTEGER = Number(integer=True)
-_MINUS, _E = text("-"), chars(charset.of("eE"))
-_MANTISSA = seq(integers(1, 9), optional(seq(text("."), repeat(DIGIT, 1, _MANTISSA_PLACES))))
+_DIGIT, _NONZERO = chars(charset.span("0", "9")), chars(charset.span("1", "9"))
+_MINUS, _POINT, _E = text("-"), text("."), chars(charset.of("eE"))
+_TO_ZEROS, _TO_NINES = (str.maketrans("0123456789", digit * 10) for digit in "09")
+_MANTISSA = seq(_NONZERO, optional(seq(_POINT, repeat(_DIGIT, 1, _MANTISSA_PLACES))))
 _SYMBOLS = "0123456789.-"
 
 _InclusiveBound = Rational | None
@@ -57,7 +57,7 @@ def write_number(shape: Number) -> Expr:
         return nodes.words(
             spelling for value in shape.values for spelling in _spellings(value, shape)
         )
-    if shape in (ANY_NUMBER, _ANY_INTEGER):
+    if shape in (ANY_NUMBER, ANY_INTEGER):
         return _any_integer() if shape.integer else _any_number()
     step = step_of(shape)
     places = max(
@@ -77,9 +77,9 @@ def write_number(shape: Number) -> Expr:
         return _multiples(shape, low, high, places)
     if step:
         digits = MAX_DIGITS if shape.integer else _SAFE_DIGITS - places
-        number = _signed(low, high, lambda a, b: _without_exponent(a, b, places, digits))
+        number = signed(low, high, lambda a, b: _without_exponent(a, b, places, digits))
         return number if shape.integer or places else seq(number, optional(text(".0")))
-    return _signed(
+    return signed(
         low,
         high,
         lambda a, b: alt(_without_exponent(a, b, MAX_DIGITS, MAX_DIGITS), _with_exponent(a, b)),
@@ -100,8 +100,8 @@ def _any_integer() -> Expr:
 
 @cache
 def _any_number() -> Expr:
-    fraction = seq(text("."), repeat(DIGIT, 1, MAX_DIGITS))
-    exponent = seq(_E, optional(chars(charset.of("+-"))), repeat(DIGIT, 1, 2))
+    fraction = seq(_POINT, repeat(_DIGIT, 1, MAX_DIGITS))
+    exponent = seq(_E, optional(chars(charset.of("+-"))), repeat(_DIGIT, 1, 2))
     ordinary = seq(integers(0, 10**MAX_DIGITS - 1), optional(fraction), optional(exponent))
     tiny = seq(_MANTISSA, _E, _MINUS, integers(100, 999))
     extreme = alt(tiny, _scientific(10**100, _FLOAT_MAX))
@@ -142,7 +142,7 @@ def _tightened_for_float(bound: Rational, inward: int) -> Rational:
     return binary if (binary > bound) == (inward > 0) else bound
 
 
-def _signed(
+def signed(
     low: _InclusiveBound,
     high: _InclusiveBound,
     magnitudes: Callable[[Rational, _InclusiveBound], Expr],
@@ -168,11 +168,11 @@ def _without_exponent(
     """
     unit = 10**places
     low, high = _tightened_for_float(low, 1), high and _tightened_for_float(high, -1)
-    if low >= 10**MAX_BOUND_DIGITS and places:
+    if low >= 10**_MAX_BOUND_DIGITS and places:
         return NOTHING
-    if low >= 10**MAX_BOUND_DIGITS or places > MAX_BOUND_DIGITS:
-        raise LimitError.past(MAX_BOUND_DIGITS, "digits in a number's bound")
-    if high is not None and high < 10**MAX_BOUND_DIGITS:
+    if low >= 10**_MAX_BOUND_DIGITS or places > _MAX_BOUND_DIGITS:
+        raise LimitError.past(_MAX_BOUND_DIGITS, "digits in a number's bound")
+    if high is not None and high < 10**_MAX_BOUND_DIGITS:
         return decimals(ceil(low * unit), floor(high * unit), places)
     if digits is None:
         return decimals(ceil(low * unit), None, places)
@@ -223,11 +223,11 @@ def _mantissas_and_exponents(low: Rational, high: Rational) -> Expr:
 
 def _mantissas_to_float_max() -> Expr:
     """From 1 to 1.797..., with one shared tail to keep small what most grammars hold."""
-    tail, rest = repeat(DIGIT, 0, _MANTISSA_PLACES), EMPTY
+    tail, rest = repeat(_DIGIT, 0, _MANTISSA_PLACES), EMPTY
     for digit in reversed(repr(sys.float_info.max)[2 : 2 + _MANTISSA_PLACES]):
         lower = chars(charset.span("0", chr(ord(digit) - 1)))
         rest = alt(seq(lower, tail), seq(text(digit), optional(rest)))
-    return seq(text("1"), optional(seq(text("."), rest)))
+    return seq(text("1"), optional(seq(_POINT, rest)))
 
 
 def _exponent_of(value: Rational) -> int:
@@ -245,10 +245,10 @@ def _exponents(low: int, high: int) -> Expr:
 
 
 def _places(divisor: Rational) -> int:
-    for places in range(MAX_BOUND_DIGITS):
+    for places in range(_MAX_BOUND_DIGITS):
         if 10**places % divisor.denominator == 0:
             return places
-    raise LimitError.past(MAX_BOUND_DIGITS, "decimal places in multipleOf")
+    raise LimitError.past(_MAX_BOUND_DIGITS, "decimal places in multipleOf")
 
 
 def _round_multiples(low: _InclusiveBound, high: _InclusiveBound, step: int) -> Expr:
@@ -279,7 +279,7 @@ def _multiples(shape: Number, low: _InclusiveBound, high: _InclusiveBound, place
         0 if shape.integer else max(places, 1) if step else max(places + 1, _SAFE_DIGITS)
     )
     bounds = determinize(
-        _signed(low, high, lambda a, b: _without_exponent(a, b, written_places, None))
+        signed(low, high, lambda a, b: _without_exponent(a, b, written_places, None))
     )
     symbols = [
         next(i for i, c in enumerate(bounds.classes) if charset.contains(c, ord(s)))
@@ -318,3 +318,83 @@ def _multiples(shape: Number, low: _InclusiveBound, high: _InclusiveBound, place
     if shape.integer:
         longest = max(MAX_DIGITS, len(str(max(low or 0, -(high or 0), 0))) + 3)
     return Dfa.minimal(classes, edges, finals).to_expr(0, longest)
+
+
+def integers(low: int, high: int | None) -> Expr:
+    """The decimal spellings of a range, without a sign."""
+    if high is not None and low > high:
+        return NOTHING
+    first, last = str(low), str(high)
+    if high is not None and len(first) == len(last):
+        return between(first, last)
+    # For 37 to 4200 this gives 37-99, 1000-4200, and any three digits. An end such as 10 or 9999
+    # joins that last part. `shortest` and `longest` count its digits after the first.
+    shortest, longest = len(first), None if high is None else len(last) - 2
+    options = []
+    if first.rstrip("0") == "1":
+        shortest -= 1
+    else:
+        options.append(between(first, "9" * len(first)))
+    if longest is not None and last.strip("9"):
+        options.append(between("1".ljust(len(last), "0"), last))
+    elif longest is not None:
+        longest += 1
+    return alt(*options, seq(_NONZERO, repeat(_DIGIT, shortest, longest)))
+
+
+def decimals(low: int, high: int | None, places: int) -> Expr:
+    """The numbers from `low` to `high`, both in units of the last of `places` decimal places."""
+    if places == 0 or (high is not None and low > high):
+        return integers(low, high)
+    unit = 10**places
+
+    def fraction(least: int, most: int) -> Expr:
+        written = seq(_POINT, between(f"{least:0{places}}", f"{most:0{places}}", 1))
+        return written if least else alt(EMPTY, written)
+
+    first, first_fraction = divmod(low, unit)
+    last, last_fraction = (None, unit - 1) if high is None else divmod(high, unit)
+    if first == last:
+        return seq(text(str(first)), fraction(first_fraction, last_fraction))
+    options = []
+    if first_fraction:
+        options.append(seq(text(str(first)), fraction(first_fraction, unit - 1)))
+        first += 1
+    if last is not None and last_fraction < unit - 1:
+        options.append(seq(text(str(last)), fraction(0, last_fraction)))
+        last -= 1
+    return alt(seq(integers(first, last), fraction(0, unit - 1)), *options)
+
+
+def between(low: str, high: str, required: int | None = None) -> Expr:
+    """The texts that sort from `low` to `high`, which have digits in the same places, as dates do.
+
+    Digits past the first `required` characters may be left off, as zeros.
+    """
+    size = len(low)
+    required = size if required is None else required
+    if low and not low[0].isdigit():
+        return seq(text(low[0]), between(low[1:], high[1:], required - 1))
+    if not low.strip("0"):
+        if not high.strip("9"):
+            return repeat(_DIGIT, max(required, 0), size)
+        if not high.strip("0"):
+            return repeat(text("0"), max(required, 0), size)
+    options = [EMPTY] if required <= 0 and not low.strip("0") else []
+    first, last = int(low[0]), int(high[0])
+    zeros, nines = low[1:].translate(_TO_ZEROS), low[1:].translate(_TO_NINES)
+
+    def then(digit: Expr, least: str, most: str) -> Expr:
+        return seq(digit, between(least, most, required - 1))
+
+    if first == last:
+        return alt(*options, then(text(low[0]), low[1:], high[1:]))
+    if low[1:] != zeros:
+        options.append(then(text(low[0]), low[1:], nines))
+        first += 1
+    if high[1:] != nines:
+        options.append(then(text(high[0]), zeros, high[1:]))
+        last -= 1
+    if first <= last:
+        options.append(then(chars(charset.span(str(first), str(last))), zeros, nines))
+    return alt(*options)

@@ -6,9 +6,11 @@ that takes or skips each known key in turn. With `key_order="any"` only exports 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
@@ -26,20 +28,19 @@ from llamarail._grammar.nodes import (
     seq,
     text,
 )
-from llamarail._schema import algebra
-from llamarail._schema.algebra import value_at
-from llamarail._schema.avoidance import Avoidance
-from llamarail._schema.distinct import longest
+from llamarail._schema.algebra import are_disjoint, both, is_empty, opposite, value_at
 from llamarail._schema.free_keys import FreeKeys
-from llamarail._schema.shapes import NEVER, Object, Schema, Unenforced
+from llamarail._schema.shapes import ANYTHING, NEVER, Object, Schema, Unenforced
 from llamarail._schema.spelling import QUOTE, escape
-from llamarail._schema.unordered import Case, plain_cases
+from llamarail._schema.values import longest
 from llamarail._schema.visitors import ValueWriter
 
 _OPEN, _CLOSE = text("{"), text("}")
 # A free key that repeats would be valid, and is only pointless.
 _AVOID_REPEATS = Need()
 _START, _IN_KEY, _AFTER_VALUE, _END = range(4)
+# Past this, the remaining ways to avoid an object are written in the declared order only.
+_MAX_CASES = 16
 
 # The phase; the next known key; how many members are written, while that matters; and a bit for
 # each avoided object that the members so far still satisfy.
@@ -48,7 +49,7 @@ _Position = tuple[int, int, int, int]
 
 def write_object(writer: ValueWriter, shape: Object, pointer: str) -> Expr:
     if shape.avoiding:
-        relevant = [other for other in shape.avoiding if not algebra.are_disjoint(shape, other)]
+        relevant = [other for other in shape.avoiding if not are_disjoint(shape, other)]
         shape = shape._replace(avoiding=tuple(relevant))
     is_open = writer.extra_keys or shape.declared is None
     if shape.avoiding or shape.min > len(shape.required) or shape.max is not None:
@@ -56,6 +57,23 @@ def write_object(writer: ValueWriter, shape: Object, pointer: str) -> Expr:
     else:
         inside = _plain_members(writer, shape, is_open)
     return seq(_OPEN, writer.marks.gap, inside, _CLOSE)
+
+
+def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
+    """The keys to write, in order, and all the keys that a free one must not be."""
+    written = shape.names
+    mentioned = dict.fromkeys(shape.properties)
+    for other in shape.avoiding:
+        mentioned.update(dict.fromkeys([*other.required, *other.properties]))
+        # An object that forbids a key is broken by writing that key. `dependencies` relies on it.
+        written.update(
+            (name, None)
+            for name, value in other.properties.items()
+            if value is NEVER and not other.rules
+        )
+    if is_open or any(rule.is_requested and rule.value is not NEVER for rule in shape.rules):
+        written.update(mentioned)
+    return list(written), written | mentioned
 
 
 def _plain_members(writer: ValueWriter, shape: Object, is_open: bool) -> Expr:
@@ -132,7 +150,7 @@ class _MemberMachine:
         )
         unwritten = known.keys() - self._names
         has_free_keys = self._free_member is not NOTHING
-        self._avoidance = Avoidance(shape.avoiding, self._names, unwritten, has_free_keys)
+        self._avoidance = _Avoidance(shape.avoiding, self._names, unwritten, has_free_keys)
         self.needs_distinct_keys = has_free_keys and self._min > len(shape.required) + 1
 
     def in_any_order(self, in_order: Expr) -> Expr:
@@ -140,10 +158,10 @@ class _MemberMachine:
         shape = self._shape
         if len(self._names) + (self._free_member is not NOTHING) < 2:
             return in_order
-        options = [self._unordered(case) for case in plain_cases(shape, self._names)]
+        options = [self._unordered(case) for case in _plain_cases(shape, self._names)]
         return alt(*options, in_order if shape.avoiding else NOTHING)
 
-    def _unordered(self, case: Case) -> Expr:
+    def _unordered(self, case: _Case) -> Expr:
         writer, low, high = self._writer, self._shape.min, self._shape.max
         entries = [
             (escape(name) + '"', writer.value(value), name in case.required)
@@ -249,18 +267,122 @@ class _MemberMachine:
         return keys.member(need, avoided)
 
 
-def known_names(shape: Object, is_open: bool) -> tuple[list[str], dict[str, None]]:
-    """The keys to write, in order, and all the keys that a free one must not be."""
-    written = shape.names
-    mentioned = dict.fromkeys(shape.properties)
-    for other in shape.avoiding:
-        mentioned.update(dict.fromkeys([*other.required, *other.properties]))
-        # An object that forbids a key is broken by writing that key. `dependencies` relies on it.
-        written.update(
-            (name, None)
-            for name, value in other.properties.items()
-            if value is NEVER and not other.rules
+class _Avoidance:
+    """Tracks, key by key, the objects that a value must not be.
+
+    A value avoids an object by breaking it: by lacking a key that it requires, or by holding a
+    value that it refuses. A set of avoided objects is an integer, with one bit for each.
+    `names` are the keys in writing order. The other known keys, `unwritten`, are absent.
+    """
+
+    def __init__(
+        self,
+        avoided: tuple[Object, ...],
+        names: list[str],
+        unwritten: set[str],
+        has_free_keys: bool,
+    ) -> None:
+        spend(len(avoided) * len(names))
+        self._avoided = avoided
+        self._names = names
+        self.unbroken_at_start = self._bits_where(
+            lambda other: unwritten.isdisjoint(other.required)
         )
-    if is_open or any(rule.is_requested and rule.value is not NEVER for rule in shape.rules):
-        written.update(mentioned)
-    return list(written), written | mentioned
+        by_free_key = self._bits_where(lambda other: has_free_keys and bool(other.rules))
+        # By index into `names`: the objects broken by skipping that key, by skipping it and all
+        # later ones, and by some choice for it or a later key.
+        self._by_skipping = [0] * len(names)
+        self._by_closing = [0] * (len(names) + 1)
+        self._breakable = [by_free_key] * (len(names) + 1)
+        for index in reversed(range(len(names) if avoided else 0)):
+            self._fill_tables(index)
+
+    def can_break(self, unbroken: int, index: int) -> bool:
+        return not unbroken & ~self._breakable[index]
+
+    def closing_breaks(self, unbroken: int, index: int) -> bool:
+        return not unbroken & ~self._by_closing[index]
+
+    def after_skipping(self, unbroken: int, index: int) -> int:
+        return unbroken & ~self._by_skipping[index]
+
+    def objects(self, unbroken: int) -> list[Object]:
+        return [other for bit, other in enumerate(self._avoided) if unbroken >> bit & 1]
+
+    def values(self, schema: Schema, unbroken: int, index: int) -> list[tuple[Schema, int]]:
+        """The parts of a key's schema, each with the objects that it leaves unbroken."""
+        ways = [(schema, unbroken)]
+        for bit, other in enumerate(self._avoided):
+            if (
+                unbroken >> bit & 1
+                and (tolerated := value_at(other, self._names[index])) is not ANYTHING
+            ):
+                can_wait = self.can_break(1 << bit, index + 1)
+                ways = [
+                    (part, left & ~(breaks << bit))
+                    for whole, left in ways
+                    for part, breaks in _split(whole, tolerated, can_wait)
+                ]
+        return ways
+
+    def _fill_tables(self, index: int) -> None:
+        name = self._names[index]
+        by_skipping = self._by_skipping[index] = self._bits_where(
+            lambda other: name in other.required
+        )
+        by_value = self._bits_where(lambda other: value_at(other, name) is not ANYTHING)
+        self._by_closing[index] = self._by_closing[index + 1] | by_skipping
+        self._breakable[index] = self._breakable[index + 1] | by_skipping | by_value
+
+    def _bits_where(self, test: Callable[[Object], bool]) -> int:
+        return sum([test(other) << bit for bit, other in enumerate(self._avoided)])
+
+
+def _split(schema: Schema, tolerated: Schema, can_wait: bool) -> list[tuple[Schema, bool]]:
+    """The values that break an object, and the values that may leave that to a later key."""
+    spend(5)
+    if is_empty(both(schema, tolerated)):
+        return [(schema, True)]
+    breaking = both(schema, opposite(tolerated))
+    return [(breaking, True)] * (not is_empty(breaking)) + [(schema, False)] * can_wait
+
+
+class _Case(NamedTuple):
+    """An object that is only values and required keys, as keys in any order need.
+
+    To avoid `{"required": ["a"], "properties": {"b": {"const": 1}}}` is to be one of two such
+    objects: one with no `a`, or one that requires a `b` other than 1.
+    """
+
+    values: dict[str, Schema]
+    required: frozenset[str]
+
+
+def _plain_cases(shape: Object, names: list[str]) -> list[_Case]:
+    """The cases that together make up a shape. `names` are the known keys that may be written."""
+    cases = [_Case({name: value_at(shape, name) for name in names}, frozenset(shape.required))]
+    for avoided in shape.avoiding:
+        cases = list(
+            islice((way for case in cases for way in _breaking(case, avoided)), _MAX_CASES)
+        )
+    return cases
+
+
+def _breaking(case: _Case, avoided: Object) -> Iterable[_Case]:
+    spend(5 + len(case.values))
+    is_broken = any(case.values.get(name, NEVER) is NEVER for name in avoided.required) or any(
+        is_empty(both(value, value_at(avoided, name)))
+        for name, value in case.values.items()
+        if name in case.required
+    )
+    return [case] if is_broken else _ways_to_break(case, avoided)
+
+
+def _ways_to_break(case: _Case, avoided: Object) -> Iterator[_Case]:
+    for name in avoided.required:
+        if name not in case.required:
+            yield _Case(case.values | {name: NEVER}, case.required)
+    for name, value in case.values.items():
+        tolerated = value_at(avoided, name)
+        if tolerated is not ANYTHING and not is_empty(refused := both(value, opposite(tolerated))):
+            yield _Case(case.values | {name: refused}, case.required | {name})

@@ -1,4 +1,8 @@
-"""Places in a schema document, and the references between them. Nothing is ever fetched."""
+"""Places in a schema document, and the references between them. Nothing is ever fetched.
+
+The `referencing` package does not give the JSON pointer of a reference's target, which errors name.
+It also takes three times as long, and needs a compiled package that an export-only install lacks.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -10,9 +14,10 @@ from llamarail._grammar.limits import spend
 
 _LONG_POINTER = 500
 _DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
-_MAP_KEYWORDS = frozenset(
-    {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
-)
+# The keywords that apply schemas by name, and those that only keep them.
+MAPS = frozenset({"properties", "patternProperties", "dependencies", "dependentSchemas"})
+DEFINITIONS = frozenset({"$defs", "definitions"})
+_MAP_KEYWORDS = MAPS | DEFINITIONS
 
 
 class Place(NamedTuple):
@@ -36,7 +41,7 @@ class Document:
         self._id_keyword = "id" if self.draft == 4 else "$id"
         self.root = Place(content, "#", self._base_in(content, ""))
         # Where each reference so far leads, by its base URI and its text.
-        self.targets: dict[tuple[str, str], Place] = {}
+        self._targets: dict[tuple[str, str], Place] = {}
 
     def child(self, place: Place, *steps: str | int) -> Place:
         content, pointer, base, scope = place
@@ -81,7 +86,7 @@ class Document:
         reference = place.content[keyword]
         if not isinstance(reference, str):
             raise place.error(keyword, "must be a string")
-        if known := self.targets.get((place.base, reference)):
+        if known := self._targets.get((place.base, reference)):
             return known
         uri, fragment = _split(place.base, reference)
         target = self.root if uri == self.root.base else self._named.get((uri, ""))
@@ -98,13 +103,13 @@ class Document:
                 target = target and self._step(target, step.replace("~1", "/").replace("~0", "~"))
         if target is None:
             raise place.error(keyword, f"points to {reference!r}, which does not exist")
-        self.targets[place.base, reference] = target
+        self._targets[place.base, reference] = target
         return target
 
     def referenced(self) -> set[str]:
         """The pointers that the references so far lead to or through."""
         pointers: set[str] = set()
-        for target in self.targets.values():
+        for target in self._targets.values():
             pointer = target.pointer
             while pointer and pointer not in pointers:
                 pointers.add(pointer)

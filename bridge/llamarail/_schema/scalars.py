@@ -23,7 +23,7 @@ def meet_numbers(a: Number, b: Number) -> Number | None:
     if low and high and (low.value, low.exclusive or high.exclusive) > (high.value, False):
         return None
     avoided = tuple(dict.fromkeys(a.not_multiple_of + b.not_multiple_of))
-    multiple_of, is_quote = common_multiple(a.multiple_of, b.multiple_of), a.is_quote or b.is_quote
+    multiple_of, is_quote = _common_multiple(a.multiple_of, b.multiple_of), a.is_quote or b.is_quote
     shape = Number(a.integer or b.integer, low, high, multiple_of, avoided, is_quote=is_quote)
     step = step_of(shape)
     if step and any(step % divisor == 0 for divisor in avoided):
@@ -37,6 +37,13 @@ def meet_numbers(a: Number, b: Number) -> Number | None:
         value for value in values if value in shared and _holds_number(shape, exact(value))
     )
     return Number(shape.integer, values=kept, is_quote=is_quote) if kept else None
+
+
+def meet_all(shape: Number, *limits: Number) -> Number | None:
+    met: Number | None = shape
+    for limit in limits:
+        met = met and meet_numbers(met, limit)
+    return met
 
 
 def negate_number(shape: Number) -> Iterator[Number]:
@@ -58,10 +65,10 @@ def negate_number(shape: Number) -> Iterator[Number]:
 
 def step_of(shape: Number) -> Rational | None:
     """What every value of the shape is a multiple of, or None."""
-    return common_multiple(1, shape.multiple_of) if shape.integer else shape.multiple_of
+    return _common_multiple(1, shape.multiple_of) if shape.integer else shape.multiple_of
 
 
-def common_multiple(a: Rational | None, b: Rational | None) -> Rational | None:
+def _common_multiple(a: Rational | None, b: Rational | None) -> Rational | None:
     if a is None or b is None:
         return a or b
     return Fraction(lcm(a.numerator, b.numerator), gcd(a.denominator, b.denominator))

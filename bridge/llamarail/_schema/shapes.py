@@ -9,6 +9,7 @@ leaving out undeclared keys, waits until they are written.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -174,13 +175,15 @@ Shape = Null | Boolean | Number | String | Array | Object
 Form = tuple[Shape, ...]
 
 ANY_STRING, ANY_NUMBER, ANY_ARRAY, ANY_OBJECT = String(), Number(), Array(), Object()
+ANY_INTEGER = Number(integer=True)
+NO_OTHER_KEYS = KeyRule(ANYTHING, NEVER)
 EVERY_SHAPE: Form = (ANY_OBJECT, ANY_ARRAY, ANY_STRING, ANY_NUMBER, Boolean(), Null())
 
 
-def exact(value: int | float | Fraction) -> Rational:
-    """The number that a float's shortest decimal spelling stands for."""
+def exact(value: int | float | Decimal | Fraction) -> Rational:
+    """A float counts as its shortest decimal spelling, so 0.1 is 1/10."""
     if not isinstance(value, float):
-        return value
+        return Fraction(value) if isinstance(value, Decimal) else value
     return int(value) if value.is_integer() and abs(value) < 2**53 else Fraction(repr(value))
 
 

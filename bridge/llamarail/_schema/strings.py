@@ -101,7 +101,10 @@ class StringWriter:
 
 
 def any_key_but(excluded: Iterable[str]) -> Expr:
-    """Any string but these, without its opening quote."""
+    """Any string but these, without its opening quote.
+
+    The matcher vetoes each one. To subtract them from a DFA would cost more than all else together.
+    """
     return nodes.excepting(CANONICAL_CHARACTER, '"', map(escape, excluded))
 
 

@@ -1,27 +1,11 @@
-"""What the module for one JSON type needs from the recursive reader and writer that call it."""
+"""What arrays and objects need from `Writer`. It imports them, so they cannot import it."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from llamarail._grammar.nodes import Expr, Need
-from llamarail._schema.languages import Language
-from llamarail._schema.references import Document, Place
 from llamarail._schema.shapes import Schema, Unenforced
 from llamarail._schema.spelling import KeyOrder, Punctuation
 from llamarail._schema.strings import StringWriter
-
-
-class SubschemaReader(Protocol):
-    document: Document
-    is_draft_only: bool
-    # The keywords that the document's draft lacks.
-    foreign: set[str]
-
-    @property
-    def draft_only(self) -> "SubschemaReader": ...
-    def child(self, place: Place, keyword: str, *steps: str | int) -> Schema: ...
-    def each(self, place: Place, keyword: str) -> list[Schema]: ...
-    def properties(self, place: Place, declared: dict[str, Any]) -> dict[str, Schema]: ...
-    def pattern(self, source: Any) -> Language: ...
 
 
 class ValueWriter(Protocol):
