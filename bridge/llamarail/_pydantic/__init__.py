@@ -1,1 +1,5 @@
-"""Translates a Pydantic core schema, which is tighter than the JSON Schema that Pydantic emits."""
+"""Translates a Pydantic type from its core schema, straight into shapes.
+
+The JSON Schema that Pydantic emits is less exact than its validator, so only the keywords that a
+user adds are read as JSON.
+"""

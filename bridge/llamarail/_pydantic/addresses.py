@@ -5,16 +5,14 @@ from functools import cache, lru_cache
 
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.nodes import EMPTY, Expr, alt, optional, repeat, seq, text, words
-from llamarail._pydantic.forms import string_in
 from llamarail._pydantic.sites import Core, Site
 from llamarail._regex.compiler import compile_regex as regex
-from llamarail._schema.formats import IPV4, IPV6
+from llamarail._schema.formats import HEX, IPV4, IPV6
 from llamarail._schema.languages import Language
 from llamarail._schema.numbers import integers
-from llamarail._schema.shapes import Form
+from llamarail._schema.shapes import Schema
 
 _ALNUM = "[A-Za-z0-9]"
-_HEX = "[0-9a-fA-F]"
 # URL parsers need a host after these, and treat `file` in a way of its own.
 _NEED_HOST = ("http", "https", "ws", "wss", "ftp")
 _IMPLY_A_HOST = ("host_required", "default_host", "default_port", "default_path")
@@ -25,7 +23,7 @@ _IN_USER = "[A-Za-z0-9._~!$*+-]"
 _LONGEST_COUNTED_URL = 2083
 
 
-def url(schema: Core, site: Site) -> Form:
+def url(schema: Core, site: Site) -> Schema:
     low, high = site.limits.plus(schema).lengths
     # An outer limit measures the URL as Pydantic respells it, with the defaults filled in.
     has_outer_limit = any(site.limits.lengths)
@@ -47,7 +45,9 @@ def url(schema: Core, site: Site) -> Form:
         is_normalized=has_outer_limit,
         is_strict=bool(schema.get("strict", site.config.get("strict"))),
     )
-    return string_in(spellings) if counts_each_part else string_in(spellings, low=low, high=high)
+    return (
+        site.string(spellings) if counts_each_part else site.string(spellings, low=low, high=high)
+    )
 
 
 @lru_cache(maxsize=64)
@@ -68,7 +68,7 @@ def _urls(
     name = rf"(?:[0-9]{label}\.)?[A-Za-z]{label}"
     host = regex(rf"{name}(?:\.{name}){up_to(5)}|{IPV4}")
     # Strict mode refuses what a parser would mend: brackets in a path, a stray `%` or `#`.
-    percent = f"%{_HEX}{{2}}" if is_strict else "%"
+    percent = f"%{HEX}{{2}}" if is_strict else "%"
     if is_normalized:
         segment = f"[A-Za-z0-9_~-][{_IN_PATH}-]*"
         path = tail = regex(
@@ -165,13 +165,13 @@ def _ipv4_networks() -> Expr:
 
 def _ipv6_networks() -> Expr:
     """Up to seven groups and then `::`, where the last group decides the shortest prefix."""
-    last_digits = (_HEX, "[02468aceACE]", "[048cC]", "[08]")
+    last_digits = (HEX, "[02468aceACE]", "[048cC]", "[08]")
     options = [seq(text("::"), _prefix(0, 128))]
     for before in range(7):
         endings = []
         for zeros in range(16):
             nibbles, bits = divmod(zeros, 4)
-            group = regex(f"{_HEX}{{0,{3 - nibbles}}}{last_digits[bits]}{'0' * nibbles}::")
+            group = regex(f"{HEX}{{0,{3 - nibbles}}}{last_digits[bits]}{'0' * nibbles}::")
             endings.append(seq(group, _prefix(16 * (before + 1) - zeros, 128)))
-        options.append(seq(regex(f"(?:{_HEX}{{1,4}}:){{{before}}}"), alt(*endings)))
+        options.append(seq(regex(f"(?:{HEX}{{1,4}}:){{{before}}}"), alt(*endings)))
     return alt(*options)

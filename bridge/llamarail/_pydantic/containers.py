@@ -3,10 +3,9 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from llamarail._pydantic.forms import NO_OTHER_KEYS
-from llamarail._pydantic.merging import distinct_part
-from llamarail._pydantic.sites import Core, Site, Unfinished
-from llamarail._pydantic.visitors import InnerTranslator
+from llamarail._pydantic.numbers import MAX_EXACT_INTEGER
+from llamarail._pydantic.sites import ANY, Core, Site, Unfinished, choices_of, parts_of
+from llamarail._pydantic.strings import language
 from llamarail._schema.algebra import both, opposite
 from llamarail._schema.scalars import least
 from llamarail._schema.shapes import (
@@ -14,8 +13,10 @@ from llamarail._schema.shapes import (
     ANYTHING,
     EVERY_SHAPE,
     NEVER,
+    NO_OTHER_KEYS,
     Array,
     Boolean,
+    Bound,
     KeyRule,
     Number,
     Object,
@@ -24,74 +25,68 @@ from llamarail._schema.shapes import (
 )
 from llamarail._schema.values import finite_values
 
-ANY: Core = {"type": "any"}
+_CONVERSIONS = ("strip_whitespace", "to_lower", "to_upper")
 
 
-def sequence(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
+def sequence(schema: Core, site: Site) -> Schema:
     kind = schema["type"]
     check_container(site, kind, is_hashable=kind in ("frozenset", "generator"))
     is_set = kind in ("set", "frozenset")
     item_type = schema.get("items_schema", ANY)
-    items = translator.value(item_type, site.inside("[]", must_hash=is_set))
+    items = site.inside("[]", must_hash=is_set).translate(item_type)
     array = Array((), items, *site.limits.plus(schema).lengths)
     # Pydantic merges a set's duplicates, which is an error only if too few items could be left.
     if is_set and array.min > 1:
-        part = distinct_part(item_type, site.inside("[]"), translator.resolve)
-        if part := ANYTHING if _are_few_and_distinct(items) else part:
-            distinct = site.schema((array._replace(rest=both(items, part), unique=site.path),))
-            if not translator.compile(distinct).relaxed:
+        are_few = _are_few_and_distinct(items)
+        if part := ANYTHING if are_few else _distinct_part(item_type, site.inside("[]")):
+            distinct = site.schema(array._replace(rest=both(items, part), unique=site.path))
+            if not site.translation.compile(distinct).relaxed:
                 return distinct
         reason = "too few items are sure to differ once Pydantic has read them"
         site.relax("min_length", reason, "Use a list")
-    return site.schema((array._replace(is_set=is_set),))
+    return site.schema(array._replace(is_set=is_set))
 
 
-def _are_few_and_distinct(items: Schema) -> bool:
-    with suppress(Unfinished):
-        kinds = {type(shape) for shape in items.shapes}
-        # JSON tells true from 1, but a Python set does not, inside a tuple or model either.
-        may_merge = kinds >= {Boolean, Number} or kinds & {Array, Object}
-        return not may_merge and finite_values([items]) is not None
-    return False
-
-
-def plain_tuple(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
-    parts = list(schema["items_schema"])
+def plain_tuple(schema: Core, site: Site) -> Schema:
+    check_container(site, "tuple", is_hashable=True)
+    parts, variadic = list(schema["items_schema"]), schema.get("variadic_item_index")
     low, high = site.limits.plus(schema).lengths
-    variadic = schema.get("variadic_item_index")
-    if variadic != len(parts) - 1:
-        if variadic is not None:  # Write the variadic item once, so later ones have a fixed index.
-            return _positions(translator, parts, site, max(low, len(parts)), high)
-        return _positions(translator, parts, site, max(low, _count_required(parts, site)), high)
-    rest = translator.value(parts.pop(), site.inside("[]", must_hash=site.must_hash))
-    return site.schema((Array(_prefix(translator, parts, site), rest, max(low, len(parts)), high),))
+    if variadic == len(parts) - 1:
+        rest = site.inside("[]", must_hash=site.must_hash).translate(parts.pop())
+    else:  # Any other variadic item is written once, so that later ones have a fixed index.
+        rest, high = ANYTHING, least(high, len(parts))
+    prefix = []
+    for index, part in enumerate(parts):
+        prefix.append(site.inside(f"[{index}]", must_hash=site.must_hash).translate(part))
+        # In a tuple that is hashed every item is written, as a default may have no hash.
+        if variadic is not None or site.must_hash or not has_default(part):
+            low = max(low, index + 1)
+    return site.schema(Array(tuple(prefix), rest, low, high))
 
 
-def named_tuple(translator: InnerTranslator, fields: list[Core], site: Site) -> Schema:
-    parts = [field["schema"] for field in fields]
-    low, high = site.limits.lengths
-    return _positions(translator, parts, site, max(low, _count_required(parts, site)), high)
+def named_tuple(schema: Core, site: Site) -> Schema:
+    return plain_tuple({"items_schema": [field["schema"] for field in schema["fields"]]}, site)
 
 
-def mapping(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
+def mapping(schema: Core, site: Site) -> Schema:
     check_container(site, "dict", is_hashable=False)
     key_type = schema.get("keys_schema", ANY)
-    keys = key_names(translator, key_type, site)
-    values = translator.value(schema.get("values_schema", ANY), site.inside("[]"))
+    keys = key_site(site).translate(key_type)
+    values = site.inside("[]").translate(schema.get("values_schema", ANY))
     low, high = site.limits.plus(schema).lengths
     if low > 1:
         # Keys that can be listed need no memory, so the exports can count them too.
         strings = [shape for shape in keys.shapes if type(shape) is String]
         if all(shape.values is not None for shape in strings):
             members = {name: values for shape in strings for name in shape.values or ()}
-            return site.schema((Object(members, members, (), (NO_OTHER_KEYS,), low, high),))
-        if part := distinct_part(key_type, _key_site(site), translator.resolve):
+            return site.schema(Object(members, members, (), (NO_OTHER_KEYS,), low, high))
+        if part := _distinct_part(key_type, key_site(site)):
             keys = both(keys, part)
         else:
             reason = "keys that differ in JSON could be one key to Pydantic"
             site.relax("min_length", reason, "Use str, int, Literal or Enum keys")
             low = 1
-    return site.schema((Object(rules=free_members(keys, values), min=low, max=high),))
+    return site.schema(Object(rules=free_members(keys, values), min=low, max=high))
 
 
 def free_members(keys: Schema, values: Schema) -> tuple[KeyRule, ...]:
@@ -102,11 +97,7 @@ def free_members(keys: Schema, values: Schema) -> tuple[KeyRule, ...]:
     return KeyRule(opposite(keys), NEVER), wanted
 
 
-def key_names(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
-    return translator.value(schema, _key_site(site))
-
-
-def _key_site(site: Site) -> Site:
+def key_site(site: Site) -> Site:
     return replace(site.inside(" (its keys)", must_hash=True), is_key=True)
 
 
@@ -131,22 +122,53 @@ def has_default(schema: Core) -> bool:
     return schema["type"] == "default" and ("default" in schema or "default_factory" in schema)
 
 
-def _count_required(parts: list[Core], site: Site) -> int:
-    """How many leading items to require: all if the tuple is hashed, as a default may not be."""
-    is_required = (site.must_hash or not has_default(part) for part in parts)
-    return max((n + 1 for n, required in enumerate(is_required) if required), default=0)
+def _are_few_and_distinct(items: Schema) -> bool:
+    with suppress(Unfinished):
+        kinds = {type(shape) for shape in items.shapes}
+        # JSON tells true from 1, but a Python set does not, inside a tuple or model either.
+        may_merge = kinds >= {Boolean, Number} or kinds & {Array, Object}
+        return not may_merge and finite_values([items]) is not None
+    return False
 
 
-def _positions(
-    translator: InnerTranslator, parts: list[Core], site: Site, low: int, high: int | None
-) -> Schema:
-    prefix = _prefix(translator, parts, site)
-    return site.schema((Array(prefix, min=low, max=least(high, len(prefix))),))
+def _distinct_part(schema: Core, site: Site) -> Schema | None:
+    """What to narrow a type to, so that distinct JSON values stay distinct, or None.
+
+    That is what `min_length` on a set or a dict needs. `1` and `true` are one item of a Python set,
+    and so are `"a"` and `"A"` under `to_lower`.
+    """
+    schema = site.translation.resolve(schema)
+    if schema["type"] == "uuid":
+        return site.string(language("lower-case", "[-0-9a-f]*"))
+    if schema["type"] == "int" and site.is_key:
+        return site.schema(String(excluded=("-0",)))
+    if schema["type"] == "float" and not site.is_key:
+        return site.schema(Number(low=Bound(-MAX_EXACT_INTEGER), high=Bound(MAX_EXACT_INTEGER)))
+    if site.is_key and schema["type"] not in ("str", "date", "any"):
+        return None
+    return ANYTHING if _stays_distinct(schema, site) else None
 
 
-def _prefix(translator: InnerTranslator, parts: list[Core], site: Site) -> tuple[Schema, ...]:
-    check_container(site, "tuple", is_hashable=True)
-    return tuple(
-        translator.value(part, site.inside(f"[{index}]", must_hash=site.must_hash))
-        for index, part in enumerate(parts)
+def _stays_distinct(schema: Core, site: Site) -> bool:
+    match schema["type"]:
+        case "str":
+            return not any(schema.get(how, site.config.get(f"str_{how}")) for how in _CONVERSIONS)
+        case "literal" | "enum":
+            members = schema.get("expected") or schema["members"]
+            kinds = {type(getattr(member, "value", member)) for member in members}
+            return not (bool in kinds and kinds & {int, float})
+        case "nullable":
+            return _stays_distinct(site.translation.resolve(schema["schema"]), site)
+        case "tuple":
+            # A tuple may refer to itself, so no reference inside one is followed.
+            if any("schema_ref" in part for part in parts_of(schema)):
+                return False
+            return all(_stays_distinct(part, site) for part in schema["items_schema"])
+        case "union":
+            return all(
+                each["type"] in ("str", "int") and _stays_distinct(each, site)
+                for each in choices_of(schema)
+            )
+    return schema["type"] in ("int", "bool", "none", "date") or (
+        schema["type"] == "any" and site.is_key
     )

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, SkipJsonSchema
 from pydantic_core import to_jsonable_python
 
-from llamarail._pydantic.sites import Core, Json
+from llamarail._pydantic.sites import Core
+from llamarail._schema.subschemas import Json
 
 # Where a core schema's metadata holds `__get_pydantic_json_schema__` methods.
 HOOK_KEYS = ("pydantic_js_functions", "pydantic_js_annotation_functions")

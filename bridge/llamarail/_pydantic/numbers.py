@@ -3,19 +3,30 @@
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from math import ceil, floor, inf
 from typing import Any
 
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.nodes import NOTHING, Expr, alt, seq, text
+from llamarail._grammar.nodes import Expr, alt
 from llamarail._grammar.rewrite import without_rules
-from llamarail._pydantic.forms import language, string_in
 from llamarail._pydantic.sites import Core, Limits, Site
+from llamarail._pydantic.strings import language
 from llamarail._schema.algebra import subtract
 from llamarail._schema.languages import Language
-from llamarail._schema.numbers import MAX_DIGITS, decimals, write_number
-from llamarail._schema.scalars import meet_numbers
-from llamarail._schema.shapes import ANY_NUMBER, Bound, Form, Number, Rational, exact
+from llamarail._schema.numbers import MAX_DIGITS, decimals, signed, write_number
+from llamarail._schema.scalars import meet_all, meet_numbers
+from llamarail._schema.shapes import (
+    ANY_INTEGER,
+    ANY_NUMBER,
+    Bound,
+    Form,
+    Number,
+    Rational,
+    Schema,
+    String,
+    exact,
+)
 from llamarail._schema.values import read_constants
 
 # Pydantic reads a JSON number through a float, which keeps this many digits.
@@ -27,7 +38,7 @@ _MAX_INEXACT_MULTIPLE = 4_000_000
 # Dividing by a step fails if the quotient has more digits than `decimal` keeps by default.
 _QUOTIENT_DIGITS = 28
 # Past this, a float holds only some of the integers.
-_MAX_EXACT_INTEGER = 2**53
+MAX_EXACT_INTEGER = 2**53
 # Pydantic's core tests a multiple by dividing and rounding. From this step up, every multiple that
 # is written passes that test.
 _WIDE_STEP = 32
@@ -36,13 +47,13 @@ _WHOLE = f"(?:0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}})"
 _REAL = rf"{_WHOLE}(?:\.[0-9]{{1,{MAX_DIGITS}}})?(?:e[+-]?[0-9]{{1,2}})?"
 
 
-def integer(schema: Core, site: Site) -> Form:
+def integer(schema: Core, site: Site) -> Schema:
     if any(isinstance(step, float) for step in site.limits.all("multiple_of")):
         site.relax("multiple_of", "dividing by a float rounds", "Use an int")
-    return _number_or_key(_shape(site.limits.plus(schema), site, Number(integer=True)), site)
+    return _number_or_key(_shape(site.limits.plus(schema), site, ANY_INTEGER), site)
 
 
-def real(schema: Core, site: Site) -> Form:
+def real(schema: Core, site: Site) -> Schema:
     shape = _shape(site.limits.plus(schema), site)
     if any(map(_is_inexact, site.limits.all("multiple_of"))):
         reason = "after a validator or on a union, Pydantic allows a float no rounding error"
@@ -65,32 +76,31 @@ def _largest_multiple(own_step: Any, outer: Limits) -> int | None:
         return _MAX_INEXACT_MULTIPLE
     sizes = []
     for step in filter(None, [own_step, *outer.all("multiple_of")]):
-        numerator = abs(_exact(step).numerator)
+        numerator = abs(exact(step).numerator)
         twos = numerator & -numerator  # The largest power of two that divides it.
         is_safe = abs(step) >= _WIDE_STEP and (twos > 1 or not outer.all("multiple_of"))
         if numerator != twos and not is_safe:
-            sizes.append(twos * _MAX_EXACT_INTEGER)
+            sizes.append(twos * MAX_EXACT_INTEGER)
     return min(sizes, default=None)
 
 
-def decimal(schema: Core, site: Site) -> Form:
+def decimal(schema: Core, site: Site) -> Schema:
     """A string, which keeps every digit, or a number where a float can hold the digits."""
     limits = _as_python_compares(site.limits).plus(schema)
     shape = _shape(limits, site)
     layouts = list(_layouts(limits.least("max_digits"), limits.least("decimal_places")))
     if not layouts and not shape.multiple_of:
-        strings = _as_string("decimal", write_number(shape))
-        return strings if site.is_key else (shape, *strings)
+        string = _as_string("decimal", write_number(shape))
+        return site.schema(string) if site.is_key else site.schema(shape, string)
 
     spellings, numbers = [], []
     for whole, places in layouts or [(None, _places_of(shape.multiple_of or 1))]:
         size = 10 ** _default(whole, MAX_DIGITS)
         if shape.multiple_of:
             places = min(places, _places_of(shape.multiple_of))
-            finest = min(_exact(abs(step)) for step in limits.all("multiple_of") if step)
+            finest = min(exact(abs(step)) for step in limits.all("multiple_of") if step)
             size = min(size, ceil(finest * 10**_QUOTIENT_DIGITS))
-        stepped = meet_numbers(shape, Number(multiple_of=Fraction(1, 10**places)))
-        if part := stepped and meet_numbers(stepped, _within(size)):
+        if part := meet_all(shape, Number(multiple_of=Fraction(1, 10**places)), _within(size)):
             spellings.append(
                 write_number(part) if shape.multiple_of else _decimals_in(part, places)
             )
@@ -100,49 +110,46 @@ def decimal(schema: Core, site: Site) -> Form:
     written = alt(*spellings)
     if len(spellings) > 1:
         written = determinize(written).to_expr()
-    form = (*(part for part in numbers if part and all(numbers)), *_as_string("decimal", written))
+    form: Form = (
+        *(part for part in numbers if part and all(numbers)),
+        _as_string("decimal", written),
+    )
     if layouts and all(whole == 0 for whole, _ in layouts):
         # Pydantic counts a bare zero as a whole digit, though not the zero of "0.0".
-        return subtract(form, read_constants([0, "0", "-0"]))
-    return form
+        form = subtract(form, read_constants([0, "0", "-0"]))
+    return site.schema(*form)
 
 
-def fraction(schema: Core, site: Site) -> Form:
+def fraction(schema: Core, site: Site) -> Schema:
     """A ratio's range is not a regular language, so a limited fraction is written as a decimal."""
     shape = _shape(_as_python_compares(site.limits.plus(schema)), site)
     if shape.multiple_of:
         shape = shape._replace(multiple_of=_decimal_multiple(shape.multiple_of))
     if shape != ANY_NUMBER:
-        return _as_string("fraction", write_number(shape))
-    return string_in(language("fraction", rf"-?{_WHOLE}(?:/[1-9][0-9]{{0,19}}|\.[0-9]{{1,20}})?"))
+        return site.schema(_as_string("fraction", write_number(shape)))
+    return site.string(language("fraction", rf"-?{_WHOLE}(?:/[1-9][0-9]{{0,19}}|\.[0-9]{{1,20}})?"))
 
 
-def complex_number(schema: Core, site: Site) -> Form:
-    return string_in(language("complex", f"-?{_REAL}(?:j|[+-]{_REAL}j)?"))
+def complex_number(schema: Core, site: Site) -> Schema:
+    return site.string(language("complex", f"-?{_REAL}(?:j|[+-]{_REAL}j)?"))
 
 
 def _shape(limits: Limits, site: Site, shape: Number = ANY_NUMBER) -> Number:
-    parts = [Number(multiple_of=_exact(abs(step))) for step in limits.all("multiple_of") if step]
+    parts = [Number(multiple_of=exact(abs(step))) for step in limits.all("multiple_of") if step]
     for value, inward, exclusive in limits.bounds():
         # A bound of another type is meant for what a custom validator returns.
         if isinstance(value, int | float | Decimal | Fraction) and value != -inward * inf:
             if value != value or value == inward * inf:
                 raise site.unwritable(f"no finite number is within the bound {value}", "Remove it")
-            bound = Bound(_exact(value), exclusive)
+            bound = Bound(exact(value), exclusive)
             parts.append(Number(low=bound) if inward > 0 else Number(high=bound))
-    for part in parts:
-        if (met := meet_numbers(shape, part)) is None:
-            raise site.unwritable("no number is within its bounds", "Widen them")
-        shape = met
-    return shape
-
-
-def _exact(value: Any) -> Rational:
-    return Fraction(value) if isinstance(value, Decimal) else exact(value)
+    if (met := meet_all(shape, *parts)) is None:
+        raise site.unwritable("no number is within its bounds", "Widen them")
+    return met
 
 
 def _is_inexact(step: Any) -> bool:
-    return Fraction(float(step)) != _exact(step)
+    return Fraction(float(step)) != exact(step)
 
 
 def _as_python_compares(limits: Limits) -> Limits:
@@ -189,13 +196,12 @@ def _decimals_in(shape: Number, places: int) -> Expr:
     low, high = shape.low.value * 10**places, shape.high.value * 10**places
     first = floor(low) + 1 if shape.low.exclusive else ceil(low)
     last = ceil(high) - 1 if shape.high.exclusive else floor(high)
-    negative = decimals(max(-last, 0), -first, places) if first < 0 else NOTHING
-    return alt(decimals(max(first, 0), last, places), seq(text("-"), negative))
+    return signed(first, last, partial(decimals, places=places))
 
 
-def _number_or_key(shape: Number, site: Site) -> Form:
-    return _as_string("key", write_number(shape)) if site.is_key else (shape,)
+def _number_or_key(shape: Number, site: Site) -> Schema:
+    return site.schema(_as_string("key", write_number(shape)) if site.is_key else shape)
 
 
-def _as_string(name: str, spellings: Expr) -> Form:
-    return string_in(Language(name, without_rules(spellings)))
+def _as_string(name: str, spellings: Expr) -> String:
+    return String(matching=(Language(name, without_rules(spellings)),))

@@ -12,11 +12,9 @@ from typing import Any
 from llamarail._pydantic import containers
 from llamarail._pydantic.declarations import may_declare
 from llamarail._pydantic.descriptions import is_hidden
-from llamarail._pydantic.forms import NO_OTHER_KEYS
-from llamarail._pydantic.sites import Core, Site, Unwritable
-from llamarail._pydantic.visitors import InnerTranslator
+from llamarail._pydantic.sites import ANY, Core, Site, Unwritable
 from llamarail._schema.algebra import both
-from llamarail._schema.shapes import ANYTHING, NEVER, Array, KeyRule, Object, Schema
+from llamarail._schema.shapes import ANYTHING, NEVER, NO_OTHER_KEYS, Array, KeyRule, Object, Schema
 
 # The keys and indexes that lead from an object to a field's value.
 _Path = tuple[Any, ...]
@@ -47,17 +45,17 @@ class _Slot:
         parts = list(self.values)
         if any(isinstance(key, str) for key in self.inner):
             rules = () if parts else (NO_OTHER_KEYS,)
-            parts.append(site.schema((self.as_object(site)._replace(rules=rules),)))
+            parts.append(site.schema(self.as_object(site)._replace(rules=rules)))
         if indexes := [key for key in self.inner if isinstance(key, int)]:
             size = max(max(indexes) + 1, 0) + max(-min(indexes), 0)
             items = [ANYTHING] * size
             for index in indexes:
                 items[index] = self.inner[index].schema(site.inside(f"[{index}]"))
-            parts.append(site.schema((Array(tuple(items), min=size, max=size),)))
+            parts.append(site.schema(Array(tuple(items), min=size, max=size)))
         return reduce(both, parts)
 
 
-def instance(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
+def instance(schema: Core, site: Site) -> Schema:
     """A model or a dataclass, whose fields see only its own config."""
     cls = schema["cls"]
     if not schema.get("root_model"):
@@ -70,18 +68,16 @@ def instance(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
         config=schema.get("config", {}),
         must_hash=site.must_hash and _hashes_its_fields(cls),
     )
-    return translator.value(schema["schema"], inner)
+    return inner.translate(schema["schema"])
 
 
-def typed_dict(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
+def typed_dict(schema: Core, site: Site) -> Schema:
     containers.check_container(site, "dict", is_hashable=False)
     name = getattr(schema.get("cls"), "__name__", site.path)
-    return fields(
-        translator, schema, replace(site, path=name, config=schema.get("config", site.config))
-    )
+    return fields(schema, replace(site, path=name, config=schema.get("config", site.config)))
 
 
-def call(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
+def call(schema: Core, site: Site) -> Schema:
     """A function, or a named tuple as Pydantic described it before 2.14."""
     arguments = schema["arguments_schema"]
     parameters = arguments["arguments_schema"]
@@ -89,15 +85,15 @@ def call(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
         parameter.get("mode") == "positional_only" for parameter in parameters
     ):
         by_position = [each for each in parameters if each.get("mode") != "keyword_only"]
-        return containers.named_tuple(translator, by_position, site)
+        return containers.named_tuple({"fields": by_position}, site)
     named = [
         {**each, "type": "model-field", "validation_alias": each.get("alias")}
         for each in parameters
     ]
-    return fields(translator, {"fields": named, "extra_behavior": "forbid"}, site)
+    return fields({"fields": named, "extra_behavior": "forbid"}, site)
 
 
-def fields(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
+def fields(schema: Core, site: Site) -> Schema:
     declared = schema["fields"]
     if not isinstance(declared, Mapping):
         declared = {member["name"]: member for member in declared}
@@ -118,7 +114,7 @@ def fields(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
             continue
         source = member if may_declare(member) else inner
         try:
-            value = translator.value(source, site.inside(f".{name}", must_hash=site.must_hash))
+            value = site.inside(f".{name}", must_hash=site.must_hash).translate(source)
         except Unwritable:
             if is_optional and not site.must_hash:
                 continue
@@ -136,18 +132,16 @@ def fields(translator: InnerTranslator, schema: Core, site: Site) -> Schema:
     must_count = extra != "allow" and low > 0
     # Inside a string, keys that must avoid the declared names take seconds to compile.
     if extra == "forbid" or site.is_embedded or must_count:
-        return site.schema((shape._replace(rules=(NO_OTHER_KEYS,)),))
+        return site.schema(shape._replace(rules=(NO_OTHER_KEYS,)))
     # An extra key, which a user's own keywords can also ask for, must not be read as a field.
     reserved = dict.fromkeys((*fields_per_key, *declared), NEVER)
-    rules = _extras(translator, schema, site) if extra == "allow" else ()
-    return site.schema((shape._replace(properties={**reserved, **shape.properties}, rules=rules),))
+    rules = _extras(schema, site) if extra == "allow" else ()
+    return site.schema(shape._replace(properties={**reserved, **shape.properties}, rules=rules))
 
 
-def _extras(translator: InnerTranslator, schema: Core, site: Site) -> tuple[KeyRule, ...]:
-    values = translator.value(
-        schema.get("extras_schema", containers.ANY), site.inside(" (its extras)")
-    )
-    keys = containers.key_names(translator, schema.get("extras_keys_schema", containers.ANY), site)
+def _extras(schema: Core, site: Site) -> tuple[KeyRule, ...]:
+    values = site.inside(" (its extras)").translate(schema.get("extras_schema", ANY))
+    keys = containers.key_site(site).translate(schema.get("extras_keys_schema", ANY))
     return containers.free_members(keys, values)
 
 

@@ -1,9 +1,10 @@
 """Gives quotes back their offsets. Pydantic's check of a pattern returns a plain `str`."""
 
 from collections import deque
+from functools import reduce
 from typing import Any
 
-from llamarail._pydantic.sites import Core
+from llamarail._pydantic.sites import Core, choices_of
 from llamarail._quote import Quote, current_supply, locate
 
 
@@ -33,9 +34,8 @@ def restore_quotes(value: Any, root: Core) -> Any:
                 return visit(value, definitions.get(reference, {}))
             case {"steps": [first, *_]} | {"json_schema": first} | {"lax_schema": first}:
                 return visit(value, first)
-            case {"choices": choices}:
-                for choice in choices.values() if isinstance(choices, dict) else choices:
-                    value = visit(value, choice[0] if isinstance(choice, tuple) else choice)
+            case {"choices": _}:
+                return reduce(visit, choices_of(schema), value)
             case {"type": "model" | "dataclass"} if not isinstance(value, schema["cls"]):
                 pass
             case {"root_model": True}:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
 from math import ceil, floor, inf, isfinite, lcm, nextafter
+from typing import Any
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
@@ -143,9 +144,7 @@ def _tightened_for_float(bound: Rational, inward: int) -> Rational:
 
 
 def signed(
-    low: _InclusiveBound,
-    high: _InclusiveBound,
-    magnitudes: Callable[[Rational, _InclusiveBound], Expr],
+    low: _InclusiveBound, high: _InclusiveBound, magnitudes: Callable[[Any, Any], Expr]
 ) -> Expr:
     """The numbers in a range, given a function that writes a range of absolute values."""
     if low is not None and high is not None and low > high:

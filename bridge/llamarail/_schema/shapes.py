@@ -81,6 +81,12 @@ class Unenforced(NamedTuple):
     def __str__(self) -> str:
         return f"{self.keyword} at {self.pointer}"
 
+    def refusal(self, way_out: str = "Remove it") -> ConstraintError:
+        return ConstraintError(
+            f"{self} cannot be enforced: {self.reason}. "
+            f"{way_out}, or pass strict=False to check it on the finished value"
+        )
+
 
 class Null(NamedTuple):
     pass

@@ -113,10 +113,7 @@ class Writer:
 
     def report(self, unmet: Unenforced) -> None:
         if self._strict:
-            raise ConstraintError(
-                f"{unmet} cannot be enforced: {unmet.reason}. "
-                "Remove it, or pass strict=False to check it on the finished value"
-            )
+            raise unmet.refusal()
         self.unenforced[unmet] = None
 
     def need(self, keyword: str, pointer: str, spare_bytes: int) -> Need:
