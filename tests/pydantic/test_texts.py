@@ -12,6 +12,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, TypeAdapter, Val
 from pydantic.json_schema import SkipJsonSchema
 
 import llamarail as lr
+from llamarail._pydantic.moments import depends_on_the_clock
 from tests.support.zoo import UNCHANGED, ZOO, Level, limited, text
 
 
@@ -266,3 +267,9 @@ def test_a_validator_before_a_decimal_still_gets_a_number():
     rounded = Annotated[Decimal, p.BeforeValidator(lambda it: round(it, 1))]
     assert lr.typed(rounded).parse("1.50") == Decimal("1.5")
     assert type(lr.typed(float | Decimal).parse("1.50")) is float
+
+
+@pytest.mark.parametrize("marker", [UNCHANGED, p.PlainValidator(str), p.SkipValidation()])
+def test_a_bound_from_the_clock_is_noticed_behind_a_validator(marker):
+    assert depends_on_the_clock(TypeAdapter(Annotated[p.FutureDatetime, marker]).core_schema)
+    assert not depends_on_the_clock(TypeAdapter(Annotated[datetime, marker]).core_schema)

@@ -40,6 +40,22 @@ def test_huge_counts_are_not_written_out():
         checker.check_relaxed({"pattern": r"(.*)\1(?:(?:a{900}){900}){900}"}, '"a"')
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"minimum": 0, "exclusiveMinimum": True, "maximum": 2, "exclusiveMaximum": False},
+        {"exclusiveMinimum": 0, "exclusiveMaximum": 3},
+        {"minimum": 1, "maximum": 3, "exclusiveMaximum": True},
+    ],
+)
+def test_bounds_are_read_as_in_any_draft(schema):
+    for inside in ("1", "2"):
+        checker.check_relaxed(schema, inside)
+    for outside in ("0", "3"):
+        with pytest.raises(lr.OutputError, match="breaks"):
+            checker.check_relaxed(schema, outside)
+
+
 def test_a_brace_is_text():
     checker.check_relaxed({"pattern": r"^(.*)\1x{e}$"}, '"aax{e}"')
     with pytest.raises(lr.OutputError, match="does not match"):

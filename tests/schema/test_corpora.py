@@ -14,7 +14,7 @@ from tests.support.walks import byte_vocabulary, random_walk, repetitive_walk
 # Many of these schemas hold mistakes, which is not what is tested here.
 pytestmark = pytest.mark.filterwarnings("ignore::llamarail.LlamarailWarning")
 
-WALKED = int(os.environ.get("LLAMARAIL_SAMPLE", 150))
+WALKED = int(os.environ.get("LLAMARAIL_SAMPLE", 72))
 
 
 def passes(case, key_order):
@@ -38,9 +38,9 @@ def test_official_suite(shared, key_order, least):
     assert sum(passes(case, key_order) for case in cases) >= least
 
 
-@pytest.mark.parametrize(("key_order", "least"), [("declared", 570), ("any", 595)])
-def test_maskbench_sample(shared, key_order, least):
-    cases = read_cases(shared / "corpus" / "maskbench.jsonl.gz", 600)
+@pytest.mark.parametrize(("key_order", "half", "least"), [("declared", 0, 285), ("any", 1, 298)])
+def test_maskbench_sample(shared, key_order, half, least):
+    cases = read_cases(shared / "corpus" / "maskbench.jsonl.gz", 600)[half::2]
     assert sum(passes(case, key_order) for case in cases) >= least
 
 

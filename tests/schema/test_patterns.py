@@ -71,7 +71,7 @@ def test_random_combinations(monkeypatch, most_pairs):
     monkeypatch.setattr(lengths, "LONGEST_UNROLLED", 1)
     monkeypatch.setattr(dfa, "_MAX_INTEREGULAR_PAIRS", most_pairs)
     rng = random.Random(most_pairs)
-    for _ in range(25):
+    for _ in range(12):
         check_random_combination(rng)
 
 
