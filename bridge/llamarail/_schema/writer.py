@@ -3,7 +3,6 @@
 from collections.abc import Container
 from functools import cache
 
-from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import LimitError, attempt, spend, spend_linear
 from llamarail._grammar.nodes import NOTHING, Expr, Need, Rule, alt, rule
