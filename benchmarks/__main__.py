@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and writes the tables and the plot of docs/performance.md."""
+"""Runs the benchmarks, and writes the tables and the plots of docs/performance.md."""
 
 import argparse
 import json
@@ -248,6 +248,8 @@ def main() -> None:
                 continue
             print(json.dumps({title: figures}, indent=1), flush=True)
             report.write(options.page, title, figures)
+    if options.page == report.PAGE:  # Another page may lack the figures that it shows.
+        report.plot_headline(options.page)
 
 
 if __name__ == "__main__":

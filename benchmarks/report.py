@@ -1,4 +1,7 @@
-"""Writes each part's figures as tables, between that part's markers in a Markdown page."""
+"""Writes each part's figures as tables, between that part's markers in a Markdown page.
+
+Run it alone to draw the README's plot again from the page's tables.
+"""
 
 import re
 from collections.abc import Iterable
@@ -33,6 +36,64 @@ def write(page: Path, part: str, figures: Any) -> None:
     old = page.read_text("utf-8") if page.exists() else ""
     new, count = re.subn(f"{start}.*{end}", lambda _: block, old, flags=re.DOTALL)
     page.write_text(new if count else f"{old}\n{block}\n", "utf-8")
+
+
+def plot_headline(page: Path) -> None:
+    """Draws the README's plot from the page, since no one run measures all of its figures."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    text = page.read_text("utf-8")
+    models = {"smollm2": "SmolLM2-360M", "granite": "Granite 4.0 350M"}
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    facts, learning, masks = figure.subplots(1, 3, gridspec_kw={"wspace": 0.08})
+
+    routes = {
+        "Free text": "Free text",
+        "llama-server": "llama-server's `json_schema`, in an object",
+        "llamarail": "`LlamaCpp`, in an object",
+    }
+    stages = {"Before": "Accuracy, not learned", "After 200 rows": "Accuracy after `learn`"}
+    for axes, part, rows in (facts, "facts", routes), (learning, "learned_labels", stages):
+        series = {
+            name: [_cells(text, f"{part} {model}", row)[0] for row in rows.values()]
+            for model, name in models.items()
+        }
+        _bars(axes, list(rows), series, ("#9ecae1", "#2171b5"))
+        axes.set_ylim(0, 1.25)
+    facts.set_title("Share of plain facts right")
+    learning.set_title("Accuracy on 26 intents, with learn")
+
+    times = {"Median": "mask p50", "Mean": "mask mean", "99th percentile": "mask p99"}
+    cells = [_cells(text, "maskbench", _TIMES[key]) for key in times.values()]
+    series = {"llguidance": [it[0] for it in cells], "llamarail": [it[1] for it in cells]}
+    _bars(masks, list(times), series, ("#bdbdbd", "#31a354"))
+    masks.margins(y=0.25)
+    masks.set_title("µs for a mask (less is better)")
+
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "llamarail"}):
+        figure.savefig(page.with_name("headline.svg"), metadata={"Date": None, "Creator": None})
+
+
+def _cells(text: str, part: str, row: str) -> list[str]:
+    """The cells after a row's name, in one part's tables."""
+    tables = text.partition(f"<!-- {part} -->")[2].partition(f"<!-- /{part} -->")[0]
+    (line,) = (it for it in tables.splitlines() if it.startswith(f"| {row} |"))
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
+def _bars(
+    axes: Any, groups: list[str], series: dict[str, list[str]], colours: tuple[str, str]
+) -> None:
+    """Two series side by side, with each bar's figure as the page spells it."""
+    for shift, (name, cells), colour in zip((-0.2, 0.2), series.items(), colours, strict=True):
+        places = [place + shift for place in range(len(groups))]
+        heights = [float(cell.replace(",", "")) for cell in cells]
+        axes.bar_label(axes.bar(places, heights, 0.4, label=name, color=colour), cells)
+    axes.set_xticks(range(len(groups)), groups)
+    axes.set_yticks([])
+    axes.spines[["left", "top", "right"]].set_visible(False)
+    axes.legend(loc="upper left", frameon=False)
 
 
 def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -333,3 +394,7 @@ _SECTIONS = {
     "gbnf_speed": _gbnf_speed,
     "gbnf_agreement": _gbnf_agreement,
 }
+
+
+if __name__ == "__main__":
+    plot_headline(PAGE)
