@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 import llamarail as lr
-from llamarail._export.ollama.replies import respaced, unquoted
+from llamarail._export.ollama.format import respaced, unquoted
+from llamarail._grammar import limits
 from tests.support.samples import FAULTS, all_texts, example_grammar, fault_constraint, random_regex
 from tests.support.warned import ours
 
@@ -76,7 +77,7 @@ def test_ollama_survives_every_reported_fault_and_keeps_to_what_it_is_sent(ollam
         constraint = fault_constraint(case)
         with warnings.catch_warnings(action="ignore"):
             lowered = constraint._compiled.ollama_format()
-        text = lowered.decode(ask(ollama_host, lowered.schema, 30))
+        text = lowered.decode(ask(ollama_host, lowered.schema, 18))
         mismatch = constraint._compiled.mismatch(text)
         finished += mismatch is None
         if mismatch and not lowered.unenforced:
@@ -152,14 +153,16 @@ def test_ollama_enforces_awkward_schemas(ollama_host, schema):
 
 def test_a_quote_in_a_template_becomes_a_pattern():
     constraint = lr.template("It is {name}.", name=lr.Quote)._compiled.with_source("Ada Lee")
-    pattern = constraint.to_ollama_format()["pattern"]
+    pattern = constraint.ollama_format().schema["pattern"]
     for name in ("Ada", "Ada Lee", "Ad", "Bo"):
         for text in (f"It is {name}.", f'It is "{name}".'):
             assert bool(re.fullmatch(pattern, json.dumps(text)[1:-1])) == constraint.matches(text)
     assert constraint.matches('It is "Lee".') or constraint.matches("It is Lee.")
 
 
-def test_work_is_bounded():
-    fields = {f"k{n}": {"type": "string", "pattern": f"^a{n}.*b{n}.*x$"} for n in range(3000)}
+def test_work_is_bounded(monkeypatch):
+    fields = {f"k{n}": {"type": "string", "pattern": f"^a{n}.*b{n}.*x$"} for n in range(100)}
+    constraint = lr.json_schema({"type": "object", "properties": fields})
+    monkeypatch.setattr(limits, "MAX_STEPS", 100_000)
     with pytest.raises(lr.ConstraintError, match="compile steps"):
-        lr.json_schema({"type": "object", "properties": fields}).to_ollama_format()
+        constraint.to_ollama_format()

@@ -76,6 +76,17 @@ def test_a_token_that_the_vocabulary_cannot_write_is_named(judge, grammar, words
         lr.gbnf(grammar).matcher(lr.Vocabulary.from_llama(judge.llm))
 
 
+@pytest.mark.parametrize(("read", "head"), [(lr.gbnf, "root ::="), (lr.lark, "start:")])
+@pytest.mark.parametrize(
+    ("token", "cause"),
+    [("<a\ud800>", "lone surrogate"), ("<[9-3]>", "runs backwards"), ("<[7,]>", "expected token")],
+    ids=["surrogate", "backwards", "comma"],
+)
+def test_a_bad_token_is_refused_with_its_line(read, head, token, cause):
+    with pytest.raises(lr.ConstraintError, match=f"line 2.* of the grammar: .*{cause}"):
+        read(f'\n{head} "a" {token}')
+
+
 def test_without_a_vocabulary_only_names_have_a_text():
     assert lr.gbnf("root ::= <a> (!</a>)* </a>").matches("<a>so</a>")
     with pytest.raises(lr.ConstraintError, match=re.escape("match <[7]>: use matcher(vocab)")):

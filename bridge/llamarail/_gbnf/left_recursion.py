@@ -1,18 +1,18 @@
 """Rewrites the rules that can reach themselves without reading text.
 
-Such rules form equations like `A = A x | B y | z`. Gaussian elimination solves them, with Arden's
-rule in place of division: `A = A x | z` is `z x*`.
+Such rules form equations like `A = A x | B y | z`. State elimination solves them as it would an
+automaton that reads from right to left: `A = A x | z` is `z x*`.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from llamarail._gbnf.graphs import cycles
-from llamarail._gbnf.nonempty import NonEmpty, leading_parts
+from llamarail._gbnf.graphs import cycles, eliminate_states
+from llamarail._gbnf.nonempty import NonEmpty
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import spend
-from llamarail._grammar.nodes import EMPTY, NOTHING, Alt, Expr, Repeat, Rule, Seq
+from llamarail._grammar.nodes import EMPTY, NOTHING, Alt, Expr, Repeat, Rule, Seq, leading_parts
 from llamarail._grammar.rewrite import trim
 
 # A language without the empty text: what follows each leading rule, and under None all the rest.
@@ -34,40 +34,26 @@ def without_left_recursion(root: Expr) -> Expr:
 
 def _solve(cycle: list[Rule], nonempty: NonEmpty) -> None:
     members = set(cycle)
-    equations = {rule: _sum(_terms(rule.body, members, nonempty), rule) for rule in cycle}
-    callers = {rule: dict[Rule, None]() for rule in cycle}
-    for rule, equation in equations.items():
-        for leader in filter(None, equation):
-            callers[leader][rule] = None
+    equations: dict[Rule, _Equation] = {}
     for rule in cycle:
-        equation = equations.pop(rule)
-        again = nodes.repeat(equation.pop(rule, NOTHING))
-        solved = {leader: nodes.seq(rest, again) for leader, rest in equation.items()}
-        for caller in filter(equations.__contains__, callers[rule]):
-            after = equations[caller].pop(rule)
-            terms = [(leader, nodes.seq(rest, after)) for leader, rest in solved.items()]
-            equations[caller] = _sum([*equations[caller].items(), *terms], caller)
-            for leader in filter(None, solved):
-                callers[leader][caller] = None
-        # Its leaders are now all later in the cycle, so no rule leads back to itself.
+        by_leader = defaultdict(list)
+        for leader, rest in _terms(rule.body, members, nonempty):
+            by_leader[leader].append(rest)
+        equations[rule] = {leader: _sum(rule, rests) for leader, rests in by_leader.items()}
+    eliminate_states(equations, nodes.repeat, lambda last, first: nodes.seq(first, last), _sum)
+    for rule, equation in equations.items():
         options = [
             nodes.seq(nonempty(leader) if leader else EMPTY, rest)
-            for leader, rest in solved.items()
+            for leader, rest in equation.items()
         ]
         rule.define(nodes.alt(*options, EMPTY if rule.nullable else NOTHING))
 
 
-def _sum(terms: list[tuple[Rule | None, Expr]], owner: Rule) -> _Equation:
-    by_leader = defaultdict(list)
-    for leader, rest in terms:
-        by_leader[leader].append(rest)
-    spend(20 * len(terms))
-    sums = {leader: nodes.alt(*rests) for leader, rests in by_leader.items()}
-    # As rules they are shared, where copies could double at each step.
-    return {
-        leader: nodes.rule(owner.name, rest) if isinstance(rest, Seq | Alt) else rest
-        for leader, rest in sums.items()
-    }
+def _sum(owner: Rule, rests: list[Expr]) -> Expr:
+    spend(20 * len(rests))
+    total = nodes.alt(*rests)
+    # As a rule it is shared, where copies could double at each step.
+    return nodes.rule(owner.name, total) if isinstance(total, Seq | Alt) else total
 
 
 def _terms(node: Expr, members: set[Rule], nonempty: NonEmpty) -> list[tuple[Rule | None, Expr]]:

@@ -1,12 +1,41 @@
 """Takes the empty text out of a language, so that it can be repeated or called first."""
 
-from collections.abc import Sequence
+from functools import cache
 
-from llamarail._gbnf.graphs import postorder
+from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._grammar import nodes
-from llamarail._grammar.limits import spend
+from llamarail._grammar.limits import spend, spend_linear
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import NOTHING, Alt, Expr, Machine, Repeat, Rule, Seq, Words
+from llamarail._grammar.rewrite import trim
+
+
+def without_empty_loops(grammar: Expr) -> Expr:
+    """The same language with no loop that can go round without reading text."""
+    if not any(map(_is_empty_loop, nodes.descendants(grammar))):
+        return grammar
+    spend_linear(12 * nodes.size(grammar))
+    nonempty = NonEmpty()
+
+    @cache
+    def mended(node: Expr) -> Expr:
+        match node:
+            case Repeat() if _is_empty_loop(node):
+                node = nodes.repeat(nonempty(node.body), node.min, node.max)
+            case Machine() if _is_empty_loop(node):
+                rows = [nonempty.edges(node, state) for state in range(len(node.edges))]
+                finals = [state for state, (_, is_final) in enumerate(rows) if is_final]
+                node = machine([edges for edges, _ in rows], finals)
+        nonempty.finish()
+        return node
+
+    return trim(grammar, replace_branch=mended)
+
+
+def _is_empty_loop(node: Expr) -> bool:
+    if isinstance(node, Machine) and any(label.nullable for label in nodes.children(node)):
+        return bool(cycles(range(len(node.edges)), lambda state: empty_moves(node, state)))
+    return isinstance(node, Repeat) and node.body.nullable
 
 
 class NonEmpty:
@@ -31,7 +60,7 @@ class NonEmpty:
 
     def edges(self, node: Machine, state: int) -> tuple[list[tuple[Expr, int]], bool]:
         """The ways to read text from a state of a machine, and whether it can end without any."""
-        reached = postorder([state], lambda at: empty_moves(node, at))
+        reached = list(postorder([state], lambda at: empty_moves(node, at)))
         edges = [(self(label), to) for at in reversed(reached) for label, to in node.edges[at]]
         spend(len(edges))
         return edges, not node.finals.isdisjoint(reached)
@@ -64,9 +93,3 @@ class NonEmpty:
 def empty_moves(node: Machine, state: int) -> list[int]:
     """The states that one edge can reach without reading text."""
     return [target for label, target in node.edges[state] if label.nullable]
-
-
-def leading_parts(parts: Sequence[Expr]) -> list[Expr]:
-    """The parts of a sequence that can hold its first character."""
-    count = next((i for i, part in enumerate(parts, 1) if not part.nullable), len(parts))
-    return list(parts[:count])

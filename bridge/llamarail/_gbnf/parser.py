@@ -14,7 +14,6 @@ _PLAIN_TEXT = re.compile(r'[^"\\]+')
 _DIGITS = re.compile(r"[0-9]+")
 _HEX_ESCAPE = re.compile(r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
 _TOKEN = re.compile(r"!?<[^>\n]*>")
-_TOKEN_IDS = re.compile(r"[0-9]{1,10}(-[0-9]{1,10})?(,[0-9]{1,10}(-[0-9]{1,10})?)*\]>")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
 _SIGNS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # Compile steps, which also pay for the passes over the grammar that always follow.
@@ -117,18 +116,10 @@ class _Parser:
 
     def _token(self, written: str, start: int) -> Expr:
         spend(_NODE_STEPS + len(written))
-        name, is_negated = written.removeprefix("!"), written[0] == "!"
-        if not nodes.is_encodable(name):
-            raise self._error("this token holds a lone surrogate", start)
-        if not name.startswith("<["):
-            return tokens.token(name=name, is_negated=is_negated)
-        if not _TOKEN_IDS.fullmatch(name, 2):
-            raise self._error("expected token ids, as in <[7]> or <[7,10-12]>", start)
-        bounds = (listed.split("-") for listed in name[2:-2].split(","))
-        ids = tuple((int(ends[0]), int(ends[-1])) for ends in bounds)
-        if any(low > high for low, high in ids):
-            raise self._error("a range of token ids runs backwards", start)
-        return tokens.token(ids, is_negated=is_negated)
+        try:
+            return tokens.parse_token(written.removeprefix("!"), is_negated=written[0] == "!")
+        except ConstraintError as error:
+            raise self._error(str(error), start) from None
 
     def _group(self, start: int) -> Expr:
         self._depth += 1

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from llamarail._grammar.limits import spend_linear
@@ -68,6 +68,14 @@ def difference(left: Ranges, right: Ranges) -> Ranges:
 def contains(ranges: Ranges, point: int) -> bool:
     index = bisect_right(ranges, (point, MAX_CODE_POINT))
     return index > 0 and point <= ranges[index - 1][1]
+
+
+def size(ranges: Ranges) -> int:
+    return sum(high - low + 1 for low, high in ranges)
+
+
+def characters(ranges: Ranges) -> Iterator[str]:
+    return (chr(point) for low, high in ranges for point in range(low, high + 1))
 
 
 def partition(sets: Sequence[Ranges]) -> tuple[list[Ranges], list[list[int]]]:

@@ -2,33 +2,80 @@
 
 A thread passes a lookahead at once, and carries it along until the text decides it. In `(?=ab)a.`,
 the thread that has read `a` waits at `.` with a pending lookahead that still wants `b`. On any
-other character the lookahead fails, and takes the thread with it.
+other character the lookahead fails, and takes the thread with it. Intersection and difference of
+DFAs would not do, as a lookahead inside a repeat is no finite expression in that algebra.
 
 A lookbehind is a search for its body, which runs beside the threads from the start of the text.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from operator import ge
 from typing import NamedTuple
 
-from llamarail._grammar import charset
+from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.dfa import Dfa
-from llamarail._grammar.limits import spend
-from llamarail._grammar.machines import Graph, explore
-from llamarail._grammar.nodes import Expr
-from llamarail._grammar.thompson import MATCH, READ_ANY, Thompson
+from llamarail._grammar.limits import check_states, spend
+from llamarail._grammar.machines import Graph, explore, unrolled
+from llamarail._grammar.nodes import (
+    ANY_CHARACTER,
+    ANY_TEXT,
+    Alt,
+    Chars,
+    Except,
+    Expr,
+    Machine,
+    Repeat,
+    Rule,
+    Seq,
+    Text,
+    Words,
+)
 
 
 def determinize(root: Expr) -> Dfa:
     return Nfa(root).to_dfa()
 
 
-class Sequel(NamedTuple):
-    """What may follow a match: these characters, and perhaps the end of the text.
+@dataclass(frozen=True, eq=False, slots=True)
+class Look(Expr):
+    """Reads nothing. It holds where `body` matches or, if not `positive`, where it does not.
 
-    It leaves out a character after which only a further one could tell.
+    It may stand only in what is passed to `determinize`, never in a finished grammar.
+    """
+
+    body: Expr
+    positive: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Ahead(Look):
+    """`body` starts at this position."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Behind(Look):
+    """`body` ends at this position."""
+
+
+def ahead(body: Expr, positive: bool = True) -> Expr:
+    return nodes.interned(Ahead, False, body, positive)
+
+
+def behind(body: Expr, positive: bool = True) -> Expr:
+    return nodes.interned(Behind, False, body, positive)
+
+
+TEXT_START = behind(ANY_CHARACTER, positive=False)
+TEXT_END = ahead(ANY_CHARACTER, positive=False)
+
+
+class Bar(NamedTuple):
+    """What may not follow a match: these characters, and perhaps the end of the text.
+
+    It includes a character after which only a further one could tell.
     """
 
     characters: Ranges
@@ -51,15 +98,18 @@ _Subset = tuple[_Threads, _Context]
 # A code point, as the numbers of the sets that hold it.
 _Input = frozenset[int]
 
+# The NFA's first states. From `_ANY_SUFFIX` every text matches: its epsilon moves go to `_MATCH`,
+# and to `_READ_ANY`, which returns.
+_MATCH, _READ_ANY, _ANY_SUFFIX = range(3)
 _UNCONDITIONAL: frozenset[_Pending] = frozenset()
-_MATCHES_ANY_SUFFIX: _Threads = frozenset([(MATCH, _UNCONDITIONAL), (READ_ANY, _UNCONDITIONAL)])
+_MATCHES_ANY_SUFFIX: _Threads = frozenset([(_MATCH, _UNCONDITIONAL), (_READ_ANY, _UNCONDITIONAL)])
 
 
 class Nfa:
     """The subset construction on a Thompson automaton, computed on demand."""
 
     def __init__(self, root: Expr) -> None:
-        self._nfa = nfa = Thompson(root)
+        self._nfa = nfa = _Thompson(root)
         self._sets = list(nfa.set_numbers)
         self._moves: dict[tuple[_Subset, int], _Subset] = {}
         self._steps: dict[tuple[_Threads, _Input, _Context], _Threads] = {}
@@ -89,16 +139,19 @@ class Nfa:
         finals = [number for number, (threads, _) in enumerate(subsets) if _is_final(threads)]
         return Dfa.minimal(classes, edges, finals)
 
-    def to_prefix_dfas(self) -> dict[Sequel, Dfa]:
-        """For a match at the start of a longer text: the matches, by what may follow them."""
+    def to_prefix_dfas(self) -> dict[Bar, Dfa]:
+        """For a match at the start of a longer text: the matches, by what may not follow them."""
         classes, inputs, subsets, edges = self._explored()
         finals = defaultdict(list)
         for number, (threads, context) in enumerate(subsets):
-            if waiting := [pending for state, pending in threads if state == MATCH]:
+            if waiting := [pending for state, pending in threads if state == _MATCH]:
                 pairs = zip(classes, inputs, strict=True)
-                following = (it for it, point in pairs if self._settles(waiting, point, context))
-                finals[Sequel(charset.union(*following), _is_final(threads))].append(number)
-        return {it: Dfa.minimal(classes, edges, each) for it, each in finals.items() if any(it)}
+                allowed = [it for it, point in pairs if self._settles(waiting, point, context)]
+                may_end = _is_final(threads)
+                if allowed or may_end:
+                    barred = charset.complement(charset.union(*allowed))
+                    finals[Bar(barred, not may_end)].append(number)
+        return {bar: Dfa.minimal(classes, edges, each) for bar, each in finals.items()}
 
     def _settles(self, waiting: list[frozenset[_Pending]], point: _Input, before: _Context) -> bool:
         """Whether one more character shows that all the lookaheads of some thread hold."""
@@ -124,7 +177,7 @@ class Nfa:
             threads, context = subset
             targets = defaultdict(list)
             for state, pending in threads:
-                if state != MATCH:
+                if state != _MATCH:
                     number, target = reads[state]
                     for symbol in members[number]:
                         targets[symbol].append((target, pending))
@@ -143,7 +196,7 @@ class Nfa:
         """Read one code point."""
         threads, context = subset[0], self._after(subset[1], point_sets)
         # A match is of no use to the next step, and would only tell subsets apart.
-        onward = tuple(frozenset(it for it in search if it[0] != MATCH) for search in context)
+        onward = tuple(frozenset(it for it in search if it[0] != _MATCH) for search in context)
         return self._step(threads, point_sets, context), onward
 
     def _after(self, before: _Context, point_sets: _Input) -> _Context:
@@ -160,7 +213,7 @@ class Nfa:
         spend(3 + len(threads))
         moved = []
         for state, pending in threads:
-            if state != MATCH and (read := self._nfa.reads[state])[0] in point_sets:
+            if state != _MATCH and (read := self._nfa.reads[state])[0] in point_sets:
                 if not pending:
                     moved.append((read[1], pending))
                     continue
@@ -196,9 +249,9 @@ class Nfa:
                     seen.add((target, pending))
                     stack.append((target, pending))
         spend(2 + len(seen))
-        if (READ_ANY, _UNCONDITIONAL) in seen:
+        if (_READ_ANY, _UNCONDITIONAL) in seen:
             return _MATCHES_ANY_SUFFIX
-        threads = [thread for thread in seen if thread[0] in nfa.reads or thread[0] == MATCH]
+        threads = [thread for thread in seen if thread[0] in nfa.reads or thread[0] == _MATCH]
         return frozenset(self._antichain(threads) if nfa.copies or nfa.lookaheads else threads)
 
     def _look(self, state: int, context: _Context) -> _Pending:
@@ -209,13 +262,16 @@ class Nfa:
         positive, index = self._nfa.lookbehinds[state]
         # While the context is being built, it holds only the last searches.
         search = context[index - len(self._nfa.searches)]
-        conditions = [pending for at, pending in search if at == MATCH]
+        conditions = [pending for at, pending in search if at == _MATCH]
         return _Pending(
-            positive, frozenset((at, it) for it in conditions for at in (MATCH, READ_ANY))
+            positive, frozenset((at, it) for it in conditions for at in (_MATCH, _READ_ANY))
         )
 
     def _antichain(self, threads: Sequence[_Thread]) -> Sequence[_Thread]:
-        """The threads that no other one subsumes."""
+        """The threads that no other one subsumes.
+
+        A password's lookaheads after `.*` would otherwise give a subset for each set of starts.
+        """
         copies = self._nfa.copies
         originals = [copies[state][0] if state in copies else state for state, _ in threads]
         if len(set(originals)) == len(threads):
@@ -256,7 +312,7 @@ def _undecided(looks: Iterable[_Pending]) -> frozenset[_Pending] | None:
     """The lookaheads that are still open, or None if one has failed."""
     remaining = []
     for look in looks:
-        matched = (MATCH, _UNCONDITIONAL) in look.threads
+        matched = (_MATCH, _UNCONDITIONAL) in look.threads
         if look.threads and not matched:
             remaining.append(look)
         elif matched != look.positive:
@@ -266,6 +322,129 @@ def _undecided(looks: Iterable[_Pending]) -> frozenset[_Pending] | None:
 
 def _is_final(threads: _Threads) -> bool:
     return any(
-        state == MATCH and all(_is_final(look.threads) == look.positive for look in pending)
+        state == _MATCH and all(_is_final(look.threads) == look.positive for look in pending)
         for state, pending in threads
     )
+
+
+class _Thompson:
+    """Thompson's NFA, whose states either read one character or have epsilon moves.
+
+    A counted repeat is unrolled into copies of its body. In `x{0,3}`, whatever can match from the
+    third copy can also match from the first, which has more rounds left. `copies` records this, so
+    that a subset need keep only the first. Otherwise `.*a.{0,50}b` would have 2**50 subsets.
+    """
+
+    def __init__(self, root: Expr) -> None:
+        self.epsilons: list[list[int]] = [[], [], [_MATCH, _READ_ANY]]
+        # The number of the set that a state reads, and the state after that.
+        self.reads: dict[int, tuple[int, int]] = {_READ_ANY: (0, _ANY_SUFFIX)}
+        self.set_numbers: dict[Ranges, int] = {charset.ANY: 0}
+        # The state that a state is a copy of, and the copy's rank in each repeat around it.
+        self.copies: dict[int, tuple[int, tuple[int, ...]]] = {}
+        # Whether a state's lookahead is positive, and the state at which its body starts.
+        self.lookaheads: dict[int, tuple[bool, int]] = {}
+        # Whether a state's lookbehind is positive, and its index into `searches`.
+        self.lookbehinds: dict[int, tuple[bool, int]] = {}
+        # The body of each lookbehind, and how many others it lies within.
+        self._behind: dict[tuple[Expr, int], int] = {}
+        self._depth = 0
+        self.start = self._build(root, _MATCH)
+        # Where a search for each body starts. A body comes before those that lie within it.
+        self.searches: list[int] = []
+        while len(self.searches) < len(self._behind):
+            self._depth += 1
+            for body, _ in list(self._behind)[len(self.searches) :]:
+                self.searches.append(self._build(nodes.seq(ANY_TEXT, body), _MATCH))
+
+    def _state(self, *epsilons: int) -> int:
+        self.epsilons.append(list(epsilons))
+        check_states(len(self.epsilons) // 4)
+        spend(1)
+        return len(self.epsilons) - 1
+
+    def _read(self, ranges: Ranges, then: int) -> int:
+        state = self._state()
+        self.reads[state] = (self.set_numbers.setdefault(ranges, len(self.set_numbers)), then)
+        return state
+
+    def _spell(self, word: str, then: int) -> int:
+        for point in map(ord, reversed(word)):
+            then = self._read(((point, point),), then)
+        return then
+
+    def _build(self, node: Expr, then: int) -> int:
+        """Add the states that match `node` and go on to `then`. Returns the first."""
+        match node:
+            case Text():
+                return self._spell(node.text, then)
+            case Chars():
+                return self._read(node.ranges, then)
+            case Words():
+                return self._state(*[self._spell(word, then) for word in node.words])
+            case Seq():
+                for part in reversed(node.parts):
+                    then = self._build(part, then)
+                return then
+            case Alt():
+                return self._state(*[self._build(option, then) for option in node.options])
+            case Repeat():
+                return self._build_repeat(node, then)
+            case Rule():
+                return self._build(node.body, then)
+            case Machine() if node.is_counted:
+                return self._build(unrolled(node), then)
+            case Machine():
+                states = [self._state(*[then] * (i in node.finals)) for i in range(len(node.edges))]
+                for state, row in zip(states, node.edges, strict=True):
+                    self.epsilons[state] += [self._build(label, states[to]) for label, to in row]
+                return states[0]
+            case Except():
+                is_free = ahead(nodes.words(word + node.end for word in node.words), False)
+                key = nodes.seq(is_free, nodes.repeat(node.char), nodes.text(node.end))
+                return self._build(key, then)
+            case Ahead():
+                state = self._state(then)
+                self.lookaheads[state] = (node.positive, self._build(node.body, _ANY_SUFFIX))
+                return state
+            case Behind():
+                state = self._state(then)
+                search = self._behind.setdefault((node.body, self._depth), len(self._behind))
+                self.lookbehinds[state] = (node.positive, search)
+                return state
+        raise TypeError(node)
+
+    def _build_repeat(self, node: Repeat, then: int) -> int:
+        if (then == _ANY_SUFFIX and not node.min) or (then == _MATCH and node is ANY_TEXT):
+            return _ANY_SUFFIX
+        # Copies are built from the last to the first, and all from a new state, so they are alike.
+        start = after = self._state(then)
+        first = len(self.epsilons)
+        if node.max is None or then == _ANY_SUFFIX:
+            start = self._build(node.body, after)
+            self.epsilons[after].append(start)
+            for _ in range(node.min - 1):
+                start = self._build(node.body, start)
+            self._rank(first, range(node.min, 0, -1))  # Fewer required rounds left rank higher.
+            return start if node.min else after
+        for _ in range(node.max - node.min):
+            start = self._state(self._build(node.body, start), after)
+        self._rank(first, range(node.max - node.min))
+        for _ in range(node.min):
+            start = self._build(node.body, start)
+        return start
+
+    def _rank(self, first: int, ranks: range) -> None:
+        """Note that the states from `first` on are copies of one body, one for each rank.
+
+        A copy of higher rank matches every text that one of lower rank does.
+        """
+        if len(ranks) < 2 or first == len(self.epsilons):
+            return
+        size = (len(self.epsilons) - first) // len(ranks)
+        spend(size * len(ranks) // 4)
+        for state in range(first, first + size):
+            if state in self.reads:
+                original, inner = self.copies.get(state, (state, ()))
+                for copy, rank in zip(range(state, len(self.epsilons), size), ranks, strict=True):
+                    self.copies[copy] = (original, (*inner, rank))

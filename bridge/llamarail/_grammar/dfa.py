@@ -13,7 +13,8 @@ from llamarail._grammar.machines import Graph, distances_to, explore, longest_pa
 from llamarail._grammar.nodes import Expr
 
 _Rows = list[dict[int, int]]
-# interegular finds each pair of states by a linear search, and cannot be stopped half way.
+# interegular finds each pair of states by a linear search, and cannot be stopped half way. So it
+# gets only small products, and over classes of code points rather than single ones.
 _MAX_INTEREGULAR_PAIRS = 400
 
 

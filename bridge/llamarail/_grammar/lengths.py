@@ -2,6 +2,7 @@
 
 `x[a-z]{1,250}` is `x[a-z]*` at lengths from 2 to 251. The first has a DFA of 252 states, which
 multiplies whatever it is intersected with. The second has two states and a counter.
+Likewise a host name has about 130 states, and 253 times as many with its length folded in.
 """
 
 from itertools import product
@@ -9,8 +10,8 @@ from math import inf
 from typing import NamedTuple
 
 from llamarail._grammar import nodes
+from llamarail._grammar.determinize import Look
 from llamarail._grammar.limits import MAX_COUNT, spend_linear
-from llamarail._grammar.lookaround import Look
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import EMPTY, Alt, Chars, Expr, Machine, Repeat, Seq, Text, Words
 

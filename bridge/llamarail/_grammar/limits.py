@@ -53,8 +53,9 @@ _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 def bounded_work(*, counts_all: bool = False) -> AbstractContextManager[None]:
     """Give the enclosed compilation one budget, and turn a `RecursionError` into a `LimitError`.
 
-    Counting all the work bounds the time. Otherwise a large but plain
-    constraint may take as long as it needs, and only work that can explode is counted.
+    Counting all the work bounds the time. Reading and writing GBNF do so, as even linear work on a
+    grammar of the largest size would take many seconds. Otherwise a large but plain constraint may
+    take as long as it needs, and only work that can explode is counted.
     """
     return _Budget(MAX_STEPS, counts_all)
 

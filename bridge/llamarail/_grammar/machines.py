@@ -166,11 +166,5 @@ def _sources(edges: Graph[Label]) -> list[list[int]]:
 
 
 def _is_nullable(edges: Edges, finals: frozenset[int]) -> bool:
-    reached = {0}
-    queue = [0]
-    for state in queue:
-        for label, target in edges[state]:
-            if label.nullable and target not in reached:
-                reached.add(target)
-                queue.append(target)
+    reached, _ = explore(0, lambda state: [edge for edge in edges[state] if edge[0].nullable])
     return not finals.isdisjoint(reached)

@@ -427,5 +427,42 @@ def descendants(root: Expr, *, inside: Callable[[Expr], Iterable[Expr]] = childr
     return found
 
 
+def leading_parts(parts: Sequence[Expr]) -> list[Expr]:
+    """The parts of a sequence that can hold its first character."""
+    count = next((i for i, part in enumerate(parts, 1) if not part.nullable), len(parts))
+    return list(parts[:count])
+
+
+class FirstCharacters(dict[Expr, Ranges]):
+    """For each node of a grammar without recursion, the characters that its texts start with.
+
+    It gives all characters for a node that it cannot look into, such as a lookahead. Of a machine,
+    it sees only the first edges.
+    """
+
+    def __missing__(self, node: Expr) -> Ranges:
+        spend_linear(4)
+        match node:
+            case Chars():
+                first = node.ranges
+            case Text():
+                first = charset.of(node.text[:1])
+            case Words():
+                first = charset.of({word[0] for word in node.words if word})
+            case Seq():
+                first = self.of_any(leading_parts(node.parts))
+            case Machine():
+                first = self.of_any(label for label, _ in node.edges[0])
+            case Alt() | Repeat() | Rule():
+                first = self.of_any(children(node))
+            case _:
+                first = charset.ANY
+        self[node] = first
+        return first
+
+    def of_any(self, options: Iterable[Expr]) -> Ranges:
+        return charset.union(*map(self.__getitem__, options))
+
+
 ANY_CHARACTER = chars(charset.ANY)
 ANY_TEXT = repeat(ANY_CHARACTER)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import accumulate, count
 
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
@@ -28,7 +29,6 @@ from llamarail._grammar.nodes import (
     Text,
     Words,
 )
-from llamarail._grammar.spans import as_machine
 
 Replace = Callable[[Expr], Expr]
 _PROOF_PASSES = 3
@@ -177,7 +177,7 @@ def restrict(root: Expr, allowed: Ranges) -> Expr:
             case Words():
                 return nodes.words(filter(is_allowed, terminal.words))
             case Spans() if not all(is_allowed("".join(it[0])) for it in set(terminal.segments)):
-                return substitute(as_machine(terminal), narrow)
+                return substitute(_as_machine(terminal), narrow)
             case Text() if not is_allowed(terminal.text):
                 return NOTHING
         return terminal
@@ -200,7 +200,21 @@ def without_spans(grammar: Expr) -> Expr:
     if not (quotes := [node for node in nodes.descendants(grammar) if type(node) is Spans]):
         return grammar
     spend_linear(10 * sum(len(it.segments) for it in quotes))
-    return trim(grammar, cache(lambda leaf: as_machine(leaf) if type(leaf) is Spans else leaf))
+    return trim(grammar, cache(lambda leaf: _as_machine(leaf) if type(leaf) is Spans else leaf))
+
+
+def _as_machine(node: Spans) -> Machine:
+    """Chains of the segments. A machine counts edges, so with bounds each character has one."""
+    links = [it.spellings if node.is_counted else ("".join(it.spellings),) for it in node.segments]
+    label = cache(nodes.text)
+    steps = tuple(zip((label(text) for link in links for text in link), count(1)))
+    ends = list(accumulate(map(len, links), initial=0))
+    edges = [tuple(steps[ends[start]] for start in node.starts), *zip(steps[1:]), ()]
+    for segment, following in node.jumps.items():
+        edges[ends[segment + 1]] = () if following is None else (steps[ends[following]],)
+    finals = frozenset(end for end, it in zip(ends[1:], node.segments, strict=True) if it.may_end)
+    # A span that starts can always end, so this skips the trimming that `machine` does.
+    return Machine(False, tuple(edges), finals, node.min, node.max)
 
 
 def _stand_ins(

@@ -55,7 +55,7 @@ def _character_bits(node: Expr) -> float:
     """The same, of the texts that are one character long."""
     if isinstance(node, Rule | Alt):
         return max(map(_character_bits, nodes.children(node)), default=0)
-    return log2(sum(high - low + 1 for low, high in node.ranges)) if type(node) is Chars else 0
+    return log2(charset.size(node.ranges)) if type(node) is Chars else 0
 
 
 def samples(root: Expr, limit: int, blank: Expr) -> list[str]:
@@ -87,8 +87,8 @@ def samples(root: Expr, limit: int, blank: Expr) -> list[str]:
             case Words():
                 return node.words
             case Chars():
-                ranges = chain(charset.intersection(node.ranges, _PRINTABLE), node.ranges)
-                return (chr(point) for low, high in ranges for point in range(low, high + 1))
+                printable = charset.intersection(node.ranges, _PRINTABLE)
+                return chain(charset.characters(printable), charset.characters(node.ranges))
             case Seq():
                 texts = [""]
                 for part in node.parts:

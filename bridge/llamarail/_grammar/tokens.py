@@ -1,12 +1,16 @@
 """The terminal for a whole token, which has its meaning only once a vocabulary is known."""
 
+import re
 from dataclasses import dataclass
 
+from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.nodes import Expr
 from llamarail._grammar.rewrite import trim
 
 SOME_TEXT = nodes.repeat(nodes.ANY_CHARACTER, 1)
+_ID_RANGE = re.compile("([0-9]{1,10})(?:-([0-9]{1,10}))?")
+_ID_LIST = re.compile(rf"<\[{_ID_RANGE.pattern}(?:,{_ID_RANGE.pattern})*\]>")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -34,6 +38,20 @@ def token(
     ids: tuple[tuple[int, int], ...] = (), name: str = "", *, is_negated: bool = False
 ) -> Token:
     return nodes.interned(Token, False, ids, name, is_negated, False)
+
+
+def parse_token(written: str, *, is_negated: bool) -> Token:
+    """Read `<name>` or `<[7,10-12]>`. The caller adds the place to an error."""
+    if not nodes.is_encodable(written):
+        raise ConstraintError("this token holds a lone surrogate")
+    if not written.startswith("<["):
+        return token(name=written, is_negated=is_negated)
+    if not _ID_LIST.fullmatch(written):
+        raise ConstraintError("expected token ids, as in <[7]> or <[7,10-12]>")
+    ids = tuple((int(low), int(high or low)) for low, high in _ID_RANGE.findall(written))
+    if any(low > high for low, high in ids):
+        raise ConstraintError("a range of token ids runs backwards")
+    return token(ids, is_negated=is_negated)
 
 
 def repeated(body: Expr, low: int, high: int | None) -> Expr:

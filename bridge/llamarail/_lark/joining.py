@@ -14,15 +14,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, reduce
 from operator import or_
 
-from llamarail._gbnf.nonempty import leading_parts
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.determinize import Bar
 from llamarail._grammar.limits import spend
 from llamarail._grammar.machines import explore, machine
 from llamarail._grammar.nodes import EMPTY, NOTHING, Alt, Expr, Repeat, Rule, Seq
 from llamarail._grammar.rewrite import trim
 from llamarail._lark.reader import Outside
-from llamarail._lark.terminals import Bar, Lexeme
+from llamarail._lark.terminals import Lexeme
 
 # Sets of classes of characters, and sets of bars, are the bits of an int.
 Classes = int
@@ -187,7 +187,7 @@ class _AtOneEnd(dict[Expr, int]):
 
     def _outermost(self, node: Expr) -> Iterable[Expr]:
         if type(node) is Seq:
-            return leading_parts(list(self._order(node.parts)))
+            return nodes.leading_parts(list(self._order(node.parts)))
         return nodes.children(node)
 
 

@@ -39,7 +39,6 @@ _SPECIAL = re.compile(
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
 _OF_TERMINALS = ("term", "ignore")
-_TOKEN_IDS = re.compile(r"<\[(\^?)(\d{1,10}(?:-\d{1,10})?(?:,\d{1,10}(?:-\d{1,10})?)*)\]>")
 _OUTSIDE = "LLAMARAIL_{}"
 _SIGNS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # Lark's own reading takes about so many steps for a character.
@@ -119,14 +118,12 @@ class Reader:
             raise self._error(f"in %json: {error}", start) from error
 
     def _token(self, found: re.Match[str]) -> Expr:
-        if not found[0].startswith("<["):
-            return tokens.token(name=found[0])
-        listed = _TOKEN_IDS.fullmatch(found[0])
-        bounds = [it.split("-") for it in listed[2].split(",")] if listed else []
-        ids = tuple((int(ends[0]), int(ends[-1])) for ends in bounds)
-        if not listed or any(low > high for low, high in ids):
-            raise self._error("expected token ids, as in <[7]> or <[^7,10-12]>", found.start())
-        return tokens.token(ids, is_negated=bool(listed[1]))
+        is_negated = found[0].startswith("<[^")
+        written = found[0].replace("^", "", 1) if is_negated else found[0]
+        try:
+            return tokens.parse_token(written, is_negated=is_negated)
+        except ConstraintError as error:
+            raise self._error(str(error), found.start()) from None
 
     def _outside(self, grammar: Expr) -> str:
         self._leaves[name := _OUTSIDE.format(len(self._leaves))] = Outside(False, grammar)

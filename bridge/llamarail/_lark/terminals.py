@@ -1,35 +1,26 @@
 """What Lark's lexer matches for each terminal, and what may then follow it.
 
 The lexer takes the one match that `re.match` gives. So `/[a-z]+/` matches `ab` only where no letter
-follows, and `/".*?"/` ends at the first quote.
+follows, and `/".*?"/` ends at the first quote. A plain context-free reading would write texts that
+the lexer cuts elsewhere, and that Lark then refuses.
 """
 
 from dataclasses import dataclass
-from functools import cache
 from math import inf
-from typing import NamedTuple
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
-from llamarail._grammar.determinize import Nfa, determinize
+from llamarail._grammar.determinize import Bar, Behind, Look, Nfa, determinize
 from llamarail._grammar.dfa import Dfa
 from llamarail._grammar.lengths import length_range
 from llamarail._grammar.limits import LimitError, spend
-from llamarail._grammar.lookaround import Behind, Look
 from llamarail._grammar.machines import distances_to, longest_paths, machine
 from llamarail._grammar.nodes import Expr, Machine, Seq, Text
 from llamarail._lark.reader import Terminal
-from llamarail._regex.compiler import compile_regex
 from llamarail._regex.parser import parse
 from llamarail._regex.scanner import Dialect
-
-
-class Bar(NamedTuple):
-    """What may not come next."""
-
-    characters: Ranges = ()
-    end: bool = False
+from llamarail._regex.unicode import python_class
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -72,7 +63,7 @@ class Lexer:
             (dfa, further)
             for matches in (self._matches.values() if separates else ())
             for bar, dfa in matches.items()
-            if (further := charset.intersection(bar.characters, _word_characters()))
+            if (further := charset.intersection(bar.characters, python_class(r"\w")))
             and not charset.contains(_characters_of(dfa), ord(" "))
         ]
 
@@ -91,7 +82,7 @@ class Lexer:
     def is_blank(self, terminal: Terminal) -> bool:
         """Whether it holds no words, as white space does not and a comment does."""
         written = charset.union(*map(_characters_of, self._matches[terminal].values()))
-        return not charset.intersection(written, _word_characters())
+        return not charset.intersection(written, python_class(r"\w"))
 
     def _also_barred(self, dfa: Dfa) -> list[Ranges]:
         """Lark's default lexer would read `SELECTa` as two words, but its others read one."""
@@ -106,7 +97,8 @@ def _is_keyword(dfa: Dfa) -> bool:
     """Digits and single letters are parts of words, as in `0x1f` and `3x4`."""
     written, edges = _characters_of(dfa), list(map(dfa.edges, range(len(dfa.rows))))
     is_finite_word = (
-        charset.intersection(written, _letters()) == written and longest_paths(edges)[0] < inf
+        charset.intersection(written, python_class(r"[^\W\d]")) == written
+        and longest_paths(edges)[0] < inf
     )
     return is_finite_word and distances_to(dfa.finals, edges)[0] > 1
 
@@ -143,7 +135,7 @@ def _matches(tree: Expr, terminal: Terminal) -> dict[Bar, Dfa]:
         raise error.at(terminal.place) from None
     if not found:
         raise ConstraintError(f"{terminal.place}: this matches nothing, or looks too far round it")
-    return {Bar(charset.complement(it.characters), not it.end): dfa for it, dfa in found.items()}
+    return found
 
 
 def _seen_before(node: Expr, read: int, terminal: Terminal) -> Ranges:
@@ -173,13 +165,3 @@ def _characters_of(dfa: Dfa) -> Ranges:
 def _last_characters(dfa: Dfa) -> Ranges:
     last = {symbol for row in dfa.rows for symbol, to in row.items() if to in dfa.finals}
     return charset.union(*(dfa.classes[symbol] for symbol in last))
-
-
-@cache
-def _word_characters() -> Ranges:
-    return nodes.single_characters(compile_regex(r"\w", narrow=False))
-
-
-@cache
-def _letters() -> Ranges:
-    return nodes.single_characters(compile_regex(r"[^\W\d]", narrow=False))

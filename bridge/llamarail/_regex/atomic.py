@@ -14,9 +14,8 @@ from functools import cache
 
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset, nodes
-from llamarail._grammar.charset import Ranges
+from llamarail._grammar.determinize import ahead
 from llamarail._grammar.limits import spend
-from llamarail._grammar.lookaround import ahead
 from llamarail._grammar.nodes import EMPTY, Alt, Chars, Expr, Repeat, Seq, Text, alt, seq
 
 
@@ -69,7 +68,7 @@ class _FirstMatch:
     def __init__(self, is_exact: bool) -> None:
         self._is_exact = is_exact
         self._all = cache(lambda tree: unordered(tree, is_exact=True))
-        self._starts = cache(self._find_starts)
+        self._starts = nodes.FirstCharacters()
 
     def of(self, tree: Expr, rest: Expr) -> Expr:
         """A tree's first match after which `rest`, the remainder of the group, matches too."""
@@ -168,24 +167,7 @@ class _FirstMatch:
 
     def _may_start_alike(self, a: Expr, b: Expr) -> bool:
         is_open = _may_be_empty(a) or _may_be_empty(b)
-        return is_open or bool(charset.intersection(self._starts(a), self._starts(b)))
-
-    def _find_starts(self, node: Expr) -> Ranges:
-        """At least the characters that a match can start with."""
-        match node:
-            case Chars():
-                return node.ranges
-            case Text():
-                return charset.of(node.text[:1])
-            case Repeat():
-                return self._starts(node.body)
-            case Alt():
-                return charset.union(*map(self._starts, node.options))
-            case Seq():
-                last = next((at for at, it in enumerate(node.parts) if not _may_be_empty(it)), None)
-                leading = node.parts if last is None else node.parts[: last + 1]
-                return charset.union(*map(self._starts, leading))
-        return charset.ANY
+        return is_open or bool(charset.intersection(self._starts[a], self._starts[b]))
 
 
 def _may_be_empty(node: Expr) -> bool:

@@ -1,14 +1,14 @@
 r"""Writes out a backreference to a group with few values: `([-/])x\1` is `-x-|/x/`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
 
 from llamarail._errors import ConstraintError
-from llamarail._grammar import nodes
+from llamarail._grammar import charset, nodes
+from llamarail._grammar.determinize import Look
 from llamarail._grammar.limits import spend
-from llamarail._grammar.lookaround import Look
 from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
@@ -41,46 +41,18 @@ class Backreference(Expr):
     spell: Callable[[str], Expr]
 
 
-@dataclass
-class Groups:
-    """The capturing groups of a pattern, as far as it has been parsed."""
-
-    # The groups to mark with a `Capture`. The others cost nothing.
-    referenced: frozenset[int] = frozenset()
-    # Whether options and repeats are kept as they are written, which an atomic group needs.
-    keeps_order: bool = False
-    has_atomic: bool = False
-    count: int = 0
-    names: dict[str, int] = field(default_factory=dict)
-    # The groups that have been closed, in that order, and those of them in a closed look-around.
-    closed: list[int] = field(default_factory=list)
-    in_lookaround: set[int] = field(default_factory=set)
-    # The group and the position of each backreference.
-    references: list[tuple[int, int]] = field(default_factory=list)
-
-
-def without_backreferences(tree: Expr, groups: Groups, scanner: Scanner) -> Expr:
-    """Expand the groups in the order in which they close, so that inner ones come first."""
-    positions = dict(reversed(groups.references))
-    for number in filter(positions.__contains__, groups.closed):
-
-        def error(cause: str, position: int = positions[number]) -> ConstraintError:
-            message = f"backreferences are not supported where the group {cause}"
-            return scanner.error(message, position)
-
-        tree = _Expansion(number, scanner.dialect, error).within(tree, is_repeated=False)
-    return tree
+def without_backreferences(tree: Expr, group: int, scanner: Scanner, position: int) -> Expr:
+    """Expand one group, which holds no other that is referred to. Errors name `position`."""
+    return _Expansion(group, scanner, position).within(tree, is_repeated=False)
 
 
 class _Expansion:
     """Rewrites the smallest part that holds a group and its references, once for each value."""
 
-    def __init__(
-        self, number: int, dialect: Dialect, error: Callable[[str], ConstraintError]
-    ) -> None:
+    def __init__(self, number: int, scanner: Scanner, position: int) -> None:
         self._number = number
-        self._dialect = dialect
-        self._error = error
+        self._scanner = scanner
+        self._position = position
         self._mentions = cache(self._find_mentions)
         self._values = cache(self._list_values)
 
@@ -104,7 +76,7 @@ class _Expansion:
         options = [self._resolved(self._capturing(scope, value), value) for value in values]
         if (skipping := self._skipping(scope)) is not NOTHING:
             # Python would compare with what the group held in an earlier round.
-            if is_repeated and self._dialect is Dialect.PYTHON:
+            if is_repeated and self._scanner.dialect is Dialect.PYTHON:
                 raise self._error("may be skipped inside a repeat")
             options.append(self._resolved(skipping, None))
         return alt(*options)
@@ -138,8 +110,12 @@ class _Expansion:
                 return node
             return _rebuilt(node, partial(self._resolved, value=value))
         if value is None:
-            return EMPTY if self._dialect is Dialect.ECMA else NOTHING
+            return EMPTY if self._scanner.dialect is Dialect.ECMA else NOTHING
         return node.spell(value)
+
+    def _error(self, cause: str) -> ConstraintError:
+        message = f"backreferences are not supported where the group {cause}"
+        return self._scanner.error(message, self._position)
 
     def _is_own(self, node: Expr) -> bool:
         return isinstance(node, Capture | Backreference) and node.number == self._number
@@ -159,8 +135,8 @@ class _Expansion:
                 values = [node.text]
             case Words():
                 values = list(node.words)
-            case Chars() if sum(high - low + 1 for low, high in node.ranges) <= MAX_VALUES:
-                values = [chr(at) for low, high in node.ranges for at in range(low, high + 1)]
+            case Chars() if charset.size(node.ranges) <= MAX_VALUES:
+                values = list(charset.characters(node.ranges))
             case Alt():
                 values = [value for option in node.options for value in self._values(option)]
             case Seq():

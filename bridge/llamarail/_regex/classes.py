@@ -68,8 +68,7 @@ class ClassReader:
             return cases
         # `re` folds fewer cases in a backreference than in a literal: U+017F does not match s.
         is_pair = re.compile(rf"(?is{'a' * ('a' in self._flags)})(.)\1").fullmatch
-        others = (chr(point) for low, high in cases for point in range(low, high + 1))
-        return charset.of(other for other in others if is_pair(letter + other))
+        return charset.of(other for other in charset.characters(cases) if is_pair(letter + other))
 
     def dot(self) -> Ranges:
         if "s" in self._flags:

@@ -1,14 +1,16 @@
 """Parses a pattern into grammar nodes, among them the look-around that `determinize` resolves."""
 
 import re
+from collections.abc import Collection
+from functools import partial
 
 from llamarail._grammar import nodes
+from llamarail._grammar.determinize import TEXT_END, TEXT_START, ahead, behind
 from llamarail._grammar.lengths import fixed_length
 from llamarail._grammar.limits import MAX_NESTING, check_source, spend
-from llamarail._grammar.lookaround import TEXT_END, TEXT_START, ahead, behind
 from llamarail._grammar.nodes import ANY_CHARACTER, Expr, Text, alt, chars, seq
 from llamarail._regex.atomic import Choice, EmptyRoundError, Loop, Narrowed, atomic, unordered
-from llamarail._regex.backreferences import Backreference, Capture, Groups, without_backreferences
+from llamarail._regex.backreferences import Backreference, Capture, without_backreferences
 from llamarail._regex.classes import ClassReader
 from llamarail._regex.scanner import Dialect, Scanner
 
@@ -16,6 +18,8 @@ FINAL_NEWLINE = nodes.optional(nodes.text("\n"))
 PYTHON_DOLLAR = ahead(seq(FINAL_NEWLINE, TEXT_END))
 
 _FLAG_LETTERS = {Dialect.PYTHON: "aimsux", Dialect.ECMA: "ims", Dialect.RUST: "imsuxU"}
+# Texts in a row are joined up to this length, as joining without end would take quadratic time.
+_LONGEST_TEXT = 256
 _SIMPLE_COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 # A run of ordinary characters, less a last one that a quantifier would bind to.
@@ -44,53 +48,69 @@ def parse(
 ) -> Expr:
     """With `is_atomic`, it is as if the whole pattern stood in an atomic group."""
     check_source(pattern)
-
-    def read(groups: Groups) -> Expr:
-        scanner = Scanner(pattern, dialect)
-        parser = _GroupParser(scanner, groups, flags, narrow, negated=False, depth=0)
-        tree = parser.alternatives()
-        if scanner.peek():
-            raise scanner.error("unbalanced parenthesis", scanner.position)
-        if groups.keeps_order:
-            tree = unordered(parser.atomic(tree, 0) if is_atomic else tree)
-        return without_backreferences(tree, groups, scanner) if groups.referenced else tree
-
-    tree = read(groups := Groups(keeps_order=is_atomic))
+    parser = partial(_Parser, pattern, dialect, flags, narrow)
+    first = parser(referenced=(), keeps_order=is_atomic)
+    tree = first.parse(is_atomic)
     # Only now is it known which groups to mark, and whether the order of the options matters.
-    referenced = frozenset(number for number, _ in groups.references)
-    if referenced or (groups.has_atomic and not groups.keeps_order):
-        return read(Groups(referenced, keeps_order=groups.has_atomic))
+    if first.references or (first.has_atomic and not is_atomic):
+        return parser(first.references.keys(), keeps_order=first.has_atomic).parse(is_atomic)
     return tree
 
 
-class _GroupParser:
-    """Parses the inside of one pair of parentheses, or the whole pattern."""
+class _Parser:
+    """One reading of a pattern.
+
+    It marks the `referenced` groups with a `Capture`, and the others cost nothing. With
+    `keeps_order`, options and repeats stay as they are written, which an atomic group needs.
+    """
 
     def __init__(
         self,
-        scanner: Scanner,
-        groups: Groups,
+        pattern: str,
+        dialect: Dialect,
         flags: frozenset[str],
         narrow: bool,
-        negated: bool,
-        depth: int,
+        referenced: Collection[int],
+        keeps_order: bool,
     ) -> None:
-        self._scanner = scanner
-        self._groups = groups
-        self._dialect = scanner.dialect
+        self.has_atomic = False
+        # For each group that a backreference names, the position of the first.
+        self.references: dict[int, int] = {}
+        self._scanner = Scanner(pattern, dialect)
+        self._dialect = dialect
         self._narrow = narrow
-        self._negated = negated
-        self._depth = depth
+        self._referenced = referenced
+        self._keeps_order = keeps_order
+        self._group_count = 0
+        self._group_names: dict[str, int] = {}
+        # The closed groups, in that order, and those of them in a closed look-around.
+        self._closed: list[int] = []
+        self._in_lookaround: set[int] = set()
+        self._last_reference_at = -1
+        self._depth = 0
+        self._is_negated = False
         self._is_at_start = True
         self._set_flags(flags)
 
+    def parse(self, is_atomic: bool) -> Expr:
+        scanner = self._scanner
+        tree = self._alternatives()
+        if scanner.peek():
+            raise scanner.error("unbalanced parenthesis", scanner.position)
+        if self._keeps_order:
+            tree = unordered(self._atomic(tree, 0) if is_atomic else tree)
+        for group in self._closed:  # Inner groups close first.
+            if group in self._referenced:
+                tree = without_backreferences(tree, group, scanner, self.references[group])
+        return tree
+
     def _set_flags(self, flags: frozenset[str]) -> None:
         self._flags = flags
-        self._classes = ClassReader(self._scanner, flags, self._narrow and not self._negated)
+        self._classes = ClassReader(self._scanner, flags, self._narrow and not self._is_negated)
         self._reads_literally = flags.isdisjoint("ix")
 
-    def alternatives(self) -> Expr:
-        is_ordered = self._groups.keeps_order
+    def _alternatives(self) -> Expr:
+        is_ordered = self._keeps_order
         if self._reads_literally and not is_ordered and (listed := self._scanner.match(_WORD_LIST)):
             words = listed[0].split("|")
             return alt(*map(nodes.text, words)) if len(words) < 8 else nodes.words(words)
@@ -104,10 +124,9 @@ class _GroupParser:
             return nodes.words(option.text for option in options if type(option) is Text)
         return alt(*options)
 
-    def atomic(self, tree: Expr, start: int) -> Expr:
-        groups = self._groups
-        groups.has_atomic = True
-        if not groups.keeps_order:  # The pattern will be read again.
+    def _atomic(self, tree: Expr, start: int) -> Expr:
+        self.has_atomic = True
+        if not self._keeps_order:  # The pattern will be read again.
             return tree
         if any(type(it) in (Capture, Backreference) for it in nodes.descendants(unordered(tree))):
             raise self._scanner.error("backreferences are not supported in an atomic group", start)
@@ -131,12 +150,8 @@ class _GroupParser:
             else:
                 continue
             self._is_at_start = False
-            if (
-                parts
-                and type(part) is Text
-                and type(last := parts[-1]) is Text
-                and len(last.text) < 256
-            ):
+            last = parts[-1] if parts else None
+            if type(part) is Text and type(last) is Text and len(last.text) < _LONGEST_TEXT:
                 parts[-1] = nodes.text(last.text + part.text)
             else:
                 parts.append(part)
@@ -162,7 +177,7 @@ class _GroupParser:
         if scanner.take("("):
             return self._group(start)
         written = self._set(self._classes)
-        if not self._groups.keeps_order:
+        if not self._keeps_order:
             return written
         scanner.position = start
         exact = self._set(ClassReader(scanner, self._flags, narrow=False))
@@ -180,16 +195,16 @@ class _GroupParser:
                 return chars(classes.literal(ord(character)))
 
     def _backreference(self, found: re.Match[str]) -> Expr:
-        groups = self._groups
-        number = int(found[1]) if found[1] else groups.names.get(found[2], 0)
-        spend(len(groups.closed) // 16)
-        if number not in groups.closed:
+        number = int(found[1]) if found[1] else self._group_names.get(found[2], 0)
+        spend(len(self._closed) // 16)
+        if number not in self._closed:
             cause = "backreferences need a group of that number or name that ends before them"
             raise self._scanner.error(cause, found.start())
-        if number in groups.in_lookaround:
+        if number in self._in_lookaround:
             cause = "backreferences are not supported from outside their group's look-around"
             raise self._scanner.error(cause, found.start())
-        groups.references.append((number, found.start()))
+        self.references.setdefault(number, found.start())
+        self._last_reference_at = found.start()
         return Backreference(False, number, self._classes.backreference)
 
     def _quantified(self, atom: Expr) -> Expr:
@@ -201,14 +216,14 @@ class _GroupParser:
         if self._dialect is Dialect.RUST:
             self._skip_ignored()
         is_lazy = scanner.take("?")  # That matters only in an atomic group.
-        is_ordered = self._groups.keeps_order
-        repeated = (
-            Loop(False, atom, *counts, is_lazy) if is_ordered else nodes.repeat(atom, *counts)
-        )
+        if self._keeps_order:
+            repeated: Expr = Loop(False, atom, *counts, is_lazy)
+        else:
+            repeated = nodes.repeat(atom, *counts)
         if self._dialect is Dialect.RUST:
             return self._quantified(repeated)
         is_possessive = not is_lazy and scanner.take("+")
-        return self.atomic(repeated, scanner.position - 1) if is_possessive else repeated
+        return self._atomic(repeated, scanner.position - 1) if is_possessive else repeated
 
     def _counts(self) -> tuple[int, int | None] | None:
         scanner = self._scanner
@@ -281,30 +296,28 @@ class _GroupParser:
             self._set_flags(flags)
             return None
         if self._dialect is not Dialect.RUST and scanner.take(">"):
-            return self.atomic(self._inside(start, self._flags), start)
+            return self._atomic(self._inside(start, self._flags), start)
         unsupported = {">": "atomic groups", "(": "conditionals", "P": "backreferences"}
         if kind := unsupported.get(scanner.peek()):
             raise scanner.error(f"{kind} are not supported", start)
         raise scanner.error("unknown kind of group", start)
 
     def _capture(self, start: int, name: str | None) -> Expr:
-        groups = self._groups
-        number = groups.count = groups.count + 1
+        number = self._group_count = self._group_count + 1
         if name is not None:  # A name that is given twice stands for neither group.
-            groups.names[name] = 0 if name in groups.names else number
+            self._group_names[name] = 0 if name in self._group_names else number
         body = self._inside(start, self._flags)
-        groups.closed.append(number)
-        return Capture(False, number, unordered(body)) if number in groups.referenced else body
+        self._closed.append(number)
+        return Capture(False, number, unordered(body)) if number in self._referenced else body
 
     def _look_around(self, start: int, is_behind: bool, positive: bool) -> Expr:
-        groups = self._groups
-        closed_before, references_before = len(groups.closed), len(groups.references)
+        closed_before = len(self._closed)
         body = self._inside(start, self._flags, negates=not positive)
-        body = unordered(body, is_exact=True) if groups.keeps_order else body
-        groups.in_lookaround.update(groups.closed[closed_before:])
+        body = unordered(body, is_exact=True) if self._keeps_order else body
+        self._in_lookaround.update(self._closed[closed_before:])
         if not is_behind:
             return ahead(body, positive)
-        if len(groups.references) > references_before:
+        if self._last_reference_at > start:
             raise self._scanner.error("backreferences are not supported in a lookbehind", start)
         if self._dialect is Dialect.PYTHON and fixed_length(body) is None:
             raise self._scanner.error("a lookbehind must have a fixed length in Python", start)
@@ -326,9 +339,14 @@ class _GroupParser:
         scanner = self._scanner
         if self._depth == MAX_NESTING:
             raise scanner.error(f"groups pass the limit of {MAX_NESTING} levels of nesting", start)
-        negated = self._negated != negates
-        inner = _GroupParser(scanner, self._groups, flags, self._narrow, negated, self._depth + 1)
-        tree = inner.alternatives()
+        outer_flags = self._flags
+        self._depth += 1
+        self._is_negated ^= negates
+        self._set_flags(flags)
+        tree = self._alternatives()
         if not scanner.take(")"):
             raise scanner.error("missing closing parenthesis", start)
+        self._depth -= 1
+        self._is_negated ^= negates
+        self._set_flags(outer_flags)
         return tree

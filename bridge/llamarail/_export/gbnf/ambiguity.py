@@ -9,12 +9,11 @@ from contextlib import suppress
 from functools import cache
 from itertools import groupby, pairwise
 
-from llamarail._gbnf.nonempty import leading_parts
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.limits import LimitError, at_most, spend, steps_left
-from llamarail._grammar.nodes import Alt, Except, Expr, Machine, Repeat, Rule, Seq, Text, Words
+from llamarail._grammar.nodes import Alt, Except, Expr, Machine, Repeat, Rule, Seq, Words
 from llamarail._grammar.tokens import Token
 
 # For all the DFAs of one export together. The patterns that come after are kept as written.
@@ -30,7 +29,7 @@ class Disambiguator:
     def __init__(self) -> None:
         self._steps = _DFA_STEPS
         self._failures = 0
-        self._first = cache(self._first_characters)
+        self._first = nodes.FirstCharacters()
         self._follow_last = cache(self._follow_last_characters)
         self._as_dfa = cache(self._determinized)
         self.is_pattern = cache(self._is_pattern)
@@ -43,7 +42,7 @@ class Disambiguator:
             isinstance(node, Repeat)
             and node.max != 1
             and self.is_pattern(node)
-            and bool(charset.intersection(self._follow_last(node.body), self._first(node.body)))
+            and bool(charset.intersection(self._follow_last(node.body), self._first[node.body]))
         )
         return self._as_dfa(node) if is_ambiguous else node
 
@@ -65,11 +64,9 @@ class Disambiguator:
         for index, part in reversed(list(enumerate(parts))):
             overlap = charset.intersection(self._follow_last(part), following)
             is_optional = isinstance(part, Repeat) and part.max == 1 and not _loops(part)
-            if sum(high - low + 1 for low, high in overlap) >= (
-                _WIDE_OVERLAP if is_optional else 1
-            ):
+            if charset.size(overlap) >= (_WIDE_OVERLAP if is_optional else 1):
                 clash = index
-            first = self._first(part)
+            first = self._first[part]
             following = charset.union(first, following) if part.nullable else first
         return clash
 
@@ -93,21 +90,6 @@ class Disambiguator:
             self.is_pattern(child, depth) for child in nodes.children(node)
         )
 
-    def _first_characters(self, node: Expr) -> Ranges:
-        spend(4)
-        match node:
-            case Text():
-                return charset.of(node.text[:1])
-            case Words():
-                return charset.of({word[0] for word in node.words if word})
-            case Seq():
-                starts = leading_parts(node.parts)
-            case Machine():
-                starts = [label for label, _ in node.edges[0]]
-            case _:
-                starts = list(nodes.children(node))
-        return charset.union(nodes.single_characters(node), *map(self._first, starts))
-
     def _follow_last_characters(self, node: Expr) -> Ranges:
         """Roughly the FollowLast set: the characters with which a complete match can go on."""
         spend(2)
@@ -118,19 +100,21 @@ class Disambiguator:
                 pairs = pairwise(ordered)
                 return charset.of(b[len(a)] for a, b in pairs if b.startswith(a))
             case Seq():
-                return charset.union(*map(self._follow_last, leading_parts(node.parts[::-1])))
+                return charset.union(*map(self._follow_last, nodes.leading_parts(node.parts[::-1])))
             case Alt():
                 shortest = charset.union(*map(nodes.single_characters, node.options))
-                longer = [self._first(o) for o in node.options if not nodes.single_characters(o)]
-                is_prefix = node.nullable or charset.intersection(shortest, charset.union(*longer))
-                more = self._first(node) if is_prefix else ()
+                longer = self._first.of_any(
+                    o for o in node.options if not nodes.single_characters(o)
+                )
+                is_prefix = node.nullable or charset.intersection(shortest, longer)
+                more = self._first[node] if is_prefix else ()
                 return charset.union(more, *map(self._follow_last, node.options))
             case Repeat():
-                more = self._first(node.body) if node.min != node.max else ()
+                more = self._first[node.body] if node.min != node.max else ()
                 return charset.union(more, self._follow_last(node.body))
             case Machine():
                 labels = {label for state in node.finals for label, _ in node.edges[state]}
-                return charset.union(*map(self._first, labels))
+                return self._first.of_any(labels)
             case Rule():
                 return self._follow_last(node.body)
         return ()

@@ -10,12 +10,12 @@ from functools import cache
 from math import inf
 
 from llamarail._errors import ConstraintError
-from llamarail._export.gbnf.ordering import starts_with_free_text
+from llamarail._export.gbnf.portability import starts_with_free_text
 from llamarail._export.gbnf.productions import Loop, Option, Production, looped
 from llamarail._gbnf.graphs import postorder
-from llamarail._grammar import nodes
+from llamarail._grammar import charset, nodes
 from llamarail._grammar.limits import MAX_COUNT, spend_linear, steps_left
-from llamarail._grammar.machines import distances_to
+from llamarail._grammar.machines import distances_to, longest_paths
 from llamarail._grammar.nodes import Expr, Machine
 
 # For all the automata of one export together.
@@ -56,7 +56,7 @@ class CountedMachine:
         self._name = uncounted[0].name
         self._part = cache(self._new_part)
         self._shortest = distances_to(node.finals, node.edges)
-        self._longest: dict[int, float] = {}
+        self._longest = longest_paths(node.edges)
         self._paths: dict[int, _Paths] = {}
         self._loop_heads: set[int] = set()
         self._find_paths(node, labels)
@@ -83,7 +83,7 @@ class CountedMachine:
     def _find_paths(self, node: Machine, labels: Mapping[Expr, Option]) -> None:
         """Fold the states that need no count, like the two inside `%2F`, into longer edges."""
         edges = node.edges
-        order = postorder([0], lambda state: [target for _, target in edges[state]])
+        order = list(postorder([0], lambda state: [target for _, target in edges[state]]))
         rank = {state: index for index, state in enumerate(order)}
         self._loop_heads = {to for at in order for _, to in edges[at] if rank[to] >= rank[at]}
         narrow = {state for state in order if all(_is_narrow(label) for label, _ in edges[state])}
@@ -100,8 +100,6 @@ class CountedMachine:
             if state in node.finals:
                 ways[None, 0].append(())
             self._paths[state] = {way: self._part(*texts) for way, texts in ways.items()}
-            lengths = (1 + self._longest.get(target, inf) for _, target in edges[state])
-            self._longest[state] = max(lengths, default=0)
             most = _MAX_PATHS if state in narrow and state not in entries else 1
             has_one_target = len({target for target, _ in ways}) == 1
             if has_one_target and len(ways) <= most and state not in self._loop_heads:
@@ -184,5 +182,4 @@ def _summarize(rules: list[Production], name: str) -> None:
 
 
 def _is_narrow(label: Expr) -> bool:
-    size = sum(high - low + 1 for low, high in nodes.single_characters(label))
-    return 0 < size <= _NARROW_CLASS
+    return 0 < charset.size(nodes.single_characters(label)) <= _NARROW_CLASS

@@ -19,7 +19,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from llamarail._export.gbnf.lowering import Lowering
 from llamarail._export.gbnf.productions import (
     Item,
     Loop,
@@ -70,9 +69,9 @@ class _Choice:
     opened: dict[Production, int] = field(default_factory=dict)
 
 
-def factored(source: Lowering) -> tuple[Production, list[str]]:
+def factored(source: Production) -> tuple[Production, list[str]]:
     """The new root, and the names of the recursive rules whose options still clash."""
-    recursion = recursions(source.root)
+    recursion = recursions(source)
     attempt = _Factoring(source, recursion, {})
     while attempt.undefined and not (attempt.ambiguous and attempt.has_used_its_share()):
         attempt.define_next()
@@ -85,11 +84,10 @@ def factored(source: Lowering) -> tuple[Production, list[str]]:
 
 class _Factoring:
     def __init__(
-        self, source: Lowering, recursion: dict[Production, int], ambiguous: dict[int | None, str]
+        self, source: Production, recursion: dict[Production, int], ambiguous: dict[int | None, str]
     ) -> None:
         # The recursions that were given up on, each with the rule where that happened.
         self.ambiguous = ambiguous
-        self._source = source
         self._recursion: dict[Item, int] = dict(recursion.items())
         self._starts = Starts()
         self._firsts: dict[Production, Ranges] = {}
@@ -100,9 +98,9 @@ class _Factoring:
         # The name of the opened rule that an option came from, to name its new production after.
         self._branch_names: dict[Option, str] = {}
         self.undefined: deque[tuple[Production, list[Option], _Choice]] = deque()
-        self._steps_to_finish = sum(_steps_to_write(p.options) for p in reachable(source.root))
+        self._steps_to_finish = sum(_steps_to_write(p.options) for p in reachable(source))
         self._reserve = steps_left() * (1 - _SHARE_FOR_OPENING)
-        self.root = self._copy(source.root)
+        self.root = self._copy(source)
 
     def define_next(self) -> None:
         production, options, choice = self.undefined.popleft()
@@ -226,7 +224,7 @@ class _Factoring:
         def is_worth_opening(head: Production | Loop) -> bool:
             if isinstance(head, Loop):
                 return multiplies
-            if head in self._source.lexemes or head in self._source.excluded:
+            if head.is_lexeme or head.excluded:
                 return multiplies
             if head.is_named and head in self._recursion:
                 return effort is not _LEAST and choice.opened.get(head, 0) < effort.reopenings
@@ -275,9 +273,9 @@ class _Factoring:
             only = option[0] if len(option) == 1 else None
             if not isinstance(only, Production) or only.is_named or only.is_sealed:
                 return []
-            return [] if only in self._source.excluded else only.options
+            return [] if only.excluded else only.options
 
-        reached = postorder(options, skips)
+        reached = list(postorder(options, skips))
         _charge(reached)
         return [option for option in reached if not skips(option)]
 
@@ -313,7 +311,7 @@ class _Factoring:
             return True
         if len(rules) > 1 or not isinstance(rules[0], Production):
             return False
-        excluded = self._source.excluded.get(rules[0], frozenset())
+        excluded = rules[0].excluded
         texts = [text for text in others if isinstance(text, str)]
         spend(sum(1 + len(text) // 8 + len(text) ** 2 // 4096 for text in texts))
         return all(any(text[:end] in excluded for end in range(1, len(text) + 1)) for text in texts)

@@ -14,12 +14,11 @@ from llamarail._export.gbnf.productions import (
     joined,
     looped,
 )
-from llamarail._gbnf.graphs import cycles, postorder
-from llamarail._gbnf.nonempty import NonEmpty, empty_moves
+from llamarail._gbnf.graphs import postorder
+from llamarail._gbnf.nonempty import empty_moves, without_empty_loops
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
 from llamarail._grammar.limits import spend_linear
-from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import (
     Alt,
     Chars,
@@ -33,7 +32,6 @@ from llamarail._grammar.nodes import (
     Text,
     Words,
 )
-from llamarail._grammar.rewrite import trim
 from llamarail._grammar.tokens import Token
 
 # Factoring merges each optional key with those after it, which for n keys costs n * n. A sealed
@@ -41,19 +39,13 @@ from llamarail._grammar.tokens import Token
 _KEYS_PER_TRIE = 128
 
 
-class Lowering:
-    """`root` is the result. The other public attributes say what factoring may rely on.
+def lower(grammar: Expr, *, disambiguate: bool = True, summarize: bool = False) -> Production:
+    """With `summarize`, the rules of a large table get a `Production.summary`."""
+    return _Lowering(disambiguate, summarize).root(without_empty_loops(grammar))
 
-    With `summarize`, the rules of a large table get a `Production.summary`.
-    """
 
-    def __init__(
-        self, grammar: Expr, *, disambiguate: bool = True, summarize: bool = False
-    ) -> None:
-        # For each free key, the texts that it cannot start with.
-        self.excluded: dict[Production, frozenset[str]] = {}
-        # Rules for one string, number or the like, which are clearer left whole.
-        self.lexemes: set[Production] = set()
+class _Lowering:
+    def __init__(self, disambiguate: bool, summarize: bool) -> None:
         self._disambiguator = Disambiguator()
         self._disambiguate = disambiguate
         self._summarize = summarize
@@ -63,13 +55,15 @@ class Lowering:
         self._counted: dict[tuple[Edges, frozenset[int]], CountedMachine] = {}
         self._free_keys = cache(_FreeKeys)
         self._name = "root"
-        self.root = Production("root", self._options(_without_empty_loops(grammar)), is_named=True)
+
+    def root(self, grammar: Expr) -> Production:
+        root = Production("root", self._options(grammar), is_named=True)
+        is_pattern = self._disambiguator.is_pattern
         for rule, production in self._undefined:
             self._name = rule.name
             production.options = self._options(rule.body)
-            is_pattern = self._disambiguator.is_pattern
-            if is_pattern(rule.body) and not is_pattern(rule):
-                self.lexemes.add(production)
+            production.is_lexeme = is_pattern(rule.body) and not is_pattern(rule)
+        return root
 
     def _options(self, node: Expr) -> list[Option]:
         match node:
@@ -100,9 +94,7 @@ class Lowering:
             case Machine():
                 return (self._counted_machine(node) if node.is_counted else self._states(node)[0],)
             case Except():
-                key = self._free_keys(node.char, node.end).other_than(node.words, self._name)
-                self.excluded[key] = frozenset(word + node.end for word in node.words)
-                return (key,)
+                return (self._free_keys(node.char, node.end).other_than(node.words, self._name),)
             case Token():
                 return (Production("token", [(Verbatim(node),)], is_sealed=True),)
             case Rule():
@@ -153,7 +145,8 @@ class _FreeKeys:
         self._leaving: dict[tuple[int, str], Production] = {}
 
     def other_than(self, words: tuple[str, ...], name: str) -> Production:
-        root = Production(f"{name}-extra-key")
+        excluded = frozenset(word + self._end for word in words)
+        root = Production(f"{name}-extra-key", excluded=excluded)
         pending = [(root, 0, 0, list(words))]
         for production, state, length, matching in pending:
             spend_linear(10 + len(matching) // 4)
@@ -191,42 +184,3 @@ def _merged_by_target(row: tuple[tuple[Expr, int], ...]) -> list[tuple[Expr, int
     for label, target in row:
         merged[None if nodes.single_characters(label) else label, target].append(label)
     return [(nodes.alt(*labels), target) for (_, target), labels in merged.items()]
-
-
-def _without_empty_loops(grammar: Expr) -> Expr:
-    """The same language with no loop that can go round without reading text."""
-    if not any(map(_is_empty_loop, nodes.descendants(grammar))):
-        return grammar
-    spend_linear(12 * nodes.size(grammar))
-    grammar = trim(grammar)  # A copy, whose rules can be given new bodies.
-    nonempty = NonEmpty()
-
-    @cache
-    def mend(node: Expr) -> Expr:
-        match node:
-            case Seq():
-                return nodes.seq(*map(mend, node.parts))
-            case Alt():
-                return nodes.alt(*map(mend, node.options))
-            case Repeat():
-                return nodes.repeat(nonempty(mend(node.body)), node.min, node.max)
-            case Machine() if _is_empty_loop(node):
-                rows = [nonempty.edges(node, state) for state in range(len(node.edges))]
-                finals = [state for state, (_, is_final) in enumerate(rows) if is_final]
-                return mend(machine([edges for edges, _ in rows], finals))
-            case Machine():
-                edges = [[(mend(label), to) for label, to in row] for row in node.edges]
-                return machine(edges, node.finals, node.min, node.max)
-        return node
-
-    for rule in [node for node in nodes.descendants(grammar) if isinstance(node, Rule)]:
-        rule.define(mend(rule.body))
-    grammar = mend(grammar)
-    nonempty.finish()
-    return trim(grammar)
-
-
-def _is_empty_loop(node: Expr) -> bool:
-    if isinstance(node, Machine) and any(label.nullable for label in nodes.children(node)):
-        return bool(cycles(range(len(node.edges)), lambda state: empty_moves(node, state)))
-    return isinstance(node, Repeat) and node.body.nullable

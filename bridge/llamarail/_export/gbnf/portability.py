@@ -1,4 +1,4 @@
-"""Keeps a grammar within what every build of llama.cpp loads and reads as written."""
+"""Passes that fit a grammar to llama.cpp, so that every build loads it and follows it quickly."""
 
 from functools import cache
 
@@ -15,7 +15,10 @@ from llamarail._export.gbnf.productions import (
     unfolded,
 )
 from llamarail._gbnf.graphs import postorder
+from llamarail._grammar import charset, nodes
 from llamarail._grammar.limits import LimitError, spend
+from llamarail._grammar.nodes import Chars, Expr, Text, Words
+from llamarail._grammar.rewrite import restrict
 
 # One build refuses a larger count, and another silently reads it as no bound at all.
 MAX_REPEAT = 1_999
@@ -26,6 +29,20 @@ _UNROLLED_ROUNDS = 100
 # llama.cpp follows 256 leftmost calls, and a production can take three: rule, group and repeat.
 _MAX_LEFTMOST_CALLS = 80
 _STEPS_PER_COUNT = 40
+# A class of more characters than this counts as free text.
+_FREE_TEXT_CLASS = 100_000
+# How many calls deep to look for the class in a character's spelling.
+_SPELLING_DEPTH = 3
+
+
+def without_nul(grammar: Expr) -> Expr:
+    """Drop the branches that need NUL: llama.cpp cannot match it, and aborts at a dead end."""
+    for node in nodes.descendants(grammar):
+        texts = [node.text] if isinstance(node, Text) else node.words if type(node) is Words else ()
+        if any("\0" in text for text in texts):
+            spend(5 * nodes.size(grammar))
+            return restrict(grammar, charset.complement(charset.of("\0")))
+    return grammar
 
 
 def split_long_counts(root: Production) -> None:
@@ -123,3 +140,41 @@ def _starting_with_terminals(options: list[Option]) -> list[Option]:
                 seen.add(longer)
                 pending.append(longer)
     return result
+
+
+def put_free_text_last(root: Production) -> None:
+    """Put free text where llama.cpp tries it first.
+
+    It tries a rule's alternatives from the last to the first, and hands each only the tokens that
+    the others refused. Free text takes nearly the whole vocabulary, so it leaves the others little.
+    """
+    for production in reachable(root):
+        if not production.is_sealed:
+            production.options = [_with_own_ending(o, production.name) for o in production.options]
+        if len(production.options) > 1:
+            production.options.sort(key=starts_with_free_text)
+
+
+def starts_with_free_text(option: Option, depth: int = _SPELLING_DEPTH) -> bool:
+    first = option[0] if option else None
+    if isinstance(first, Chars):
+        return charset.size(first.ranges) > _FREE_TEXT_CLASS
+    # Only a small choice can be a character's spelling, and looking into large ones is slow.
+    if isinstance(first, Production) and depth and len(first.options) < 8:
+        return any(starts_with_free_text(inner, depth - 1) for inner in first.options)
+    return False
+
+
+def _with_own_ending(option: Option, name: str) -> Option:
+    """Write `char* "end"` as `rest ::= "end" | char rest`, since `*` tries what follows first."""
+    items: list[Item] = []
+    for item in option:
+        last = items[-1] if items else None
+        is_open_run = isinstance(last, Loop) and last.max is None and isinstance(item, str)
+        if isinstance(last, Loop) and is_open_run and starts_with_free_text((last.body,)):
+            rest = Production(f"{name}-rest")
+            rest.options = [(item,), (last.body, rest)]
+            items[-1:] = [*looped((last.body,), last.min, last.min, name), rest]
+        else:
+            items.append(item)
+    return tuple(items)

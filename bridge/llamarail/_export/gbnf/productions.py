@@ -24,6 +24,10 @@ class Production:
     is_named: bool = False
     # Factoring neither changes it nor looks into it, which keeps very large parts cheap.
     is_sealed: bool = False
+    # A rule for one string, number or the like, which is clearer left whole.
+    is_lexeme: bool = False
+    # Set on a free key: the texts that it cannot start with.
+    excluded: frozenset[str] = frozenset()
     # Set on the rules of a table (see `counted_machines.py`), which are in their final shape. It
     # lists all that they use from outside the table, and a pass visits it in place of them all.
     summary: Production | None = None
@@ -101,7 +105,7 @@ def callees(production: Production) -> list[Production]:
 
 def reachable(root: Production) -> list[Production]:
     """Every production in use, callees first."""
-    return postorder([root], callees)
+    return list(postorder([root], callees))
 
 
 def recursions(root: Production) -> dict[Production, int]:
@@ -121,38 +125,22 @@ class Starts:
             yield item
             if not self.is_nullable(item):
                 return
+            spend_linear(1)
 
-    def callees(self, production: Production) -> list[Production]:
-        atoms = [atom_of(item) for option in production.options for item in self.items(option)]
-        spend_linear(2 + len(atoms))
-        return [item for item in atoms if isinstance(item, Production)]
+    def callees(self, production: Production) -> Iterator[Production]:
+        spend_linear(2 + len(production.options))
+        for option in production.options:
+            for atom in map(atom_of, self.items(option)):
+                if isinstance(atom, Production):
+                    yield atom
 
     def is_nullable(self, item: Item) -> bool:
         if not isinstance(item, Production):
             return isinstance(item, Loop) and item.min == 0
-        pending = [item]
-        while item not in self._nullable:
-            if unknown := self._settle(pending[-1]):
-                pending += unknown
-            else:
-                pending.pop()
+        if item not in self._nullable:
+            # `callees` is lazy, so each callee is settled here before `items` asks about it.
+            for production in postorder([item], self.callees, self._nullable):
+                self._nullable[production] = any(
+                    all(map(self.is_nullable, option)) for option in production.options
+                )
         return self._nullable[item]
-
-    def _settle(self, production: Production) -> list[Production]:
-        """Record whether a production is nullable, or return those to be settled before it."""
-        unknown = []
-        spend_linear(1 + len(production.options) // 2)
-        nullable = False
-        for option in production.options:
-            for item in option:
-                if isinstance(item, Production) and item not in self._nullable:
-                    unknown.append(item)
-                    break
-                if not self.is_nullable(item):
-                    break
-                spend_linear(1)
-            else:
-                nullable = True
-        if not unknown:
-            self._nullable[production] = nullable
-        return unknown

@@ -5,13 +5,13 @@ pattern here holds only plain groups, greedy repeats and positive classes, with 
 spelled out. Anything else can crash the server.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
 from typing import NamedTuple
 
 from llamarail._errors import ConstraintError
 from llamarail._export.gbnf.factoring import factored
-from llamarail._export.gbnf.lowering import Lowering
+from llamarail._export.gbnf.lowering import lower
 from llamarail._export.gbnf.portability import split_long_counts
 from llamarail._export.gbnf.productions import (
     Item,
@@ -22,8 +22,8 @@ from llamarail._export.gbnf.productions import (
     callees,
     reachable,
 )
-from llamarail._export.gbnf.syntax import count_suffix, hex_escape
-from llamarail._gbnf.graphs import cycles
+from llamarail._export.gbnf.writer import count_suffix, hex_escape
+from llamarail._gbnf.graphs import Row, cycles, eliminate_states
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
 from llamarail._grammar.memoryless import without_memory
@@ -62,8 +62,7 @@ def spelled_pattern(grammar: Expr) -> str:
     """The same for a grammar that already holds JSON's escapes."""
     written = []
     for is_factored in (True, False):
-        lowered = Lowering(grammar, disambiguate=is_factored)
-        root = factored(lowered)[0] if is_factored else lowered.root
+        root = factored(lower(grammar))[0] if is_factored else lower(grammar, disambiguate=False)
         split_long_counts(root)
         try:
             written.append(_Writer(root).regex.text)
@@ -84,7 +83,7 @@ class _Writer:
         order = reachable(root)
         # A cycle waits for its last member, by when everything that it calls is written.
         last_member = {id(cycle_of[p]): p for p in order if p in cycle_of}
-        self._cycle_rows: dict[Production, dict[Production | None, _Regex]] = {}
+        self._cycle_rows: dict[Production, Row[Production, _Regex]] = {}
         for production in order:
             if production not in cycle_of:
                 self._done[production] = _either([*map(self._sequence, production.options)])
@@ -96,27 +95,19 @@ class _Writer:
         """Solve productions that end in calls to each other, by state elimination."""
         members = set(cycle)
         rows = {production: self._row(production, members) for production in cycle}
-        callers = {production: dict[Production, None]() for production in cycle}
-        for production, row in rows.items():
-            for callee in filter(None, row):
-                callers[callee][production] = None
+        callers = Counter(callee for row in rows.values() for callee in row)
+        # Those with the fewest paths through them go first, which keeps the pattern short.
+        order = sorted(cycle, key=lambda state: (state is entry, callers[state] * len(rows[state])))
+        rows = {state: rows[state] for state in order}
+        eliminate_states(
+            rows,
+            star=lambda loop: _repeated(loop, 0, None),
+            then=lambda first, second: _then([first, second]),
+            either=lambda _, options: _either(options),
+        )
+        self._cycle_rows |= rows
 
-        def cost(state: Production) -> int:
-            return len(callers[state]) * len(rows[state])
-
-        for state in [*sorted((p for p in cycle if p is not entry), key=cost), entry]:
-            row = rows.pop(state)
-            loop = _repeated(row.pop(state), 0, None) if state in row else _EMPTY
-            solved = self._cycle_rows[state] = {to: _then([loop, text]) for to, text in row.items()}
-            for caller in filter(rows.__contains__, callers[state]):
-                before = rows[caller].pop(state)
-                for target, text in solved.items():
-                    known = [rows[caller][target]] if target in rows[caller] else []
-                    rows[caller][target] = _either([*known, _then([before, text])])
-                    if target:
-                        callers[target][caller] = None
-
-    def _row(self, source: Production, cycle: set[Production]) -> dict[Production | None, _Regex]:
+    def _row(self, source: Production, cycle: set[Production]) -> Row[Production, _Regex]:
         by_target: dict[Production | None, list[_Regex]] = defaultdict(list)
         for option in source.options:
             last = option[-1] if option else None
