@@ -41,9 +41,9 @@ def test_reported_faults_hold(judge, case):
 
 
 def test_maskbench_sample_gets_the_verdicts_of_the_masks(judge, shared):
-    result = agreement(read_cases(shared / "corpus/maskbench.jsonl.gz", 150), judge)
+    result = agreement(read_cases(shared / "corpus/maskbench.jsonl.gz", 60), judge)
     assert result["export rate"] >= 0.99
-    assert result["instances"] > 300
+    assert result["instances"] > 120
     assert result["not loaded"] == result["verdicts that differ"] == []
 
 

@@ -93,7 +93,8 @@ def test_nested_counts_do_not_multiply(judge):
     assert not judge.accepts(exported, "a" * 101 + "bc")
 
 
-def test_a_pattern_too_ambiguous_for_a_dfa_is_kept_as_written(judge):
+def test_a_pattern_too_ambiguous_for_a_dfa_is_kept_as_written(judge, monkeypatch):
+    monkeypatch.setattr(ambiguity, "_DFA_STEPS", 100_000)
     exported = lr.regex("(a|b)*a(a|b){40}").to_gbnf()
     assert judge.accepts(exported, "ba" + "b" * 40)
     assert not judge.accepts(exported, "ab" + "b" * 40)

@@ -9,6 +9,7 @@ import pytest
 import llamarail as lr
 from llamarail._gbnf.parser import parse_gbnf
 from llamarail._grammar import nodes
+from llamarail._grammar.limits import at_most
 from tests.support.samples import all_texts, example_grammar, random_grammar
 
 SYNTAX = [
@@ -122,7 +123,8 @@ def test_random_grammars_keep_their_language_through_import_and_export(judge, se
     except lr.ConstraintError as error:
         assert "no text satisfies" in str(error) and not language
         return
-    with warnings.catch_warnings(action="ignore", category=lr.LlamarailWarning):
+    # Factoring a very ambiguous grammar takes a share of the budget, however large that is.
+    with warnings.catch_warnings(action="ignore", category=lr.LlamarailWarning), at_most(600_000):
         exported = constraint.to_gbnf()
     again = lr.gbnf(exported)
     for text in all_texts("ab", 3):

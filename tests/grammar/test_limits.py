@@ -54,7 +54,7 @@ REFUSED = {
     ),
     "nested groups": lambda: lr.regex("(" * 10_000 + "a" + ")" * 10_000),
     "nested schemas": lambda: lr.json_schema(nested(10_000, lambda inner: {"items": inner})),
-    "nested combinators": lambda: lr.json_schema(nested(300, lambda inner: {"allOf": [inner]})),
+    "nested combinators": lambda: lr.json_schema(nested(1000, lambda inner: {"allOf": [inner]})),
     "products of anyOf": lambda: lr.json_schema(
         {"allOf": [{"anyOf": [holding(f"a{n}", INT), holding(f"b{n}", INT)]} for n in range(40)]}
     ),
