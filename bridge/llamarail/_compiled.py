@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from llamarail._schema.compiler import CompiledSchema
 
 T_co = TypeVar("T_co", covariant=True)
-Other = TypeVar("Other")
 
 # Values that need not be quoted are looked for in the last so many characters of a chat. A prompt
 # that is far too long for the context is then still refused quickly.
@@ -76,7 +75,8 @@ class Compiled(Generic[T_co]):
     grammar: Expr
     # Turns a text that matches into the value. It raises OutputError if a validator refuses.
     convert: Callable[[str], T_co]
-    # Says what to write, for the model's prompt.
+    # Says what to write, with the whole of the constraint's source. A learned task stores a hash of
+    # it, so the words must not change. `_chat/description.py` decides what a model is shown.
     describe: Callable[[], str]
     # Builds the same constraint again. It is what gets pickled.
     rebuild: Callable[[], Compiled[T_co]]
@@ -97,11 +97,50 @@ class Compiled(Generic[T_co]):
     source: Source | None = None
     bound_from: Compiled[T_co] | None = None
 
+    _by_locale: dict[str | None, Compiled[T_co]] = field(default_factory=dict, init=False)
+    _ollama_formats: dict[str | None, OllamaFormat] = field(default_factory=dict, init=False)
+    _bound_tokens: WeakKeyDictionary[Vocabulary, tuple[Expr, Vocabulary]] = field(
+        default_factory=WeakKeyDictionary, init=False
+    )
+
     @property
     def relaxed(self) -> tuple[str, ...]:
         if self.composition:
             return tuple(keyword for part in self.composition.parts for keyword in part.relaxed)
         return self.schema.relaxed if self.schema else ()
+
+    @property
+    def is_boolean(self) -> bool:
+        """Whether the whole answer is true or false. The model is then asked for yes or no."""
+        from llamarail._schema.shapes import Boolean
+
+        return self.schema is not None and self.schema.root.shapes == (Boolean(),)
+
+    @cached_property
+    def is_plain_pattern(self) -> bool:
+        """Whether this is a regex whose texts can stand between quotation marks as they are."""
+        return self.pattern is not None and not any(may_write(self.grammar, it) for it in '"\n')
+
+    @cached_property
+    def needs_source(self) -> bool:
+        return any(type(leaf) is Placeholder for leaf in self._unbound_leaves)
+
+    @cached_property
+    def tokens(self) -> list[Token]:
+        return [leaf for leaf in self._unbound_leaves if type(leaf) is Token]
+
+    @cached_property
+    def _unbound_leaves(self) -> list[Expr]:
+        """The leaves that wait for a source or for a vocabulary."""
+        if self.is_all_text:
+            return []
+        kinds = (Placeholder, Token)
+        return [node for node in descendants(self.grammar) if type(node) in kinds]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.rebuild, ()
+
+    # Reading a finished text
 
     def matches(self, text: str) -> bool:
         self._check_text_is_known()
@@ -111,35 +150,21 @@ class Compiled(Generic[T_co]):
         self._check_text_is_known()
         return self.parse_output(text)
 
-    def matcher(self, vocab: Vocabulary) -> Matcher:
-        with naming_missing_packages():
-            from llamarail._engine.matcher import Matcher
-
-        return Matcher(self.index(vocab))
-
-    def index(self, vocab: Vocabulary) -> Index:
-        from llamarail._engine.index import index_for
-        from llamarail._engine.tokens import bind_tokens
-        from llamarail._engine.vocabulary import Vocabulary
-
-        if not self.tokens or not isinstance(vocab, Vocabulary):
-            return index_for(self.bound_grammar, vocab)
-        if vocab not in self._bound_tokens:
-            self._bound_tokens[vocab] = bind_tokens(self.bound_grammar, self.tokens, vocab)
-        return index_for(*self._bound_tokens[vocab])
-
-    def text_matcher(self, vocab: Vocabulary) -> Matcher:
-        """A cursor in the printed output, where a token terminal is the text that it prints."""
-        from llamarail._engine.index import index_for
-        from llamarail._engine.matcher import Matcher
-
-        return Matcher(index_for(self._text_grammar, vocab))
-
     def parse_output(self, text: str) -> T_co:
         """`parse`, for a text whose tokens were already held to the constraint."""
         if mismatch := self.mismatch(text):
             raise OutputError(f"the text does not match: {mismatch}", text)
         return self.convert(text)
+
+    def mismatch(self, text: str) -> Mismatch | None:
+        """Where a text fails to match. Repeats that are valid, as in a set, are allowed.
+
+        The masks prevent them, but a server's grammar cannot.
+        """
+        mismatch = self._recognizer.mismatch(text)
+        if mismatch and mismatch.is_repeat:
+            return self._recognizer_allowing_repeats.mismatch(text)
+        return mismatch
 
     def _check_text_is_known(self) -> None:
         if unknown := [token for token in self.tokens if not token.has_known_text]:
@@ -147,24 +172,35 @@ class Compiled(Generic[T_co]):
                 f"only a vocabulary tells which texts match {unknown[0]}: use matcher(vocab)"
             )
 
-    def with_source(self, source: str | None) -> Compiled[T_co]:
-        """`bind`, for a front end's optional `source` argument."""
-        if source is None:
-            return self
-        if (bound := self.bind(source)) is self:
-            warn("source= has no effect, as the constraint has no quote")
-        return bound
+    @cached_property
+    def _recognizer(self) -> Recognizer:
+        with naming_missing_packages():
+            from llamarail._engine.recognizer import Recognizer
 
-    def in_locale(self, locale: str | None) -> Compiled[T_co]:
-        """The same constraint, for sources that spell their values as a locale does."""
-        if locale in (None, self.locale):
-            return self
-        if source := self.source:
-            return self.unbound.in_locale(locale).bind(source.text)
-        if locale not in self._by_locale:
-            rebuild = partial(_rebuilt_in_locale, self.rebuild, locale)
-            self._by_locale[locale] = replace(self, locale=locale, rebuild=rebuild)
-        return self._by_locale[locale]
+        return Recognizer(self._text_grammar)
+
+    @cached_property
+    def _recognizer_allowing_repeats(self) -> Recognizer:
+        from llamarail._engine.recognizer import Recognizer
+        from llamarail._grammar.memoryless import with_harmless_repeats
+
+        return Recognizer(with_harmless_repeats(self._text_grammar))
+
+    @cached_property
+    def _text_grammar(self) -> Expr:
+        return as_text(self.bound_grammar) if self.tokens else self.bound_grammar
+
+    # Quotes, and their source
+
+    @property
+    def unbound(self) -> Compiled[T_co]:
+        return self.bound_from or self
+
+    @property
+    def bound_grammar(self) -> Expr:
+        if self.needs_source:
+            raise ConstraintError("this constraint has a quote, so pass source= with its text")
+        return self.grammar
 
     def bind(self, text: str) -> Compiled[T_co]:
         """This constraint with its quotes drawn from a text, or itself if none is unbound."""
@@ -194,20 +230,13 @@ class Compiled(Generic[T_co]):
             bound_from=self,
         )
 
-    def respelling(self, shown: str) -> Respelling | None:
-        """What else a model that is shown a text may write, if the text gives it anything."""
-        if not (slots := self.unbound.slots).nodes:
-            return None
-        from llamarail._grounding.respelling import Respelling
-
-        quoted, locale = self.source, self.locale
-        read = quoted if quoted and quoted.text == shown else Source(shown[-_SEARCHED:], locale)
-        respelling = Respelling(slots, quoted or read, read)
-        return respelling if respelling.is_wider else None
-
-    @property
-    def unbound(self) -> Compiled[T_co]:
-        return self.bound_from or self
+    def with_source(self, source: str | None) -> Compiled[T_co]:
+        """`bind`, for a front end's optional `source` argument."""
+        if source is None:
+            return self
+        if (bound := self.bind(source)) is self:
+            warn("source= has no effect, as the constraint has no quote")
+        return bound
 
     @cached_property
     def with_any_source(self) -> Compiled[Any]:
@@ -219,21 +248,27 @@ class Compiled(Generic[T_co]):
 
         return of_grammar(trim(self.grammar, unsourced))
 
-    @cached_property
-    def _by_locale(self) -> dict[str | None, Compiled[T_co]]:
-        return {}
+    def in_locale(self, locale: str | None) -> Compiled[T_co]:
+        """The same constraint, for sources that spell their values as a locale does."""
+        if locale in (None, self.locale):
+            return self
+        if source := self.source:
+            return self.unbound.in_locale(locale).bind(source.text)
+        if locale not in self._by_locale:
+            rebuild = partial(Compiled.in_locale, self, locale)
+            self._by_locale[locale] = replace(self, locale=locale, rebuild=rebuild)
+        return self._by_locale[locale]
 
-    @cached_property
-    def is_plain_pattern(self) -> bool:
-        """Whether this is a regex whose texts can stand between quotation marks as they are."""
-        return self.pattern is not None and not any(may_write(self.grammar, it) for it in '"\n')
+    def respelling(self, shown: str) -> Respelling | None:
+        """What else a model that is shown a text may write, if the text gives it anything."""
+        if not (slots := self.unbound.slots).nodes:
+            return None
+        from llamarail._grounding.respelling import Respelling
 
-    @property
-    def is_boolean(self) -> bool:
-        """Whether the whole answer is true or false. The model is then asked for yes or no."""
-        from llamarail._schema.shapes import Boolean
-
-        return self.schema is not None and self.schema.root.shapes == (Boolean(),)
+        quoted, locale = self.source, self.locale
+        read = quoted if quoted and quoted.text == shown else Source(shown[-_SEARCHED:], locale)
+        respelling = Respelling(slots, quoted or read, read)
+        return respelling if respelling.is_wider else None
 
     @cached_property
     def slots(self) -> Slots:
@@ -244,61 +279,31 @@ class Compiled(Generic[T_co]):
         kind = ANY_KIND if self.is_plain_pattern else "boolean" if self.is_boolean else ""
         return Slots(rule("answer", self.grammar, kind) if kind else self.grammar)
 
-    @cached_property
-    def _unbound_leaves(self) -> list[Expr]:
-        """The leaves that wait for a source or for a vocabulary."""
-        if self.is_all_text:
-            return []
-        kinds = (Placeholder, Token)
-        return [node for node in descendants(self.grammar) if type(node) in kinds]
+    # Masks and exports
 
-    @cached_property
-    def needs_source(self) -> bool:
-        return any(type(leaf) is Placeholder for leaf in self._unbound_leaves)
-
-    @cached_property
-    def tokens(self) -> list[Token]:
-        return [leaf for leaf in self._unbound_leaves if type(leaf) is Token]
-
-    @cached_property
-    def _bound_tokens(self) -> WeakKeyDictionary[Vocabulary, tuple[Expr, Vocabulary]]:
-        return WeakKeyDictionary()
-
-    @cached_property
-    def _text_grammar(self) -> Expr:
-        return as_text(self.bound_grammar) if self.tokens else self.bound_grammar
-
-    @property
-    def bound_grammar(self) -> Expr:
-        if self.needs_source:
-            raise ConstraintError("this constraint has a quote, so pass source= with its text")
-        return self.grammar
-
-    def mismatch(self, text: str) -> Mismatch | None:
-        """Where a text fails to match. Repeats that are valid, as in a set, are allowed.
-
-        The masks prevent them, but a server's grammar cannot.
-        """
-        mismatch = self._recognizer.mismatch(text)
-        return (
-            self._recognizer_allowing_repeats.mismatch(text)
-            if mismatch and mismatch.is_repeat
-            else mismatch
-        )
-
-    @cached_property
-    def _recognizer(self) -> Recognizer:
+    def matcher(self, vocab: Vocabulary) -> Matcher:
         with naming_missing_packages():
-            from llamarail._engine.recognizer import Recognizer
+            from llamarail._engine.matcher import Matcher
 
-        return Recognizer(self._text_grammar)
+        return Matcher(self.index(vocab))
 
-    @cached_property
-    def _recognizer_allowing_repeats(self) -> Recognizer:
-        from llamarail._engine.recognizer import Recognizer
-        from llamarail._grammar.memoryless import with_harmless_repeats
+    def text_matcher(self, vocab: Vocabulary) -> Matcher:
+        """A cursor in the printed output, where a token terminal is the text that it prints."""
+        from llamarail._engine.index import index_for
+        from llamarail._engine.matcher import Matcher
 
-        return Recognizer(with_harmless_repeats(self._text_grammar))
+        return Matcher(index_for(self._text_grammar, vocab))
+
+    def index(self, vocab: Vocabulary) -> Index:
+        from llamarail._engine.index import index_for
+        from llamarail._engine.tokens import bind_tokens
+        from llamarail._engine.vocabulary import Vocabulary
+
+        if not self.tokens or not isinstance(vocab, Vocabulary):
+            return index_for(self.bound_grammar, vocab)
+        if vocab not in self._bound_tokens:
+            self._bound_tokens[vocab] = bind_tokens(self.bound_grammar, self.tokens, vocab)
+        return index_for(*self._bound_tokens[vocab])
 
     @cached_property
     def gbnf(self) -> str:
@@ -331,18 +336,7 @@ class Compiled(Generic[T_co]):
         grammar = respelling.grammar if is_whole else self.bound_grammar
         return ollama_format(grammar, schema, respelling.texts_for, key)
 
-    @cached_property
-    def _ollama_formats(self) -> dict[str | None, OllamaFormat]:
-        return {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.rebuild, ()
-
 
 def of_grammar(grammar: Expr) -> Compiled[str]:
     """A constraint whose value is its text."""
     return Compiled(grammar, str, str, partial(of_grammar, grammar))
-
-
-def _rebuilt_in_locale(rebuild: Callable[[], Compiled[Other]], locale: str) -> Compiled[Other]:
-    return rebuild().in_locale(locale)

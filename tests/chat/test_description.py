@@ -9,7 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import llamarail as lr
-from llamarail._chat.description import describe
+from llamarail._chat import description
+from llamarail._constraint import as_compiled
 from tests.support.corpus import read_cases
 from tests.support.scripted import Scripted
 
@@ -34,6 +35,10 @@ class Person(BaseModel):
     mood: Mood | None = None
     pets: list[Pet]
     friends: list["Person"]
+
+
+def describe(constraint):
+    return description.describe(as_compiled(constraint))
 
 
 def test_keys_are_a_plain_list_without_titles_or_far_bounds():

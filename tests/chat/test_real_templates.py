@@ -33,8 +33,14 @@ def test_every_part_reaches_the_model(render, name):
             assert "{'SKU'" not in prompt
 
 
+@pytest.fixture(scope="module")
+def client():
+    with httpx.Client(trust_env=False) as client:
+        yield client
+
+
 @pytest.mark.parametrize("name", CHAT_TEMPLATES)
-def test_llama_server_renders_the_same(render, tiny_path, tmp_path, name):
+def test_llama_server_renders_the_same(render, client, tiny_path, tmp_path, name):
     (tmp_path / "chat.jinja").write_text(source_of(name))
     server = new_llama_server(tiny_path, tmp_path, "--chat-template-file", tmp_path / "chat.jinja")
     try:
@@ -51,7 +57,7 @@ def test_llama_server_renders_the_same(render, tiny_path, tmp_path, name):
         for kind in ("plain", "system", "developer", "tool history"):
             chat = CHATS[kind]
             body = {"messages": chat, "chat_template_kwargs": {"enable_thinking": False}}
-            theirs = httpx.post(f"{server.url}/apply-template", json=body, trust_env=False).json()
+            theirs = client.post(f"{server.url}/apply-template", json=body).json()
             with suppress(KeyError):
                 if not lost_from(theirs["prompt"], chat):
                     ours = render(source_of(name), chat)

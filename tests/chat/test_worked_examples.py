@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 import llamarail as lr
 from llamarail._chat.examples import chat_example_turns, example_turns
+from llamarail._constraint import as_compiled
 from llamarail._tasks.turn import Turn, reply_format
 
 
@@ -17,7 +18,7 @@ class Trip(BaseModel):
 
 
 def answers(values, constraint, prompt="Fly to Köln."):
-    examples = example_turns([(prompt, it) for it in values], constraint)
+    examples = example_turns([(prompt, it) for it in values], as_compiled(constraint))
     return [answer["content"] for _, answer in examples]
 
 
@@ -57,7 +58,7 @@ def test_an_example_that_its_constraint_refuses_is_named(value, constraint):
 
 def test_an_example_must_be_a_pair():
     with pytest.raises(TypeError, match=r"examples\[1\] must be a pair"):
-        example_turns([("a", "yes"), "no"], lr.choice(["yes", "no"]))
+        example_turns([("a", "yes"), "no"], as_compiled(lr.choice(["yes", "no"])))
 
 
 def test_an_example_of_a_chat_is_an_answer_or_calls():

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Annotated
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field, Json
 from typing_extensions import Doc
 
 import llamarail as lr
@@ -96,6 +96,20 @@ def test_defaults_are_left_to_the_function():
     assert list(stream) == [1]
     call = lr.tools([walk]).parse('{"name": "walk", "arguments": {"steps": 1}}')
     assert "unit" not in call.arguments and call.run() is Unit.MILES
+
+
+def test_a_default_is_hidden_where_no_keyword_enforces_its_schema():
+    class Login(BaseModel):
+        key: str = "SECRET"
+
+    def connect(login: Json[Login]): ...
+
+    key = {"type": "string", "default": "SECRET"}
+    inner = {"type": "string", "contentSchema": key, "definitions": {"Key": key}}
+    parameters = {"properties": {"login": inner}, "$defs": {"Unused": {"$defs": {"Key": key}}}}
+    for tool in (connect, {"name": "connect", "parameters": parameters}):
+        text = json.dumps(shown(tool))
+        assert "Key" in text and "SECRET" not in text
 
 
 def test_annotated_text_is_shown():

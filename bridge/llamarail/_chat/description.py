@@ -23,26 +23,25 @@ def describe(
     `shown` has the answers of the examples. A label among those is not named again: small models
     then follow the list rather than the examples, and get far fewer right.
     """
-    definition = constraint
-    if composition := definition.composition:
+    if composition := constraint.composition:
         return composition.describe(describe)
-    if definition.document:
-        document = definition.document()
+    if constraint.document:
+        document = constraint.document()
         if constraint.is_boolean and frame.is_object and not shown:
             document = document | {"enum": list(YES_OR_NO)}
         return outline(document, KEY if frame.is_object else None, shown)
-    if definition.options and shown:
-        others = [option for option in definition.options if option not in shown]
+    if constraint.options and shown:
+        others = [option for option in constraint.options if option not in shown]
         return "\n".join([_OTHER_LABELS, *others]) if others else ""
     if frame is CHOICE:  # In quotation marks, as the begun reply will have one of them.
-        return f"The options are {json.dumps(definition.options, ensure_ascii=False)[1:-1]}."
-    text = definition.describe()
-    if len(text) > _LONGEST_SOURCE and not (definition.options or definition.schema):
+        return f"The options are {json.dumps(constraint.options, ensure_ascii=False)[1:-1]}."
+    text = constraint.describe()
+    if len(text) > _LONGEST_SOURCE and not (constraint.options or constraint.schema):
         warn(
             "to save room, the prompt leaves out the constraint, though the output still keeps to "
             "it: say what matters in your own prompt, and pass describe=False"
         )
         return ""
     if frame.is_object:
-        return outline({"type": "string", "pattern": definition.pattern}, KEY)
+        return outline({"type": "string", "pattern": constraint.pattern}, KEY)
     return text

@@ -13,7 +13,7 @@ from llamarail._chat.messages import Message, quotable_text, read_messages
 from llamarail._chat.reply import FREE_TEXT, ReplyFormat
 from llamarail._compiled import Compiled
 from llamarail._errors import LlamarailError, OutputError
-from llamarail._frontends.splitting import with_current_source
+from llamarail._frontends.composition import with_current_source
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._frontends.tools import one_call
 from llamarail._grounding.source import Source
@@ -24,8 +24,7 @@ from llamarail._schema.shapes import Array, Object, Schema
 
 def example_turns(examples: Any, constraint: Compiled[Any]) -> list[list[Message]]:
     """For each example, its chat and then its answer."""
-    locale = constraint.locale
-    return _turns(examples, lambda value: {"content": _answer(value, constraint)}, locale)
+    return _turns(examples, lambda it: {"content": _answer(it, constraint)}, constraint.locale)
 
 
 def read_answer(value: Any, constraint: Compiled[Any], source: str) -> tuple[str, Any]:
@@ -57,9 +56,8 @@ def _as_input(value: Any, data: Any) -> Any:
         return list(map(_as_input, value, data))
     if isinstance(value, dict) and isinstance(data, dict) and len(value) == len(data):
         return dict(zip(data, map(_as_input, value.values(), data.values()), strict=True))
-    if isinstance(value, RootModel) or not (
-        isinstance(value, BaseModel) and isinstance(data, dict)
-    ):
+    has_fields = isinstance(value, BaseModel) and not isinstance(value, RootModel)
+    if not has_fields or not isinstance(data, dict):
         return data
     members = {}
     for name, field in type(value).model_fields.items():

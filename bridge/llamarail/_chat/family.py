@@ -5,7 +5,7 @@ replies go on with `<|channel|>final<|message|>`, so that is the prefix of an an
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from llamarail._chat.messages import REASONING_KEYS, Message, call_id
 from llamarail._decode.thinking import ThinkingMarkers
 
 _QUESTION, _THOUGHTS, _ANSWER = "question0label", "thoughts0label", "answer0label"
+_ASKED = {"role": "user", "content": _QUESTION}
 _MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 
 _THINK_TAGS = ThinkingMarkers.ending_with("</think>")
@@ -32,19 +33,15 @@ class Probe(NamedTuple):
 
 def _reply(*, thinks: bool, **fields: Any) -> Probe:
     reply = {"role": "assistant", "content": _ANSWER, **fields}
-    return Probe([{"role": "user", "content": _QUESTION}, reply], thinks)
+    return Probe([_ASKED, reply], thinks)
 
 
 _WITH_THOUGHTS = dict.fromkeys(REASONING_KEYS, _THOUGHTS)
 _CALL = {"id": call_id(0), "type": "function", "function": {"name": "tool", "arguments": {}}}
 _PARTS = [{"type": "thinking", "thinking": _THOUGHTS}, {"type": "text", "text": _ANSWER}]
 PROBES = {
-    "prompt": Probe(
-        [{"role": "user", "content": _QUESTION}], thinks=False, add_generation_prompt=True
-    ),
-    "thinking prompt": Probe(
-        [{"role": "user", "content": _QUESTION}], thinks=True, add_generation_prompt=True
-    ),
+    "prompt": Probe([_ASKED], thinks=False, add_generation_prompt=True),
+    "thinking prompt": Probe([_ASKED], thinks=True, add_generation_prompt=True),
     "answer": _reply(thinks=False),
     "thoughts": _reply(thinks=True, **_WITH_THOUGHTS),
     "thoughts as a part": _reply(thinks=True, content=_PARTS),
@@ -99,7 +96,9 @@ def learn_family(rendered: Mapping[str, str], source: str) -> Family:
     """`rendered` has the text of each of the `PROBES`, or "" where the template refused it."""
     tails = {name: text.partition(_QUESTION)[2] for name, text in rendered.items()}
     prefix = _answer_prefix(tails)
-    thinking = next(filter(None, (learn(tails, prefix) for learn in _LEARNERS)), None)
+    thinking = (
+        _from_thoughts(tails, prefix) or _from_empty_block(tails, prefix) or _from_open_block(tails)
+    )
     evidence = "".join([source, *rendered.values()])
     known = (it for it in (*_KNOWN, _THINK_TAGS) if it.opening in evidence)
     return Family(prefix, thinking or next(known, None))
@@ -153,7 +152,7 @@ def _from_empty_block(tails: Mapping[str, str], answer_prefix: str) -> ThinkingM
     return ThinkingMarkers(opening, end, closing + answer_prefix)
 
 
-def _from_open_block(tails: Mapping[str, str], answer_prefix: str) -> ThinkingMarkers | None:
+def _from_open_block(tails: Mapping[str, str]) -> ThinkingMarkers | None:
     """The markers of a block, such as `<reasoning>`, that the prompt opens and no reply shows."""
     opening = _last_marker(tails["thinking prompt"])
     tag = re.fullmatch(r"([<\[]\|?)([\w:]*(?:think|thought|reason)\w*\|?[>\]])\s*", opening, re.I)
@@ -164,10 +163,3 @@ def _last_marker(text: str) -> str:
     """The end of a text, from its last marker on."""
     starts = [marker.start() for marker in _MARKER.finditer(text)]
     return text[starts[-1] :] if starts else ""
-
-
-_LEARNERS: tuple[Callable[[Mapping[str, str], str], ThinkingMarkers | None], ...] = (
-    _from_thoughts,
-    _from_empty_block,
-    _from_open_block,
-)

@@ -11,6 +11,7 @@ from llamarail._grammar import nodes
 from llamarail._grammar.nodes import Expr
 from llamarail._schema.shapes import Object
 
+# The best of eight wordings on two small models. Under "answer", they often wrote a whole sentence.
 KEY = "value"
 
 
@@ -43,10 +44,9 @@ _TEXT = Frame(f'{{"{KEY}": "', closing='"}')
 
 def frame_for(constraint: Compiled[Any]) -> Frame:
     """An object needs no frame, and an answer that could hold the closing can have none."""
-    definition = constraint
-    if definition.options:
-        return NO_FRAME if any('"' in option for option in definition.options) else CHOICE
-    if definition.schema and definition.document:
-        has_object = any(type(shape) is Object for shape in definition.schema.root.shapes)
+    if constraint.options:
+        return NO_FRAME if any('"' in option for option in constraint.options) else CHOICE
+    if constraint.schema and constraint.document:
+        has_object = any(type(shape) is Object for shape in constraint.schema.root.shapes)
         return NO_FRAME if has_object else _VALUE
     return _TEXT if constraint.is_plain_pattern else NO_FRAME

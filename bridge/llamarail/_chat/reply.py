@@ -12,7 +12,7 @@ from llamarail._chat.frames import NO_FRAME, Frame
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.template import Offer
 from llamarail._compiled import Compiled
-from llamarail._frontends.splitting import with_current_source
+from llamarail._frontends.composition import with_current_source
 from llamarail._frontends.text import from_regex
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._grammar import charset, nodes
@@ -57,6 +57,8 @@ class ReplyFormat:
         self.is_generic = bool(toolset and toolset.is_generic)
         self._trigger = toolset.syntax.trigger if toolset else ""
         self._opening = toolset.syntax.answer_opening if toolset else ""
+        # Whether prose may run on until a marker starts the calls.
+        self._talks_first = bool(self._trigger and not self.output)
         self.offer = Offer(toolset.definitions if toolset else [], self._opening)
 
     @cached_property
@@ -70,8 +72,8 @@ class ReplyFormat:
             return whole.bind(source.text) if source else whole
         if self.must_call:
             return self.calls
-        answer = nodes.seq(self.toolset.literals.text(self._opening), self.answer.grammar)
-        if self._trigger and not self.output:
+        answer = nodes.seq(self.toolset.literal(self._opening), self.answer.grammar)
+        if self._talks_first:
             calls = nodes.seq(self.toolset.grammar, _PADDING)
             return self._constraint(nodes.seq(answer, nodes.optional(calls)))
         return self._constraint(nodes.alt(self.calls.grammar, answer))
@@ -115,34 +117,25 @@ class ReplyFormat:
         return f"\n\nUse this to answer {manner}, unless the request needs another call."
 
     def progress(self, text: str) -> Progress:
-        if not self.toolset:
-            return Progress(text, [])
         content, calls = self._split(text)
-        if calls is None:
-            is_open = self._trigger and not self.output
-            return Progress(
-                content[: overlap_start(content, self._trigger)].rstrip() if is_open else content,
-                [],
-            )
+        if calls is None and self._talks_first:
+            content = content[: overlap_start(content, self._trigger)].rstrip()
         # An output may start just as a call does.
-        return Progress(
-            content, [] if self.output else self.toolset.calls_in(calls, is_whole=False)
-        )
+        if calls is None or self.output or not self.toolset:
+            return Progress(content, [])
+        return Progress(content, self.toolset.calls_in(calls, is_whole=False))
 
     def cut_short(self, text: str) -> ParsedReply | None:
         """The reply for a text that ran out of tokens. Only prose is usable unfinished."""
         content, calls = self._split(text)
-        return (
-            ParsedReply(content, was_cut=True)
-            if content and calls is None and not self.output
-            else None
-        )
+        is_prose = content and calls is None and not self.output
+        return ParsedReply(content, was_cut=True) if is_prose else None
 
     def _split(self, text: str) -> tuple[str, str | None]:
         """The content so far, and the text of the calls if they seem to have begun."""
         if not self.toolset:
             return text, None
-        if self._trigger and not self.output:
+        if self._talks_first:
             content, trigger, rest = text.partition(self._trigger)
             return (content.rstrip(), trigger + rest) if trigger else (content, None)
         calls = text.lstrip() if self._trigger else text
@@ -161,10 +154,11 @@ class ReplyFormat:
         content, calls = self._split(text)
         if calls is None or not self._is_calls(text):
             return _answered(self.output, text.removeprefix(self._opening))
-        written = self.toolset.calls_in(calls, is_whole=True)
-        return ParsedReply(
-            content, calls=tuple(self._validated(*it, text) for it in enumerate(written))
-        )
+        validated = []
+        for number, call in enumerate(self.toolset.calls_in(calls, is_whole=True)):
+            with inside(number):
+                validated.append(self.tools[call.name].call(call.arguments, text))
+        return ParsedReply(content, calls=tuple(validated))
 
     def _is_calls(self, text: str) -> bool:
         """Whether a text that starts as calls do is not an answer after all."""
@@ -172,10 +166,6 @@ class ReplyFormat:
             return not self._opening or not text.startswith(self._opening)
         calls = with_current_source(self.calls)
         return calls is not None and not calls.mismatch(text)
-
-    def _validated(self, number: int, call: WrittenCall, text: str) -> ToolCall:
-        with inside(number):
-            return self.tools[call.name].call(call.arguments, text)
 
 
 def _answered(output: Compiled[Any] | None, text: str) -> ParsedReply:

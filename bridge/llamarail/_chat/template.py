@@ -1,4 +1,10 @@
-"""`ChatTemplate`: gets every part of a chat into the prompt, and the prompt up to the answer."""
+"""`ChatTemplate`: gets every part of a chat into the prompt, and the prompt up to the answer.
+
+Many templates silently leave something out. So the chat is first rendered with a label for each
+part: a system text and a question become `part0label` and `part1label`. If the prompt then lacks
+`part0label`, the next rewrite of the chat is tried. Unlike a list of what each template can do,
+this also holds for templates and chats that nobody has tried.
+"""
 
 import hashlib
 import json
@@ -11,9 +17,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from llamarail._chat.family import Family
 from llamarail._chat.flow import Flow
-from llamarail._chat.labels import LabelledChat
 from llamarail._chat.markers import CUT, MarkerEscaper
-from llamarail._chat.messages import IMAGE, Message, images_in
+from llamarail._chat.messages import (
+    IMAGE,
+    REASONING_KEYS,
+    Message,
+    calls_in,
+    images_in,
+    with_function,
+)
 from llamarail._chat.rewrites import REWRITES, Rewrite, forms
 from llamarail._decode.thinking import ThinkingMarkers
 from llamarail._errors import BackendError, warn
@@ -23,6 +35,8 @@ _MAX_REMEMBERED_SHAPES = 256
 # The rewrites have thousands of subsets. The search ends once it has rendered so many parts.
 _MAX_SEARCHED_PARTS = 500_000
 _NUMBERED_IMAGE = re.compile(rf"{IMAGE}(\d{{4}})")
+_LABEL = re.compile(r"part\d+label")
+_KEY_IN_REPR = re.compile(rf"\{{'({_LABEL.pattern})'")
 
 
 class TemplateError(BackendError):
@@ -84,6 +98,51 @@ class RenderedChat:
         return self.followed_by(text)
 
 
+class _LabelledChat:
+    """A chat of the same shape with none of the caller's text, so one verdict serves many chats."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self._places: dict[str, str] = {}
+        self.messages = [self._message(it, f"messages[{i}]") for i, it in enumerate(messages)]
+        self.size = len(self.messages) + len(self._places)
+
+    def missing_from(self, prompt: str) -> list[str]:
+        """The places of the parts that a rendering lacks.
+
+        Arguments printed as a dict's repr count as lost, since the template expects JSON text.
+        """
+        shown = set(_LABEL.findall(prompt)) - set(_KEY_IN_REPR.findall(prompt))
+        return [place for label, place in self._places.items() if label not in shown]
+
+    def _message(self, message: Message, place: str) -> Message:
+        labelled = {key: str(message[key]) for key in ("role", "tool_call_id") if key in message}
+        parts: Message = {"content": message["content"].strip() and self._label(place)}
+        if message["role"] == "tool":
+            parts |= {key: "tool" for key in ("name", "tool_name") if key in message}
+        elif message.get("name"):
+            parts["name"] = self._label(f"the name of {place}")
+        if calls := calls_in(message):
+            parts["tool_calls"] = [
+                self._call(call, f"{place}.tool_calls[{i}]") for i, call in enumerate(calls)
+            ]
+        # Earlier thoughts get no label: most families are trained without them, so they may go.
+        return labelled | parts | {key: "thoughts" for key in REASONING_KEYS if message.get(key)}
+
+    def _call(self, call: dict[str, Any], place: str) -> dict[str, Any]:
+        name = self._label(place)
+        place, arguments = f"the arguments of {place}", call["function"]["arguments"]
+        if isinstance(arguments, str):
+            arguments = self._label(place)
+        elif arguments:
+            arguments = {self._label(place): self._label(place)}
+        return with_function(call, name=name, arguments=arguments)
+
+    def _label(self, place: str) -> str:
+        label = f"part{len(self._places)}label"
+        self._places[label] = place
+        return label
+
+
 class ChatTemplate(ABC):
     """A model's template, here or on a server. Threads may share one."""
 
@@ -112,7 +171,7 @@ class ChatTemplate(ABC):
     ) -> Flow[RenderedChat]:
         images, messages = images_in(messages), _with_numbered_images(messages)
         last, inputs = messages[-1], Inputs(thinks, *escaper([offer.definitions, variables or {}]))
-        for rewrite in (yield from self._rewrites_for(LabelledChat(messages), inputs)):
+        for rewrite in (yield from self._rewrites_for(_LabelledChat(messages), inputs)):
             messages = rewrite(messages)
         self._family = self._family or (yield from self._learn())
         family = self._family.without_answer_opening(offer.answer_opening)
@@ -130,8 +189,8 @@ class ChatTemplate(ABC):
         pieces = _NUMBERED_IMAGE.sub(IMAGE, prompt).split(CUT)
         return RenderedChat(pieces, markers if thinks else None, [images[it] for it in order])
 
-    def _rewrites_for(self, chat: LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
-        shape = json.dumps([inputs.thinks, bool(inputs.tools), inputs.variables]) + chat.key
+    def _rewrites_for(self, chat: _LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
+        shape = json.dumps([inputs.thinks, bool(inputs.tools), inputs.variables, chat.messages])
         key = hashlib.sha256(shape.encode()).hexdigest()  # The variables may be whole documents.
         if (rewrites := self._rewrites_by_shape.get(key)) is None:
             rewrites = yield from self._search(chat, inputs._replace(tools=inputs.tools[:1]))
@@ -140,7 +199,7 @@ class ChatTemplate(ABC):
             self._rewrites_by_shape[key] = rewrites
         return rewrites
 
-    def _search(self, chat: LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
+    def _search(self, chat: _LabelledChat, inputs: Inputs) -> Flow[list[Rewrite]]:
         """The mildest rewrites after which the template shows every part."""
         refusals: list[TemplateError] = []
         prompts: list[str] = []
@@ -157,9 +216,8 @@ class ChatTemplate(ABC):
             raise refusals[0]
         lost = min(map(chat.missing_from, prompts), key=len)[0]
         # A template that respells all text, as one for speech does, cannot be judged by labels.
-        if all(map(chat.is_absent_from, prompts)):
-            message = f"the chat template does not show {lost} as it was written"
-            warn(message)
+        if not any(map(_LABEL.search, prompts)):
+            warn(f"the chat template does not show {lost} as it was written")
             return []
         raise TemplateError(f"the chat template leaves out {lost}, in whatever form it is given")
 

@@ -1,1 +1,1 @@
-"""The public functions that build a `Constraint`."""
+"""Each kind of constraint, from what the user gives to a `Compiled`."""

@@ -6,16 +6,16 @@ is split among them, and each part reads its own span.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from string import Formatter
 from typing import Any
 
 from llamarail._compiled import Compiled, Composition
+from llamarail._engine.vocabulary import byte_vocabulary
 from llamarail._errors import ConstraintError, OutputError
-from llamarail._frontends.splitting import first_path, match_ends, with_current_source
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import check_source
-from llamarail._grounding.tracing import inside
+from llamarail._grounding.tracing import current_source, inside
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.shapes import Schema
 
@@ -24,6 +24,8 @@ Describe = Callable[[Part], str]
 Spell = Callable[[Any, Part], str]
 # How many parts or items have been read, and the byte offset where the next one starts.
 _Progress = tuple[int, int]
+# The span of the next part or item, and the progress after it.
+_Move = tuple[str, _Progress]
 
 
 def template(text: str, parts: Mapping[str, Part]) -> Compiled[dict[str, Any]]:
@@ -65,6 +67,34 @@ def has_repeat(constraint: Part) -> bool:
     return isinstance(composition, _Repetition) or any(map(has_repeat, parts))
 
 
+def match_ends(
+    part: Compiled[Any], data: bytes, start: int, may_end: Callable[[int], bool]
+) -> Iterator[int]:
+    """In rising order, each offset where a match from `start` ends, if `may_end` allows it."""
+    if (bound := with_current_source(part)) is None:
+        return
+    matcher = bound.text_matcher(byte_vocabulary())
+    for offset in range(start, len(data) + 1):
+        if may_end(offset) and matcher.is_accepting:
+            yield offset
+        if offset == len(data) or not matcher.accept_token(data[offset]):
+            return
+
+
+def with_current_source(part: Compiled[Any]) -> Compiled[Any] | None:
+    """A part with its quotes bound as those of the whole are, or None if no span fits them."""
+    source = current_source()
+    return _bound(part, source.text, source.locale) if source and part.needs_source else part
+
+
+@lru_cache(maxsize=32)
+def _bound(part: Compiled[Any], source: str, locale: str | None) -> Compiled[Any] | None:
+    try:
+        return part.in_locale(locale).bind(source)
+    except ConstraintError:
+        return None
+
+
 class _Template(Composition):
     def __init__(self, literals: Sequence[str], parts: Mapping[str, Part]) -> None:
         self._literals = literals
@@ -78,7 +108,7 @@ class _Template(Composition):
     def convert(self, text: str) -> dict[str, Any]:
         data, literals = text.encode(), [literal.encode() for literal in self._literals]
 
-        def moves(progress: _Progress) -> Iterator[tuple[str, _Progress]]:
+        def moves(progress: _Progress) -> Iterator[_Move]:
             index, start = progress
             if index < len(self.parts):
                 after = literals[index + 1]
@@ -89,7 +119,7 @@ class _Template(Composition):
         if len(self.parts) == 1:
             spans = [text.removeprefix(self._literals[0]).removesuffix(self._literals[1])]
         else:
-            spans = first_path((0, len(literals[0])), moves, (len(self.parts), len(data)).__eq__)
+            spans = _split((0, len(literals[0])), moves, (len(self.parts), len(data)).__eq__)
         return {
             name: _read(part, span, name, text)
             for name, part, span in zip(self._names, self.parts, spans, strict=True)
@@ -128,7 +158,7 @@ class _Repetition(Composition):
         def may_end(offset: int) -> bool:
             return offset == len(data) or data.startswith(separator, offset)
 
-        def moves(progress: _Progress) -> Iterator[tuple[str, _Progress]]:
+        def moves(progress: _Progress) -> Iterator[_Move]:
             count, offset = progress
             start = offset + len(separator) * (count > 0)
             if count == self._high:
@@ -140,7 +170,7 @@ class _Repetition(Composition):
                 if separator or end > start or count < self._low:
                     yield data[start:end].decode(), (after, end)
 
-        spans = first_path((0, 0), moves, lambda at: at[0] >= self._low and at[1] == len(data))
+        spans = _split((0, 0), moves, lambda at: at[0] >= self._low and at[1] == len(data))
         return [_read(item, span, n, text) for n, span in enumerate(spans)]
 
     def describe(self, describe: Describe) -> str:
@@ -194,10 +224,15 @@ class _Either(Composition):
 def _constraint(
     composition: Composition, rebuild: Callable[[], Part], schema: CompiledSchema | None = None
 ) -> Compiled[Any]:
-    describe = partial(composition.describe, lambda part: part.describe())
-    joined = Compiled(composition.grammar, composition.convert, describe, rebuild, schema)
-    locale = next(filter(None, (part.locale for part in composition.parts)), None)
-    return replace(joined, composition=composition, locale=locale)
+    return Compiled(
+        composition.grammar,
+        composition.convert,
+        partial(composition.describe, lambda part: part.describe()),
+        rebuild,
+        schema,
+        composition=composition,
+        locale=next(filter(None, (part.locale for part in composition.parts)), None),
+    )
 
 
 def _union_schema(sides: Sequence[Part]) -> CompiledSchema | None:
@@ -260,3 +295,22 @@ def _read(part: Part, span: str, step: str | int, whole: str) -> Any:
     except OutputError as error:
         place = step if isinstance(step, str) else f"item {step}"
         raise OutputError(f"in {place}: {error}", whole) from error
+
+
+def _split(
+    start: _Progress,
+    moves: Callable[[_Progress], Iterator[_Move]],
+    is_done: Callable[[_Progress], bool],
+) -> list[str]:
+    """The first spans that lead to the end, by depth-first search. There must be some."""
+    spans: list[str] = []
+    stack, seen, progress = [moves(start)], {start}, start
+    while not is_done(progress):
+        if move := next((it for it in stack[-1] if it[1] not in seen), None):
+            span, progress = move
+            spans.append(span)
+            seen.add(progress)
+            stack.append(moves(progress))
+        else:
+            del stack[-1], spans[-1]
+    return spans

@@ -1,9 +1,9 @@
 """Reads a function as a tool: the type of its arguments, and what the model is told of them."""
 
 import inspect
+import re
 import sys
-from collections.abc import Callable, Iterator
-from copy import deepcopy
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
@@ -12,14 +12,44 @@ from pydantic.fields import FieldInfo
 from typing_extensions import Doc, TypedDict
 
 from llamarail._errors import ConstraintError
-from llamarail._frontends.docstrings import split_docstring
-from llamarail._schema.references import Document
-from llamarail._schema.subschemas import subschemas
+
+# Notes on arguments in a docstring, in Google's, NumPy's or Sphinx's style. They are cut out in
+# place, since the rest must reach the model as it was written, and a parser's output loses some.
+_TITLE = r"(?:(?:Keyword|Other) )?(?:Args|Arguments|Parameters|Params)"
+# Each entry goes on for as long as the lines are indented further than its first.
+_CONTINUATION = r"(?P<more>(?:\n+(?P=indent)[ \t]+\S.*)*)\n?"
+_GOOGLE_SECTION = re.compile(
+    rf"^(?P<margin>[ ]*){_TITLE}:[ ]*\n(?P<entries>(?:\n*(?P=margin)[ ]+\S.*\n?)+)", re.M | re.I
+)
+_GOOGLE_ENTRY = re.compile(
+    rf"^(?P<indent>[ ]*)(?:[-*] )?(?P<names>\w+) ?(?:\(.*?\))?:(?P<note>.*){_CONTINUATION}", re.M
+)
+_NUMPY_SECTION = re.compile(
+    rf"^{_TITLE}[ ]*\n-{{3,}}[ ]*\n(?P<entries>(?:(?!.+\n-{{3,}}).*\n?)*)", re.M | re.I
+)
+_NUMPY_ENTRY = re.compile(
+    rf"^(?P<indent>)(?P<names>\w+(?:, \w+)*)(?: ?:.*)?$(?P<note>){_CONTINUATION}", re.M
+)
+_SPHINX_ENTRY = re.compile(
+    r"^(?P<indent>[ ]*):(?:param|parameter|arg|argument|key|keyword) (?:[^:\n]* )?(?P<names>\w+):"
+    rf"(?P<note>.*){_CONTINUATION}(?:[ ]*:type (?P=names):.*\n?)?",
+    re.M,
+)
 
 
 def name_of(function: Callable[..., Any]) -> str:
     named = _without_partial(function)
     return getattr(named, "__name__", type(named).__name__)
+
+
+def call_with(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    keywords = dict(arguments)
+    positional = [
+        keywords.pop(key, parameter.default)
+        for key, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is parameter.POSITIONAL_ONLY
+    ]
+    return function(*positional, **keywords)
 
 
 class Signature:
@@ -39,7 +69,7 @@ class Signature:
             if key not in bound
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
-        self.description, self._notes = split_docstring(_docstring(function), self._parameters)
+        self.description, self._notes = _split_docstring(_docstring(function), self._parameters)
         keys = tuple((key, _key_type(parameter)) for key, parameter in self._parameters.items())
         try:
             self.arguments = _arguments_type(name_of(function), keys, repr(keys))
@@ -55,20 +85,6 @@ class Signature:
             if any(notes):
                 entry["description"] = "\n".join(dict.fromkeys(filter(None, notes)))
         return schema
-
-
-def without_defaults(schema: dict[str, Any], *, only_text: bool = False) -> dict[str, Any]:
-    """A copy of a JSON Schema for the prompt. A default may be a secret, such as a key.
-
-    `only_text` keeps a number, a constant and a member of an enum.
-    """
-    copied = deepcopy(schema)
-    document = Document(copied)
-    for place in subschemas(document, [document.root]):
-        is_text = isinstance(place.content.get("default"), str | list | dict)
-        if not only_text or (is_text and "enum" not in place.content):
-            place.content.pop("default", None)
-    return copied
 
 
 @lru_cache(maxsize=256)
@@ -140,3 +156,24 @@ def _texts(hint: Any) -> Iterator[str]:
                 yield extra if isinstance(extra, str) else extra.documentation
     for inner in get_args(hint):
         yield from _texts(inner)
+
+
+def _split_docstring(docstring: str, names: Container[str]) -> tuple[str, dict[str, str]]:
+    """A cleaned docstring without its notes on the named arguments, and those notes."""
+    notes: dict[str, str] = {}
+
+    def take_entry(entry: re.Match[str]) -> str:
+        listed, note = entry["names"].split(", "), " ".join((entry["note"] + entry["more"]).split())
+        if not note or not all(name in names and name not in notes for name in listed):
+            return entry[0]
+        notes.update(dict.fromkeys(listed, note))
+        return ""
+
+    def take_section(section: re.Match[str]) -> str:
+        syntax = _GOOGLE_ENTRY if section.re is _GOOGLE_SECTION else _NUMPY_ENTRY
+        left = syntax.sub(take_entry, section["entries"])
+        return section[0].removesuffix(section["entries"]) + left if left.strip() else ""
+
+    rest = _NUMPY_SECTION.sub(take_section, _GOOGLE_SECTION.sub(take_section, docstring))
+    rest = _SPHINX_ENTRY.sub(take_entry, rest)
+    return (re.sub(r"\n{3,}", "\n\n", rest).strip(), notes) if notes else (docstring, notes)

@@ -14,7 +14,7 @@ from llamarail._grammar.nodes import NOTHING, Expr
 from llamarail._grammar.rewrite import trim
 
 # Between two terminals may stand so many ignored ones, each of at most so many characters.
-MOST_IGNORED, LONGEST_BLANK, LONGEST_COMMENT = 32, 64, 500
+_MOST_IGNORED, _LONGEST_BLANK, _LONGEST_COMMENT = 32, 64, 500
 
 
 def from_lark(text: str) -> Compiled[str]:
@@ -40,11 +40,11 @@ def lark_grammar(text: str, *, only_text: bool = False) -> Expr:
     terminals = list(dict.fromkeys(it for it in everything if isinstance(it, Terminal)))
     lexer = Lexer(terminals, separates=bool(read.ignored))
     ignored = (
-        lexer.lexeme(it, LONGEST_BLANK if lexer.is_blank(it) else LONGEST_COMMENT)
+        lexer.lexeme(it, _LONGEST_BLANK if lexer.is_blank(it) else _LONGEST_COMMENT)
         for it in terminals
         if it in read.ignored
     )
-    gap = nodes.rule("ignored", nodes.repeat(nodes.alt(*ignored), 0, MOST_IGNORED))
+    gap = nodes.rule("ignored", nodes.repeat(nodes.alt(*ignored), 0, _MOST_IGNORED))
 
     @cache
     def with_gap(leaf: Expr) -> Expr:

@@ -1,14 +1,13 @@
 """`json_schema`: a constraint from a JSON Schema document."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError, OutputError, warn
-from llamarail._frontends.envelopes.fields import as_data
-from llamarail._frontends.envelopes.formats import TEXT, find_schema
+from llamarail._frontends.envelopes.definitions import TEXT, as_data, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
 from llamarail._grounding.tracing import placed_quotes
 from llamarail._packages import naming_missing_packages
@@ -16,19 +15,12 @@ from llamarail._schema.compiler import CompiledSchema, compile_schema
 from llamarail._schema.dialects import standardize
 from llamarail._schema.instances import with_leaves
 from llamarail._schema.mistakes import has_keyword, refuse_field_map
-from llamarail._schema.spelling import KeyOrder, Whitespace
 
+DEFAULTS: dict[str, Any] = {"whitespace": "spaced", "extra_keys": False, "key_order": "declared"}
 _WARNINGS_SHOWN = 5
 
 
-def from_json_schema(
-    schema: Any,
-    *,
-    whitespace: Whitespace = "spaced",
-    extra_keys: bool = False,
-    strict: bool = True,
-    key_order: KeyOrder = "declared",
-) -> Compiled[Any]:
+def from_json_schema(schema: Any, *, strict: bool = True, **options: Any) -> Compiled[Any]:
     with bounded_work():
         text = as_text(schema)
         # Reading the text back takes a private copy, which the caller cannot change.
@@ -38,27 +30,27 @@ def from_json_schema(
         document = document if inner is None else inner
         mistakes = standardize(document)
         refuse_field_map(document)
-    compiled = compile_schema(
-        document, whitespace=whitespace, extra_keys=extra_keys, strict=strict, key_order=key_order
-    )
+    compiled = compile_schema(document, strict=strict, **DEFAULTS | options)
     warn_of([*mistakes, *compiled.unwritable])
-    rebuild = partial(
-        from_json_schema,
-        text,
-        whitespace=whitespace,
-        extra_keys=extra_keys,
-        strict=strict,
-        key_order=key_order,
-    )
-    convert, describe = partial(read_value, document, compiled), partial(describe_schema, document)
+    rebuild = partial(from_json_schema, text, strict=strict, **options)
+    convert = partial(read_value, document, compiled)
+    return json_constraint(compiled, lambda: document, convert, rebuild)
+
+
+def json_constraint(
+    schema: CompiledSchema,
+    document: Callable[[], Any],
+    convert: Callable[[str], Any],
+    rebuild: Callable[[], Compiled[Any]],
+) -> Compiled[Any]:
     return Compiled(
-        compiled.grammar,
+        schema.grammar,
         convert,
-        describe,
+        lambda: describe_schema(document()),
         rebuild,
-        compiled,
-        lambda: document,
-        is_all_text=not compiled.may_quote,
+        schema,
+        document,
+        is_all_text=not schema.may_quote,
     )
 
 
@@ -84,12 +76,10 @@ def warn_of(mistakes: list[str]) -> None:
     """Give one warning for them all."""
     if mistakes:
         shown, hidden = mistakes[:_WARNINGS_SHOWN], mistakes[_WARNINGS_SHOWN:]
-        message = "; ".join([*shown, f"and {len(hidden)} more"] if hidden else shown)
-        warn(message)
+        warn("; ".join([*shown, f"and {len(hidden)} more"] if hidden else shown))
 
 
 def describe_schema(document: Any) -> str:
-    """The words that tell a model which JSON to write."""
     schema = json.dumps(document, ensure_ascii=False)
     return f"Answer with only JSON that matches this schema:\n{schema}"
 
@@ -106,7 +96,7 @@ def as_text(schema: Any) -> str:
             f"the schema must be a dict or JSON text, not {type(schema).__name__}{hint}"
         )
     try:
-        source = schema if isinstance(schema, str) else _ENCODER.encode(schema)
+        source = schema if isinstance(schema, str) else json.dumps(schema, default=_as_dict)
     except (TypeError, ValueError) as error:
         raise ConstraintError(f"the schema is not JSON data: {error}") from None
     check_source(source)
@@ -117,9 +107,6 @@ def _as_dict(value: Any) -> dict[Any, Any]:
     if not isinstance(value := as_data(value), Mapping):
         raise TypeError(f"it holds {value!r:.40}, a {type(value).__name__}")
     return dict(value)
-
-
-_ENCODER = json.JSONEncoder(default=_as_dict)
 
 
 def _read_json(source: str) -> Any:

@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -12,9 +13,9 @@ from pydantic import BaseModel
 
 from llamarail._errors import ConstraintError, OutputError
 from llamarail._frontends.envelopes.definitions import Json, Tool
-from llamarail._frontends.functions import Signature, name_of, without_defaults
+from llamarail._frontends.functions import Signature, call_with, name_of
 from llamarail._frontends.lark import lark_grammar
-from llamarail._frontends.schema import as_text, read_value
+from llamarail._frontends.schema import DEFAULTS, as_text, read_value
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._frontends.typed import current_typed, from_type
 from llamarail._grammar import nodes
@@ -27,6 +28,8 @@ from llamarail._schema.compiler import CompiledSchema, compile_schema, compile_s
 from llamarail._schema.dialects import standardize
 from llamarail._schema.languages import Language
 from llamarail._schema.mistakes import refuse_field_map
+from llamarail._schema.references import Document, Place
+from llamarail._schema.subschemas import subschemas
 from llamarail._schema.writer import Writer
 
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
@@ -64,7 +67,7 @@ class CompiledTool:
         if isinstance(self.source, Mapping):
             return call
         if not _is_model(self.source):
-            return replace(call, _run=partial(_call, self.source, value))
+            return replace(call, _run=partial(call_with, self.source, value))
         if isinstance(value, BaseModel):
             fields = dict(value)
         else:
@@ -113,11 +116,11 @@ def _compile_definition(name: str, source: Json, strict: bool) -> CompiledTool:
     # An empty list of properties means a tool without arguments, not one that takes anything.
     if not source["parameters"] or document == {"type": "object", "properties": {}}:
         document = _NO_ARGUMENTS
-    schema = compile_schema(document, whitespace="spaced", extra_keys=False, strict=strict)
+    schema = compile_schema(document, strict=strict, **DEFAULTS)
     description = inspect.cleandoc(str(source["description"] or ""))
     convert = partial(read_value, document, schema)
     located = tuple(f"in tool {name!r}, {mistake}" for mistake in (*mistakes, *schema.unwritable))
-    shown = cache(partial(without_defaults, document, only_text=True))
+    shown = cache(partial(_without_defaults, document, only_text=True))
     return CompiledTool(name, description, source, schema, convert, shown, located)
 
 
@@ -149,36 +152,51 @@ def _compile_callable(name: str, source: Callable[..., Any], strict: bool) -> Co
         from_type(source)  # This refuses it, and says what to use instead.
     signature = None if _is_model(source) else Signature(source)
     arguments: Any = signature.arguments if signature else source
-    definition = current_typed(arguments, strict=strict)
-    assert definition.schema and definition.document
-    document = definition.document
+    typed = current_typed(arguments, strict=strict)
+    assert typed.schema and typed.document
+    document = typed.document
 
     @cache
     def parameters() -> Json:
-        schema = without_defaults(document())
+        schema = _without_defaults(document())
         return signature.annotate(schema) if signature else schema
 
     # Unlike `inspect.getdoc`, this does not give a model the docstring of `BaseModel`.
     description = signature.description if signature else inspect.cleandoc(source.__doc__ or "")
-    return CompiledTool(
-        name, description, source, definition.schema, definition.convert, parameters
-    )
+    return CompiledTool(name, description, source, typed.schema, typed.convert, parameters)
+
+
+def _without_defaults(schema: Json, *, only_text: bool = False) -> Json:
+    """A copy of a JSON Schema for the prompt. A default may be a secret, such as a key.
+
+    `only_text` keeps a number, a constant and a member of an enum.
+    """
+    copied = deepcopy(schema)
+    document = Document(copied)
+    starts, seen = [document.root], set[int]()
+    while places := [it for it in subschemas(document, starts) if id(it.content) not in seen]:
+        for place in places:
+            seen.add(id(place.content))
+            is_text = isinstance(place.content.get("default"), str | list | dict)
+            if not only_text or (is_text and "enum" not in place.content):
+                place.content.pop("default", None)
+        starts = [inner for place in places for inner in _unenforced_schemas(document, place)]
+    return copied
+
+
+def _unenforced_schemas(document: Document, place: Place) -> Iterator[Place]:
+    """`subschemas` passes these over unless a reference leads there, but a prompt shows them."""
+    if "contentSchema" in place.content:
+        yield document.child(place, "contentSchema")
+    for keyword in ("$defs", "definitions"):
+        if isinstance(definitions := place.content.get(keyword), dict):
+            yield from (document.child(place, keyword, name) for name in definitions)
 
 
 def _is_model(source: object) -> bool:
     return isinstance(source, type) and (
         issubclass(source, BaseModel) or dataclasses.is_dataclass(source)
     )
-
-
-def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    keywords = dict(arguments)
-    positional = [
-        keywords.pop(key, parameter.default)
-        for key, parameter in inspect.signature(function).parameters.items()
-        if parameter.kind is parameter.POSITIONAL_ONLY
-    ]
-    return function(*positional, **keywords)
 
 
 def _same(value: Any) -> Any:

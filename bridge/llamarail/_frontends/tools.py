@@ -10,9 +10,12 @@ from pydantic import BaseModel
 
 from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
-from llamarail._frontends.composition import either
-from llamarail._frontends.envelopes.choices import ToolChoice, choice_beside, read_tool_choice
-from llamarail._frontends.envelopes.definitions import Tool, read_tools
+from llamarail._frontends.envelopes.definitions import (
+    Tool,
+    ToolChoice,
+    read_tool_choice,
+    read_tools,
+)
 from llamarail._frontends.schema import warn_of
 from llamarail._frontends.tool_arguments import CompiledTool, compile_tools, tool_name
 from llamarail._frontends.tool_call import ToolCall
@@ -42,15 +45,22 @@ def from_tools(options: Any, *, strict: bool = True) -> Compiled[ToolCall]:
 
 def one_call(options: Sequence[CompiledTool]) -> Compiled[ToolCall]:
     """A call to any one of the tools. Each is compiled apart, so their `$ref`s cannot clash."""
-    calls = either(*map(_call_to, options))
-    grammar = nodes.rule("call", calls.grammar)
-    return replace(
-        calls,
-        grammar=grammar,
-        describe=lambda: f"{describe_tools(options)}\n\n{INSTRUCTION}",
-        schema=call_schema(options, grammar),
-        composition=None,
+    by_opening = {call_opening(tool.name): tool for tool in options}
+    calls = (
+        nodes.seq(nodes.text(opening), tool.schema.grammar, nodes.text("}"))
+        for opening, tool in by_opening.items()
     )
+    grammar = nodes.rule("call", nodes.alt(*calls))
+
+    def convert(text: str) -> ToolCall:
+        opening = next(filter(text.startswith, by_opening))
+        return by_opening[opening].call(text[len(opening) : -1], text)
+
+    def describe() -> str:
+        return f"{describe_tools(options)}\n\n{INSTRUCTION}"
+
+    rebuild = partial(one_call, options)
+    return Compiled(grammar, convert, describe, rebuild, call_schema(options, grammar))
 
 
 def call_schema(options: Sequence[CompiledTool], grammar: nodes.Expr) -> CompiledSchema:
@@ -68,7 +78,7 @@ def call_opening(name: str) -> str:
 
 def chosen_tools(options: Any, tool_choice: Any) -> tuple[list[Tool], ToolChoice]:
     """The tools that may be called, and the choice that says so."""
-    choice = read_tool_choice(choice_beside(options) if tool_choice is None else tool_choice)
+    choice = read_tool_choice(tool_choice, options)
     if choice.mode == "none":
         return [], choice
     listed = read_tools(options)
@@ -86,16 +96,6 @@ def describe_tools(options: Sequence[CompiledTool]) -> str:
     """One line of JSON for each tool, which is how most models saw tools in training."""
     lines = (json.dumps(tool.definition(), ensure_ascii=False) for tool in options)
     return "\n".join(["You have these tools:", *lines])
-
-
-def _call_to(tool: CompiledTool) -> Compiled[ToolCall]:
-    opening = call_opening(tool.name)
-    grammar = nodes.seq(nodes.text(opening), tool.schema.grammar, nodes.text("}"))
-
-    def convert(text: str) -> ToolCall:
-        return tool.call(text[len(opening) : -1], text)
-
-    return Compiled(grammar, convert, str, partial(_call_to, tool))
 
 
 def _call_shape(tool: CompiledTool) -> shapes.Object:

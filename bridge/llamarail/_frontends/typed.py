@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from llamarail._compiled import Compiled, validation_context
 from llamarail._errors import ConstraintError, OutputError
-from llamarail._frontends.schema import check_keywords, describe_schema
+from llamarail._frontends.schema import DEFAULTS, check_keywords, json_constraint
 from llamarail._grounding.tracing import placed_quotes
 from llamarail._pydantic.compiler import compile_core_schema
 from llamarail._pydantic.descriptions import emitted_schema
@@ -18,11 +18,9 @@ from llamarail._pydantic.quotes import restore_quotes
 from llamarail._pydantic.sites import parts_of
 from llamarail._schema.instances import with_exact_decimals
 
-_DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "key_order": "declared"}
-
 
 def from_type(annotation: Any, *, strict: bool = True, **options: Any) -> Compiled[Any]:
-    return _compiled(annotation, _adapter(annotation), strict, _DEFAULTS | options)
+    return _compiled(annotation, _adapter(annotation), strict, **options)
 
 
 class _Version(NamedTuple):
@@ -36,7 +34,8 @@ class _Version(NamedTuple):
 def current_typed(annotation: Any, *, strict: bool = True) -> Compiled[Any]:
     """`typed`, which gives the same constraint again for as long as the type's schema is the same.
 
-    A hook can give another schema each time, as one that lists a customer's own values does.
+    A hook can give another JSON Schema for the same core schema, as one that lists a customer's own
+    values does, so both are compared. A type that depends on the clock is compiled each time.
     """
     adapter = _adapter(annotation)
     try:
@@ -46,8 +45,8 @@ def current_typed(annotation: Any, *, strict: bool = True) -> Compiled[Any]:
             if (version.emitted, version.core_schema) == (emitted, adapter.core_schema):
                 return version.constraint
     except Exception:  # The annotation has no hash, or a hook fails, which compiling reports.
-        return _compiled(annotation, adapter, strict, _DEFAULTS)
-    constraint = _compiled(annotation, adapter, strict, _DEFAULTS)
+        return _compiled(annotation, adapter, strict)
+    constraint = _compiled(annotation, adapter, strict)
     assert constraint.document
     # The schema may have changed while it was compiled.
     is_same = emitted == json.dumps(constraint.document(), default=repr)
@@ -63,10 +62,12 @@ def _latest_version(annotation: Any, strict: bool) -> list[_Version]:
 
 
 def _compiled(
-    annotation: Any, adapter: TypeAdapter[Any], strict: bool, options: Mapping[str, Any]
+    annotation: Any, adapter: TypeAdapter[Any], strict: bool, **options: Any
 ) -> Compiled[Any]:
     name = annotation.__name__ if isinstance(annotation, type) else "value"
-    compiled, needs_check = compile_core_schema(adapter.core_schema, name, strict=strict, **options)
+    compiled, needs_check = compile_core_schema(
+        adapter.core_schema, name, strict=strict, **DEFAULTS | options
+    )
     document = cache(partial(emitted_schema, adapter.core_schema))
     # These would take a string for something else than the number that it spells.
     kinds = ("union", "function-before", "function-wrap", "function-plain")
@@ -88,15 +89,8 @@ def _compiled(
                 check_keywords(emitted_schema(adapter.core_schema, is_shown=False), text)
             return restore_quotes(value, adapter.core_schema)
 
-    return Compiled(
-        compiled.grammar,
-        convert,
-        cache(lambda: describe_schema(document())),
-        partial(from_type, annotation, strict=strict, **options),
-        compiled,
-        document,
-        is_all_text=not compiled.may_quote,
-    )
+    rebuild = partial(from_type, annotation, strict=strict, **options)
+    return json_constraint(compiled, document, convert, rebuild)
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:

@@ -68,8 +68,7 @@ QUESTION = {"role": "user", "content": "What now?"}
 class Model:
     """A template, and a vocabulary of the bytes and the template's special tokens."""
 
-    def __init__(self, name):
-        source = source_of(name)
+    def __init__(self, source):
         self.template = JinjaTemplate(source, bos="<s>", eos="</s>")
         self.markers = sorted({it[0] for it in SPECIAL.finditer(source)})
         ends = {"</s>", *(it[0] for it in END.finditer(source + self._sample()))}
@@ -140,7 +139,12 @@ class Model:
         ).decode()
 
 
-model_of = cache(Model)
+_model_of_source = cache(Model)
+
+
+def model_of(name):
+    """A template may go by the end of its name too, and is still learned only once."""
+    return _model_of_source(source_of(name))
 
 
 def random_call(rng, strings):

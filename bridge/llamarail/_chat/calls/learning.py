@@ -1,7 +1,8 @@
 """Learns how a family writes its calls, by having its template render made-up ones.
 
-The text before, between and after the arguments of those calls is the syntax. A template that
-writes arguments neither as JSON nor in tags teaches nothing.
+The text before, between and after the arguments of those calls is the syntax. So one learner covers
+most templates, and the template itself can judge the result. One that writes arguments neither as
+JSON nor in tags teaches nothing.
 """
 
 import json

@@ -1,16 +1,18 @@
-"""The grammar of arguments that stand in tags, where a string is written with no escapes.
+"""Writes and reads arguments that stand in tags, where a string has no escapes.
 
 Each value keeps to its schema just as in JSON. The keywords that count or relate an object's keys
 are left to JSON itself: they raise `NoSpelling`, and the turn takes the generic form.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import NamedTuple
 
-from llamarail._chat.calls.grammar import Literals
 from llamarail._chat.calls.syntax import KEY, KINDS, NoSpelling, Tags
+from llamarail._compiled import of_grammar
+from llamarail._frontends.composition import match_ends
 from llamarail._gbnf.graphs import cycles
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
@@ -39,8 +41,10 @@ from llamarail._schema.shapes import (
 from llamarail._schema.strings import sure_values
 from llamarail._schema.writer import Writer
 
+_as_json = partial(json.dumps, ensure_ascii=False)
 
-class Value(NamedTuple):
+
+class _Value(NamedTuple):
     """One way to write an argument after its key."""
 
     opening: str
@@ -49,54 +53,107 @@ class Value(NamedTuple):
     is_string: bool
 
 
-class TaggedObject(NamedTuple):
+class _Branch(NamedTuple):
+    """One of the objects that a tool's schema allows."""
+
     grammar: Expr
     # The ways to write each declared key's value, and under None that of any other key.
-    values: dict[str | None, list[Value]]
+    values: dict[str | None, list[_Value]]
 
 
-def tagged_objects(root: Schema, tags: Tags, literals: Literals) -> list[TaggedObject]:
-    """One for each branch of a tool's schema."""
-    writer = _BareWriter(tags, literals) if tags.quote else Writer("spaced", False, strict=False)
+class TaggedArguments:
+    """One tool's arguments. `literal` gives the grammar of one of the syntax's own texts."""
 
-    def value(shape: Shape) -> Value:
-        opening, closing = tags.around[KINDS.index(type(shape))]
-        if type(shape) is String:
-            return Value(
-                opening, _slot(_raw_string(shape, closing), shape), closing, is_string=True
-            )
-        grammar = _constants(shape, tags) or writer.write(Schema(lambda: (shape,)))
-        return Value(opening, grammar, closing, is_string=False)
+    def __init__(self, root: Schema, tags: Tags, literal: Callable[[str], Expr]) -> None:
+        self._tags, self._literal = tags, literal
+        self._compiled = cache(of_grammar)
+        writer = _BareWriter(tags, literal) if tags.quote else Writer("spaced", False, strict=False)
+        branches = (self._branch(shape, writer) for shape in root.shapes if type(shape) is Object)
+        self._branches = [it for it in branches if it.grammar is not NOTHING]
+        if not self._branches:
+            raise NoSpelling("no arguments can be written")
+        self.grammar = nodes.alt(*(it.grammar for it in self._branches))
 
-    def tagged(shape: Object) -> TaggedObject:
-        values: dict[str | None, list[Value]] = {}
+    def _branch(self, shape: Object, writer: Writer) -> _Branch:
+        tags, literal = self._tags, self._literal
+        values: dict[str | None, list[_Value]] = {}
 
         def member(name: str | None, key: Expr, schema: Schema) -> Expr:
-            ways = values[name] = [
-                it for it in map(value, schema.shapes) if it.grammar is not NOTHING
-            ]
+            ways = (self._value(it, writer) for it in schema.shapes)
+            values[name] = [it for it in ways if it.grammar is not NOTHING]
             after_key = (
-                nodes.seq(literals.text(it.opening), it.grammar, literals.text(it.closing))
-                for it in ways
+                nodes.seq(literal(it.opening), it.grammar, literal(it.closing))
+                for it in values[name]
             )
-            return nodes.seq(literals.text(tags.before_key), key, nodes.alt(*after_key))
+            return nodes.seq(literal(tags.before_key), key, nodes.alt(*after_key))
 
-        texts = map(literals.text, (tags.separator, tags.empty))
-        return TaggedObject(_members(shape, member, *texts, sorts=tags.sorts_keys), values)
+        separator, empty = literal(tags.separator), literal(tags.empty)
+        return _Branch(_members(shape, member, separator, empty, sorts=tags.sorts_keys), values)
 
-    objects = [tagged(shape) for shape in root.shapes if type(shape) is Object]
-    if not (written := [it for it in objects if it.grammar is not NOTHING]):
-        raise NoSpelling("no arguments can be written")
-    return written
+    def _value(self, shape: Shape, writer: Writer) -> _Value:
+        opening, closing = self._tags.around[KINDS.index(type(shape))]
+        if type(shape) is String:
+            return _Value(opening, _string(shape, closing), closing, is_string=True)
+        grammar = _constants(shape, self._tags) or writer.write(Schema(lambda: (shape,)))
+        return _Value(opening, grammar, closing, is_string=False)
+
+    def read(self, text: str) -> tuple[str, int]:
+        """The arguments that start a text, as JSON, and their length in that text."""
+        data = text.encode()
+        readings = filter(None, (self._read_branch(it, data) for it in self._branches))
+        arguments, end = max(readings, key=lambda reading: reading[1])
+        return arguments, len(data[:end].decode())
+
+    def _read_branch(self, branch: _Branch, data: bytes) -> tuple[str, int] | None:
+        before_key = f"(?:{re.escape(self._tags.separator)})?{re.escape(self._tags.before_key)}"
+        next_key = re.compile(f"{before_key}({KEY})".encode())
+        members, place = [], 0
+        while found := next_key.match(data, place):
+            key = found[1].decode()
+            ways = branch.values.get(key, branch.values.get(None, []))
+            # Only the schema tells whether `7` is a number or a string. If both fit, a number.
+            ways = sorted(ways, key=lambda way: way.is_string)
+            readings = (self._read_value(way, data, found.end()) for way in ways)
+            if not (reading := next(filter(None, readings), None)):
+                return None
+            value, place = reading
+            members.append(f"{_as_json(key)}: {value}")
+        place = place or len(self._tags.empty.encode())
+        fits = place in match_ends(self._compiled(branch.grammar), data[:place], 0, place.__eq__)
+        return (f"{{{', '.join(members)}}}", place) if fits else None
+
+    def _read_value(self, way: _Value, data: bytes, place: int) -> tuple[str, int] | None:
+        opening, closing = way.opening.encode(), way.closing.encode()
+        if not data.startswith(opening, place):
+            return None
+        start, is_closed = place + len(opening), partial(data.startswith, closing)
+        end = max(match_ends(self._compiled(way.grammar), data, start, is_closed), default=None)
+        if end is None:
+            return None
+        text = data[start:end].decode()
+        return _as_json(text) if way.is_string else self._respelled(text), end + len(closing)
+
+    def _respelled(self, value: str) -> str:
+        """A value other than a string, with JSON's constants, keys and quotation marks."""
+        constants, quote = dict(self._tags.constants), re.escape(self._tags.quote)
+        if not quote:
+            return constants.get(value, value)
+
+        def as_json(found: re.Match[str]) -> str:
+            if found.lastindex:
+                return _as_json(found[found.lastindex])
+            return constants.get(found[0], found[0])
+
+        return re.sub(rf"(?s){quote}(.*?){quote}|(?<=[{{,])({KEY})(?=:)|\w+", as_json, value)
 
 
 class _BareWriter(Writer):
     """Writes Gemma's kind of JSON, with bare keys, and raw strings between two markers."""
 
-    def __init__(self, tags: Tags, literals: Literals) -> None:
+    def __init__(self, tags: Tags, literal: Callable[[str], Expr]) -> None:
         super().__init__("compact", extra_keys=False, strict=False)
         self._tags = tags
-        self._quote = literals.text(tags.quote)
+        self._quote = literal(tags.quote)
         self._anything = Schema(lambda: EVERY_SHAPE)
 
     def value(self, schema: Schema) -> Expr:
@@ -104,8 +161,7 @@ class _BareWriter(Writer):
 
     def option(self, shape: Shape, schema: Schema) -> Expr:
         if type(shape) is String:
-            string = _slot(_raw_string(shape, self._tags.quote), shape)
-            return nodes.seq(self._quote, string, self._quote)
+            return nodes.seq(self._quote, _string(shape, self._tags.quote), self._quote)
         return super().option(shape, schema)
 
     def _shape(self, shape: Shape, pointer: str) -> Expr:
@@ -182,8 +238,9 @@ def _constants(shape: Shape, tags: Tags) -> Expr | None:
     return nodes.words([*words, *(own for own, word in tags.constants if word in words)])
 
 
-def _slot(string: Expr, shape: String) -> Expr:
+def _string(shape: String, closing: str) -> Expr:
     """Marks a date or the like, which the model may then spell as the source does."""
+    string = _raw_string(shape, closing)
     return nodes.rule("text", string, kind) if (kind := kind_of(shape)) else string
 
 
