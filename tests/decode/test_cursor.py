@@ -7,7 +7,10 @@ import pytest
 
 from llamarail._decode.cursor import Cursor
 
-SCALARS = [0, -1.5e-7, 12, True, None, "", 'a"\\', "é,]}", "\n"]
+SCALARS = [0, -1.5e-7, 12, 1e300, True, False, None, "", 'a"\\', "é,]}", "\n", "{[: 7", "🦊"]
+KEYS = ["a/b", '~"', "", "é", "0", "\\", "~1", "x: [", "🦊"]
+LAYOUTS = [{}, {"indent": 1}, {"indent": "\t"}, {"separators": (",", ":")}]
+LAYOUTS += [{"separators": (" ,\r\n", " : ")}]
 
 
 def random_value(rng, depth):
@@ -15,28 +18,82 @@ def random_value(rng, depth):
     if kind == 0:
         return rng.choice(SCALARS)
     items = [random_value(rng, depth - 1) for _ in range(rng.randrange(4))]
-    return items if kind == 1 else dict(zip(["a/b", '~"', "", "é"], items, strict=False))
+    return items if kind == 1 else dict(zip(rng.sample(KEYS, len(items)), items, strict=True))
 
 
-def scalars_of(value, pointer=""):
-    if not isinstance(value, list | dict):
-        return [(pointer, value)]
-    members = enumerate(value) if isinstance(value, list) else value.items()
-    steps = ((str(key).replace("~", "~0").replace("/", "~1"), it) for key, it in members)
-    return [pair for step, it in steps for pair in scalars_of(it, f"{pointer}/{step}")]
+def random_documents():
+    for seed in range(300):
+        rng = random.Random(seed)
+        value = rng.choice([[random_value(rng, 4)], {rng.choice(KEYS): random_value(rng, 4)}])
+        yield rng, value, json.dumps(value, ensure_ascii=seed % 2, **rng.choice(LAYOUTS)).encode()
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_it_finds_each_scalar_however_the_text_is_cut(seed):
-    rng = random.Random(seed)
-    value = [random_value(rng, 4)]
-    text = json.dumps(value, indent=rng.choice([None, 1]), ensure_ascii=seed % 2).encode()
-    cursor, at = Cursor(), 0
-    while at < len(text):
-        assert cursor.end is None
-        cursor.read(text[at : (at := at + rng.randint(1, 5))])
-    found = [(it.pointer, json.loads(text[it.start : it.end])) for it in cursor.scalars]
-    assert (found, cursor.end) == (scalars_of(value), len(text))
+def parts_of(value, pointer=""):
+    """Each part with its pointer, in the order in which they end."""
+    if isinstance(value, list | dict):
+        for key, member in enumerate(value) if isinstance(value, list) else value.items():
+            step = str(key).replace("~", "~0").replace("/", "~1")
+            yield from parts_of(member, f"{pointer}/{step}")
+    yield pointer, value
+
+
+def state_of(cursor):
+    flags = cursor.in_string, cursor.is_escaped, cursor.in_number
+    return cursor.text, flags, cursor.scalars, cursor.spans, cursor.end
+
+
+def test_it_finds_each_value_however_the_text_is_cut():
+    for rng, value, text in random_documents():
+        cursor, at = Cursor(), 0
+        while at < len(text):
+            assert cursor.end is None
+            cursor.read(text[at : (at := at + rng.randint(0, 6))])
+        parts = list(parts_of(value))
+        found = [(it.pointer, json.loads(text[it.start : it.end])) for it in cursor.scalars]
+        assert found == [(at, it) for at, it in parts if not isinstance(it, list | dict)], text
+        slices = {pointer: text[start:end] for pointer, (start, end) in cursor.spans.items()}
+        assert [(pointer, json.loads(it)) for pointer, it in slices.items()] == parts, text
+        assert all(it == it.strip() for it in slices.values()), text
+        assert (cursor.text, cursor.end) == (text, len(text))
+
+
+def test_a_prefix_has_the_values_that_have_ended_and_is_in_a_string_where_json_says():
+    for rng, _, text in random_documents():
+        prefix = text[: rng.randrange(1, len(text))].decode(errors="ignore")
+        cursor = Cursor(prefix.encode())
+        assert cursor.spans.items() <= Cursor(text).spans.items(), prefix
+        with pytest.raises(json.JSONDecodeError) as caught:
+            json.loads(prefix)
+        is_in_string = caught.value.msg.startswith(("Unterminated string", "Invalid \\u"))
+        assert cursor.in_string == is_in_string, prefix
+
+
+def test_text_that_is_not_json_reads_alike_whole_and_byte_by_byte():
+    for seed in range(500):
+        text = bytes(random.Random(seed).choices(b'[]{}"",:\\ a1\xff', k=25))
+        cursor = Cursor()
+        for byte in text:
+            cursor.read(bytes([byte]))
+        assert state_of(cursor) == state_of(Cursor(text)), text
+
+
+@pytest.mark.parametrize(
+    ("text", "spans", "end"),
+    [
+        (b"12", {}, None),
+        (b"12 ", {"": (0, 2)}, None),
+        (b' "a"', {"": (1, 4)}, 4),
+        (b'{"a": 1, "a": 22}', {"/a": (14, 16), "": (0, 17)}, 17),
+        (b"[[], 1", {"/0": (1, 3)}, None),
+        (b"{}]}", {"": (0, 2)}, 2),
+    ],
+)
+def test_where_values_end(text, spans, end):
+    assert (Cursor(text).spans, Cursor(text).end) == (spans, end)
+
+
+def test_the_end_is_that_of_the_first_value():
+    assert Cursor(b'{"a": "}"} and then [1] "b"').end == len('{"a": "}"}')
 
 
 @pytest.mark.parametrize(
