@@ -8,6 +8,7 @@ from llamarail._backends.llama.prompter import prompter_for
 from llamarail._decode.cursor import Cursor
 from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.masks import tokens_in
+from llamarail._engine.matcher import mask_of
 
 LAST_NUMBER = lr.json_schema({"properties": {"n": {"type": "number"}}, "type": "object"})
 LAST_STRING = lr.json_schema({"properties": {"s": {"type": "string"}}, "type": "object"})
@@ -35,7 +36,7 @@ def test_the_likeliest_allowed_token(llm, constraint, written, wanted, expected)
         assert matcher.accept_token(token)
     logits = np.zeros(len(tokenizer.vocab), np.single)
     logits[[tokenizer.by_piece[piece] for piece in wanted]] = 20, 18
-    before, allowed = logits.copy(), tokens_in(matcher._mask())
-    best = allowed[endings.corrected(logits, matcher._mask(), Cursor(written))[allowed].argmax()]
+    before, allowed = logits.copy(), tokens_in(mask_of(matcher))
+    best = allowed[endings.corrected(logits, mask_of(matcher), Cursor(written))[allowed].argmax()]
     assert tokenizer.vocab.pieces[best] == expected
     assert (logits == before).all()

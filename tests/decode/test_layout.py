@@ -8,6 +8,7 @@ from llamarail._backends.llama.prompter import prompter_for
 from llamarail._decode.cursor import Cursor
 from llamarail._decode.layout import LayoutCorrection
 from llamarail._decode.masks import tokens_in
+from llamarail._engine.matcher import mask_of
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "array"}, "b": {"type": "string"}}}
 
@@ -32,7 +33,7 @@ def test_the_likeliest_allowed_token(llm, whitespace, written, wanted, expected)
         assert matcher.accept_token(token)
     logits = np.zeros(len(tokenizer.vocab), np.single)
     logits[[tokenizer.by_piece[piece] for piece in wanted]] = 30, 20, 18
-    before, allowed = logits.copy(), tokens_in(matcher._mask())
-    best = allowed[layout.corrected(logits, matcher._mask(), Cursor(written))[allowed].argmax()]
+    before, allowed = logits.copy(), tokens_in(mask_of(matcher))
+    best = allowed[layout.corrected(logits, mask_of(matcher), Cursor(written))[allowed].argmax()]
     assert tokenizer.vocab.pieces[best] == expected
     assert (logits == before).all()

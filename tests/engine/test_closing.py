@@ -3,7 +3,7 @@
 import json
 import os
 import random
-from functools import partial
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ import pytest
 import llamarail as lr
 from llamarail._engine.closing import Closer
 from llamarail._engine.logits import apply_mask
+from llamarail._engine.matcher import mask_of
 from tests.support.corpus import read_cases
 from tests.support.judge import first_error
 from tests.support.walks import byte_vocabulary
@@ -28,8 +29,9 @@ def vocab(llm):
 def closed_text(constraint, vocab, budget, bias, rng):
     matcher, text = constraint.matcher(vocab), b""
     closer = Closer(matcher)
+    noise = rng.random(2 * len(vocab), np.float32)
     for left in range(budget, 0, -1):
-        scores = rng.random(len(vocab), np.float32) + bias
+        scores = noise[rng.integers(len(vocab)) :][: len(vocab)] + bias
         apply_mask(closer.mask(left), scores, len(vocab))
         token = int(scores.argmax())
         assert closer.fits(token, left) and closer.accept_token(token)
@@ -40,13 +42,17 @@ def closed_text(constraint, vocab, budget, bias, rng):
     return text.decode()
 
 
+@cache
+def never_stop(vocab):
+    stops = [not piece or bool(set(piece) & set(b'"]}')) for piece in vocab.pieces]
+    return np.where(stops, -9, 0).astype(np.float32)
+
+
 def closed_texts(constraint, vocab):
     rng = np.random.default_rng(0)
-    stops = [not piece or bool(set(piece) & set(b'"]}')) for piece in vocab.pieces]
-    never_stop = np.where(stops, -9, 0).astype(np.float32)
     least = Closer(constraint.matcher(vocab)).tokens_needed()
     for budget in [*range(least, least + 4), least + 9, least + 25]:
-        for bias in (np.float32(0), never_stop):
+        for bias in (np.float32(0), never_stop(vocab)):
             yield closed_text(constraint, vocab, budget, bias, rng)
 
 
@@ -105,14 +111,14 @@ def test_the_plan_is_a_shortest_text(build, shortest):
 
 def test_a_roomy_budget_changes_no_mask(vocab):
     matcher = lr.json_schema({"type": "array", "items": {"type": "string"}}).matcher(vocab)
-    assert Closer(matcher).mask(50) is matcher._mask()
+    assert Closer(matcher).mask(50) is mask_of(matcher)
 
 
 def test_a_branch_that_is_out_of_reach_is_only_avoided():
     matcher = lr.regex("x|(?:(?:a{2000}b){2000}c){2000}|b{200000}").matcher(byte_vocabulary())
     closer = Closer(matcher)
     assert [closer.fits(byte, 100) for byte in b"xab"] == [True, False, False]
-    matcher.accept_token(ord("a"))
+    assert closer.accept_token(ord("a"))
     with pytest.raises(lr.ConstraintError, match="limit of 250,000 bytes"):
         closer.tokens_needed()
 
@@ -203,33 +209,32 @@ def follow(name, size, cache_bytes=2**27):
     return matcher
 
 
-def planned_bytes(write):
+def planned_bytes(matcher):
     """Python's own count of the memory that a text's plans hold."""
-    matcher = write()
     planner = matcher._epoch._planner
-    return held_bytes(
-        [planner._completions._by_set, planner._completions._by_item, planner._speller._spelled]
-    )
+    return held_bytes([planner._by_set, planner._by_item, planner._spelled])
 
 
+@pytest.fixture(scope="module")
+def loaded_kernels():
+    follow("minLength", 100)  # Long enough to make the tables grow.
+
+
+@pytest.mark.usefixtures("loaded_kernels")
 @pytest.mark.parametrize("name", LONG)
-def test_work_and_memory_are_linear_in_the_text(name):
-    follow(name, 100)  # So that no kernel is loaded during the count.
-    for measure in (count_calls, planned_bytes):
-        small, large = (measure(partial(follow, name, size)) for size in (24, 96))
-        assert large < 4.6 * small
+def test_work_and_memory_are_linear_in_the_text_and_the_cache_knows_what_plans_take(name):
+    follow(name, 2)  # What is done only once must not be counted.
+    matchers = []
+    small, large = (count_calls(lambda n=n: matchers.append(follow(name, n))) for n in (24, 96))
+    assert large < 4.6 * small
+    assert planned_bytes(matchers[1]) < 4.6 * planned_bytes(matchers[0])
+    assert all(planned_bytes(it) < it._epoch._planner._reported_bytes for it in matchers)
 
 
 def test_plans_count_against_the_cap():
     cap = 2**21
     assert held_bytes(follow("minItems", 300)._epoch._planner) > 2 * cap
     assert held_bytes(follow("minItems", 300, cap)._epoch) < 1.2 * cap
-
-
-@pytest.mark.parametrize("name", LONG)
-def test_the_cache_knows_what_plans_take(name):
-    matcher = follow(name, 50)
-    assert planned_bytes(lambda: matcher) < matcher._epoch._planner._reported_bytes
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -247,3 +252,23 @@ def test_the_budget_holds_while_the_cache_is_dropped_at_every_step(seed):
         assert closer.accept_token(token)
         text += pieces[token]
     assert first_error(schema, text.decode()) is None
+
+
+def test_a_draft_that_is_rolled_back_across_a_dropped_cache_is_forgotten():
+    vocab = lr.Vocabulary(byte_vocabulary().pieces, [256], cache_bytes=1)
+    matcher = lr.json_schema({"type": "object", "minProperties": 2}).matcher(vocab)
+    closer = Closer(matcher)
+    assert all(map(closer.accept_token, b'{"'))
+    assert all(map(matcher.accept_token, b"draft"))
+    matcher.rollback(len("draft"))
+    assert closer.accept_token(ord('"'))
+    assert closer.tokens_needed() == len(': 0, " ": 0}')  # The empty key has been used.
+
+
+def test_a_finished_text_takes_only_end_tokens():
+    vocab = lr.Vocabulary([b"a", b""], [1], cache_bytes=1)
+    closer = Closer(matcher := lr.regex("a+").matcher(vocab))
+    assert closer.accept_token(0) and closer.accept_token(1)
+    for each in (closer, Closer(matcher)):
+        assert [each.fits(token, 9) for token in (-1, 0, 1, 2)] == [False, False, True, False]
+        assert each.tokens_needed() == 0 and not each.accept_token(0)

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -39,19 +40,34 @@ CASES = [
 ]
 
 
+@lru_cache(maxsize=1)
+def in_order(vocab):
+    """The vocabulary's bytes as tokens, and its pieces, each with what it shares with the last."""
+    written = set(b"".join(vocab.pieces))
+    singles = lr.Vocabulary([*(bytes([it]) * (it in written) for it in range(256)), b""], [256])
+    rows, last = [], b""
+    for piece, token in sorted((it, token) for token, it in enumerate(vocab.pieces) if it):
+        while not piece.startswith(last):
+            last = last[:-1]
+        rows.append((token, piece, len(last)))
+        last = piece
+    return singles, rows
+
+
 def naive_allowed(constraint, vocab, text):
     """Feeds each token to a matcher of single bytes, which takes no shortcut."""
-    written = set(b"".join(vocab.pieces))
-    singles = [bytes([byte]) * (byte in written) for byte in range(256)]
-    matcher = constraint.matcher(lr.Vocabulary([*singles, b""], [256]))
+    singles, rows = in_order(vocab)
+    matcher = constraint.matcher(singles)
     assert all(map(matcher.accept_token, text))
-    allowed = list(vocab.eos_ids) * matcher.is_accepting
-    for token, piece in enumerate(vocab.pieces):
-        read = 0
+    allowed, read = list(vocab.eos_ids) * matcher.is_accepting, 0
+    for token, piece, shared in rows:
+        if shared > read:  # It has the byte at which the last piece was refused.
+            continue
+        matcher.rollback(read - shared)
+        read = shared
         while read < len(piece) and matcher.accept_token(piece[read]):
             read += 1
-        matcher.rollback(read)
-        if piece and read == len(piece):
+        if read == len(piece):
             allowed.append(token)
     return sorted(allowed)
 

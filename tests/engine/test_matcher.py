@@ -11,6 +11,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._engine.logits import apply_mask
+from llamarail._engine.matcher import mask_of
 from tests.support.walks import byte_vocabulary
 
 END = 256
@@ -54,7 +55,7 @@ def test_precompute_fills_every_mask_or_raises():
 
 def test_long_counts_share_their_masks():
     matcher = matcher_after(lr.regex("a{0,1000000}"), b"")
-    masks = {id(matcher._mask()) for _ in range(2000) if matcher.accept_token(ord("a"))}
+    masks = {id(mask_of(matcher)) for _ in range(2000) if matcher.accept_token(ord("a"))}
     assert len(masks) == 1
 
 
@@ -85,7 +86,7 @@ def test_logits_are_masked_in_place_with_their_padding(stride):
     for pattern in ("[a-f_]?", "(?s).?"):
         matcher = matcher_after(lr.regex(pattern), b"")
         buffer = np.ones(300 * abs(stride), np.float32)
-        apply_mask(matcher._mask(), buffer[::stride], 257)
+        apply_mask(mask_of(matcher), buffer[::stride], 257)
         assert np.flatnonzero(buffer[::stride] == 1).tolist() == matcher.allowed_tokens()
         assert np.isneginf(buffer).sum() == 300 - len(matcher.allowed_tokens())
 
@@ -165,6 +166,7 @@ def test_importing_and_exporting_load_neither_numba_nor_llama_cpp():
 
 MASKING = """
 import llamarail as lr
+from llamarail._engine.matcher import mask_of
 matcher = lr.regex('.{0,2}').matcher(lr.Vocabulary([b'a'] * 32 + [b'abc', b''], [33]))
 assert matcher.allowed_tokens() == [*range(32), 33]
 assert lr.json_schema({}).matches('{"a": [1]}')
@@ -173,8 +175,3 @@ assert lr.json_schema({}).matches('{"a": [1]}')
 
 def test_kernels_run_without_numba():
     run_python("import sys; sys.modules['numba'] = None" + MASKING)
-
-
-def test_kernels_compile_when_no_cache_is_writable():
-    no_locator = "import numba.core.caching as c; c.CacheImpl._locator_classes = []"
-    run_python(no_locator + MASKING)

@@ -5,6 +5,7 @@ import pytest
 import llamarail as lr
 from llamarail._engine import program
 from llamarail._engine.lowering import lower
+from llamarail._engine.matcher import mask_of
 from llamarail_jit.instructions import INSTRUCTIONS
 
 
@@ -29,9 +30,9 @@ def test_every_offset_and_address_leads_to_an_instruction():
 
 def test_counts_share_masks_as_in_the_worked_example():
     matcher = lr.regex("a{100,5000}").matcher(lr.Vocabulary([b"a", b"a" * 9, b""], [2]))
-    masks = [matcher._mask()]
+    masks = [mask_of(matcher)]
     while matcher.accept_token(0):
-        masks.append(matcher._mask())
+        masks.append(mask_of(matcher))
     assert (len(masks), len(set(map(id, masks[1:])))) == (5001, 23)
     assert masks[57] is masks[1] and masks[2000] is masks[100]
 

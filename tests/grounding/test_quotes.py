@@ -1,5 +1,6 @@
 """Quotes, judged against a plain enumeration of spans."""
 
+import gc
 import json
 import pickle
 import random
@@ -14,6 +15,7 @@ import llamarail as lr
 from llamarail._engine.automaton import START, Automaton
 from llamarail._engine.closing import Closer
 from llamarail._engine.lowering import lower
+from llamarail._grounding.spans import Layout
 
 QUOTE = {"type": "string", "x-quote": True}
 
@@ -133,6 +135,16 @@ def test_schemas_and_tools_give_quotes():
         .parse('{"name": "greet", "arguments": {"name": "y"}}')
     )
     assert call.arguments["name"].start == 2
+
+
+def test_binding_a_pattern_leaves_no_source_for_the_cycle_collector():
+    source = "Bo in 1066"
+    gc.disable()
+    try:
+        lr.json_schema(QUOTE | {"pattern": "^[0-9]+$"}, source=source)
+        assert not [it for it in gc.get_objects() if type(it) is Layout and it.source == source]
+    finally:
+        gc.enable()
 
 
 def test_an_unbound_quote_asks_for_a_source():

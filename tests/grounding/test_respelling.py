@@ -114,7 +114,7 @@ def test_only_values_within_the_bounds_are_offered():
 
 def test_a_text_with_nothing_to_respell_keeps_the_constraints_own_masks():
     constraint = lr.typed(Counted)
-    assert writable("There are 36 of them.", constraint) is constraint
+    assert writable("There are 36 of them.", constraint) is constraint._compiled
 
 
 def test_the_arguments_of_a_call_are_respelled_and_traced():

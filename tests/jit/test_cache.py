@@ -86,6 +86,11 @@ def test_a_folder_that_refuses_the_save(load, monkeypatch, code):
     assert not is_cached(scale)
 
 
+def test_no_folder_is_writable(load, monkeypatch):
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+    assert [is_cached(load(3)), is_cached(load())] == [False, False]
+
+
 def test_damage_that_cannot_be_mended(load, tmp_path, monkeypatch):
     assert not is_cached(load(3))
     damage(tmp_path, "nbi", DAMAGE["empty"])

@@ -2,14 +2,8 @@
 
 from functools import cache
 
-import llamarail as lr
 from llamarail._engine.closing import Closer
-
-
-@cache
-def byte_vocabulary():
-    """One token for each byte, and an end token."""
-    return lr.Vocabulary([bytes([byte]) for byte in range(256)] + [b""], [256])
+from llamarail._engine.vocabulary import byte_vocabulary
 
 
 def random_walk(constraint, vocab, rng, max_tokens=120, pick=None):

@@ -1,7 +1,8 @@
 """Contextual calibration: a label is judged by how much likelier the text makes it.
 
 A small model favours a few labels whatever it reads. This prior is measured once, on a
-content-free prompt, and divided out wherever the trie of the labels' tokens branches.
+content-free prompt, and divided out wherever the trie of the labels' tokens branches. Going
+token by token costs no steps for each row, and scored as well as judging whole options did.
 """
 
 import json
@@ -32,9 +33,8 @@ def leading_labels(constraint: Compiled[object]) -> tuple[str, ...]:
 
     For JSON, each text stops before the label's closing quote.
     """
-    definition = constraint
-    if not (compiled := definition.schema) or not definition.document:
-        return definition.options
+    if not (compiled := constraint.schema) or not constraint.document:
+        return constraint.options
     if constraint.is_boolean:
         return tuple(_spelled(it)[:-1] for it in YES_OR_NO)
     stem, colon = "", ":" if compiled.whitespace == "compact" else ": "

@@ -86,10 +86,8 @@ class Drafter:
         first = bisect_right(self._ends, position)
         # A short match may be chance, so a draft grows with the text that has already matched.
         for place in range(first, min(first + 1 + size // 2, len(self._prompt))):
-            # The match may end inside a token of the prompt.
-            piece = self._tokenizer.vocab.pieces[self._prompt[place]][
-                position - self._ends[place] :
-            ]
+            whole = self._tokenizer.vocab.pieces[self._prompt[place]]
+            piece = whole[position - self._ends[place] :]  # The match may end inside a token.
             token = self._tokenizer.by_piece.get(piece)
             if token is None:
                 return

@@ -33,10 +33,9 @@ class EndingsCorrection:
         near = np.flatnonzero(logits > logits.max() - _NEAR)
         credited = logits
         for token in near[np.argsort(-logits[near])[:_MOST_TOKENS]].tolist():
-            if (
-                not allows(mask, token)
-                and (substitute := self._substitute_for(token, logits, mask, in_string)) is not None
-            ):
+            if allows(mask, token):
+                continue
+            if (substitute := self._substitute_for(token, logits, mask, in_string)) is not None:
                 credited = logits.copy() if credited is logits else credited
                 credited[substitute] = np.logaddexp(credited[substitute], logits[token])
         return credited

@@ -7,7 +7,7 @@ from itertools import takewhile
 from llamarail._decode.jump import forced_tokens
 from llamarail._decode.tokenizer import Tokenizer
 from llamarail._engine.closing import Closer
-from llamarail._engine.matcher import Matcher
+from llamarail._engine.matcher import Matcher, mask_of
 from llamarail_jit.dfa import Mask
 
 
@@ -40,7 +40,7 @@ class MaskGuide(Guide):
         self._matcher = matcher
 
     def mask(self) -> Mask:
-        return self._matcher._mask()
+        return mask_of(self._matcher)
 
     def accept(self, token: int) -> bool:
         return (self.closer or self._matcher).accept_token(token)

@@ -7,7 +7,7 @@ import numpy as np
 
 from llamarail._decode.masks import tokens_in
 from llamarail._decode.tokenizer import Tokenizer
-from llamarail._engine.matcher import Matcher
+from llamarail._engine.matcher import Matcher, mask_of
 
 # Enough of the text so far for the tokenizer to split what follows as it would in the whole.
 _CONTEXT_BYTES = 32
@@ -43,7 +43,7 @@ def _settled_length(matcher: Matcher, tokenizer: Tokenizer, forced: bytes) -> in
         for byte in forced:
             rest = forced[offset : offset + tokenizer.longest]
             if tokenizer.has_longer_piece(rest):
-                lengths = tokenizer.lengths[tokens_in(matcher._mask())]
+                lengths = tokenizer.lengths[tokens_in(mask_of(matcher))]
                 if lengths.max() > len(rest):
                     break
             token = tokenizer.by_piece.get(bytes([byte]))

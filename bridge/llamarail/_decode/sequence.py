@@ -9,7 +9,6 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail._decode.budget import check_budget
 from llamarail._decode.confidence import Rival, features_of, likeliest, probability_of
 from llamarail._decode.costs import DraftCost
 from llamarail._decode.cursor import Cursor
@@ -20,6 +19,7 @@ from llamarail._decode.masks import allows, count_in, tokens_in
 from llamarail._decode.thinking_phase import ThinkingPhase
 from llamarail._decode.tokenizer import Tokenizer
 from llamarail._engine.logits import apply_mask
+from llamarail._errors import TruncatedError
 from llamarail_jit.dfa import Mask
 
 Logits = NDArray[np.single]
@@ -103,14 +103,13 @@ class Sequence:
         self._lead, self._closing = lead, closing
         self._top_logprobs = top_logprobs
         self._gives_features = features
-        self._answer = bytearray()
-        self._cursor = Cursor()
+        self._answer = Cursor()
         self._guesses: deque[Guess] = deque()
         # The tokens that the shortest answer needs, which thoughts must leave.
         self._reserve = guide.closer.tokens_needed() if guide.closer else 0
         # A marker written for the model takes room in the context, but is not charged for.
         room -= len(thinking.closing) if thinking else 0
-        self._budget = self._left = check_budget(self._reserve, max_tokens, room)
+        self._budget = self._left = _checked_budget(self._reserve, max_tokens, room)
 
     @property
     def spent(self) -> int:
@@ -138,7 +137,7 @@ class Sequence:
         else:
             corrected = logits
             for correction in self._corrections:
-                corrected = correction.corrected(corrected, self._guide.mask(), self._cursor)
+                corrected = correction.corrected(corrected, self._guide.mask(), self._answer)
             token, mask = self._draw(corrected, sampler)
             if self._drafter and self._guesses:
                 self._drafter.record(self._guesses[0], token == self._guesses[0].token)
@@ -160,7 +159,7 @@ class Sequence:
         if self._thinking:
             self._limit_thoughts(self._thinking)
         while self._jumps and not self._thinking and not self.reason:
-            forced = self._guide.forced(self._tokenizer, self._answer) or self._only_choice()
+            forced = self._guide.forced(self._tokenizer, self._answer.text) or self._only_choice()
             if not forced:
                 return
             for token in forced:
@@ -177,7 +176,7 @@ class Sequence:
         if self._drafter is None or self._thinking:
             return []
         chance, chances = 1.0, []
-        for guess in islice(self._drafter.guesses(self._answer), self._left):
+        for guess in islice(self._drafter.guesses(self._answer.text), self._left):
             self._guesses.append(guess)
             chance *= self._drafter.chance(guess)
             chances.append(chance)
@@ -209,10 +208,8 @@ class Sequence:
             assert accepted
             self.tokens.append(token)
             self.steps.append(step)
-            self._left += not self._answer and step.piece == self._lead
-            self._answer += step.piece
-            if self._corrections:  # Only they read the cursor, and the callback has none.
-                self._cursor.read(step.piece)
+            self._left += not self._answer.text and step.piece == self._lead
+            self._answer.read(step.piece)
             if self._guesses and self._guesses.popleft().token != token:
                 self._guesses.clear()
 
@@ -227,7 +224,7 @@ class Sequence:
 
     def _break_loop(self) -> None:
         """Stop a loop, or leave it only the tokens that the shortest ending needs."""
-        if self.reason or not self._loops or not self._loops.finds_loop(self._answer):
+        if self.reason or not self._loops or not self._loops.finds_loop(self._answer.text):
             return
         if closer := self._guide.closer:
             needed = closer.tokens_needed()
@@ -288,3 +285,16 @@ class Sequence:
         self.tokens += closing
         spellings = map(self._tokenizer.spelling, closing)
         self.steps += (Step(piece, True, 1, is_thought=True) for piece in spellings)
+
+
+def _checked_budget(needed: int, max_tokens: int | None, room: int) -> int:
+    """The tokens available to a text, after refusing a budget in which none can finish."""
+    if max_tokens is not None and max_tokens < needed:
+        raise TruncatedError(
+            f"max_tokens={max_tokens} is too small: the output needs at least {needed} tokens"
+        )
+    if room < needed:
+        raise TruncatedError(
+            f"the context has room for {room} tokens, and the output needs at least {needed} tokens"
+        )
+    return room if max_tokens is None else min(max_tokens, room)

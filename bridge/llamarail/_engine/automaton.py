@@ -1,4 +1,19 @@
-"""Owns the tables of one lazy DFA, and grows them when a kernel asks."""
+"""`Automaton`: owns the tables of one lazy DFA, and grows them when a kernel asks.
+
+States that differ only in a count can share a mask.
+
+Take `a{100,5000}`, and a vocabulary whose masks look 10 bytes ahead. Each count is a state of its
+own, but a mask depends only on what the guards say during the next 10 rounds:
+
+    count          within 10 rounds                                      mask
+    0 to 89        the loop can go on, and cannot stop                   one for all
+    90 to 99       it becomes able to stop, at another round for each    one each
+    100 to 4989    it can go on, and can stop                            one for all
+    4990 to 5000   it must stop, at another round for each               one each
+
+A state's *view* has the least count of each shared range in place of the others, so it is 0 for 57
+and 100 for 2,000. Masks are stored by view, and these 5,001 states need 23 of them.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -7,8 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from llamarail._engine.program import Program
-from llamarail._engine.views import shared_counts
+from llamarail._engine.program import Counter, Program
 from llamarail._grammar.limits import LimitError
 from llamarail_jit import dfa as kernels
 from llamarail_jit.compiler import Direct, Result
@@ -31,7 +45,11 @@ class Automaton:
     """
 
     def __init__(self, program: Program, lookahead: int = 0) -> None:
-        counters = shared_counts(program, lookahead)
+        counters = [
+            _shared_counts(loop, lookahead)
+            for loop in program.counters
+            if loop.first_high - loop.last_low > lookahead or loop.first_low > lookahead
+        ]
         self._tables = Tables(
             code=program.code,
             counters=np.array(counters, np.int32).reshape(-1, kernels.COUNTER_COLUMNS),
@@ -53,7 +71,7 @@ class Automaton:
         self._string_endings = lru_cache(maxsize=1024)(program.string_endings)
         self._repeated = program.accept + size_of(ACCEPT)
         self.lookahead = lookahead
-        self.clamps_counts = bool(counters)
+        self._shares_counts = bool(counters)
         self.size = sum(table.nbytes for table in self._tables)
 
     def advance(self, state: int, data: bytes) -> tuple[int, int]:
@@ -109,9 +127,8 @@ class Automaton:
     def items(self, state: int) -> list[list[int]]:
         """The (pc, count, frame) items of a state or a frame."""
         info = self._tables.sets[state]
-        items: list[list[int]] = self._tables.items[info[kernels.FIRST] :][
-            : info[kernels.SIZE]
-        ].tolist()
+        first, size = info[kernels.FIRST], info[kernels.SIZE]
+        items: list[list[int]] = self._tables.items[first : first + size].tolist()
         return items
 
     def keys(self, count: int) -> int:
@@ -123,7 +140,12 @@ class Automaton:
         return self._run(_intern, np.array(items, np.int32))
 
     def view(self, state: int) -> int:
-        """The state that stands for all those with this one's mask. See `views.py`."""
+        """The state that stands for all those with this one's mask.
+
+        It keeps every frame: a miss at a new depth costs less than tracking how far a walk reached.
+        """
+        if not self._shares_counts:
+            return state
         if len(self._view_stack) <= state:  # A frame is older than any set that refers to it.
             self._view_stack = np.empty(2 * state, np.int32)
         return self._run(_view, state, self._view_stack)
@@ -185,3 +207,9 @@ class Automaton:
             grown["slots"] = np.empty(len(new), np.int32)
         self._tables = self._tables._replace(**grown)
         self.size = sum(table.nbytes for table in self._tables)
+
+
+def _shared_counts(loop: Counter, lookahead: int) -> tuple[int, ...]:
+    """A row of the kernels' `counters`. The example has 89, 100 and 4989 for the last three."""
+    early = min(loop.first_low - 1, loop.first_high) - lookahead
+    return loop.start, loop.end, early, loop.last_low, loop.first_high - lookahead

@@ -1,13 +1,20 @@
-"""Finds a shortest text from a place in a program to the end of its routine."""
+"""Finds a shortest text from a place in a program to the end of its routine.
+
+An ending is a *rope*: an immutable text that shares its tail with others, so that one more costs
+only what is new in it.
+"""
+
+from __future__ import annotations
 
 import heapq
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from llamarail._engine.automaton import Automaton
 from llamarail._engine.program import Program
-from llamarail._engine.rope import CHUNK_BYTES, Rope, prepend
 from llamarail_jit import instructions as op
 from llamarail_jit.dfa import DEAD, UNBOUNDED
 
@@ -17,11 +24,24 @@ _MAX_SEARCH_STEPS = 500_000
 # How far a search looks for a better ending once it has met a known one. To prove that there is
 # none, it would go through all the remaining rounds again at each token.
 _EXTRA_ROUNDS = 4
+_CHUNK_BYTES = 32
 
 # Where any byte will do, these come first: vocabularies have long tokens that repeat them.
 _FILLERS = b" a0x-A1"
 BYTES_BY_PREFERENCE = bytes(dict.fromkeys([*_FILLERS, *range(256)]))
 
+
+@dataclass(eq=False, slots=True, repr=False)
+class Concat:
+    head: Rope
+    tail: Rope
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Rope: TypeAlias = bytes | Concat
 # An address and a count. For a set of keys, the count is its bitmask, negated.
 Item = tuple[int, int]
 # The ending of each (pc, count) that has been searched, or None if it is out of reach.
@@ -106,7 +126,7 @@ class Endings:
         ending: Rope = b""
         while item != start:
             item, text = came_from[item]
-            ending = prepend(text, ending)
+            ending = _prepend(text, ending)
             if text or self._code[item[0]] in (op.TICK, op.TAKE):
                 known[item] = ending
         return ending
@@ -124,7 +144,7 @@ class Endings:
         word, operands, branches, after = op.decode(self._code, pc)
         if word < op.RANGES:
             # Stopping at fixed addresses lets the searches from within a long text join up.
-            end = self._end_of_text(pc, pc - pc % CHUNK_BYTES + CHUNK_BYTES)
+            end = self._end_of_text(pc, pc - pc % _CHUNK_BYTES + _CHUNK_BYTES)
             yield bytes(self._code[pc:end].tolist()), (end, count)
         elif word == op.RANGES:
             fillers = [(*_filler(low, high), offset) for low, high, offset in branches]
@@ -181,7 +201,7 @@ def _tally(keys: int, start: int, stop: int) -> int:
 
 
 def _lets_pass(word: int, operands: Sequence[int], count: int) -> bool:
-    """Whether a thread goes straight on. Repeats are left to `memory/detours.py`."""
+    """Whether a thread goes straight on. Repeats are left to `closing.py`."""
     if word == op.GUARD:
         return operands[0] <= count <= operands[1]
     if word == op.TALLY:
@@ -221,3 +241,30 @@ def _filler(low: int, high: int) -> tuple[int, int]:
         if low <= byte <= high:
             return rank, byte
     return len(_FILLERS), low
+
+
+def concat(head: Rope, tail: Rope) -> Rope:
+    return Concat(head, tail, len(head) + len(tail)) if head and tail else head or tail
+
+
+def flatten(rope: Rope) -> bytes:
+    parts, pending = [], [rope]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Concat):
+            pending += part.tail, part.head
+        else:
+            parts.append(part)
+    return b"".join(parts)
+
+
+def _prepend(head: Rope, tail: Rope) -> Rope:
+    """The same text as `concat` gives, with short pieces merged into one chunk."""
+    first, rest = (tail.head, tail.tail) if isinstance(tail, Concat) else (tail, b"")
+    if (
+        isinstance(head, bytes)
+        and isinstance(first, bytes)
+        and 0 < len(head) <= _CHUNK_BYTES - len(first)
+    ):
+        return concat(head + first, rest)
+    return concat(head, tail)

@@ -1,4 +1,7 @@
-"""The token index: each visited state's bitmask, under one memory cap for each vocabulary."""
+"""The token index: each visited state's bitmask, under one memory cap for each vocabulary.
+
+The cap is not for each constraint, since a program may hold thousands of those.
+"""
 
 from contextlib import suppress
 from functools import cached_property
@@ -17,12 +20,11 @@ from llamarail._engine.lexicon import (
     writable_characters,
 )
 from llamarail._engine.lowering import lower
-from llamarail._engine.memory.commas import CommaFilter
-from llamarail._engine.memory.rechecks import Rechecker
+from llamarail._engine.memory.rechecks import CommaFilter, Rechecker
 from llamarail._engine.memory.suspects import Suspects, allowed_among
 from llamarail._engine.memory.walker import Walker
 from llamarail._engine.planner import Planner
-from llamarail._engine.vocabulary import Vocabulary
+from llamarail._engine.vocabulary import Vocabulary, cache_bytes_of
 from llamarail._errors import ConstraintError
 from llamarail._grammar import charset
 from llamarail._grammar.limits import LimitError, bounded_work
@@ -45,7 +47,7 @@ class MaskCache:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.pieces = vocabulary.pieces
         self.end_tokens = vocabulary.eos_ids
-        self.capacity = vocabulary._cache_bytes
+        self.capacity = cache_bytes_of(vocabulary)
         self.lexicon = build_lexicon(self.pieces, self.end_tokens)
         self.writable = writable_characters(self.lexicon)
         self.spells_every_byte = spells_every_byte(self.lexicon)
@@ -117,7 +119,7 @@ class Epoch:
     def find_mask(self, state: int) -> Mask:
         """The state's own mask, which ignores repeats."""
         automaton, cache = self.automaton, self._cache
-        view = automaton.view(state) if automaton.clamps_counts else state
+        view = automaton.view(state)
         mask = self.state_masks.get(view)
         added = _ENTRY_BYTES
         if mask is None:
@@ -155,7 +157,10 @@ class Epoch:
         return Rechecker(walker, suspects, self._memory, commas)
 
     def planner(self, endings: Endings) -> Planner:
-        """The planner that all closers share. They `charge` for what it grows by."""
+        """The planner that all closers share. They `charge` for what it grows by.
+
+        It needs no lock: if two threads race, each gets a planner that works.
+        """
         planner, cache = self._planner, self._cache
         if planner is None:
             planner = self._planner = Planner(
@@ -200,13 +205,11 @@ class Index:
         self.cache = cache
         self.lock = Lock()
         self.current: Epoch | None = None
-        self._endings: Endings | None = None
 
+    @cached_property
     def endings(self) -> Endings:
         """The program's endings, found on first use, as only closing needs them."""
-        if self._endings is None:
-            self._endings = Endings(self.program)
-        return self._endings
+        return Endings(self.program)
 
     def epoch(self) -> Epoch:
         """The epoch in use, which starts afresh after the last one was retired."""

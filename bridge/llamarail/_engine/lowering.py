@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any
@@ -10,11 +11,12 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from llamarail._engine.program import Counter, Memory, Program
-from llamarail._engine.runs import loop_label, state_labels
 from llamarail._engine.tokens import Bytes
 from llamarail._engine.utf8 import read_character
+from llamarail._grammar import charset
+from llamarail._grammar.charset import Ranges
 from llamarail._grammar.limits import LimitError
-from llamarail._grammar.machines import count_windows
+from llamarail._grammar.machines import count_windows, distances_to
 from llamarail._grammar.nodes import (
     EMPTY,
     NOTHING,
@@ -34,6 +36,8 @@ from llamarail._grammar.nodes import (
     Spans,
     Text,
     Words,
+    children,
+    single_characters,
 )
 from llamarail_jit.dfa import UNBOUNDED
 from llamarail_jit.instructions import (
@@ -47,7 +51,9 @@ from llamarail_jit.instructions import (
     ITEM_START,
     JUMP,
     KEY_END,
+    LETTER_RUN,
     PICK,
+    PLAIN_RUN,
     REPEATED,
     RETURN,
     TAKE,
@@ -56,6 +62,7 @@ from llamarail_jit.instructions import (
     VETO,
     size_of,
 )
+from llamarail_jit.tokens import PLAIN
 
 MAX_PROGRAM_WORDS = 50_000_000
 _MAX_INLINE_RANGES = 8
@@ -65,6 +72,8 @@ _JUMP = array("i", (JUMP, 0))
 # Each ends with the callee's address, which `lower` fills in.
 _CALL = array("i", (CALL, 0))
 _OPTIONAL_CALL = array("i", (FORK, 2, size_of(FORK, 2), size_of(FORK, 2) + len(_CALL))) + _CALL
+# The characters of each label of a loop, the widest first.
+_RUNS = {PLAIN_RUN: PLAIN, LETTER_RUN: (*charset.span("A", "Z"), *charset.span("a", "z"))}
 
 
 def lower(root: Expr) -> Program:
@@ -223,7 +232,8 @@ class _Routine:
     def _spans(self, node: Spans) -> None:
         """A fork to each start, and a way to return after each segment that a quote may end with.
 
-        A source repeats its words, and a segment's code is the same wherever it stands.
+        This chain is linear in the source, and the lazy DFA builds its suffix automaton only as far
+        as it is walked. A source repeats its words, and a segment's code is the same anywhere.
         """
         codes = {segment: _segment_code(segment, node) for segment in set(node.segments)}
         blocks = list(map(codes.__getitem__, node.segments))
@@ -247,7 +257,7 @@ class _Routine:
         skip = self._jump() if low else None
         head = len(self.code)
         if high is None:
-            self.code.fromlist(loop_label(body, UNBOUNDED))
+            self.code.fromlist(_loop_label(body, UNBOUNDED))
         fork = self._fork(2)
         self._branch_here(fork, 0)
         if skip is not None:
@@ -263,7 +273,7 @@ class _Routine:
         head = len(self.code)
         if type(node.body) is Chars and node.body.ranges[-1][1] < 0x80:
             self.code.fromlist([BYTE_RUN, node.min, high])
-        self.code.fromlist(loop_label(node.body, high))
+        self.code.fromlist(_loop_label(node.body, high))
         fork = self._fork(2)
         self._branch_here(fork, 0)
         self.code.fromlist([GUARD, 0, high - 1, TICK, node.max or node.min])
@@ -280,7 +290,7 @@ class _Routine:
     def _machine(self, node: Machine) -> None:
         code = self.code
         guards = self._guards(node) if node.is_counted else None
-        labels = state_labels(node, guards)
+        labels = _state_labels(node, guards)
         addresses = []
         jumps = []
         for state, edges in enumerate(node.edges):
@@ -392,7 +402,10 @@ class _Routine:
         self.distinct.add(Memory(node.need.can_run_out, node.need.spare_bytes))
 
     def _except(self, node: Except) -> None:
-        """Read any key, and beside it each declared name, which vetoes the key if it matches."""
+        """Read any key, and beside it each declared name, which vetoes the key if it matches.
+
+        Subtracting the names from the string's DFA would cost more than the rest of compiling.
+        """
         end = node.end.encode()
         fork = self._fork(2)
         self._branch_here(fork, 0)
@@ -422,3 +435,61 @@ def _segment_code(segment: Segment, node: Spans) -> "array[int]":
 
 def _is_counted(node: Repeat) -> bool:
     return node.min > 1 or node.max not in (1, None)
+
+
+def _loop_label(body: Expr, limit: int) -> list[int]:
+    """The instruction that says what a loop of `body` takes, if any does.
+
+    Where a loop takes any plain text, or any letters, that spares a mask its walk.
+    """
+    return next(([op, limit] for op, run in _RUNS.items() if _reads_any(body, run)), [])
+
+
+def _state_labels(node: Machine, guards: list[tuple[int, int]] | None) -> dict[int, list[int]]:
+    """The same for the states of a machine."""
+    return {
+        state: [op, limit]
+        for op, run in reversed(_RUNS.items())
+        for state, limit in _run_states(node, guards, run).items()
+    }
+
+
+def _reads_any(node: Expr, run: Ranges, depth: int = 4) -> bool:
+    """Whether each of some characters is, by itself, a match of `node`. It may miss some."""
+    if type(node) is Chars:
+        return _covers(node.ranges, run)
+    if type(node) is Alt and depth:
+        return any(_reads_any(option, run, depth - 1) for option in node.options)
+    return type(node) is Rule and depth > 0 and _reads_any(node.body, run, depth - 1)
+
+
+@lru_cache(maxsize=128)
+def _covers(ranges: Ranges, run: Ranges) -> bool:
+    return charset.intersection(ranges, run) == run
+
+
+def _run_states(node: Machine, guards: list[tuple[int, int]] | None, run: Ranges) -> dict[int, int]:
+    """The states from which any text of `run` may follow, each with the count where that ends."""
+    labels = {label for label in children(node) if type(label) is not Seq}
+    if not any(charset.contains(_leading_set(label), run[-1][1]) for label in labels):
+        return {}  # Most machines read no wide class at all.
+    if guards and node.max is not None:
+        return {
+            state: guards[state][1]
+            for state, edges in enumerate(node.edges)
+            if any(target == state and _reads_any(label, run) for label, target in edges)
+        }
+    read = {label: charset.intersection(_leading_set(label), run) for label in labels}
+    run_edges = [[(read[it], to) for it, to in edges if read.get(it)] for edges in node.edges]
+    narrow = [
+        state for state, row in enumerate(run_edges) if charset.union(*(it for it, _ in row)) != run
+    ]
+    can_narrow = distances_to(narrow, run_edges)
+    return {state: UNBOUNDED for state in range(len(node.edges)) if state not in can_narrow}
+
+
+def _leading_set(label: Expr) -> Ranges:
+    """Single characters that a DFA's label matches: its first option, as escapes come later."""
+    if type(label) is Rule:
+        label = label.body
+    return single_characters(label.options[0] if type(label) is Alt else label)

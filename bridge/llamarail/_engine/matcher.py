@@ -108,15 +108,15 @@ class Matcher:
         """Undo the last `n` accepted tokens."""
         if not 0 <= operator.index(n) <= len(self._tokens):
             raise ValueError(f"cannot roll back {n} of {len(self._tokens)} tokens")
+        kept = self._tokens
+        del kept[len(kept) - n :]  # In place, as a closer's walker looks back through this list.
         if n > len(self._history):
-            kept = self._tokens[:-n]
             self.reset()
             for token in kept:
                 self.accept_token(token)
-        elif n:
+        else:
             for _ in range(n):
                 self._state, self._scanners = self._history.pop()
-            del self._tokens[-n:]
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
@@ -190,9 +190,21 @@ class Matcher:
     def _current(self) -> Epoch:
         """The epoch in use, after carrying the state over to it. It needs the index's lock."""
         old = self._epoch
-        if old.is_retired:
+        if old.is_retired and self._state != _FINISHED:
             new = self._index.epoch()
             self._state = new.automaton.adopt(old.automaton, self._state)
             self._epoch = new
             self._history.clear()
         return self._epoch
+
+
+def position_of(matcher: Matcher) -> tuple[Index, Epoch, Walker, Cursor]:
+    """Where a matcher stands. Hold the index's lock to use the epoch or the walker."""
+    with matcher._index.lock:
+        epoch = matcher._current()
+    cursor = Cursor(matcher._state, matcher._scanners)
+    return matcher._index, epoch, matcher._walker(epoch), cursor
+
+
+# A matcher's mask without a copy, so it must not be changed. An alias spares each token a call.
+mask_of = Matcher._mask

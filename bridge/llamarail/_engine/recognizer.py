@@ -82,9 +82,8 @@ class Recognizer:
             if not (after := walker.advance(cursor, data)):
                 break
             cursor, position = after, position + 1
-        if self._automaton.follows_repeat(cursor.state) or self._automaton.advance(
-            cursor.state, data
-        )[1] == len(data):
+        _, read = self._automaton.advance(cursor.state, data)
+        if read == len(data) or self._automaton.follows_repeat(cursor.state):
             return Mismatch(position, _REPEAT, _NO_REPEAT)
         return Mismatch(position, repr(text[position]), self._expected(cursor.state))
 

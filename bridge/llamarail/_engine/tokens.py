@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from weakref import WeakKeyDictionary
 
-from llamarail._engine.vocabulary import Vocabulary
+from llamarail._engine.vocabulary import Vocabulary, cache_bytes_of, token_spelled
 from llamarail._errors import ConstraintError
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import bounded_work
@@ -75,7 +75,7 @@ def bind_tokens(
 def ids_of(terminal: Token, vocab: Vocabulary) -> frozenset[int]:
     """The tokens that a terminal names, whether or not it is negated."""
     if not (ranges := terminal.ids):
-        if (named := vocab._find(terminal.name)) is None:
+        if (named := token_spelled(vocab, terminal.name)) is None:
             raise ConstraintError(f"{terminal.name} is not a single token of this vocabulary")
         ranges = ((named, named),)
     if any(low >= len(vocab) for low, _ in ranges):
@@ -107,7 +107,7 @@ def _respelled(vocab: Vocabulary, classes: _Classes, is_framed: bool) -> Vocabul
                 pieces[token] = _spelling(number)
         if len(known) >= _KEPT_SPELLINGS:
             known.clear()
-        found = Vocabulary(pieces, vocab.eos_ids, cache_bytes=vocab._cache_bytes)
+        found = Vocabulary(pieces, vocab.eos_ids, cache_bytes=cache_bytes_of(vocab))
         known[classes, is_framed] = found
     return found
 

@@ -97,11 +97,6 @@ class Vocabulary:
         vocab._names = {tokens.name(token): token for token in silent}
         return vocab
 
-    def _find(self, spelling: str) -> int | None:
-        """The one token that is spelled so, be it text or a control token."""
-        data = spelling.encode()
-        return self._pieces.index(data) if data in self._pieces else self._names.get(data)
-
     def _without(self, tokens: frozenset[int]) -> Vocabulary:
         """The same vocabulary, in which some more tokens never match text."""
         if not tokens:
@@ -117,6 +112,16 @@ class Vocabulary:
     def _long_tokens(self) -> frozenset[int]:
         """The tokens that llama-cpp-python leaves out of the text that it returns."""
         return frozenset(token for token, piece in enumerate(self._pieces) if len(piece) > 32)
+
+
+def cache_bytes_of(vocab: Vocabulary) -> int:
+    return vocab._cache_bytes
+
+
+def token_spelled(vocab: Vocabulary, spelling: str) -> int | None:
+    """The one token that is spelled so, be it text or a control token."""
+    data = spelling.encode()
+    return vocab.pieces.index(data) if data in vocab.pieces else vocab._names.get(data)
 
 
 @cache

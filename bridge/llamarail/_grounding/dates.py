@@ -1,4 +1,7 @@
-"""Finds the dates and times in a text: "22/12/2017", "the 3rd of July 2015" and "3:45 pm"."""
+"""Finds the dates and times in a text: "22/12/2017", "the 3rd of July 2015" and "3:45 pm".
+
+Each needs its exact span and all its readings, so it is found by patterns over Babel's names.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Guesses how a text spells dates and numbers, where no locale and no other value settles that.
 
-Asked whether 3.175 is three or three thousand, a small model does no better than a coin.
+Asked whether 3.175 is three or three thousand, or what 04/05/2022 means, a small model does no
+better than a coin.
 """
 
 import regex

@@ -67,7 +67,9 @@ def numbers_in(text: str, locale: str | None) -> list[Mention]:
         for match in pattern.finditer(text)
         if len(match[0]) <= _LONGEST and (readings := _readings(match[0]))
     ]
-    mark = decimal_mark(locale) if locale else _mark_of(text, found)
+    mark = decimal_mark(locale) if locale else None
+    if not mark and any(len(set(readings.values())) > 1 for _, readings in found):
+        mark = _agreed_mark(text, found)
     mentions = [_mention(text, *it.span(), settled(each, mark), locale) for it, each in found]
     for match in _IN_WORDS.finditer(text):
         mentions.append(Mention(*match.span(), (match[0],), (_reading(_counted(match[0])),)))
@@ -79,13 +81,6 @@ def numbers_in(text: str, locale: str | None) -> list[Mention]:
     return sorted(mentions)
 
 
-def _mark_of(text: str, found: list[tuple[regex.Match[str], dict[str, Reading]]]) -> str | None:
-    """The decimal mark of the numbers that have one reading, unless the language has the other."""
-    if all(len(set(readings.values())) == 1 for _, readings in found):
-        return None
-    return _agreed_mark(text, found)
-
-
 def decimal_mark_in(text: str) -> str | None:
     digits = (it for it in _DIGITS.finditer(text) if len(it[0]) <= _LONGEST)
     return _agreed_mark(text[:LANGUAGE_SAMPLE], ((it, _readings(it[0])) for it in digits))
@@ -94,6 +89,7 @@ def decimal_mark_in(text: str) -> str | None:
 def _agreed_mark(
     text: str, found: Iterable[tuple[regex.Match[str], dict[str, Reading]]]
 ) -> str | None:
+    """The decimal mark of the numbers that have one reading, unless the language has the other."""
     # "3,4" may as well be two numbers.
     mark = convention_of(each for it, each in found if not regex.fullmatch(r"\d+,\d", it[0]))
     return mark if mark_of_language(text) in (mark, None) else None

@@ -8,8 +8,8 @@ turned into the constraint's own:
     respelled   {"due": "2027-08-31", "total": 12480}
 
 Only the grammar knows where the slots are, as the text may be JSON, a template or a model's own
-syntax for calls. So the text is followed through the grammar's *skeleton*, which has a tag in place
-of each slot.
+syntax for calls, and a later key may pick the branch of a union. So the text is followed through
+the grammar's *skeleton*, which has a tag in place of each slot.
 """
 
 from collections import Counter
@@ -26,9 +26,11 @@ from llamarail._grammar import nodes
 from llamarail._grammar.nodes import NOTHING, Distinct, Expr, Fallback, Placeholder, Rule
 from llamarail._grammar.rewrite import trim
 from llamarail._grammar.tokens import as_text
+from llamarail._grounding.hints import likely_conventions
 from llamarail._grounding.parts import SUREST_GUESS, Part
 from llamarail._grounding.slots import AnswerOffer, QuoteOffer, ValueOffer, filled
 from llamarail._grounding.source import Source
+from llamarail._grounding.spans import unwrapped
 from llamarail._schema.quotes import Quotation
 
 Offer = AnswerOffer | QuoteOffer | ValueOffer
@@ -91,7 +93,7 @@ class Respelling:
 
     def grammar_of(self, slot: Expr) -> Expr:
         if slot in self.slots.unique:
-            return filled(slot, self._quoted) if type(slot) is Placeholder else slot
+            return filled(slot, self._quoted)
         return self.offer(slot).grammar
 
     def texts_for(self, slot: Expr) -> list[str]:
@@ -103,14 +105,10 @@ class Respelling:
 
     def as_shown(self, text: str) -> str:
         """A message as the model should see it. Quotes get their own line breaks back."""
-        from llamarail._grounding.layout import unwrapped
-
         quotes = (it for it in self._offers.values() if isinstance(it, QuoteOffer))
         return unwrapped(text) if any(it.is_wider for it in quotes) else text
 
     def likely_conventions(self) -> list[str]:
-        from llamarail._grounding.hints import likely_conventions
-
         return likely_conventions(self._shown.text)
 
     def respeller(self) -> "Respeller":

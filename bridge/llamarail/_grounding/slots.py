@@ -27,12 +27,13 @@ _ANY_QUOTE = nodes.repeat(FREE_CHARACTER, 1)
 _BOOLEANS = dict(zip(map(json.dumps, YES_OR_NO), ("true", "false"), strict=True))
 
 
-def filled(placeholder: Placeholder, source: Source) -> Expr:
-    """What a constraint allows for a quote: the source's spans, or the values that it spells."""
-    wanted = placeholder.wanted
-    if isinstance(wanted, Quotation):
-        return spans_for(wanted, source.layouts[0])
-    return nodes.words(values_for(placeholder, source))
+def filled(slot: Expr, source: Source) -> Expr:
+    """For a quote, the source's spans or the values that it spells. Any other slot stays."""
+    if type(slot) is not Placeholder:
+        return slot
+    if isinstance(slot.wanted, Quotation):
+        return spans_for(slot.wanted, source.layouts[0])
+    return nodes.words(values_for(slot, source))
 
 
 def unsourced(leaf: Expr) -> Expr:
@@ -111,6 +112,7 @@ class ValueOffer:
 
     @cached_property
     def _scalar(self) -> "_Scalar":
+        """Found only for a text that has a mention, as it needs an automaton."""
         return _scalar(self._rule)
 
     @property

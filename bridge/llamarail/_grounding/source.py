@@ -11,8 +11,8 @@ from llamarail._packages import naming_missing_packages
 from llamarail._quote import Quote, Span
 
 if TYPE_CHECKING:
-    from llamarail._grounding.layout import Layout
     from llamarail._grounding.mentions import Mention
+    from llamarail._grounding.spans import Layout
 
 
 # Laying out a text takes some hundred bytes for each character, so a long one goes in pieces.
@@ -43,7 +43,7 @@ class Source:
     def layouts(self) -> "list[Layout]":
         """The first is the text as it stands."""
         with naming_missing_packages():
-            from llamarail._grounding.layout import layouts_of
+            from llamarail._grounding.spans import layouts_of
 
         return layouts_of(self.text)
 

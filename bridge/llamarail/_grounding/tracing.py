@@ -44,7 +44,7 @@ def with_spans(
     convert: Callable[[str], T], text: str, conventions: Collection[str]
 ) -> tuple[T, dict[str, Span]]:
     """A text's value, and by JSON pointer the span of each part that is quoted."""
-    with _tracing(trace := _Trace(conventions=conventions)):
+    with _setting(_trace, trace := _Trace(conventions=conventions)):
         return convert(text), trace.spans
 
 
@@ -52,13 +52,14 @@ def at_spans(
     convert: Callable[[str], T], text: str, source: Source, spans: Mapping[str, Span]
 ) -> T:
     """The value of a text whose quoted parts have these spans."""
-    with _tracing(_Trace(source, Placer(source), known=spans)):
+    with _setting(_trace, _Trace(source, Placer(source), known=spans)):
         return convert(text)
 
 
 def from_source(source: Source, convert: Callable[..., T], *arguments: Any) -> T:
     """Run `convert`, and let the quotes that it reads find their places in a source."""
-    with _tracing(replace(_trace.get() or _Trace(), source=source, placer=Placer(source))):
+    trace = _trace.get() or _Trace()
+    with _setting(_trace, replace(trace, source=source, placer=Placer(source))):
         return convert(*arguments)
 
 
@@ -66,7 +67,7 @@ def from_source(source: Source, convert: Callable[..., T], *arguments: Any) -> T
 def inside(step: str | int) -> Iterator[None]:
     """Enclose the parsing of the part of a value that has this key or index."""
     trace = _trace.get() or _Trace()
-    with _tracing(replace(trace, path=(*trace.path, step))):
+    with _setting(_trace, replace(trace, path=(*trace.path, step))):
         yield
 
 
@@ -94,21 +95,18 @@ def placed_quotes(
         and type(leaf.text) is str
         and source.text[slice(*spans[path])] == leaf.text
     }
-    token = current_supply.set(QuoteSupply(quotes.values(), source.quote))
-    try:
+    with _setting(current_supply, QuoteSupply(quotes.values(), source.quote)):
         yield quotes
-    finally:
-        current_supply.reset(token)
     trace.spans.update({pointer_to((*trace.path, *path)): span for path, span in spans.items()})
 
 
 @contextmanager
-def _tracing(trace: _Trace) -> Iterator[None]:
-    token = _trace.set(trace)
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _trace.reset(token)
+        variable.reset(token)
 
 
 def likely_places(leaf: Leaf, source: Source) -> list[Span]:

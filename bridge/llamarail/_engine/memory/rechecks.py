@@ -1,15 +1,18 @@
 """Takes from a state's mask the tokens that write a repeat, or can only lead to one."""
 
 import re
+import sys
 from bisect import bisect_left
 from collections import defaultdict
+from functools import cache
 from itertools import compress, count, islice
 from operator import ne
 from typing import NamedTuple
 
 import numpy as np
 
-from llamarail._engine.memory.commas import CommaFilter
+from llamarail._engine.automaton import Automaton
+from llamarail._engine.memory.scanner import WHITESPACE
 from llamarail._engine.memory.suspects import Suspects, Tokens, allowed_among
 from llamarail._engine.memory.walker import (
     Cursor,
@@ -20,9 +23,10 @@ from llamarail._engine.memory.walker import (
     risky_bytes,
 )
 from llamarail._engine.program import Memory
-from llamarail_jit.dfa import Mask
+from llamarail_jit.dfa import AT_ITEM_END, AT_KEY_END, Mask
 
 _PLAIN_ASCII = re.compile(rb'[ !#-\[\]-~]*"')
+_MAX_SEARCHED_STATES = 64
 
 
 class Findings(NamedTuple):
@@ -36,14 +40,12 @@ class Findings(NamedTuple):
 
 class Rechecker:
     def __init__(
-        self, walker: Walker, suspects: Suspects, memory: Memory, commas: CommaFilter
+        self, walker: Walker, suspects: Suspects, memory: Memory, commas: "CommaFilter"
     ) -> None:
         self._commas = commas
         self._walker = walker
         self._suspects = suspects
         self._can_run_out = memory.can_run_out
-        # Cached because the many tokens of whitespace lead to the same few cursors.
-        self._verdicts: dict[tuple[int, Scanners], bool] = {}
 
     def narrow(self, cursor: Cursor, mask: Mask) -> Mask:
         """The state's `mask` without the tokens that the memory refuses. It is not changed."""
@@ -88,7 +90,7 @@ class Rechecker:
         return [
             token
             for piece, group in alike.items()
-            if not (walker.is_safe(cursor.state, piece) or walker.step(cursor, piece))
+            if not walker.step(cursor, piece)
             for token in group
         ]
 
@@ -144,12 +146,6 @@ class Rechecker:
         after, read = automaton.advance(state, rb"\/")
         return read == 2 and automaton.room(after) > room
 
-    def _can_leave_risk(self, cursor: Cursor) -> bool:
-        place = cursor.state, cursor.scanners
-        if place not in self._verdicts:
-            self._verdicts[place] = self._walker.can_leave_risk(cursor)
-        return self._verdicts[place]
-
     def _is_gap(self, before: Cursor, after: Cursor) -> bool:
         """Whether white space has changed nothing, so that more of it cannot either."""
         if before.scanners != after.scanners or any(it.in_string for it in after.scanners):
@@ -190,12 +186,73 @@ class Rechecker:
                         findings.past_repeat.extend(tokens.tolist())
                 elif after and suspects.only_add_blanks(prefix) and self._is_gap(cursor, after):
                     findings.at_risk.extend(tokens.tolist())
-                elif after and self._can_leave_risk(after):
+                elif after and walker.can_leave_risk(after):
                     pending.append((after, moves[byte]))
                     findings.at_risk.extend(suspects.equal_to(prefix))
                 else:
                     findings.dead.append(tokens)
         return findings
+
+
+class CommaFilter:
+    """Finds, from the DFA alone, the tokens with a comma that are safe whatever has been written.
+
+    In an array of unique strings, `",` is always fine: what follows can be a string that nobody has
+    used. In an array of unique booleans, `true,` may be a dead end. Only that needs a recheck.
+    """
+
+    def __init__(self, automaton: Automaton, suspects: Suspects) -> None:
+        # The bytes that cached answers have taken since the epoch last charged for them.
+        self.growth = 0
+        self._automaton = automaton
+        self._suspects = suspects
+        self._doubtful: dict[tuple[int, bool], Tokens] = {}
+        self._roomy: dict[int, bool] = {}
+
+    def doubtful(self, state: int, mask: Mask, in_string: bool) -> list[int]:
+        """The tokens of a state's mask whose comma could lead to a repeat."""
+        automaton, suspects = self._automaton, self._suspects
+        key = automaton.view(state), in_string
+        if (found := self._doubtful.get(key)) is None:
+
+            @cache
+            def is_safe(piece: bytes) -> bool:
+                head, comma, tail = piece.partition(b",")
+                if not comma or b"e-" in head.lower():  # `7e-999` rounds to 0, perhaps a repeat.
+                    return False
+                after = self._advance_within_value(automaton.advance(state, head)[0], comma + tail)
+                if after is not None and after not in self._roomy:
+                    self._roomy[after] = self._leads_to_room(after)
+                return after is not None and self._roomy[after]
+
+            tokens = suspects.with_comma_after_string if in_string else suspects.with_comma
+            unsafe = [it for it in allowed_among(mask, tokens) if not is_safe(suspects.stem(it))]
+            found = self._doubtful[key] = np.array(unsafe, np.intp)
+            self.growth += sys.getsizeof(found)
+        listed: list[int] = found.tolist()
+        return listed
+
+    def _advance_within_value(self, state: int, data: bytes) -> int | None:
+        """The state after `data`, or None if it is refused or a distinct value ends in it."""
+        while data:
+            state, read, events = self._automaton.advance_to_event(state, data)
+            if events & (AT_ITEM_END | AT_KEY_END) or not read:
+                return None
+            data = data[read:]
+        return state
+
+    def _leads_to_room(self, start: int) -> bool:
+        """Whether a string with room can be reached before any distinct value ends."""
+        states = [start]
+        for state in islice(states, _MAX_SEARCHED_STATES):
+            if self._automaton.has_room_to_differ(state):
+                return True
+            moves = self._automaton.moves(state)
+            visible = [byte for byte in moves if byte not in WHITESPACE] or moves
+            for target, byte in {moves[byte]: byte for byte in visible}.items():
+                if target not in states and self._advance_within_value(state, bytes([byte])):
+                    states.append(target)
+        return False
 
 
 def _shared_length(ending: bytes, other: bytes) -> int:

@@ -1,5 +1,7 @@
 """A canonical form of JSON values, so that equal values compare equal however they are spelled.
 
+Unique strings and free keys can therefore keep every escape, and numbers every form.
+
 A string is its bytes as `json.dumps` spells them, with the closing quote and without the opening
 one. A number is an int or a float, and `true`, `false` and `null` are themselves as a str.
 """

@@ -6,8 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from llamarail._engine.automaton import Automaton
-from llamarail._engine.memory.levels import Level
-from llamarail._engine.memory.scanner import WHITESPACE, Scanner
+from llamarail._engine.memory.scanner import WHITESPACE, Level, Scanner
 from llamarail._engine.memory.values import Seen, respell
 from llamarail._grammar.limits import LimitError
 from llamarail_jit.dfa import AT_ITEM_END, AT_ITEM_START, AT_KEY_END
@@ -89,16 +88,8 @@ class Walker:
     def step(self, cursor: Cursor, data: bytes) -> Cursor | None:
         """The same, but None for a dead end too."""
         after = self.advance(cursor, data)
-        return (
-            after
-            if after and (not is_at_risk(after.scanners) or self.can_leave_risk(after))
-            else None
-        )
-
-    def is_safe(self, state: int, data: bytes) -> bool:
-        """Whether a text ends no value and leaves room to differ, whatever has been remembered."""
-        state, read, events = self.automaton.advance_to_event(state, data)
-        return read == len(data) and not events and self.automaton.has_room_to_differ(state)
+        is_dead_end = after and is_at_risk(after.scanners) and not self.can_leave_risk(after)
+        return None if is_dead_end else after
 
     def can_leave_risk(self, start: Cursor) -> bool:
         """Whether some text leads out of risk.
