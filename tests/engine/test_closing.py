@@ -139,6 +139,13 @@ def test_a_key_that_is_taken_is_avoided_in_every_item():
         assert bytes(Closer(matcher)._plan()) == ending + b', {"a": 0}, {"a": 0}]'
 
 
+def test_a_budget_must_leave_room_for_the_items_to_differ():
+    schema = {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "minItems": 3}
+    closer, least = Closer(lr.json_schema(schema).matcher(byte_vocabulary())), len('["", " ", "a"]')
+    assert [closer.fits(ord("["), budget) for budget in (least - 1, least)] == [False, True]
+    assert not closer.mask(least - 1).any()
+
+
 def fewest_tokens(text, pieces):
     counts = [0]
     for end in range(1, len(text) + 1):

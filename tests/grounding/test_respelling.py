@@ -112,6 +112,14 @@ def test_only_values_within_the_bounds_are_offered():
     assert allowed.matches('"3 May 2021"') and not allowed.matches('"22/12/2017"')
 
 
+def test_a_unique_item_has_no_second_spelling_that_could_hide_a_repeat():
+    numbers = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
+    members = {"all": numbers, "one": {"type": "integer", "minimum": 1}}
+    allowed = writable(TEXT, lr.json_schema({"properties": members}))
+    assert allowed.matches('{"all": [1200], "one": "1,200"}')
+    assert not allowed.matches('{"all": [1200, "1,200"]}')
+
+
 def test_a_text_with_nothing_to_respell_keeps_the_constraints_own_masks():
     constraint = lr.typed(Counted)
     assert writable("There are 36 of them.", constraint) is constraint._compiled
