@@ -6,7 +6,7 @@ from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall
 
 import llamarail as lr
-from tests.support.chats import CHATS, QUESTION, STOCK, lost_from, said
+from tests.support.chats import CHATS, PRICE, QUESTION, STOCK, lost_from, said
 
 SHOWS_CALLS = (
     "{% for m in messages %}[{{ m.role }} {{ m.tool_name }}] {{ m.content }}"
@@ -39,6 +39,12 @@ TURNS = "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
 def test_each_clients_history_reads_the_same(render, history):
     expected = "[user ] QUESTION[assistant ] STOCK(SKU=ITEM)[tool STOCK] THREE"
     assert render(SHOWS_CALLS, [QUESTION, *history]) == expected
+
+
+def test_a_result_does_not_answer_a_call_that_the_user_passed_over(render):
+    stock, price = (said("assistant", "", tool_calls=[call]) for call in (STOCK, PRICE))
+    chat = [QUESTION, stock, said("user", "AGAIN"), price, said("tool", "NINE")]
+    assert "[tool PRICE] NINE" in render(SHOWS_CALLS, chat)
 
 
 def test_a_refusal_is_what_the_assistant_said(render):

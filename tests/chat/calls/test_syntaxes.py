@@ -336,6 +336,17 @@ def test_without_a_marker_text_cannot_start_as_a_call_does():
     assert not any(map(reply.matches, ['{"a": 1}', '[{"a": 1}]', "<tool_call>", "```json", " {"]))
 
 
+def test_a_second_call_needs_parallel_calls():
+    model = model_of("Qwen3-0.6B")
+    for is_parallel in (True, False):
+        options = {"tool_choice": "required", "parallel_tool_calls": is_parallel}
+        own, generic = model.reply(**options), reply_format(Turn("", TOOLS, **options))
+        for count, is_allowed in ((1, True), (2, is_parallel)):
+            text = model.written(own, message_of([("plan", {})] * count))
+            assert model.accepts(own, text) == is_allowed
+        assert generic.whole.matches(json.dumps([{"name": "plan", "arguments": {}}])) == is_parallel
+
+
 def test_harmony_takes_the_recipient_after_the_channel():
     model = model_of("gpt-oss-120b")
     text = "<|channel|>commentary to=functions.plan <|constrain|>json<|message|>{}"
