@@ -35,7 +35,10 @@ def postorder(
 
 
 def cycles(roots: Iterable[Vertex], successors: Successors[Vertex]) -> list[list[Vertex]]:
-    """The strongly connected components that hold a cycle, by Kosaraju's method."""
+    """The strongly connected components that hold a cycle, by Kosaraju's method.
+
+    Each ends with the vertex at which `postorder` enters it, and which that therefore gives last.
+    """
     order = list(postorder(roots, successors))
     sources = defaultdict(list)
     for vertex in order:

@@ -80,25 +80,23 @@ class _Writer:
         self._done: dict[Production, _Regex] = {}
         self._class = cache(_raw_class)
         cycle_of = {p: cycle for cycle in cycles([root], callees) for p in cycle}
-        order = reachable(root)
-        # A cycle waits for its last member, by when everything that it calls is written.
-        last_member = {id(cycle_of[p]): p for p in order if p in cycle_of}
         self._cycle_rows: dict[Production, Row[Production, _Regex]] = {}
-        for production in order:
+        for production in reachable(root):
             if production not in cycle_of:
                 self._done[production] = _either([*map(self._sequence, production.options)])
-            elif last_member[id(cycle_of[production])] is production:
-                self._eliminate(cycle_of[production], production)
+            elif production is cycle_of[production][-1]:  # By now, all that it calls is written.
+                self._eliminate(cycle_of[production])
         self.regex = self._item(root)
 
-    def _eliminate(self, cycle: list[Production], entry: Production) -> None:
+    def _eliminate(self, cycle: list[Production]) -> None:
         """Solve productions that end in calls to each other, by state elimination."""
         members = set(cycle)
         rows = {production: self._row(production, members) for production in cycle}
         callers = Counter(callee for row in rows.values() for callee in row)
         # Those with the fewest paths through them go first, which keeps the pattern short.
-        order = sorted(cycle, key=lambda state: (state is entry, callers[state] * len(rows[state])))
-        rows = {state: rows[state] for state in order}
+        *others, entry = cycle
+        others.sort(key=lambda state: callers[state] * len(rows[state]))
+        rows = {state: rows[state] for state in (*others, entry)}
         eliminate_states(
             rows,
             star=lambda loop: _repeated(loop, 0, None),
