@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import llamarail as lr
-from tests.support.documents import Finder, filler, scattered
+from tests.support.documents import Finder, filler, scattered, write_pdf
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every row is flagged")
 FROZEN = Path(__file__).parent / "version-2.json"
@@ -64,3 +64,18 @@ def test_evaluate_reads_a_path_as_extract_does(tmp_path):
     reader = Finder(names=r"Dr (\w+)", place=lambda _: "sea")
     assert reader.evaluate([(tmp_path / "a.txt", right)], Story).score == 1
     assert max(len(it.user_text) for it in reader.requests) < 1100
+
+
+def test_scans_are_scored_one_by_one_and_a_saved_task_holds_no_file(
+    tmp_path,
+):
+    reader = Finder(value=lambda _: ["Scanned"])
+    rows = [
+        (write_pdf(tmp_path / f"{count}.pdf", [None] * count), ["Scanned"] * count)
+        for count in (1, 2)
+    ]
+    assert reader.evaluate(rows, list[str]).score == 1
+    assert [len(it.messages[-1]["images"]) for it in reader.requests] == [1, 1, 1]
+    reader.learn(rows, list[str]).save(tmp_path / "task.json")
+    saved = json.loads((tmp_path / "task.json").read_bytes())["rows"]
+    assert [list(row) for row in saved] == [["prompt", "label", "source"]] * 2

@@ -8,9 +8,11 @@ from typing import Annotated, Literal
 
 import jsonschema
 import pytest
+from PIL import Image
 from pydantic import BaseModel, Field
 
 import llamarail as lr
+from llamarail._constraint import as_compiled
 from llamarail._learning.places import places_in
 from llamarail._tasks.transcript import Ending, Piece
 from tests.support.backends import open_backend
@@ -32,6 +34,13 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="module")
 def learned(tiny):
     return tiny.learn(tickets(60), CHOICE, instruction="Which desk?", max_error=0.1)
+
+
+@pytest.fixture
+def few_examples(monkeypatch):
+    """A real model spends most of its time on reading the examples that are tried."""
+    for name, count in ("_TRIAL_ROWS", 2), ("_FIXED_EXAMPLES", 2), ("_NEAREST_EXAMPLES", 1):
+        monkeypatch.setattr(f"llamarail._learning.learning.{name}", count)
 
 
 class Stubborn(Scripted):
@@ -85,6 +94,16 @@ def test_a_common_text_whose_labels_differ_is_always_flagged():
         found = model.learn(rows, CHOICE, max_error=0.1)
     doubtful, sure = model.batch([common.upper(), tickets(1, seed=1)[0][0]], CHOICE, learned=found)
     assert (doubtful.value, doubtful.needs_review, sure.needs_review) == ("repairs", True, False)
+
+
+def test_so_is_one_whose_picture_is_given_as_an_option(tmp_path):
+    Image.new("RGB", (32, 32)).save(picture := tmp_path / "it.png")
+    model, texts = Stubborn("1"), [f"text {number}" for number in range(30)]
+    rows = [*((text, "1") for text in texts), (texts[0], "2")]
+    with pytest.warns(lr.LlamarailWarning, match="different labels"):
+        found = model.learn(rows, lr.regex(r"\d"), images=picture, max_error=0.1)
+    answers = (model.complete(it, lr.regex(r"\d"), images=picture, learned=found) for it in texts)
+    assert [it.needs_review for it in answers] == [True, *[False] * 29]
 
 
 def test_a_common_text_that_is_wrong_counts_for_each_of_its_rows():
@@ -221,7 +240,7 @@ def as_ticket(text, desk):
     return text + " Hurry up!" * urgent, label
 
 
-def test_each_kind_of_place_is_learned(tiny):
+def test_each_kind_of_place_is_learned(tiny, few_examples):
     found = tiny.learn([as_ticket(*it) for it in tickets(50)], Ticket, describe=False)
     rest = [as_ticket(*it) for it in tickets(16, seed=1)]
     answers = list(tiny.batch([text for text, _ in rest], Ticket, learned=found))
@@ -259,7 +278,7 @@ def test_a_recursive_type_has_few_places():
         left: "Node | None"
         right: "Node | None"
 
-    places, has_free_values = places_in(lr.typed(Node))
+    places, has_free_values = places_in(as_compiled(Node))
     assert has_free_values and 3 < len(places) < 100
 
 
@@ -270,7 +289,7 @@ def test_examples_that_do_not_fit_give_way(tiny):
 
 
 @pytest.mark.parametrize("name", ["llama-server", "ollama"])
-def test_a_server_learns_from_what_it_gives(name, request):
+def test_a_server_learns_from_what_it_gives(name, request, few_examples):
     with open_backend(request, name) as model:
         found = model.learn(tickets(30), CHOICE)
         assert model.evaluate(tickets(10, seed=1), CHOICE, learned=found).score >= 0.7

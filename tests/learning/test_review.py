@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from llamarail._learning.review import review_for
+from llamarail._learning.learning import review_threshold
 
 
 @pytest.mark.parametrize(("count", "is_enough"), [(44, False), (45, True)])
 def test_a_bound_of_5_percent_needs_45_rows(count, is_enough):
-    threshold, note = review_for(np.linspace(0.5, 1, count), [True] * count, 0.05)
+    threshold, note = review_threshold(np.linspace(0.5, 1, count), [True] * count, 0.05)
     assert threshold == 0.5 if is_enough else (threshold is None and "1 more" in note)
 
 
@@ -22,7 +22,7 @@ def test_the_bound_holds_nine_times_in_ten(slope):
 
     for _ in range(300):
         confidences = rng.random(300)
-        threshold, _ = review_for(confidences, rng.random(300) > error(confidences), 0.1)
+        threshold, _ = review_threshold(confidences, rng.random(300) > error(confidences), 0.1)
         if threshold is not None:
             passed += 1
             broken += error(np.linspace(threshold, 1, 1000)).mean() > 0.1
@@ -30,4 +30,5 @@ def test_the_bound_holds_nine_times_in_ten(slope):
 
 
 def test_rows_of_equal_confidence_pass_together_or_not_at_all():
-    assert review_for([0.5] * 200, [False] * 60 + [True] * 140, 0.1).threshold is None
+    threshold, _ = review_threshold([0.5] * 200, [False] * 60 + [True] * 140, 0.1)
+    assert threshold is None

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import (
     Message,
     Prompt,
@@ -15,12 +16,12 @@ from llamarail._chat.messages import (
     read_messages,
     with_images,
 )
-from llamarail._compiled import Compiled
-from llamarail._documents.document import Pages, without_scans
-from llamarail._documents.examples import Example, shown_for
-from llamarail._documents.found import Found
-from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for
-from llamarail._documents.ranking import Query, query_for
+from llamarail._compiled import Compiled, validating_in
+from llamarail._documents.document import Pages, with_text, without_scans
+from llamarail._documents.examples import Example, shown_for_fields, shown_for_list
+from llamarail._documents.gathering import Found
+from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for, divided
+from llamarail._documents.passages import FOR_LISTS, WHOLE, Query, query_for
 from llamarail._errors import OutputError, TruncatedError
 from llamarail._grounding.dates import date_order_in, names_month_first
 from llamarail._grounding.hints import likely_conventions
@@ -30,7 +31,7 @@ from llamarail._grounding.tracing import likely_places
 from llamarail._quote import Span
 from llamarail._schema.instances import leaves_of
 from llamarail._schema.shapes import Schema
-from llamarail._tasks.flows import TaskFlow, after_refusal, completed
+from llamarail._tasks.flows import TaskFlow, after_refusal, answer, completed
 from llamarail._tasks.request import LongPromptError, Request, Task
 from llamarail._tasks.results import Completion
 from llamarail._tasks.settings import Settings
@@ -55,33 +56,51 @@ class Answer(NamedTuple):
 class Questionnaire:
     """The prompts and constraints of one call's questions, which all its documents share."""
 
-    def __init__(
-        self, constraint: Compiled[Any], settings: Settings, examples: Sequence[Example]
-    ) -> None:
-        self.constraint, self.settings, self._examples = constraint, settings, examples
+    def __init__(self, constraint: Compiled[Any], settings: Settings) -> None:
+        if settings.source is not None or constraint.source:
+            raise TypeError("extract takes no source, as quotes come from the document")
+        self.constraint = constraint = constraint.in_locale(settings.locale)
+        self.root = divided(constraint)
+        pairs = list(map(with_text, settings.examples or ()))
+        self.settings = replace(settings, examples=pairs)
+        with validating_in(settings.context):
+            turns = example_turns(pairs, constraint)
+        is_json = bool(self.root.shapes)
+        self._examples = [
+            Example(chat, json.loads(said["content"]) if is_json else value, constraint.locale)
+            for (*chat, said), (_, value) in zip(turns, pairs, strict=True)
+        ]
+        self.asked = lru_cache(maxsize=256)(partial(asking_for, whole=constraint))
         self.task = lru_cache(maxsize=256)(self._task)
         self.query = lru_cache(maxsize=None)(self._query)
-        self._asked = lru_cache(maxsize=256)(asking_for)
 
-    def can_fill(self, part: Part, passage: str) -> bool:
-        """A passage with no date in it need not be read for a quoted date."""
-        try:
-            self._asked((part,), "something", self.constraint).bind(passage)
-        except SourceError:
-            return False
-        return True
+    @property
+    def longest_whole(self) -> int:
+        """The length up to which a text is one request. A long example is never shown whole."""
+        if any(it.is_long for it in self._examples):
+            return 0
+        return FOR_LISTS if any(it.collection for it in self.root.leaves()) else WHOLE
+
+    def answer_whole(self, prompt: Prompt, source: str | None) -> TaskFlow[Completion[Any]]:
+        return answer(self._whole_task, prompt, source if self._whole_task.quotes else None)
+
+    @cached_property
+    def _whole_task(self) -> Task:
+        return Task(self.constraint, self.settings)
 
     def _task(self, parts: tuple[Part, ...], demand: Demand) -> Task:
-        asked = self._asked(parts, demand, self.constraint)
-        queries = [] if parts[0].collection else list(map(self.query, parts))
-        examples = shown_for(parts, queries, self._examples, asked)
+        asked = self.asked(parts, demand)
+        if parts[0].collection:
+            examples = shown_for_list(parts[0], self._examples, asked)
+        else:
+            examples = shown_for_fields({it: self.query(it) for it in parts}, self._examples, asked)
         return Task(asked, replace(self.settings, examples=examples))
 
     def _query(self, part: Part) -> Query:
         about = part, self.constraint, self.settings.instruction
         plain = query_for(*about, ())
-        held = [text for it in self._examples for text in it.passages_with(part, plain)]
-        return query_for(*about, held)
+        best = (it.best_passage(part, plain) for it in self._examples)
+        return query_for(*about, [text for text, holds_value in best if holds_value])
 
 
 @dataclass(frozen=True)
@@ -101,11 +120,6 @@ class DocumentChat:
         if not isinstance(document, Pages):
             document = Pages(said if document is None else document)
         return cls(document, messages, _wording_round(document.text, said))
-
-    @property
-    def whole(self) -> list[Message]:
-        document = self.document
-        return self.showing([(0, len(document.text))]) if document.scans else self.messages
 
     def text_of(self, spans: Sequence[Span]) -> str:
         return _BETWEEN.join(self.document.text[start:end] for start, end in spans)
@@ -141,6 +155,14 @@ class Asker:
         # Every reply, without its value.
         self.replies: list[Completion[None]] = []
 
+    def can_fill(self, part: Part, passage: Span) -> bool:
+        """A passage with no date in it need not be read for a quoted date."""
+        try:
+            self._questionnaire.asked((part,), "something").bind(self._text[slice(*passage)])
+        except SourceError:
+            return False
+        return True
+
     def answers(self, question: Question, splits: int = _SPLITS) -> TaskFlow[list[Answer]]:
         """One, or if it fails those of smaller questions."""
         if question in self._answers:  # Those of its smaller questions may have been asked again.
@@ -157,23 +179,21 @@ class Asker:
             for each in smaller:
                 found += yield from self.answers(each, left)
         else:
-            if self._may_have_more(found[0]):
+            if self._may_have_more(*found[0]):
                 found = yield from self.answers(question._replace(demand="any"), splits)
         self._answers[question] = found
         return found
 
     def ask_again(self, question: Question, refusal: OutputError) -> TaskFlow[None]:
-        request = after_refusal(
-            self._request(question), self._answers[question][0].found.text, refusal
-        )
+        refused = self._answers[question][0].found.text
+        request = after_refusal(self._request(question), refused, refusal)
         self._answers[question] = [(yield from self._answer(question, request))]
 
     def _request(self, question: Question) -> Request:
         task = self._questionnaire.task(question.parts, question.demand)
         text = self._chat.text_of(question.passages)
-        whole = self._questionnaire.constraint
         request = task.request(self._chat.showing(question.passages), text if task.quotes else None)
-        if not request.respelling or whole.locale:
+        if not request.respelling or self._questionnaire.constraint.locale:
             return request
         tuning = replace(request.settings.tuning, conventions=self._conventions)
         return replace(request, settings=replace(request.settings, tuning=tuning))
@@ -187,12 +207,12 @@ class Asker:
             confidence.pop("", None)
         return Answer(question, Found(done.text, spans, confidence, {"": question}))
 
-    def _may_have_more(self, answer: Answer) -> bool:
+    def _may_have_more(self, question: Question, found: Found) -> bool:
         """Whether a list reached its bound, other than by repeats that the passage lacks."""
-        question, part = answer.question, answer.question.parts[0]
+        part = question.parts[0]
         if question.demand != "few" or not part.collection:
             return False
-        items = answer.found.at(part.keys).data
+        items = found.at(part.keys).data
         is_scan = self._chat.document.scans_in(question.passages[0])
         if len(items) < FEW_ITEMS or isinstance(items, dict) or is_scan:
             return len(items) >= FEW_ITEMS
@@ -207,27 +227,17 @@ class Asker:
         pieces = question.passages
         if len(pieces) == 1:
             ((start, end),) = pieces
-            pieces = tuple(
-                self._chat.document.passages(max((end - start) * 2 // 3, 8), (start, end))
-            )
+            size = max((end - start) * 2 // 3, 8)
+            pieces = tuple(self._chat.document.passages(size, (start, end)))
         if question.demand != "something":
             demand: Demand = "few" if question.parts[0].collection else "any"
             return [Question(question.parts, (it,), demand) for it in pieces]
-        return [
-            question._replace(passages=(it,))
-            for it in pieces
-            if all(
-                self._questionnaire.can_fill(part, self._text[slice(*it)])
-                for part in question.parts
-            )
-        ]
+        fillable = (it for it in pieces if all(self.can_fill(part, it) for part in question.parts))
+        return [question._replace(passages=(it,)) for it in fillable]
 
     def _place(self, question: Question) -> str:
-        document, (start, _), (_, end) = (
-            self._chat.document,
-            question.passages[0],
-            question.passages[-1],
-        )
+        document = self._chat.document
+        start, end = question.passages[0][0], question.passages[-1][1]
         page = f", on page {document.page_of(start)}," if document.breaks else ""
         return f"the passage at characters {start:,} to {end:,} of {document.name}{page}"
 

@@ -13,7 +13,7 @@ from threading import Lock
 from typing import Any, Self
 from zipfile import ZipFile
 
-from llamarail._chat.messages import with_images
+from llamarail._chat.messages import Prompt, with_images
 from llamarail._documents.passages import passages
 from llamarail._encodings import encoding_of
 from llamarail._files import FileError, reporting
@@ -88,7 +88,7 @@ class Pages:
             data = file.read(MAX_BYTES + 1)
         try:
             read = _pages_of(data, Path(name).suffix.lower())
-        except _Unreadable as error:
+        except FileError as error:
             raise FileError(f"{name}: {error}") from error.__cause__
         scans = tuple(number for number, page in enumerate(read, 1) if page is None)
         pages = [SCAN if page is None else page for page in read]
@@ -116,7 +116,7 @@ class Pages:
         return {page: at for page, at in offsets.items() if span[0] <= at < span[1]}
 
     def picture(self, page: int) -> Image:
-        if not self.name.lower().endswith(SUFFIXES):
+        if not self._is_picture:
             with _pdfium:
                 return _rendered(self.file, page)
         try:
@@ -124,17 +124,27 @@ class Pages:
         except ValueError as error:
             raise FileError(str(error)) from error
 
+    def as_prompt(self) -> Prompt:
+        """All of it in one message."""
+        pictures = list(map(self.picture, self.scans))
+        return with_images(without_scans(self.text), pictures) if pictures else self.text
+
     @property
     def why_unread(self) -> str:
         numbers = ", ".join(map(str, self.scans[:20])) + " and more" * (len(self.scans) > 20)
-        which = f"pages {numbers} are scans" if len(self.scans) > 1 else f"page {numbers} is a scan"
-        if len(self.scans) > len(self.breaks):
-            which = (
-                "it is a picture"
-                if self.name.lower().endswith(SUFFIXES)
-                else "every page is a scan"
-            )
+        if self._is_picture:
+            which = "it is a picture"
+        elif len(self.scans) > len(self.breaks):
+            which = "every page is a scan"
+        elif len(self.scans) > 1:
+            which = f"pages {numbers} are scans"
+        else:
+            which = f"page {numbers} is a scan"
         return f"{self.name}: {which}, with no text to read"
+
+    @property
+    def _is_picture(self) -> bool:
+        return self.name.lower().endswith(SUFFIXES)
 
 
 def without_scans(text: str) -> str:
@@ -158,31 +168,22 @@ def is_document(pair: Any) -> bool:
 
 def with_text(pair: Any) -> Any:
     """The pair with its document as a prompt."""
-    if not is_document(pair):
-        return pair
-    document = as_pages(pair[0])
-    if pictures := list(map(document.picture, document.scans)):
-        return with_images(without_scans(document.text), pictures), *pair[1:]
-    return document.text, *pair[1:]
-
-
-class _Unreadable(Exception):
-    """Says why, without the file's name."""
+    return (as_pages(pair[0]).as_prompt(), *pair[1:]) if is_document(pair) else pair
 
 
 def _pages_of(data: bytes, suffix: str) -> Sequence[str | None]:
-    """None stands for a scan."""
+    """None stands for a scan. The caller adds the file's name to an error."""
     if len(data) > MAX_BYTES:
-        raise _Unreadable(f"it is over the limit of {MAX_BYTES >> 20} MiB")
+        raise FileError(f"it is over the limit of {MAX_BYTES >> 20} MiB")
     if suffix in SUFFIXES:
         return [None]
     if data.startswith(b"%PDF-") or suffix == ".pdf":
         with _pdfium:
             return _pdf_pages(data)
     if data.startswith(_COMPOUND_FILE) and suffix == ".docx":
-        raise _Unreadable("it is encrypted, or in Word's old format; save it as a plain .docx")
+        raise FileError("it is encrypted, or in Word's old format; save it as a plain .docx")
     if suffix in _OTHER_FORMATS or data.startswith(b"{\\rtf"):
-        raise _Unreadable("this format cannot be read; save it as .docx, PDF or plain text")
+        raise FileError("this format cannot be read; save it as .docx, PDF or plain text")
     return [_word_text(data) if suffix == ".docx" else _plain_text(data)]
 
 
@@ -193,7 +194,7 @@ def _plain_text(data: bytes) -> str:
     except UnicodeError:
         text = "\0"
     if "\0" in text:
-        raise _Unreadable("it is neither PDF, Word nor text in a known encoding; save it as UTF-8")
+        raise FileError("it is neither PDF, Word nor text in a known encoding; save it as UTF-8")
     return text
 
 
@@ -210,8 +211,8 @@ def _pdf_pages(data: bytes) -> list[str | None]:
                 page.close()
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
-            raise _Unreadable("it is encrypted; save a copy with no password") from error
-        raise _Unreadable("it is damaged, or is no PDF") from error
+            raise FileError("it is encrypted; save a copy with no password") from error
+        raise FileError("it is damaged, or is no PDF") from error
     return pages
 
 
@@ -250,7 +251,7 @@ def _word_text(data: bytes) -> str:
 
     try:
         if sum(it.file_size for it in ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
-            raise _Unreadable(f"it unpacks to over the limit of {MAX_BYTES >> 20} MiB")
+            raise FileError(f"it unpacks to over the limit of {MAX_BYTES >> 20} MiB")
         parts = list(docx.Document(io.BytesIO(data)).part.package.iter_parts())
         roots = [
             parse_xml(part.blob)
@@ -258,10 +259,10 @@ def _word_text(data: bytes) -> str:
             for part in parts
             if part.content_type.endswith(f"wordprocessingml.{kind}+xml")
         ]
-    except _Unreadable:
+    except FileError:
         raise
     except Exception as error:  # The zip and XML parsers have many errors of their own.
-        raise _Unreadable("it is damaged, or is no Word file") from error
+        raise FileError("it is damaged, or is no Word file") from error
     texts = dict.fromkeys(_text_of(root).strip() for root in roots)  # Sections repeat a header.
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join(filter(None, texts)))
 

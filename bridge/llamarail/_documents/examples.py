@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
-from itertools import chain, islice, zip_longest
-from typing import Any, NamedTuple
+from itertools import chain, zip_longest
+from typing import Any
 
 from llamarail._chat.examples import example_turns
 from llamarail._chat.messages import Message, Prompt, last_user_text
 from llamarail._compiled import Compiled
-from llamarail._documents.parts import Part
-from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, passages
-from llamarail._documents.ranking import Query, ranked
+from llamarail._documents.parts import Part, answer_with, data_at
+from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE, Query, passages, ranked
 from llamarail._grounding.source import Source
 from llamarail._grounding.tracing import likely_places
 from llamarail._quote import Span
@@ -25,100 +22,83 @@ _ROOM = 4500
 _EMPTY_EVERY = 3
 
 Pair = tuple[Prompt, Any]
+# For each string or number of a value that the text has, all its places.
+Places = list[list[Span]]
 
 
 class Example:
     """A chat, with the JSON data of its whole answer."""
 
     def __init__(self, chat: list[Message], data: Any, locale: str | None) -> None:
-        self.text, self.data, self._chat = last_user_text(chat), data, chat
-        self._source = Source(self.text, locale)
+        self._text, self._data, self._chat = last_user_text(chat), data, chat
+        self._source = Source(self._text, locale)
+        self.is_long = len(self._text) > WHOLE
 
-    @property
-    def is_long(self) -> bool:
-        return len(self.text) > WHOLE
+    def best_passage(self, part: Part, query: Query) -> tuple[str, bool]:
+        """The best that holds a field's value, or else the best of all, and whether it holds it."""
+        places = self._places(data_at(self._data, part.keys), part)
+        (order,) = ranked(self._source, list(passages(self._text, FOR_FIELDS)), [query])
+        holding = next((it for it in order if places and _holds(it, places)), None)
+        start, end = holding or next(iter(order), (0, 0))
+        return self._text[start:end], holding is not None
 
-    def passages_with(self, part: Part, query: Query) -> list[str]:
-        """The best of those that hold a field's value, if any does."""
-        places = self._places(self._value_of(part), part.filled)
-        (order,) = ranked(self._source, self._short_passages, [query])
-        holding = (self.text[slice(*it)] for it in order if places and _holds(it, places))
-        return list(islice(holding, 1))
-
-    def for_fields(self, parts: Sequence[Part], queries: Sequence[Query]) -> Iterator[Pair]:
-        """The passages that hold the values, or else those that would be read first."""
-        text: Prompt = self._chat
-        if self.is_long:
-            orders = ranked(self._source, self._short_passages, queries)
-            best = (
-                self.passages_with(part, query) or [self.text[slice(*order[0])]]
-                for part, query, order in zip(parts, queries, orders, strict=True)
-            )
-            text = "\n\n".join(sorted(set(chain(*best)), key=self.text.find))
-        yield text, _nested({part: self._value_of(part) for part in parts})
+    def for_fields(self, queries: dict[Part, Query]) -> Pair:
+        answer = answer_with({part: data_at(self._data, part.keys) for part in queries})
+        if not self.is_long:
+            return self._chat, answer
+        best = {self.best_passage(part, query)[0] for part, query in queries.items()}
+        return "\n\n".join(sorted(best, key=self._text.find)), answer
 
     def for_list(self, part: Part) -> list[Pair]:
         """Each passage with the items that stand in it, those with the most first."""
         is_list = isinstance(part.collection, Array)
-        label: Any = self._value_of(part) or ([] if is_list else {})
+        label: Any = data_at(self._data, part.keys) or ([] if is_list else {})
         if part.lists_quotes:
             label = list(dict.fromkeys(label))
         if not self.is_long:
-            return [(self._chat, part.within(label))]
+            return [(self._chat, answer_with({part: label}))]
+        spans = list(passages(self._text, FOR_LISTS))
         items = [[it] for it in label] if is_list else [{key: it} for key, it in label.items()]
-        placed = [_Placed(it, self._places(it, part.filled)) for it in items]
-        placed = [it for it in placed if it.places]
+        placed = [(it, places) for it in items if (places := self._places(it, part))]
         if items and not placed:  # Labels, say. The text's start stands for it all.
-            return [(self.text[slice(*next(passages(self.text, FOR_LISTS)))], part.within(label))]
+            return [(self._text[slice(*spans[0])], answer_with({part: label}))]
         found = []
-        for span in passages(self.text, FOR_LISTS):
+        for span in spans:
             inside = _standing_in(span, placed, is_quotes=part.lists_quotes)
             answer = [*chain(*inside)] if is_list else {k: it[k] for it in inside for k in it}
-            found.append((len(inside), self.text[slice(*span)], part.within(answer)))
+            found.append((len(inside), self._text[slice(*span)], answer_with({part: answer})))
         return [(text, answer) for _, text, answer in sorted(found, key=lambda it: -it[0])]
 
-    def _value_of(self, part: Part) -> Any:
-        value = self.data
-        for key in part.keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
-
-    def _places(self, value: Any, shapes: Any) -> list[list[Span]]:
-        """For each string or number in a value that the text has, all its places."""
-        leaves = leaves_of(json.dumps(value), Schema(lambda: shapes))
+    def _places(self, value: Any, part: Part) -> Places:
+        leaves = leaves_of(json.dumps(value), Schema(lambda: part.filled))
         return [places for leaf in leaves if (places := likely_places(leaf, self._source))]
 
-    @cached_property
-    def _short_passages(self) -> list[Span]:
-        return list(passages(self.text, FOR_FIELDS))
 
-
-class _Placed(NamedTuple):
-    # A list or a map of just this item.
-    item: Any
-    places: list[list[Span]]
-
-
-def shown_for(
-    parts: Sequence[Part],
-    queries: Sequence[Query],
-    examples: Sequence[Example],
-    asked: Compiled[Any],
+def shown_for_fields(
+    queries: dict[Part, Query], examples: Sequence[Example], asked: Compiled[Any]
 ) -> list[Pair]:
-    """Every short example, and passages of the long ones in turn. Each fits `asked`."""
-    is_list = parts[0].collection is not None
-    each = [
-        it.for_list(parts[0]) if is_list else list(it.for_fields(parts, queries)) for it in examples
-    ]
-    short = [pairs[0] for it, pairs in zip(examples, each, strict=True) if not it.is_long]
-    long = [pairs for it, pairs in zip(examples, each, strict=True) if it.is_long]
-    chosen, room = list[Pair](), _ROOM
+    """The telling passages of each long example, and then every short one. Each fits `asked`."""
+    long = [it.for_fields(queries) for it in examples if it.is_long]
+    short = [it.for_fields(queries) for it in examples if not it.is_long]
+    distinct = [pair for at, pair in enumerate(long) if pair not in long[:at]]
+    return [pair for pair in [*distinct, *short] if can_be_shown(pair, asked)]
+
+
+def shown_for_list(part: Part, examples: Sequence[Example], asked: Compiled[Any]) -> list[Pair]:
+    """Passages of the long examples in turn, and then every short one. Each fits `asked`."""
+    long = [it.for_list(part) for it in examples if it.is_long]
+    short = [it.for_list(part)[0] for it in examples if not it.is_long]
     firsts = [pairs[0] for pairs in long]
-    for pair in _in_turn(long) if is_list else firsts:
-        if (pair in firsts or len(pair[0]) <= room) and pair not in chosen and _fits(pair, asked):
+    chosen, room = list[Pair](), _ROOM
+    for pair in _in_turn(long):
+        if (
+            (pair in firsts or len(pair[0]) <= room)
+            and pair not in chosen
+            and can_be_shown(pair, asked)
+        ):
             chosen.append(pair)
             room -= len(pair[0])
-    return [*chosen, *(pair for pair in short if _fits(pair, asked))]
+    return [*chosen, *(pair for pair in short if can_be_shown(pair, asked))]
 
 
 def _in_turn(documents: list[list[Pair]]) -> Iterator[Pair]:
@@ -131,22 +111,25 @@ def _in_turn(documents: list[list[Pair]]) -> Iterator[Pair]:
             yield next(emptiest)
 
 
-def _fits(pair: Pair, asked: Compiled[Any]) -> bool:
-    with suppress(ValueError):
-        return bool(example_turns([pair], asked))
-    return False
+def can_be_shown(pair: Pair, constraint: Compiled[Any]) -> bool:
+    """An example's quotes must be in its prompt, and the constraint must take its value."""
+    try:
+        example_turns([pair], constraint)
+    except ValueError:
+        return False
+    return True
 
 
-def _holds(passage: Span, places: list[list[Span]]) -> bool:
+def _holds(passage: Span, places: Places) -> bool:
     return all(any(_is_in(it, passage) for it in each) for each in places)
 
 
-def _standing_in(passage: Span, placed: list[_Placed], *, is_quotes: bool) -> list[Any]:
+def _standing_in(passage: Span, placed: list[tuple[Any, Places]], *, is_quotes: bool) -> list[Any]:
     """The items, in the order of the text. A quote that is only part of another does not count."""
     inside = [
-        (it.item, [span for span in it.places[0] if _is_in(span, passage)])
-        for it in placed
-        if _holds(passage, it.places)
+        (item, [span for span in places[0] if _is_in(span, passage)])
+        for item, places in placed
+        if _holds(passage, places)
     ]
     if is_quotes:
         spans = {span for _, each in inside for span in each}
@@ -157,15 +140,3 @@ def _standing_in(passage: Span, placed: list[_Placed], *, is_quotes: bool) -> li
 
 def _is_in(inner: Span, outer: Span) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
-
-
-def _nested(values: dict[Part, Any]) -> Any:
-    """The answer that has each part's value under its keys."""
-    holder: dict[str, Any] = {}
-    for part, value in values.items():
-        *outer, last = ("", *part.keys)
-        parent = holder
-        for key in outer:
-            parent = parent.setdefault(key, {})
-        parent[last] = value
-    return holder[""]

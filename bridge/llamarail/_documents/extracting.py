@@ -1,51 +1,34 @@
 """`extract`: gathers each list from all passages, and reads each field from its best ones."""
 
-import json
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from llamarail._chat.examples import example_turns
-from llamarail._chat.messages import Prompt, last_user_text, read_messages
-from llamarail._compiled import Compiled, validating_in
+from llamarail._chat.messages import Prompt
+from llamarail._compiled import validating_in
 from llamarail._documents.asking import Answer, Asker, DocumentChat, Question, Questionnaire
-from llamarail._documents.document import Pages, with_text
-from llamarail._documents.examples import Example
-from llamarail._documents.found import Found
-from llamarail._documents.gathering import Item, agreed, gathered, items_in
+from llamarail._documents.document import Pages
+from llamarail._documents.gathering import Candidate, Found, agreed, candidates_in, gathered
 from llamarail._documents.parts import Demand, Keys, Part, divided
-from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, WHOLE
-from llamarail._documents.ranking import ranked
+from llamarail._documents.passages import FOR_FIELDS, FOR_LISTS, ranked
 from llamarail._errors import ConstraintError, OutputError, TruncatedError
 from llamarail._frontends.composition import has_repeat
-from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import Source, SourceError
+from llamarail._grounding.tracing import at_spans
 from llamarail._quote import Span
 from llamarail._schema.instances import pointer_to
-from llamarail._tasks.flows import (
-    Answerer,
-    ContextFullError,
-    TaskFlow,
-    Together,
-    Watch,
-    answer,
-    faults_of,
-    unwatched,
-)
-from llamarail._tasks.request import LongPromptError, Task
+from llamarail._tasks.flows import Answerer, TaskFlow, Together, Watch, faults_of
+from llamarail._tasks.request import LongPromptError
 from llamarail._tasks.results import Completion
-from llamarail._tasks.settings import Settings
 
 T = TypeVar("T")
 # Gives the flow for a prompt and for the document in it, if that is not the user's whole message.
 Extract = Callable[[Prompt, Pages | str | None], TaskFlow[Completion[Any]]]
 # Gives the items of a list that are worth keeping, from all that the passages gave.
-Sieve = Callable[[Part, list[Item], str], list[Item]]
+Sieve = Callable[[Part, list[Candidate], str], list[Candidate]]
 
 # A field is asked of its two best passages, then of the next two, and then of all the rest.
 _AT_ONCE, _ROUNDS = 2, 2
@@ -54,75 +37,53 @@ _WAVE = 8
 _NULL = Found("null")
 
 
-class Extractor:
-    """`extract` for one constraint and one call's options."""
+def extract(
+    questionnaire: Questionnaire, watch: Watch, chat: DocumentChat
+) -> TaskFlow[Completion[Any]]:
+    extraction = Extraction(questionnaire, watch, chat)
+    done = yield from whole_if_short(chat, questionnaire.longest_whole, questionnaire.answer_whole)
+    return done or (yield from extraction.completion())
 
-    def __init__(
-        self, constraint: Compiled[Any], settings: Settings, watch: Watch = unwatched
-    ) -> None:
-        if settings.source is not None or constraint.source:
-            raise TypeError("extract takes no source, as quotes come from the document")
-        self.constraint = constraint = constraint.in_locale(settings.locale)
-        pairs = list(map(with_text, settings.examples or ()))
-        self.settings = settings = replace(settings, examples=pairs)
-        self.watch = watch
-        with validating_in(settings.context):
-            turns = example_turns(settings.examples, constraint)
-        is_json, locale = bool(divided(constraint).shapes), constraint.locale
-        self._examples = [
-            Example(chat, json.loads(said["content"]) if is_json else value, locale)
-            for (*chat, said), (_, value) in zip(turns, pairs, strict=True)
-        ]
-        self.questionnaire = Questionnaire(constraint, settings, self._examples)
 
-    def __call__(self, prompt: Prompt, document: Pages | str | None) -> TaskFlow[Completion[Any]]:
-        """A short text is one request, unless that overflows or loops."""
-        extraction = Extraction(self, chat := DocumentChat.of(prompt, document))
-        has_list = any(it.collection for it in divided(self.constraint).leaves())
-        is_short = len(extraction.text) <= (FOR_LISTS if has_list else WHOLE)
-        if (
-            is_short
-            and len(chat.document.scans) < 2
-            and not any(it.is_long for it in self._examples)
-        ):
-            with suppress(LongPromptError, TruncatedError):
-                source = extraction.text if self._plain_task.quotes else None
-                return (yield from answer(self._plain_task, chat.whole, source))
-        return (yield from extraction.completion())
-
-    def begin(self, prompt: Prompt, document: Pages | str | None) -> "Extraction":
-        return Extraction(self, DocumentChat.of(prompt, document))
-
-    @cached_property
-    def _plain_task(self) -> Task:
-        return Task(self.constraint, self.settings)
+def whole_if_short(
+    chat: DocumentChat, longest: int, answer: Answerer
+) -> TaskFlow[Completion[Any] | None]:
+    """The answer of one request. None if the document is long, or if that overflows or loops."""
+    text, scans = chat.document.text, chat.document.scans
+    if len(text) <= longest and len(scans) < 2:
+        with suppress(LongPromptError, TruncatedError):
+            if scans:
+                return (yield from answer(chat.showing([(0, len(text))]), None))
+            return (yield from answer(chat.messages, text))
+    return None
 
 
 class Extraction:
     """One document. It keeps the model's answers, so a second `completion` costs little."""
 
-    def __init__(self, extractor: Extractor, chat: DocumentChat) -> None:
+    def __init__(self, questionnaire: Questionnaire, watch: Watch, chat: DocumentChat) -> None:
         self.text = chat.document.text
         if not self.text or self.text.isspace():
             raise ValueError(f"{chat.document.name} is empty")
-        if chat.document.scans and extractor.constraint.needs_source:
+        if chat.document.scans and questionnaire.constraint.needs_source:
             raise SourceError(
                 f"{chat.document.why_unread}, so it has no quotes: use plain types, or OCR"
             )
         # For each list, all the items that the passages gave.
-        self.candidates: dict[Part, list[Item]] = {}
+        self.candidates: dict[Part, list[Candidate]] = {}
         self._document = chat.document
-        self._constraint, self._settings = extractor.constraint, extractor.settings
-        self._questionnaire, self._watch = extractor.questionnaire, extractor.watch
-        self._asker = Asker(self._questionnaire, chat)
+        self._constraint, self._settings = questionnaire.constraint, questionnaire.settings
+        self._questionnaire, self._watch = questionnaire, watch
+        self._asker = Asker(questionnaire, chat)
         self._source = Source(self.text, self._constraint.locale)
         self._orders: dict[Part, list[Span]] = {}
+        schema = self._constraint.schema
+        self._is_compact = schema is not None and schema.whitespace == "compact"
 
     def completion(self, sieve: Sieve = agreed) -> TaskFlow[Completion[Any]]:
         """If a validator refuses the whole, the passages that it blames are asked again."""
-        if has_repeat(self._constraint) or any(
-            part.hides_a_list for part in divided(self._constraint).leaves()
-        ):
+        parts = self._questionnaire.root.leaves()
+        if has_repeat(self._constraint) or any(part.hides_a_list for part in parts):
             raise ConstraintError(
                 "a long text's items are gathered into a list[...] that is the whole value or a "
                 "field, and not a repeat or a part of a tuple"
@@ -139,8 +100,15 @@ class Extraction:
                 yield Together([self._asker.ask_again(it, error) for it in blamed])
 
     def completion_of(self, whole: Found) -> Completion[Any]:
+        """Raises `OutputError` if the constraint refuses it."""
+        source = Source(self.text, self._constraint.locale)
+        source.look_up({self.text[start:end] for start, end in whole.spans.values()})
         with validating_in(self._settings.context):
-            value = whole.validated(self._constraint, self.text)
+            value = at_spans(self._constraint.convert, whole.text, source, whole.spans)
+        if mismatch := self._constraint.with_any_source.mismatch(whole.text):
+            raise OutputError(
+                f"the passages' answers together do not match: {mismatch}", whole.text
+            )
         replies = self._asker.replies
         thoughts = [it.reasoning for it in replies if it.reasoning is not None]
         is_judged = all(it.confidence is not None for it in replies)
@@ -213,32 +181,31 @@ class Extraction:
             part
             for part in parts
             if not any(start <= span[0] and span[1] <= end for start, end in read[part])
-            and self._questionnaire.can_fill(part, self.text[slice(*span)])
+            and self._asker.can_fill(part, span)
         )
 
     def _list(self, part: Part, sieve: Sieve) -> TaskFlow[Found]:
         assert part.collection is not None
-        spans = self._document.passages(FOR_LISTS)
-        questions = [
-            Question((part,), (it,), part.first_demand) for it in self._fillable(part, spans)
-        ]
+        spans = self._fillable(part, self._document.passages(FOR_LISTS))
+        questions = [Question((part,), (it,), part.first_demand) for it in spans]
         answers = yield from self._answers(questions, f"reading {part.pointer}".strip())
-        self.candidates[part] = items = list(self._items(part, answers))
+        self.candidates[part] = items = list(self._candidates(part, answers))
         kept = sieve(part, items, self.text)
         found = gathered(kept, part, is_compact=self._is_compact)
-        if len(found.data) >= part.collection.min or (not kept and _may_be_absent(part)):
+        is_absent = not kept and (part.may_be_null or part.is_optional)
+        if is_absent or len(found.data) >= part.collection.min:
             return found
         (best,) = self._best_passages([part])
         questions = [Question((part,), (it,), "something") for it in islice(best, 1)]
-        more = self._items(part, (yield from self._answers(questions, "reading")))
+        more = self._candidates(part, (yield from self._answers(questions, "reading")))
         together = sorted([*kept, *more], key=lambda item: item.passage)
         return gathered(together, part, is_compact=self._is_compact)
 
-    def _items(self, part: Part, answers: list[Answer]) -> Iterator[Item]:
+    def _candidates(self, part: Part, answers: list[Answer]) -> Iterator[Candidate]:
         for question, found in answers:
             (span,) = question.passages
             passage = Source(self.text[slice(*span)], self._source.locale)
-            yield from items_in(found.at(part.keys), part, span, passage)
+            yield from candidates_in(found.at(part.keys), part, span, passage)
 
     def _assembled(self, part: Part, values: dict[Part, Found]) -> TaskFlow[Found | None]:
         """None if it is left out. A value that is required, and was not found, is insisted on."""
@@ -254,7 +221,7 @@ class Extraction:
             for member in part.members:
                 if found := (yield from self._assembled(member, values)):
                     pieces[member.keys[-1]] = found
-            return Found.joined(pieces, is_list=False, is_compact=self._is_compact)
+            return Found.joined(pieces, is_compact=self._is_compact)
         if values[part].text != _NULL.text:
             return values[part]
         (best,) = self._best_passages([part])
@@ -280,32 +247,7 @@ class Extraction:
         return [self._fillable(part, self._orders[part]) for part in parts]
 
     def _fillable(self, part: Part, spans: Iterable[Span]) -> Iterator[Span]:
-        return (it for it in spans if self._questionnaire.can_fill(part, self.text[slice(*it)]))
-
-    @property
-    def _is_compact(self) -> bool:
-        schema = self._constraint.schema
-        return schema is not None and schema.whitespace == "compact"
-
-
-def of_any_length(
-    whole: Answerer, extract: Extract, constraint: Compiled[Any], examples: Iterable[Any]
-) -> Extract:
-    """For rows: a `Document` is read in passages, and so is a text that is too long for `whole`."""
-    lengths = (len(last_user_text(read_messages(prompt))) for prompt, _ in examples)
-    has_long_example = max(lengths, default=0) > WHOLE
-
-    def flow(prompt: Prompt, source: Pages | str | None) -> TaskFlow[Completion[Any]]:
-        if not isinstance(source, Pages):
-            try:
-                return (yield from whole(prompt, source if constraint.needs_source else None))
-            except (LongPromptError, ContextFullError, LimitError):
-                text = source or last_user_text(read_messages(prompt))
-                if len(text) <= FOR_LISTS and not has_long_example:
-                    raise
-        return (yield from extract(prompt, source))
-
-    return flow
+        return (it for it in spans if self._asker.can_fill(part, it))
 
 
 def with_progress(items: Iterable[T], activity: str, count: int) -> Iterable[T]:
@@ -314,10 +256,6 @@ def with_progress(items: Iterable[T], activity: str, count: int) -> Iterable[T]:
 
     interval = 0.1 if sys.stderr and sys.stderr.isatty() else 10  # A log file needs few updates.
     return tqdm(items, activity, count, leave=False, unit="passage", delay=2, mininterval=interval)
-
-
-def _may_be_absent(part: Part) -> bool:
-    return part.may_be_null or part.is_optional
 
 
 def _questions(best: dict[Part, list[Span]], text: str, demand: Demand = "any") -> list[Question]:

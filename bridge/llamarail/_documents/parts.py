@@ -84,7 +84,7 @@ class Part:
 
     @property
     def first_demand(self) -> Demand:
-        """A small model repeats a name without end in over a third of all passages. Short items
+        """Unbounded, Granite 350M repeated a name without end in 40 of 100 passages. Short items
         cost little to write again, so they are first asked for under a bound."""
         if not isinstance(self.collection, Array):
             return "any"
@@ -106,12 +106,6 @@ class Part:
         assert isinstance(self.collection, Object)
         return Part((*self.keys, key), value_at(self.collection, key).shapes)
 
-    def within(self, value: Any) -> Any:
-        """An answer that has only this part."""
-        for key in reversed(self.keys):
-            value = {key: value}
-        return value
-
     def leaves(self) -> Iterator["Part"]:
         if not self.members:
             yield self
@@ -126,10 +120,9 @@ class Part:
 
 def divided(constraint: Compiled[Any], branches: Mapping[Keys, int] = {}) -> Part:
     """`branches` has the one that was chosen of each union. What is not JSON is one field."""
-    definition = constraint
-    if not (definition.schema and definition.document) or definition.composition:
+    if not (constraint.schema and constraint.document) or constraint.composition:
         return Part((), ())
-    return _divided(Part((), definition.schema.root.shapes), branches, ())
+    return _divided(Part((), constraint.schema.root.shapes), branches, ())
 
 
 def _divided(part: Part, branches: Mapping[Keys, int], outer: Form) -> Part:
@@ -183,6 +176,25 @@ def _holds_collection(shapes: Form, depth: int) -> bool:
     )
 
 
+def data_at(data: Any, keys: Keys) -> Any:
+    """None if a key is absent."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def answer_with(values: Mapping[Part, Any]) -> Any:
+    """The answer that has only these parts, each under its own keys."""
+    holder: dict[str, Any] = {}
+    for part, value in values.items():
+        *outer, last = ("", *part.keys)
+        parent = holder
+        for key in outer:
+            parent = parent.setdefault(key, {})
+        parent[last] = value
+    return holder[""]
+
+
 def asking_for(parts: Sequence[Part], demand: Demand, whole: Compiled[Any]) -> Compiled[Any]:
     """The constraint of an answer with only these parts, each under its own keys."""
     schema, document = whole.schema, whole.document
@@ -225,5 +237,5 @@ def _shapes_of(part: Part, demand: Demand) -> Form:
     most = FEW_ITEMS if demand == "few" else None
     if isinstance(shape, Object):
         return (shape._replace(min=0, max=most),)
-    # A model that may not repeat an item writes it again with more words, so repeats go afterwards.
+    # Barred from repeating "Terry", a model writes "Terry said". So repeats are dropped afterwards.
     return (Array(rest=shape.rest, max=most),)

@@ -69,6 +69,13 @@ class Examples:
     rows: tuple[int, ...] = ()
     nearest: int = 0
 
+    def shown(self, likeness: NDArray[np.float32]) -> tuple[int, ...]:
+        """For a text that is so like each row. The nearest is last, where a model heeds it most."""
+        if not self.nearest:
+            return self.rows
+        rows = np.array(self.rows)
+        return tuple(rows[np.argsort(likeness[rows])[-self.nearest :]].tolist())
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -201,8 +208,8 @@ def digest(data: Any) -> str:
 
 def constraint_digest(constraint: Compiled[Any]) -> str:
     """It hashes what the user wrote, and not the grammar, so that an upgrade leaves it the same."""
-    definition = constraint.unbound
-    if definition.schema and definition.document:
+    unbound = constraint.unbound
+    if unbound.schema and unbound.document:
         # The order of the keys matters, so they must not be sorted.
-        return digest([json.dumps(definition.document()), definition.schema.whitespace])
-    return digest(definition.options or definition.pattern or definition.describe())
+        return digest([json.dumps(unbound.document()), unbound.schema.whitespace])
+    return digest(unbound.options or unbound.pattern or unbound.describe())

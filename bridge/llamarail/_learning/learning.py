@@ -5,19 +5,22 @@ were fitted without that row then correct its draft. The report and the threshol
 from those answers alone.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from llamarail._chat.messages import images_in, read_messages
 from llamarail._compiled import Compiled
+from llamarail._documents.examples import can_be_shown
+from llamarail._documents.extracting import Extraction
 from llamarail._errors import LearnedError, warn
-from llamarail._learning.answering import Answerer, DocumentAnswerer, Draft, certainty, examples_for
-from llamarail._learning.classifier import Evidence, Priors, probabilities
-from llamarail._learning.evaluating import Runner, data_of
+from llamarail._learning.answering import Draft, Drafter, certainty
+from llamarail._learning.classifier import Evidence, Floats, Priors, Words, probabilities
+from llamarail._learning.evaluating import data_of, outcomes_of
 from llamarail._learning.learned import (
     HELD_OPTIONS,
     Classifier,
@@ -30,11 +33,9 @@ from llamarail._learning.learned import (
 )
 from llamarail._learning.places import data_in, places_in
 from llamarail._learning.report import Report, report_of
-from llamarail._learning.review import review_for
-from llamarail._learning.rows import Group, Row, can_be_shown, grouped
+from llamarail._learning.rows import Group, Row, example_of, grouped
 from llamarail._learning.scoring import compare
-from llamarail._learning.sieves import Judged, fitted, judged, sifted
-from llamarail._learning.words import Floats, Words, likeness, representatives
+from llamarail._learning.sieves import fitted, judged, sifted
 from llamarail._packages import naming_missing_packages
 from llamarail._tasks.flows import TaskFlow, Watch, unwatched
 from llamarail._tasks.results import Completion
@@ -42,6 +43,7 @@ from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import Options, Settings
 
 with naming_missing_packages():
+    from scipy.stats import binom
     from sklearn.model_selection import KFold
 
 # Memory grows with the square of the rows, and this many take 3 GB.
@@ -59,7 +61,13 @@ _MOST_CANDIDATES = 1000
 # Rows whose median has more characters are documents, and are read in passages. Where there are
 # only labels to choose, a whole text is better for as long as it fits the context.
 _LONG_ROW, _LONG_ROW_OF_LABELS = 4000, 16_000
+# The chance that `max_error` does not hold.
+_RISK = 0.1
+# A test on the fewest rows allows no error, so one unlucky row would end the search. It starts
+# instead from half of the rows, or from this many times the fewest.
+_LATEST_START = 8
 
+T = TypeVar("T")
 Outcome = Completion[Any] | Exception
 # By row.
 Drafts = dict[int, Draft | Exception]
@@ -88,8 +96,8 @@ def learn(
             f"Texts whose rows have different labels: {len(disputed):,}, first that of row "
             f"{disputed[0].number + 1}. The commonest label is learned."
         )
-    lesson = _Lesson(rows, constraint, settings, Runner(runtime.run_together, watch))
-    examples, drafts, alternatives = lesson.drafts(has_logits=runtime.gives_features)
+    lesson = _Lesson(rows, constraint, settings, runtime, watch)
+    examples, drafts, alternatives = lesson.drafts()
     item_weights, drafts = lesson.sieves(drafts) if lesson.has_documents else (None, drafts)
     classifiers, held_out = lesson.classifiers(drafts)
     outcomes = [alternatives.get(index, outcome) for index, outcome in enumerate(held_out)]
@@ -130,19 +138,23 @@ class _Lesson:
     """Rows with no duplicates, in a random order."""
 
     def __init__(
-        self, rows: list[Row], constraint: Compiled[Any], settings: Settings, runner: Runner
+        self,
+        rows: list[Row],
+        constraint: Compiled[Any],
+        settings: Settings,
+        runtime: Runtime,
+        watch: Watch,
     ) -> None:
-        self._rows, self._constraint, self._runner = rows, constraint, runner
+        self._rows, self._constraint, self._runtime, self._watch = rows, constraint, runtime, watch
         self._places, self._has_free_values = places_in(constraint)
         labelled = [row.given for row in rows]
         self._words = words = Words([row.text for row in labelled])
-        self._likeness = likeness(words.vectors, words.vectors)
+        self._likeness = words.likeness_among_rows()
         length = np.median([len(row.text) for row in labelled])
         self.has_documents = length > (_LONG_ROW if self._has_free_values else _LONG_ROW_OF_LABELS)
-        kind = partial(DocumentAnswerer, weights={}) if self.has_documents else Answerer
-        self._answerer = kind(constraint, settings, labelled, words, self._places)
+        self._drafter = Drafter(constraint, settings, labelled, words, self._places)
 
-    def drafts(self, *, has_logits: bool) -> tuple[Examples, Drafts, dict[int, Outcome]]:
+    def drafts(self) -> tuple[Examples, Drafts, dict[int, Outcome]]:
         """The best way to choose examples, and each row's draft under it.
 
         Last come the rows without which another way would have won, each with that way's answer.
@@ -150,7 +162,8 @@ class _Lesson:
         """
         everyone = range(len(self._rows))
         # For labels alone, the logits of a plain prompt do as well as examples, and sooner.
-        wants_examples = self._has_free_values or self.has_documents or not has_logits
+        has_logits = self._runtime.gives_features and not self.has_documents
+        wants_examples = self._has_free_values or not has_logits
         ways = self._ways() if wants_examples else [_Way(Examples())]
         if len(ways) == 1 or self.has_documents:  # Each trial would read the documents again.
             return ways[0].examples, self._drafted(ways[0], everyone, "reading"), {}
@@ -166,15 +179,19 @@ class _Lesson:
 
     def sieves(self, drafts: Drafts) -> tuple[ItemWeights, Drafts]:
         """The weights for items, if they help, and each draft under those fitted without it."""
-        read = {row: it for row, it in drafts.items() if isinstance(it, Draft) and it.extraction}
-        items = {row: self._judged(row, draft) for row, draft in read.items()}
+        read = {row: it for row, it in drafts.items() if isinstance(it, Draft)}
+        items = {
+            row: list(judged(it.origin, self._rows[row].expected, self._constraint))
+            for row, it in read.items()
+            if isinstance(it.origin, Extraction)
+        }
         if len(read) < 2 or not (weights := fitted([*chain(*items.values())])):
             return {}, drafts
         rows, flows = np.array(list(read)), dict[int, TaskFlow[Draft]]()
         for others, fold in KFold(min(_FOLDS, len(rows))).split(rows):
             held_out = fitted([it for row in rows[others] for it in items[row]])
             flows |= {row: _sifted(read[row], held_out) for row in rows[fold].tolist()}
-        again = dict(zip(flows, self._runner.outcomes([*flows.values()], "sifting"), strict=True))
+        again = self._run(flows, "sifting")
         gain = sum(self._score(row, again[row]) - self._score(row, read[row]) for row in read)
         return (weights, drafts | again) if gain > 0 else ({}, drafts)
 
@@ -186,7 +203,7 @@ class _Lesson:
             failure.add_note("There is nothing to learn from, as nearly every row failed so.")
             raise failure
         priors = {
-            row: self._answerer.priors(draft, self._words.vectors[row])
+            row: self._drafter.priors(draft, self._words.vectors[row])
             for row, draft in drafted.items()
         }
         rows = np.array(list(drafted))
@@ -202,12 +219,8 @@ class _Lesson:
                     features = drafted[row].features[number]
                     alike = self._likeness[row]
                     chances[row].append(probabilities(fitted, priors[row][number], alike, features))
-        flows = [
-            self._answerer.corrected(given.prompt, given.source, draft, chances[row])
-            for row, draft in drafted.items()
-            for given in [self._rows[row].given]
-        ]
-        corrected = dict(zip(drafted, self._runner.outcomes(flows, "correcting"), strict=True))
+        flows = {row: self._drafter.corrected(it, chances[row]) for row, it in drafted.items()}
+        corrected = self._run(flows, "correcting")
         return classifiers, [corrected.get(row) or _outcome(drafts[row]) for row in sorted(drafts)]
 
     def report(self, outcomes: list[Outcome]) -> Report:
@@ -217,19 +230,18 @@ class _Lesson:
 
     def _ways(self) -> list["_Way"]:
         """Fixed examples, the nearest, and none."""
-        usable = [row for row, it in enumerate(self._rows) if can_be_shown(it, self._constraint)]
+        pairs = (example_of(it.given, self._constraint) for it in self._rows)
+        usable = [row for row, pair in enumerate(pairs) if can_be_shown(pair, self._constraint)]
         if len(usable) < 2:
             return [_Way(Examples())]
         sample = usable[:_MOST_CANDIDATES]
         length = np.mean([_length_of(self._rows[row]) for row in sample])
+        fitting = max(int(_EXAMPLE_CHARACTERS / length), 1)
         # Of a document, only some passages are shown.
-        room = (
-            _DOCUMENT_EXAMPLES if self.has_documents else max(int(_EXAMPLE_CHARACTERS / length), 1)
-        )
+        room = _DOCUMENT_EXAMPLES if self.has_documents else fitting
         count = min(_FIXED_EXAMPLES, room, len(sample) // 2)
-        chosen = [
-            sample[it] for it in representatives(self._likeness[np.ix_(sample, sample)], 2 * count)
-        ]
+        kernel = self._likeness[np.ix_(sample, sample)]
+        chosen = [sample[it] for it in _representatives(kernel, 2 * count)]
         fixed = _Way(Examples(tuple(chosen[::2])), stand_ins=tuple(chosen[1::2]))
         nearest = Examples(tuple(usable), min(_NEAREST_EXAMPLES, room, len(usable) - 1))
         return [fixed, _Way(nearest), _Way(Examples())]
@@ -238,18 +250,14 @@ class _Lesson:
         shown = {row: way.shown_to(row, self._likeness[row]) for row in rows}
         # Rows with the same examples go together, so that those are read once.
         order = sorted(rows, key=lambda row: shown[row] == way.stand_ins)
-        flows = [
-            self._answerer.draft(
-                self._rows[row].given.prompt, self._rows[row].given.source, shown[row]
-            )
-            for row in order
-        ]
-        return dict(zip(order, self._runner.outcomes(flows, activity), strict=True))
+        draft = self._drafter.in_passages if self.has_documents else self._drafter.whole
+        given = {row: self._rows[row].given for row in order}
+        flows = {row: draft(it.prompt, it.source, shown[row]) for row, it in given.items()}
+        return self._run(flows, activity)
 
-    def _judged(self, row: int, draft: Draft) -> list[Judged]:
-        read = draft.extraction
-        assert read is not None
-        return list(judged(read.candidates, read.text, self._rows[row].expected, self._constraint))
+    def _run(self, flows: dict[int, TaskFlow[T]], activity: str) -> dict[int, T | Exception]:
+        outcomes = outcomes_of(self._runtime, list(flows.values()), self._watch, activity)
+        return dict(zip(flows, outcomes, strict=True))
 
     def _score(self, row: int, draft: Draft | Exception) -> float:
         answer = data_of(_outcome(draft))
@@ -278,7 +286,18 @@ class _Way(NamedTuple):
     def shown_to(self, row: int, alike: Floats) -> tuple[int, ...]:
         if self.stand_ins and row in self.examples.rows:
             return self.stand_ins
-        return examples_for(self.examples, np.where(np.arange(len(alike)) == row, -1, alike))
+        return self.examples.shown(np.where(np.arange(len(alike)) == row, -1, alike))
+
+
+def _representatives(kernel: Floats, count: int) -> list[int]:
+    """Rows of which every other is like one, chosen greedily as in facility location."""
+    covered, chosen = np.zeros(len(kernel), np.float32), list[int]()
+    for _ in range(min(count, len(kernel))):
+        gains = np.maximum(kernel - covered, 0).sum(axis=1)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        covered = np.maximum(covered, kernel[chosen[-1]])
+    return chosen
 
 
 def _best(scores: Floats) -> int:
@@ -300,8 +319,8 @@ def _length_of(row: Row) -> int:
 
 
 def _sifted(draft: Draft, weights: ItemWeights) -> TaskFlow[Draft]:
-    assert draft.extraction is not None
-    return draft._replace(done=(yield from draft.extraction.completion(partial(sifted, weights))))
+    assert isinstance(draft.origin, Extraction)
+    return draft._replace(done=(yield from draft.origin.completion(partial(sifted, weights))))
 
 
 def _outcome(draft: Draft | Exception) -> Outcome:
@@ -324,11 +343,52 @@ def _threshold(
             count = 1 if is_right else group.size
             confidences += [certainty(outcome)] * count
             are_right += [is_right] * count
-    threshold, note = review_for(confidences, are_right, max_error)
+    threshold, note = review_threshold(confidences, are_right, max_error)
     report.notes.append(note)
     if threshold is None:
         warn(note)
     return threshold
+
+
+def review_threshold(
+    confidences: Sequence[float], are_right: Sequence[bool], max_error: float
+) -> tuple[float | None, str]:
+    """The confidence below which answers are flagged, or None for all, and a note for the report.
+
+    This is Learn then Test (arXiv 2110.01052), on held-out answers. Thresholds are tried in a fixed
+    order, each lower than the last, until an exact binomial test fails. Only the first wrong pass
+    can do harm, so the tests need no correction for their number.
+    """
+    count, fewest = len(confidences), math.ceil(math.log(_RISK) / math.log1p(-max_error))
+    bound = f"max_error={max_error:g}"
+    if count < fewest:
+        more = f"at least {fewest - count:,} more labelled rows"
+        return None, f"Every row is flagged for review: {bound} needs {more}."
+    order = np.argsort(confidences)[::-1]
+    ranked, errors = np.asarray(confidences)[order], np.cumsum(~np.asarray(are_right)[order])
+    sizes = np.arange(1, count + 1)
+    # A threshold cannot part two rows of equal confidence.
+    can_end = np.append(ranked[1:] < ranked[:-1], True)
+    is_tried = can_end & (sizes >= _start(count, fewest, max_error))
+    passes = binom.cdf(errors, sizes, max_error) <= _RISK
+    accepted = sizes[is_tried][np.logical_and.accumulate(passes[is_tried])]
+    if not accepted.size:
+        cause = "even the surest answers are not right often enough to show it"
+        advice = "Label more rows, allow more error, or use a larger model."
+        return None, f"Every row is flagged for review under {bound}: {cause}. {advice}"
+    size = int(accepted[-1])
+    return (
+        float(ranked[size - 1]),
+        f"Under {bound}, about {1 - size / count:.0%} of rows are flagged for review. Of the "
+        f"{size:,} held-out rows that were not, {errors[size - 1]:,} had a mistake.",
+    )
+
+
+def _start(count: int, fewest: int, max_error: float) -> int:
+    """The fewest rows that allow as many errors as the wanted start does."""
+    sizes = np.arange(fewest, max(min(count // 2, _LATEST_START * fewest), fewest) + 1)
+    allowed = binom.ppf(_RISK, sizes, max_error)
+    return int(sizes[allowed == allowed[-1]][0])
 
 
 def _summary(rows: int, duplicates: int, examples: Examples, classifiers: list[Classifier]) -> str:

@@ -15,6 +15,7 @@ from itertools import compress
 from typing import Any, Literal
 
 from llamarail._compiled import Compiled
+from llamarail._documents.parts import data_at
 from llamarail._schema.algebra import value_at
 from llamarail._schema.instances import pointer_to
 from llamarail._schema.shapes import (
@@ -39,6 +40,7 @@ _EMPTY = (Null(), Array(max=0))
 
 # For each group of a place's classes, the index of one. Only a set has more than one group.
 Choice = tuple[int, ...]
+Decisions = list[tuple["Place", Choice]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Place:
 
     def choice_in(self, data: Any) -> Choice:
         """What a whole value has here."""
-        part = self._part_of(data)
+        part = data_at(data, self.keys)
         if self.kind == "null or not":
             return (int(part is not None),)
         if self.kind == "label":
@@ -81,13 +83,8 @@ class Place:
         chosen = {_key(label): label for label in compress(self.labels, choice)}
         if _key(None) in chosen:
             return None
-        kept = [it for it in self._part_of(draft) or () if _key(it) in chosen]
+        kept = [it for it in data_at(draft, self.keys) or () if _key(it) in chosen]
         return kept + [label for key, label in chosen.items() if key not in map(_key, kept)]
-
-    def _part_of(self, data: Any) -> Any:
-        for key in self.keys:
-            data = data.get(key) if isinstance(data, dict) else None
-        return data
 
     @cached_property
     def _indexes(self) -> dict[tuple[bool, Any], int]:
@@ -96,21 +93,17 @@ class Place:
 
 def places_in(constraint: Compiled[Any]) -> tuple[list[Place], bool]:
     """A constraint's places, and whether it leaves the model anything else to write."""
-    definition = constraint
-    if definition.options:
-        return [Place((), "label", list(definition.options))], False
-    if definition.schema is None:
+    if constraint.options:
+        return [Place((), "label", list(constraint.options))], False
+    if constraint.schema is None:
         return [], True
-    found = list(_places(definition.schema.root.shapes, (), is_optional=False))
+    found = list(_places(constraint.schema.root.shapes, (), is_optional=False))
     places = [place for place in found if place and len(place.names[0]) > 1][:_MOST_PLACES]
     return places, None in found
 
 
 def data_in(text: str, constraint: Compiled[Any]) -> Any:
     return json.loads(text) if constraint.schema else text
-
-
-Decisions = list[tuple[Place, Choice]]
 
 
 def pinned(decided: Decisions, draft: Any, depth: int = 0) -> Schema:

@@ -1,13 +1,14 @@
 """Labelled rows: checked against their constraint, and told apart from their duplicates."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from statistics import mode
 from typing import Any, NamedTuple
 
-from llamarail._chat.examples import as_data, example_turns, read_answer
+from llamarail._chat.examples import as_data, read_answer
 from llamarail._chat.messages import (
     Message,
     Prompt,
@@ -17,11 +18,12 @@ from llamarail._chat.messages import (
     read_messages,
 )
 from llamarail._compiled import Compiled
-from llamarail._documents.document import with_text
+from llamarail._documents.document import Pages, as_pages, is_document
 from llamarail._errors import LlamarailError, warn
 from llamarail._learning.scoring import facts_of, folded
 from llamarail._schema.algebra import value_at
-from llamarail._schema.shapes import Form, Null, Object
+from llamarail._schema.instances import leaves_of
+from llamarail._schema.shapes import ANYTHING, Form, Null, Object
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class Labelled:
     @property
     def text(self) -> str:
         return quotable_text(read_messages(self.prompt))
+
+
+@dataclass(frozen=True)
+class Scanned(Labelled):
+    """Its prompt has all of a file's scans at once. A learned task stores only that."""
+
+    document: Pages = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -63,15 +72,19 @@ class LabelError(LlamarailError, ValueError):
 
 def labelled(pairs: Iterable[tuple[Any, str | None]]) -> list[Labelled]:
     """From pairs of a prompt and a value, each with its source."""
-    rows = []
+    rows: list[Labelled] = []
     for number, (pair, source) in enumerate(pairs):
         if not isinstance(pair, list | tuple) or len(pair) != 2:
             raise TypeError(f"rows[{number}] must be a pair of a prompt and a value")
         try:
-            pair = with_text(pair)
-            messages = read_messages(pair[0])
-            prompt = pair[0] if isinstance(pair[0], str) else messages
-            rows.append(Labelled(prompt, as_data(pair[1]), source))
+            document = as_pages(pair[0]) if is_document(pair) else None
+            given = document.as_prompt() if document else pair[0]
+            messages = read_messages(given)
+            row = given if isinstance(given, str) else messages, as_data(pair[1]), source
+            if document and document.scans and source is None:
+                rows.append(Scanned(*row, document=document))
+            else:
+                rows.append(Labelled(*row))
         except (TypeError, ValueError) as error:
             raise LabelError(number, error) from error
     return rows
@@ -83,6 +96,22 @@ def checked(given: list[Labelled], constraint: Compiled[Any]) -> list[Row]:
     rows = [checked_row(row, number, constraint) for number, row in enumerate(given)]
     warn_of_unreachable(rows)
     return rows
+
+
+def checked_row(row: Labelled, number: int, constraint: Compiled[Any]) -> Row:
+    sources = [row.text if row.source is None else row.source]
+    if constraint.needs_source:
+        # A label whose quotes the text lacks is read from a source that has them too.
+        leaves = leaves_of(json.dumps(row.label), ANYTHING)
+        sources.append("\n".join([sources[0], *(leaf.text for leaf in leaves)]))
+    for source in sources:
+        try:
+            written, value = read_answer(row.label, constraint, source)
+        except (TypeError, ValueError, LlamarailError) as error:
+            fault = error
+        else:
+            return Row(row, number, written, as_data(value), source is sources[0])
+    raise LabelError(number, fault) from fault
 
 
 def warn_of_unreachable(rows: list[Row]) -> None:
@@ -100,13 +129,13 @@ def example_of(row: Labelled, constraint: Compiled[Any]) -> tuple[Prompt, Any]:
     return messages[first_turn(messages) :], label
 
 
-def can_be_shown(row: Row, constraint: Compiled[Any]) -> bool:
-    """An example's quotes must be in its prompt, and its nulls must be allowed."""
-    try:
-        example_turns([example_of(row.given, constraint)], constraint)
-    except ValueError:
-        return False
-    return True
+def _with_nulls(data: Any, shapes: Form) -> Any:
+    objects = [shape for shape in shapes if isinstance(shape, Object)]
+    if not isinstance(data, dict) or len(objects) != 1:
+        return data
+    members = {key: value_at(objects[0], key).shapes for key in objects[0].declared or ()}
+    nulls = {key: None for key, form in members.items() if Null() in form}
+    return nulls | {key: _with_nulls(it, members.get(key, ())) for key, it in data.items()}
 
 
 def words_of(prompt: Prompt) -> str:
@@ -136,33 +165,3 @@ def grouped(rows: list[Row], constraint: Compiled[Any]) -> list[Group]:
         labels = [frozenset(facts_of(row.expected, constraint).items()) for row in twins]
         groups.append(Group(twins[labels.index(mode(labels))], len(twins), len(set(labels)) > 1))
     return groups
-
-
-def checked_row(row: Labelled, number: int, constraint: Compiled[Any]) -> Row:
-    sources = [row.text if row.source is None else row.source]
-    if constraint.needs_source:
-        sources.append("\n".join([sources[0], *_scalars(row.label)]))
-    for source in sources:
-        try:
-            written, value = read_answer(row.label, constraint, source)
-        except (TypeError, ValueError, LlamarailError) as error:
-            fault = error
-        else:
-            return Row(row, number, written, as_data(value), source is sources[0])
-    raise LabelError(number, fault) from fault
-
-
-def _scalars(data: Any) -> list[str]:
-    if isinstance(data, dict | list):
-        parts = data.values() if isinstance(data, dict) else data
-        return [text for part in parts for text in _scalars(part)]
-    return [str(data)]
-
-
-def _with_nulls(data: Any, shapes: Form) -> Any:
-    objects = [shape for shape in shapes if isinstance(shape, Object)]
-    if not isinstance(data, dict) or len(objects) != 1:
-        return data
-    members = {key: value_at(objects[0], key).shapes for key in objects[0].declared or ()}
-    nulls = {key: None for key, form in members.items() if Null() in form}
-    return nulls | {key: _with_nulls(it, members.get(key, ())) for key, it in data.items()}

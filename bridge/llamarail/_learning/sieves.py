@@ -13,8 +13,9 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from llamarail._compiled import Compiled
-from llamarail._documents.gathering import Item, agreed, votes_for
-from llamarail._documents.parts import Part
+from llamarail._documents.extracting import Extraction
+from llamarail._documents.gathering import Candidate, agreed, votes_for
+from llamarail._documents.parts import Part, answer_with
 from llamarail._learning.learned import ItemWeights
 from llamarail._learning.scoring import facts_of
 from llamarail._packages import naming_missing_packages
@@ -42,24 +43,21 @@ class Judged(NamedTuple):
     is_right: bool
 
 
-def sifted(weights: ItemWeights, part: Part, items: list[Item], text: str) -> list[Item]:
+def sifted(weights: ItemWeights, part: Part, items: list[Candidate], text: str) -> list[Candidate]:
     if not (known := weights.get(part.pointer)):
         return agreed(part, items, text)
-    scores = (
-        sum(known.get(name, 0) * it for name, it in each.items()) for each in _features(items, text)
-    )
+    features = _features(items, text)
+    scores = (sum(known.get(name, 0) * it for name, it in each.items()) for each in features)
     least = math.log(_LEAST_CHANCE / (1 - _LEAST_CHANCE))
     return list(compress(items, (score >= least for score in scores)))
 
 
-def judged(
-    candidates: dict[Part, list[Item]], text: str, label: Any, constraint: Compiled[Any]
-) -> Iterator[Judged]:
+def judged(read: Extraction, label: Any, constraint: Compiled[Any]) -> Iterator[Judged]:
     wanted = facts_of(label, constraint)
-    for part, items in candidates.items():
+    for part, items in read.candidates.items():
         if isinstance(part.collection, Array):
-            for item, features in zip(items, _features(items, text), strict=True):
-                facts = facts_of(part.within([item.found.data]), constraint)
+            for item, features in zip(items, _features(items, read.text), strict=True):
+                facts = facts_of(answer_with({part: [item.found.data]}), constraint)
                 yield Judged(part.pointer, features, facts.keys() <= wanted.keys())
 
 
@@ -74,13 +72,12 @@ def fitted(items: Sequence[Judged]) -> ItemWeights:
             columns = DictVectorizer()
             table = columns.fit_transform([it.features for it in each])
             model = LogisticRegression(fit_intercept=False, max_iter=1000).fit(table, labels)
-            weights[pointer] = dict(
-                zip(columns.feature_names_, model.coef_[0].tolist(), strict=True)
-            )
+            names = columns.feature_names_
+            weights[pointer] = dict(zip(names, model.coef_[0].tolist(), strict=True))
     return weights
 
 
-def _features(items: list[Item], text: str) -> Iterator[Features]:
+def _features(items: list[Candidate], text: str) -> Iterator[Features]:
     """Learned tasks are stored for these, so they must never change."""
     for item, votes in zip(items, votes_for(items, text), strict=True):
         features = {
