@@ -1,4 +1,8 @@
-"""Asks chardet which encoding a file is in."""
+"""Asks chardet which encoding a file is in.
+
+Among the same candidates, charset-normalizer reads "Łódź\\nŻółw\\n" in UTF-8 as UTF-16. And
+`json.detect_encoding` needs a file with no mark to start with ASCII.
+"""
 
 import codecs
 import io
@@ -68,7 +72,7 @@ def _is_damaged_utf_8(sample: bytes) -> bool:
 
 
 def _lines_beyond_ascii(stream: IO[bytes]) -> bytes:
-    """The only lines that tell encodings apart. The first may come late in the file."""
+    """The only lines that tell encodings apart. Among many plain ones, chardet misreads them."""
     stream.seek(0)
     reader = io.TextIOWrapper(stream, "latin-1")
     sample = bytearray()

@@ -47,11 +47,11 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         temporary = target.with_name(f".llamarail-{secrets.token_hex(8)}")
         try:
             with temporary.open("xb") as stream:
+                if target.exists():  # Now, so that a private file's text is never open to others.
+                    shutil.copymode(target, temporary)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            if target.exists():
-                shutil.copymode(target, temporary)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from llamarail._cli import main
-from llamarail._cli.batch import retries
+from llamarail._cli.batch import answers
 from tests.support.batches import CAPITALS, shout
 from tests.support.fake_server import fake_llama_server
 
@@ -44,7 +44,7 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def batch(cli, monkeypatch):
     """Runs a batch on the file `in`. `batch.asked` lists the prompts that reached the server."""
-    monkeypatch.setattr(retries, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(answers, "_FIRST_DELAY", 0.001)
 
     def run(
         *words,

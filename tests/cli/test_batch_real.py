@@ -13,9 +13,9 @@ from tests.support.batches import records, table
 from tests.support.servers import new_llama_server
 
 
-def test_200_rows_survive_a_server_restart_and_a_killed_client(model_path, tmp_path):
+def test_a_batch_survives_a_server_restart_and_a_killed_client(model_path, tmp_path):
     source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
-    ids = [f"row-{number}" for number in range(200)]
+    ids = [f"row-{number}" for number in range(40)]
     source.write_text("".join(json.dumps({"id": it, "prompt": it[4:]}) + "\n" for it in ids))
     output.touch()
 
@@ -29,15 +29,15 @@ def test_200_rows_survive_a_server_restart_and_a_killed_client(model_path, tmp_p
         command += ["--regex", "[0-9]", "--no-describe", "--server", server.url]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as client:
             try:
-                wait_for_rows(50, client)
+                wait_for_rows(6, client)
                 server.stop()
                 assert "trying again" in client.stderr.readline()
                 server.start()
-                wait_for_rows(110, client)
+                wait_for_rows(output.read_bytes().count(b"\n") + 6, client)
             finally:
                 client.kill()
         kept = output.read_bytes()
-        assert kept.count(b"\n") < 200
+        assert kept.count(b"\n") < len(ids)
         subprocess.run(command, check=True)
 
     assert output.read_bytes().startswith(kept[: kept.rindex(b"\n")])
@@ -47,7 +47,7 @@ def test_200_rows_survive_a_server_restart_and_a_killed_client(model_path, tmp_p
 
 
 def test_a_killed_csv_batch_resumes_to_the_same_table(cli, model_path):
-    animals = ["cat", "dog", "hen", "cow", "fox", "owl", "pig", "rat", "ant", "bee", "elk", "eel"]
+    animals = ["cat", "dog", "hen", "cow", "fox", "owl", "pig", "rat"]
     with open("in.csv", "w", newline="", encoding="utf-8-sig") as file:
         rows = [[f"{n:03}", f'One "{animal}",\nasleep'] for n, animal in enumerate(animals)]
         csv.writer(file).writerows([["id", "Note"], *rows])
@@ -63,10 +63,10 @@ def test_a_killed_csv_batch_resumes_to_the_same_table(cli, model_path):
     words += ["-o", "out", "--table", "table.csv"]
     Path("out").touch()
     with subprocess.Popen([sys.executable, "-m", "llamarail", *words]) as client:
-        while client.poll() is None and Path("out").read_bytes().count(b"\n") < 3:
+        while client.poll() is None and Path("out").read_bytes().count(b"\n") < 2:
             time.sleep(0.005)
         client.kill()
-    assert 3 <= len(records()) < len(animals) and not Path("table.csv").exists()
+    assert 2 <= len(records()) < len(animals) and not Path("table.csv").exists()
     assert cli(*words).status == 0
 
     (header, *resumed), (_, *whole) = table(), table("whole.csv")

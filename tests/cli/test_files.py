@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from llamarail._cli.files.reading import open_input, read_text
-from llamarail._cli.files.strict_json import parse_json, read_json
-from llamarail._files import FileError, write_text
+from llamarail._cli.exact_json import parse_json
+from llamarail._cli.files import open_input, read_text
+from llamarail._files import FileError, replacing, write_text
 
 ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 TEXTS = ['{\n  "naïve": "😀\u2028"\n}', "一二三\n上下一\n", "Привет\nмир", "x", "\n\nab\n", "Łodz"]
@@ -125,10 +125,9 @@ def test_a_pipe_can_be_read_twice():
     ],
     ids=range(11),
 )
-def test_bad_json_names_the_place_and_the_cause(tmp_path, text, message):
-    (tmp_path / "s.json").write_text(text)
+def test_bad_json_names_the_place_and_the_cause(text, message):
     with pytest.raises(FileError, match=rf"s\.json.*{message}"):
-        read_json(str(tmp_path / "s.json"))
+        parse_json(text, "s.json")
 
 
 def test_strings_are_not_mistaken_for_structure():
@@ -146,6 +145,12 @@ def test_writing_keeps_the_mode_and_follows_links(tmp_path):
     write_text(str(link), "né\n")
     assert link.is_symlink() and target.read_bytes() == "né\n".encode()
     assert stat.S_IMODE(target.stat().st_mode) == 0o640
+
+
+def test_a_private_file_is_private_while_it_is_written(tmp_path):
+    (tmp_path / "target").touch(0o600)
+    with replacing(str(tmp_path / "target")) as stream:
+        assert stat.S_IMODE(os.fstat(stream.fileno()).st_mode) == 0o600
 
 
 def test_a_folder_that_does_not_exist_is_not_taken_for_a_file(tmp_path):

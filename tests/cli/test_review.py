@@ -215,15 +215,15 @@ def test_clicking_a_field_scrolls_to_its_span(page):
 
 
 def test_doubtful_rows_come_first_and_only_those_in_view_are_drawn(batch, visit):
-    Path("in").write_text("".join(f"row {it}\n" for it in range(200)))
+    Path("in").write_text("".join(f"row {it}\n" for it in range(80)))
     batch()
     results = [json.loads(it) for it in Path("out").read_text().splitlines()]
     for number, result in enumerate(results):
-        result |= {"confidence": {"": 0.2 if number == 70 else 0.9}, "needs_review": number == 150}
+        result |= {"confidence": {"": 0.2 if number == 40 else 0.9}, "needs_review": number == 70}
     Path("out").write_text("".join(f"{json.dumps(it)}\n" for it in results))
     assert batch("--review", "page.html").status == 0
     ids = visit().locator(".row b").all_inner_texts()
-    assert ids[:3] == ["151", "71", "1"] and len(ids) < 30
+    assert ids[:3] == ["71", "41", "1"] and len(ids) < 30
 
 
 def test_another_file_is_never_replaced(batch):

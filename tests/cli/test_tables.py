@@ -10,6 +10,7 @@ import pytest
 
 import llamarail as lr
 from llamarail._cli.batch.columns import Column
+from llamarail._constraint import as_compiled
 from tests.support.batches import answering, records, schema, table, values
 from tests.support.fake_server import fake_server, llama_messages
 
@@ -340,7 +341,7 @@ def test_a_bad_example_names_its_line(batch, text, cause):
     ],
 )
 def test_an_examples_numbers_are_read_as_a_spreadsheet_saves_them(kind, cell, decimal_point, value):
-    column = Column.root_of(lr.json_schema({"type": kind}))
+    column = Column.root_of(as_compiled(lr.json_schema({"type": kind})))
     assert repr(column.read(cell, decimal_point)) == repr(value)
 
 

@@ -144,6 +144,6 @@ def test_a_cell_that_is_too_long_is_marked_and_reported(batch):
 
 def test_a_table_that_cannot_be_written_is_refused_before_any_work(batch, monkeypatch):
     batch("--table", "t.ods").assert_refused("--table writes .xlsx")
-    monkeypatch.setattr("llamarail._cli.batch.table_file.EXCEL_ROWS", 3)
+    monkeypatch.setattr("llamarail._cli.batch.table.EXCEL_ROWS", 3)
     batch("--table", "t.xlsx").assert_refused("cannot hold 3 rows")
     assert not batch.asked

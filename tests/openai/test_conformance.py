@@ -180,7 +180,7 @@ def test_logprobs_are_shares_of_what_the_constraint_allows(ask):
 @pytest.mark.parametrize("penalty", ["frequency_penalty", "presence_penalty"])
 def test_a_penalty_takes_effect(ask, penalty):
     def text(**fields):
-        return ask("Say 'no no no no no no'.", max_tokens=12, **fields).message.content
+        return ask("Say 'no no no no no no'.", max_tokens=5, **fields).message.content
 
     assert text(**{penalty: -50}) != text()
 

@@ -6,6 +6,7 @@ import threading
 import httpx
 
 import llamarail as lr
+from llamarail._backends.base import runtime_of
 from llamarail._engine import recognizer
 from llamarail._openai import request as openai_request
 from llamarail._serve.app import Service
@@ -27,7 +28,7 @@ def test_a_constraint_compiles_once_and_off_the_event_loop(monkeypatch):
 
     async def ask_twice(model):
         service = Service(
-            model._runtime, "m", {}, Guard(frozenset(), None, 2**20), Queue(1), log=print
+            runtime_of(model), "m", {}, Guard(frozenset(), None, 2**20), Queue(1), log=print
         )
         request = {
             "messages": [{"role": "user", "content": "Hum."}],

@@ -86,13 +86,26 @@ def test_a_key_and_faults_of_the_server_behind(tmp_path):
     assert "secret" not in server.log.read_text()
 
 
+def test_max_tokens_is_for_requests_that_set_none(tiny_path, tmp_path):
+    long = {"structured_outputs": {"regex": "[a-z]{9000}"}}
+    with new_llamarail_server(tmp_path, "--model", tiny_path, "--max-tokens", 5) as server:
+        for name, limit in ("max_tokens", None), ("max_tokens", 2), ("max_completion_tokens", 9):
+            reply = ask(server, **long, **{name: limit}).json()
+            assert reply["choices"][0]["finish_reason"] == "length"
+            assert reply["usage"]["completion_tokens"] == (limit or 5)
+        for limit in None, 9:
+            body = {"input": "Hello", "max_output_tokens": limit, **long}
+            reply = httpx.post(f"{server.url}/v1/responses", json=body, trust_env=False).json()
+            assert reply["usage"]["output_tokens"] == reply["max_output_tokens"] == (limit or 5)
+
+
 def test_it_is_open_to_others_with_no_key_only_if_that_is_meant(monkeypatch, capsys):
     class Listener(socket.socket):
         def getsockname(self):
             return "0.0.0.0", 8000
 
-    monkeypatch.setattr("llamarail._cli.serve.listen", lambda *_: Listener())
-    monkeypatch.setattr("llamarail._cli.serve.run", lambda *_: None)
+    monkeypatch.setattr("socket.create_server", lambda *_, **__: Listener())
+    monkeypatch.setattr("llamarail._cli.serve._run", lambda *_: None)
     monkeypatch.setattr("llamarail._cli.serve._collect_garbage_sooner", lambda: None)
     monkeypatch.delenv("LLAMARAIL_API_KEY", raising=False)
     with fake_llama_server(None) as url:
@@ -106,22 +119,24 @@ def impatient_server(folder, *flags):
     server = new_llamarail_server(folder, *flags)
     server.command[1:3] = [
         "-c",
-        "import sys; from llamarail._cli import main; from llamarail._serve import guards, server;"
-        "guards.READING_SECONDS = server.GRACE_SECONDS = server._CLEAN_UP_SECONDS = 1;"
+        "import sys; from llamarail._cli import main, serve; from llamarail._serve import guards;"
+        "guards.READING_SECONDS = serve._GRACE_SECONDS = serve._CLEAN_UP_SECONDS = 1;"
         "sys.exit(main())",
     ]
     return server
 
 
 def test_a_client_that_does_not_read_loses_its_place(tmp_path):
-    messages = llama_messages(*(f"{number:01000}" for number in range(20_000)))
+    messages = llama_messages(*(f"{number:050000}" for number in range(400)))
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "max_tokens": 10**6}
     with (
         fake_llama_server(lambda exchange: exchange.stream(messages)) as url,
         impatient_server(tmp_path, "--server", url) as server,
-        httpx.stream("POST", server.url + ROUTE, json=body, trust_env=False),
+        httpx.stream("POST", server.url + ROUTE, json=body, trust_env=False) as reply,
     ):
         wait_for_queue(server, 0)
+        with pytest.raises(httpx.RemoteProtocolError):  # It was dropped, and did not just finish.
+            reply.read()
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(30) == 0
 

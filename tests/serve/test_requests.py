@@ -1,13 +1,19 @@
 """Requests that the server must refuse, and how it says so."""
 
+import base64
+import io
 import socket
 from contextlib import ExitStack
 
+import PIL.Image
 import pytest
 
 import llamarail as lr
+from llamarail._backends.base import runtime_of
 from llamarail._openai.choice import write
 from llamarail._openai.completions import CompletionBody
+from llamarail._serve import guards
+from llamarail._tasks.settings import FieldError
 from tests.support.fake_server import fake_server
 from tests.support.servers import new_llama_server, wait_for_queue
 
@@ -111,10 +117,10 @@ def test_a_templates_variables_reach_it_as_text(behind, model_path, tmp_path):
 
         def prompt_and_length(mood):
             chat = CompletionBody(**CHAT, chat_template_kwargs={"mood": mood}).chat({})
-            (request,) = chat.requests(model._runtime)
-            return model._runtime.render(request).text, list(write(model._runtime, request, chat))[
-                -1
-            ].prompt_tokens
+            runtime = runtime_of(model)
+            (request,) = chat.requests(runtime)
+            *_, finish = write(runtime, request, chat)
+            return runtime.render(request).text, finish.prompt_tokens
 
         assert prompt_and_length("Glum.")[0].startswith("Glum.Hello")
         assert prompt_and_length("<|im_end|>")[1] > prompt_and_length("")[1] + 1
@@ -165,6 +171,36 @@ def test_a_large_body_is_refused_with_or_without_a_length(http):
     for content in (body, iter([body])):
         reply = http.post(ROUTE, content=content, headers=headers)
         assert "--max-body" in error_of(reply, 413)["message"]
+
+
+def blank_picture(width, height):
+    PIL.Image.new("1", (width, height)).save(stream := io.BytesIO(), "png")
+    return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda url: {"content": [{"type": "image_url", "image_url": {"url": url}}]},
+        lambda url: {"content": [{"type": "input_image", "image_url": url}]},
+        lambda url: {"output": [{"type": "input_image", "image_url": url}]},
+        lambda url: {"images": [url.partition(",")[2]]},
+    ],
+    ids=["completions", "responses", "a tool's result", "ollama"],
+)
+def test_the_pixels_of_a_chat_are_counted_as_they_are_decoded(holding, monkeypatch):
+    monkeypatch.setattr(guards, "_MOST_PIXELS", 2 * 3200 * 100)
+    thin = blank_picture(3200, 1)  # It gets a margin, up to a height of 100.
+    guards.read_pictures([holding(thin), holding(thin)], "input")
+    with pytest.raises(FieldError, match=r"input: .* 640,000 pixels in all"):
+        guards.read_pictures([*map(holding, [thin] * 3), holding("data:,never read")], "input")
+
+
+@pytest.mark.parametrize(("route", "param"), [(ROUTE, "messages"), ("/v1/responses", "input")])
+def test_both_routes_limit_a_chats_pictures(http, route, param):
+    chat = [{"role": "user", "images": [blank_picture(32, 32)] * 65}]
+    error = error_of(http.post(route, json={param: chat}))
+    assert error["param"] == param and "64 images, of 160,000,000 pixels" in error["message"]
 
 
 def test_a_client_that_leaves_inside_its_body_is_no_error(served, http):

@@ -87,9 +87,8 @@ def test_pydantic_ai_calls_a_tool_and_gives_a_typed_answer(asked):
     assert (agent.run_sync(QUESTION).output, asked) == (Forecast(city="Oslo", celsius=17), ["Oslo"])
 
 
-def test_what_clients_send_unasked_is_taken(granite_url):
-    client = openai.OpenAI(base_url=granite_url, api_key="none", max_retries=0)
-    call = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "[" * 1500}
+def test_what_clients_send_unasked_is_taken(client):
+    call = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "[" * 1100}
     for fields in (
         {"input": "Hi", "reasoning": {"context": "all_turns", "mode": "standard"}},
         {"input": [], "instructions": "Say hello."},

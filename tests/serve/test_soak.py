@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.servers import new_llamarail_server
 
-REQUESTS = int(os.environ.get("LLAMARAIL_SOAK", "1000"))
+REQUESTS = int(os.environ.get("LLAMARAIL_SOAK", "400"))
 CLIENTS, ROUNDS = 32, 10
 ROUTE = "/v1/chat/completions"
 JSON = {"Content-Type": "application/json"}

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from llamarail._cli.arguments import parse_arguments
 from llamarail._cli.console import Exit, UsageError, say
@@ -47,10 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str]) -> Exit:
     arguments = parse_arguments(argv)
-    # Loaded only now, so that asking for help is quick and Ctrl-C is already caught.
-    from llamarail._cli import commands
-
-    status: Exit = getattr(commands, arguments.command)(arguments)
+    # Loaded only now, so that help is quick, Ctrl-C is caught, and `export` loads no back end.
+    module = import_module(f"{__name__}.{arguments.module}")
+    status: Exit = getattr(module, f"run_{arguments.command}")(arguments)
     sys.stdout.flush()
     return status
 

@@ -2,7 +2,9 @@
 
 import argparse
 import os
+from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -12,7 +14,7 @@ from llamarail._cli.console import UsageError
 _FLAGS_WITH_FREE_TEXT = ("--regex", "--choice", "--system", "--thinking-end", "--prompt")
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
 
@@ -45,7 +47,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="llamarail",
         description="Make local models write only what a regex, type, schema or grammar allows.",
@@ -54,85 +56,83 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"llamarail {version('llamarail')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        usage = f"llamarail {name} {_USAGE[name]} [options]"
+    def command(usage: str, module: str, summary: str) -> ArgumentParser:
+        """`module` has the command's function, such as `run_export`."""
         child = commands.add_parser(
-            name, help=summary, description=summary, usage=usage, allow_abbrev=False
+            usage.split()[0],
+            help=summary,
+            description=summary,
+            usage=f"llamarail {usage} [options]",
+            allow_abbrev=False,
         )
+        child.set_defaults(module=module)
         if "CONSTRAINT" in usage:
             _add_constraint(child)
         return child
 
-    add = command("export", "Write a constraint as GBNF or as Ollama's format.").add_argument
+    summary = "Write a constraint as GBNF or as Ollama's format."
+    add = command("export CONSTRAINT", "constraints", summary).add_argument
     add("--format", choices=("gbnf", "ollama"), default="gbnf", help="default: gbnf")
     add("-o", "--output", metavar="FILE", help="default: standard output")
 
-    source = command("check", "Say whether a text matches, and if not, where it fails.")
-    add = source.add_mutually_exclusive_group().add_argument
+    summary = "Say whether a text matches, and if not, where it fails."
+    check = command("check [TEXT] CONSTRAINT", "constraints", summary)
+    add = check.add_mutually_exclusive_group().add_argument
     add("text", nargs="?", type=_text, metavar="TEXT", help="default: standard input")
     add("--file", metavar="FILE", help="read the text from a file")
 
-    generate = command("generate", "Generate one text that matches.")
+    summary = "Generate one text that matches."
+    generate = command("generate PROMPT CONSTRAINT MODEL", "generating", summary)
     generate.add_argument("--stream", action="store_true", help="print the text as it is written")
-    explain = command("explain", "Show a generation token by token.")
-    for child in (generate, explain):
-        child.add_argument("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
-        child.add_argument(
-            "--image", dest="images", action="append", metavar="FILE", help="repeat it for each"
-        )
+    summary = "Show a generation token by token."
+    explain = command("explain PROMPT CONSTRAINT MODEL", "generating", summary)
+    for add in (generate.add_argument, explain.add_argument):
+        add("prompt", type=_text, metavar="PROMPT", help="- reads standard input")
+        add("--image", dest="images", action="append", metavar="FILE", help="repeat it for each")
 
-    batch = command("batch", "Run prompts, a table or a folder of documents.")
+    summary = "Run prompts, a table or a folder of documents."
+    batch = command("batch INPUT CONSTRAINT MODEL", "batch.job", summary)
+    summary = "Score the answers to labelled rows."
+    evaluate = command("evaluate INPUT CONSTRAINT MODEL", "learning", summary)
+    summary = "Learn a task from labelled rows, for batch --learned."
+    learn = command("learn INPUT CONSTRAINT MODEL -o FILE", "learning", summary)
+    for child in (batch, evaluate, learn):
+        _add_rows(child)
+    for add in (evaluate.add_argument, learn.add_argument):
+        add("--label-field", type=_text, metavar="KEY", help="default: value, or one for each key")
+        add("--parallel", type=_at_least(1), metavar="N", help="rows at once")
+    for add in (batch.add_argument, evaluate.add_argument):
+        add("--examples", action=_Once, metavar="FILE", help="rows like the input's, with answers")
+        add("--learned", action=_Once, metavar="FILE", help="what llamarail learn wrote")
     _add_batch(batch)
-    evaluate = command("evaluate", "Score the answers to labelled rows.")
-    _add_evaluate(evaluate)
-    learn = command("learn", "Learn a task from labelled rows, for batch --learned.")
-    _add_learn(learn)
+    add = learn.add_argument
+    add("-o", "--output", required=True, metavar="FILE", help="it will hold the rows' text")
+    add("--max-error", type=share, metavar="SHARE", help="among rows not flagged; default: 0.1")
+
     for child in (generate, explain, batch, evaluate, learn):
         _add_model(child, key_help="for --server; default: LLAMA_API_KEY")
-        _add_generation(child)
+        _add_generation(child, "generation options")
         child.add_argument("--system", type=_text, metavar="TEXT", help="a system message")
 
-    serve = command("serve", "Serve OpenAI's API, with every constraint enforced.")
+    serve = command("serve MODEL", "serve", "Serve OpenAI's API, with every constraint enforced.")
     _add_serve(serve)
     _add_model(serve, key_help="what clients must send; default: LLAMARAIL_API_KEY")
-    _add_generation(serve)
+    _add_generation(serve, "generation options (defaults, which a request may override)")
 
-    summary = "Compile the Numba kernels now, as in an image build."
-    commands.add_parser("warmup", help=summary, description=summary)
+    command("warmup", "generating", "Compile the Numba kernels now, as in an image build.")
     return parser
 
 
-_USAGE = {
-    "export": "CONSTRAINT",
-    "check": "[TEXT] CONSTRAINT",
-    "generate": "PROMPT CONSTRAINT MODEL",
-    "explain": "PROMPT CONSTRAINT MODEL",
-    "batch": "INPUT CONSTRAINT MODEL",
-    "evaluate": "INPUT CONSTRAINT MODEL",
-    "learn": "INPUT CONSTRAINT MODEL -o FILE",
-    "serve": "MODEL",
-}
-
-
-def _add_constraint(parser: argparse.ArgumentParser) -> None:
+def _add_constraint(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("constraint (one of)")
     add = group.add_mutually_exclusive_group(required=True).add_argument
-    add("--regex", type=_text, action=_Once, metavar="PATTERN", help="a Python regular expression")
+    once = partial(add, action=_Once)
+    once("--regex", type=_text, metavar="PATTERN", help="a Python regular expression")
     add("--choice", type=_text, action="append", metavar="TEXT", help="repeat it for each option")
-    add(
-        "--schema",
-        action=_Once,
-        metavar="FILE",
-        help="a JSON Schema, bare or in an OpenAI envelope",
-    )
-    add(
-        "--type",
-        action=_Once,
-        metavar="MODULE:NAME",
-        help="a Pydantic model or another Python type",
-    )
-    add("--gbnf", action=_Once, metavar="FILE", help="a llama.cpp grammar")
-    add("--lark", action=_Once, metavar="FILE", help="a Lark grammar")
+    once("--schema", metavar="FILE", help="a JSON Schema, bare or in an OpenAI envelope")
+    once("--type", metavar="MODULE:NAME", help="a Pydantic model or another Python type")
+    once("--gbnf", metavar="FILE", help="a llama.cpp grammar")
+    once("--lark", metavar="FILE", help="a Lark grammar")
 
     add = parser.add_argument_group("JSON options, for --schema and --type").add_argument
     add("--whitespace", choices=("spaced", "compact", "flexible"), help="default: spaced")
@@ -147,7 +147,7 @@ def _add_constraint(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
+def _add_model(parser: ArgumentParser, key_help: str) -> None:
     group = parser.add_argument_group("model (one of)")
     add = group.add_mutually_exclusive_group(required=True).add_argument
     add("--model", metavar="FILE", help="a GGUF file or hf:OWNER/REPO, run in this process")
@@ -169,8 +169,8 @@ def _add_model(parser: argparse.ArgumentParser, key_help: str) -> None:
     add("--timeout", type=float, metavar="SECONDS", help="a server's longest silence; default: 600")
 
 
-def _add_generation(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("generation options").add_argument
+def _add_generation(parser: ArgumentParser, title: str) -> None:
+    add = parser.add_argument_group(title).add_argument
     add("--instruction", type=_text, metavar="TEXT", help="shown before the prompt, never quoted")
     add("--locale", metavar="NAME", help="how the text spells dates and numbers, such as en_GB")
     add("--max-tokens", type=int, metavar="N", help="default: the room left in the context")
@@ -193,7 +193,7 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
     add("--thinking-end", type=_text, metavar="MARKER", help="default: the model's own")
 
 
-def _add_rows(parser: argparse.ArgumentParser) -> None:
+def _add_rows(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="INPUT", help="a table, JSON Lines, lines, - or for batch a folder")
     add("--input-format", choices=("jsonl", "text", "csv"), help="default: judged from the file")
@@ -214,34 +214,7 @@ def _add_rows(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="show no progress bar and no summary")
 
 
-def _add_labelled_rows(parser: argparse.ArgumentParser) -> None:
-    _add_rows(parser)
-    add = parser.add_argument
-    add("--label-field", type=_text, metavar="KEY", help="default: value, or one for each key")
-    add("--parallel", type=_at_least(1), metavar="N", help="rows at once")
-
-
-def _add_teaching(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--examples", action=_Once, metavar="FILE", help="rows like the input's, with answers")
-    add("--learned", action=_Once, metavar="FILE", help="what llamarail learn wrote")
-
-
-def _add_evaluate(parser: argparse.ArgumentParser) -> None:
-    _add_labelled_rows(parser)
-    _add_teaching(parser)
-
-
-def _add_learn(parser: argparse.ArgumentParser) -> None:
-    _add_labelled_rows(parser)
-    add = parser.add_argument
-    add("-o", "--output", required=True, metavar="FILE", help="it will hold the rows' text")
-    add("--max-error", type=share, metavar="SHARE", help="among rows not flagged; default: 0.1")
-
-
-def _add_batch(parser: argparse.ArgumentParser) -> None:
-    _add_rows(parser)
-    _add_teaching(parser)
+def _add_batch(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="resumed if it exists; default: standard output")
     add("--table", action=_Once, metavar="FILE", help="also write the results as CSV or .xlsx")
@@ -257,7 +230,7 @@ def _add_batch(parser: argparse.ArgumentParser) -> None:
     add("--reuse", metavar="FILE", help="copy the good rows of an earlier output")
 
 
-def _add_serve(parser: argparse.ArgumentParser) -> None:
+def _add_serve(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen on; default: 127.0.0.1")
     add("--port", type=_at_least(0, 65535), default=8000, metavar="N", help="default: 8000")

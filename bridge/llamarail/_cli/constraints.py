@@ -1,19 +1,25 @@
-"""The constraint that a command line names."""
+"""The constraint that a command line names, and the commands that need nothing else."""
 
+import json
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
 from functools import reduce
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
-from llamarail._cli.console import UsageError, checking_arguments, say
-from llamarail._cli.files.reading import display_name, read_text
-from llamarail._cli.files.strict_json import read_json
-from llamarail._compiled import Compiled
+from llamarail._cli.console import Exit, UsageError, checking_arguments, say
+from llamarail._cli.exact_json import parse_json
+from llamarail._cli.files import (
+    STANDARD_INPUT,
+    check_inputs,
+    check_output,
+    display_name,
+    read_text,
+    without_last_line_break,
+)
 from llamarail._constraint import (
     Constraint,
     as_compiled,
@@ -24,32 +30,61 @@ from llamarail._constraint import (
     regex,
     typed,
 )
-from llamarail._errors import ConstraintError
+from llamarail._errors import ConstraintError, OutputError
+from llamarail._files import write_text
 
 # Spelled out, so that a batch's stamp cannot change if the library's defaults do.
 _JSON_DEFAULTS = {"whitespace": "spaced", "extra_keys": False, "strict": True}
 
 
-@dataclass(frozen=True)
-class LoadedConstraint:
-    """A constraint, and what the user wrote to get it."""
-
+class LoadedConstraint(NamedTuple):
     constraint: Constraint[Any]
-    # JSON data that identifies the constraint in a batch's stamps. Its form must never change.
+    # What the user wrote to get it, as JSON data for a batch's stamps. Its form must never change.
     identity: Callable[[], list[Any]]
 
-    @property
-    def compiled(self) -> Compiled[Any]:
-        return as_compiled(self.constraint)
 
-    @property
-    def is_json(self) -> bool:
-        return self.compiled.schema is not None
+def run_export(arguments: Namespace) -> Exit:
+    constraint = load_constraint(arguments).constraint
+    check_output(arguments.output, check_inputs(arguments))
+    if arguments.format == "gbnf":
+        text = constraint.to_gbnf()
+    else:
+        text = json.dumps(constraint.to_ollama_format(), indent=2, ensure_ascii=False) + "\n"
+    if arguments.output in (None, "-"):
+        sys.stdout.write(text)
+    else:
+        write_text(arguments.output, text)
+    return Exit.OK
+
+
+def run_check(arguments: Namespace) -> Exit:
+    text, path = arguments.text, arguments.file
+    if text is None and path is None:
+        if sys.stdin and sys.stdin.isatty():
+            raise UsageError("give the TEXT to check, or --file, or pipe the text in")
+        path = STANDARD_INPUT
+    check_inputs(arguments, path)
+    constraint = load_constraint(arguments).constraint
+    if path is not None:
+        text = read_text(path, exact=True)
+        # Editors and `echo` add a last line break, which counts only where it is wanted.
+        if not constraint.matches(text):
+            text = without_last_line_break(text)
+    if mismatch := as_compiled(constraint).mismatch(text):
+        print(f"no match: {mismatch}{_line_and_column(text, mismatch.position)}")
+        return Exit.FAILED
+    try:
+        constraint.parse(text)
+    except OutputError as error:
+        print(f"no match: {error}")
+        return Exit.FAILED
+    print("matches")
+    return Exit.OK
 
 
 def load_constraint(arguments: Namespace) -> LoadedConstraint:
     given = {name: value for name in _JSON_DEFAULTS if (value := vars(arguments)[name]) is not None}
-    if arguments.key_order == "any":  # Stamps that predate this option must stay valid.
+    if arguments.key_order == "any":  # The default is left out, as it is in stored stamps.
         given["key_order"] = "any"
     with checking_arguments():
         if arguments.schema is not None:
@@ -84,7 +119,7 @@ def _grammar(path: str, syntax: str) -> LoadedConstraint:
 
 
 def _schema(path: str, options: dict[str, Any]) -> LoadedConstraint:
-    document = read_json(path)
+    document = parse_json(read_text(path), display_name(path))
     with _naming(display_name(path)):
         if not isinstance(document, dict | bool):
             raise ConstraintError("a JSON Schema is an object, true or false")
@@ -93,19 +128,22 @@ def _schema(path: str, options: dict[str, Any]) -> LoadedConstraint:
 
 
 def _type(reference: str, options: dict[str, Any]) -> LoadedConstraint:
-    from pydantic import PydanticUndefinedAnnotation, PydanticUserError
+    from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
     annotation = _import_type(reference)
     # This comes before `typed`, which also runs the type's schema hooks. A hook with side effects
     # would otherwise change the stamp.
+    schema: Any
     try:
-        schema, failure = _json_schema_of(annotation, reference), None
+        schema = TypeAdapter(annotation).json_schema()
+    except PydanticUserError:
+        schema = reference
     except Exception as error:  # A hook may raise anything, which matters only to a stamp.
-        schema, failure = None, error
+        schema = error
 
     def identity() -> list[Any]:
-        if failure:
-            raise failure
+        if isinstance(schema, Exception):
+            raise schema
         return ["type", schema, options]
 
     with _naming(reference):
@@ -114,15 +152,6 @@ def _type(reference: str, options: dict[str, Any]) -> LoadedConstraint:
         except (PydanticUserError, PydanticUndefinedAnnotation) as error:
             raise ConstraintError(error.message.partition("\n")[0]) from error
     return LoadedConstraint(constraint, identity)
-
-
-def _json_schema_of(annotation: Any, reference: str) -> Any:
-    from pydantic import PydanticUserError, TypeAdapter
-
-    try:
-        return TypeAdapter(annotation).json_schema()
-    except PydanticUserError:
-        return reference
 
 
 def _import_type(reference: str) -> Any:
@@ -159,3 +188,11 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except ConstraintError as error:
         raise ConstraintError(f"{name}: {error}") from error
+
+
+def _line_and_column(text: str, position: int) -> str:
+    if "\n" not in text:
+        return ""
+    line = text.count("\n", 0, position) + 1
+    column = position - text.rfind("\n", 0, position)
+    return f" (line {line}, column {column})"

@@ -1,13 +1,19 @@
-"""`llamarail serve`, from its arguments to a running server."""
+"""`llamarail serve`: opens the socket and the model, and runs the routes until a signal comes."""
 
 import gc
 import os
+import signal
 import socket
+import threading
 import warnings
 from argparse import Namespace
 from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import PurePath
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
 
 from llamarail._backends.base import Backend, runtime_of
 from llamarail._cli.console import Exit, UsageError, say
@@ -17,13 +23,15 @@ from llamarail._errors import LlamarailWarning
 from llamarail._model_files import hub_name
 from llamarail._serve.app import Service
 from llamarail._serve.guards import Guard, Queue
-from llamarail._serve.server import listen, run, url_of
 
 # A phone's photo is several megabytes.
 _BODY, _BODY_WITH_IMAGES = 2**21, 2**25
+_BACKLOG = 2048
+# Together they are within the 30 seconds that Kubernetes waits before it kills a process.
+_GRACE_SECONDS, _CLEAN_UP_SECONDS = 15, 5
 
 
-def run_server(arguments: Namespace) -> Exit:
+def run_serve(arguments: Namespace) -> Exit:
     options, guard = generation_options(arguments), _guard(arguments)
     if arguments.parallel is not None and arguments.model is None:
         raise UsageError("--parallel needs --model: another server has slots of its own")
@@ -40,8 +48,8 @@ def run_server(arguments: Namespace) -> Exit:
         service = Service(
             runtime_of(model), name, options, guard, Queue(arguments.max_queue), log=say
         )
-        say(f"serving {name} at {url_of(listener)}")
-        run(service.app, listener)
+        say(f"serving {name} at {_url_of(listener)}")
+        _run(service.app, listener)
     return Exit.OK
 
 
@@ -57,7 +65,9 @@ def _guard(arguments: Namespace) -> Guard:
 def _listen(arguments: Namespace, guard: Guard) -> socket.socket:
     """It comes before the model, so that a port that is taken does not wait for a load."""
     try:
-        listener = listen(arguments.host, arguments.port)
+        found = socket.getaddrinfo(arguments.host, arguments.port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = found[0]
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"cannot listen on {arguments.host}:{arguments.port}: {cause}") from error
@@ -68,7 +78,14 @@ def _listen(arguments: Namespace, guard: Guard) -> socket.socket:
             f"anyone who can reach {arguments.host or 'this machine'} could use the model: set "
             "--api-key or LLAMARAIL_API_KEY, or pass --allow-no-key if that is meant"
         )
+    # Connections inherit this. Without it, each small write of a stream may wait for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
 
 
 def _warm_up(model: Backend, *, is_remote: bool) -> None:
@@ -96,3 +113,32 @@ def _name(arguments: Namespace) -> str:
     if name or not arguments.model:
         return name or "llama-server"
     return hub_name(arguments.model) or PurePath(arguments.model).stem
+
+
+def _run(app: ASGIApp, listener: socket.socket) -> None:
+    """After SIGTERM or Ctrl-C it takes no new request, and gives those that it has time to end."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_level="error",
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server = _Server(config)
+    # uvicorn raises the signal again when it is done, which would skip the caller's clean-up.
+    previous = signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    try:
+        server.run([listener])
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # A thread that is compiling, or a step of the model, cannot be cancelled.
+        deadline = threading.Timer(_GRACE_SECONDS + _CLEAN_UP_SECONDS, os._exit, [1])
+        deadline.daemon = True
+        deadline.start()
+        super().handle_exit(sig, frame)

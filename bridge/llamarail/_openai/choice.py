@@ -1,6 +1,9 @@
-"""One choice of a reply, as events that either API's writer takes."""
+"""One choice of a reply, as events that either API's `Writer` takes."""
 
 import asyncio
+import math
+import sys
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
@@ -11,9 +14,9 @@ from pydantic_core import from_json
 from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.reply import Progress
+from llamarail._decode.confidence import Rival
 from llamarail._errors import TruncatedError
 from llamarail._frontends.tool_call import new_call_id, written_arguments
-from llamarail._openai.logprobs import Logprobs
 from llamarail._openai.request import Chat, Json
 from llamarail._tasks.flows import TaskFlow, last_partial
 from llamarail._tasks.request import Request
@@ -22,6 +25,10 @@ from llamarail._tasks.transcript import Ending, Piece, Restart, Transcript
 from llamarail._tasks.turn import reply_of
 
 Reason = Literal["stop", "tool_calls", "length"]
+
+# As in OpenAI's replies, since JSON has no infinity.
+_LOWEST_LOGPROB = -9999.0
+_UNSETTLED = sys.maxsize
 
 
 class Thoughts(NamedTuple):
@@ -56,6 +63,21 @@ class Finish(NamedTuple):
 
 # They come in this order.
 Event = Thoughts | Content | Call | Arguments | Finish
+
+
+class Writer(ABC):
+    """Builds one reply. A stream sends what `add` gives; otherwise `whole` is sent at the end."""
+
+    @abstractmethod
+    def add(self, index: int, event: Event) -> list[Json]:
+        """Take an event of one choice, and give the messages that it adds to a stream."""
+
+    @abstractmethod
+    def whole(self) -> Json: ...
+
+    @abstractmethod
+    def failure(self, error: Json) -> Json:
+        """The message that ends a stream which has failed."""
 
 
 def write(model: Runtime, request: Request, chat: Chat) -> Generator[Event, None, None]:
@@ -93,7 +115,7 @@ class Choice:
         self._request, self._reply = request, request.reply
         self._transcript = Transcript(request)
         self._stops = _Stops(chat.stops)
-        self._logprobs = Logprobs(self._transcript) if chat.tuning.logprobs else None
+        self._logprobs = _Logprobs(self._transcript) if chat.tuning.logprobs else None
         self._was_cut = False
         self._prompt_tokens = self._tokens = self._reasoning_tokens = 0
         # How much has been given of the thoughts, the content, and each call's arguments.
@@ -216,3 +238,63 @@ class _Stops:
     def flush(self) -> str:
         held, self._held = self._held, ""
         return held
+
+
+class _Logprobs:
+    """Lists tokens that join up to exactly the content.
+
+    The model's tokens need not: a frame's closing or a stop string may start inside one, which is
+    then cut, and a value may have been respelled, whose tokens then count as one.
+    """
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._top = transcript.request.settings.tuning.top_logprobs
+        self._content = bytearray()
+        # How much of the content, and how many tokens, have been listed.
+        self._listed_bytes = self._listed_tokens = 0
+        # The product over the tokens so far of a value that was respelled.
+        self._carried = 1.0
+        # A part of the transcript, and where it starts as written and in the content.
+        self._part = self._written = self._own = 0
+
+    def after(self, text: str, *, is_last: bool) -> list[Json]:
+        """Add to the content, and list the tokens that it now holds whole."""
+        opening = self._transcript.request.offer.answer_opening
+        if text and not self._content and self._transcript.text.startswith(opening):
+            self._own -= len(opening.encode())
+        self._content += text.encode()
+        entries = []
+        for token in self._transcript.tokens[self._listed_tokens :]:
+            end = self._offset_of(token.end)
+            if end is not None and end > len(self._content) and not is_last:
+                break
+            self._listed_tokens += 1
+            if end is None:
+                self._carried *= token.probability
+            elif piece := bytes(self._content[self._listed_bytes : max(end, 0)]):
+                rivals = token.rivals if self._carried == 1 else ()
+                own = Rival(piece, self._carried * token.probability)
+                ranked = sorted([own, *rivals], key=lambda it: -it.probability)[: self._top]
+                entries.append(_entry(own) | {"top_logprobs": list(map(_entry, ranked))})
+                self._listed_bytes, self._carried = self._listed_bytes + len(piece), 1.0
+        return entries
+
+    def _offset_of(self, written: int) -> int | None:
+        """Where a written byte is in the content, or None inside a value that was respelled."""
+        parts = self._transcript.parts
+        while written > self._written:
+            if self._part == len(parts) or (part := parts[self._part]).is_ambiguous:
+                return _UNSETTLED
+            if written < self._written + len(part.written):
+                return self._own + written - self._written if part.own == part.written else None
+            self._part += 1
+            self._written += len(part.written)
+            self._own += len(part.own)
+        return self._own
+
+
+def _entry(token: Rival) -> Json:
+    logprob = math.log(token.probability) if token.probability > 0 else _LOWEST_LOGPROB
+    text = token.piece.decode(errors="replace")
+    return {"token": text, "logprob": logprob, "bytes": list(token.piece)}

@@ -10,9 +10,8 @@ from pydantic import Field
 
 from llamarail._chat.response_format import response_constraint
 from llamarail._frontends.envelopes.definitions import read_tools
-from llamarail._openai.choice import Arguments, Call, Content, Event, Finish, Thoughts
+from llamarail._openai.choice import Arguments, Call, Content, Event, Finish, Thoughts, Writer
 from llamarail._openai.request import Body, Chat, Json, blaming, compiled, messages_in
-from llamarail._openai.writer import Writer
 from llamarail._tasks.settings import FieldError, Options
 from llamarail._tasks.turn import Turn
 

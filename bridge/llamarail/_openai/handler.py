@@ -11,10 +11,9 @@ from llama_cpp import Llama
 
 from llamarail._backends.llama import native
 from llamarail._backends.llama.backend import LlamaRuntime
-from llamarail._openai.choice import Event, write
+from llamarail._openai.choice import Event, Writer, write
 from llamarail._openai.completions import CompletionBody
 from llamarail._openai.request import Chat, Json
-from llamarail._openai.writer import Writer
 from llamarail._tasks.settings import FieldError, Options, Settings
 
 # The options of `create_chat_completion` that OpenAI's API lacks, by their names in `Tuning`.

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The routes, and a request's way from its body to the last byte of its reply."""
 
 import asyncio
 import time
@@ -16,20 +16,19 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from llamarail._errors import ConstraintError
-from llamarail._openai.choice import Event
+from llamarail._openai.choice import Event, Finish, Writer, awrite
 from llamarail._openai.completions import CompletionBody
 from llamarail._openai.request import Chat
 from llamarail._openai.responses import ResponseBody
-from llamarail._openai.writer import Writer
-from llamarail._serve.choices import run_choices
-from llamarail._serve.errors import ApiError, as_api_error
-from llamarail._serve.guards import Guard, Queue, impatient
-from llamarail._serve.wire import END_OF_STREAM, json_response, read_object, server_event
+from llamarail._serve.guards import Guard, Queue, impatient, read_pictures
+from llamarail._serve.wire import ApiError, as_api_error, json_response, read_object, server_event
 from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import FieldError, Options
 
+# Each event comes with its choice's index.
 Events = AsyncGenerator[tuple[int, Event], None]
 
+# Python's callers may pass more than OpenAI's clients can.
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -41,7 +40,7 @@ class _Api(NamedTuple):
 
 
 _APIS = {
-    "/v1/chat/completions": _Api(CompletionBody, "messages", END_OF_STREAM),
+    "/v1/chat/completions": _Api(CompletionBody, "messages", "data: [DONE]\n\n"),
     "/v1/responses": _Api(ResponseBody, "input", ""),
 }
 
@@ -113,16 +112,15 @@ class Service:
         self._guard.check_key(request)
 
     def _read(self, data: bytes, api: _Api) -> tuple[Chat, Writer]:
-        try:
-            fields = read_object(data)
-        except ValueError as error:
-            message = f"the body must be a JSON object: {error}"
-            raise ApiError(HTTPStatus.BAD_REQUEST, message) from None
+        fields = read_object(data)
+        read_pictures(fields.get(api.chat_field), api.chat_field)
         body = api.body.read(fields)
         chat = body.chat(self._defaults)
         if chat.n > self._queue.limit:
             raise FieldError("n", f"it is over the server's --max-queue, {self._queue.limit}")
-        _check_messages(chat, api.chat_field)
+        for role in (message["role"] for message in chat.messages):
+            if role not in _ROLES:
+                raise FieldError(api.chat_field, f"a message has the unknown role {role!r:.80}")
         if body.model not in (None, self._name):
             self._log_once(f"warning: a client asked for {body.model!r:.80}, and gets {self._name}")
         return chat, body.writer(self._name, chat)
@@ -131,7 +129,7 @@ class Service:
         self, api: _Api, chat: Chat, writer: Writer, request: Request, send: Send
     ) -> None:
         try:
-            async with aclosing(run_choices(self._model, chat)) as events:
+            async with aclosing(_run_choices(self._model, chat)) as events:
                 if chat.is_streamed:
                     # The status waits for the first event, so that a refusal can still be a 400.
                     await _stream(self._lines(await anext(events), events, writer, api), send)
@@ -162,11 +160,33 @@ class Service:
         return fault
 
 
-def _check_messages(chat: Chat, param: str) -> None:
-    """Python's callers may pass more than OpenAI's clients can."""
-    for message in chat.messages:
-        if message["role"] not in _ROLES:
-            raise FieldError(param, f"a message has the unknown role {message['role']!r:.80}")
+async def _run_choices(model: Runtime, chat: Chat) -> Events:
+    """Run a request's choices at once. An error in one choice, or closing, stops all."""
+    # The queue is short, so that a client that reads slowly slows its own generation.
+    events: asyncio.Queue[tuple[int, Event | Exception]] = asyncio.Queue(chat.n)
+    requests = await asyncio.to_thread(chat.requests, model)
+
+    async def run(index: int) -> None:
+        try:
+            async with aclosing(awrite(model, requests[index], chat)) as written:
+                async for event in written:
+                    await events.put((index, event))
+        except Exception as error:
+            await events.put((index, error))
+
+    tasks = [asyncio.create_task(run(index)) for index in range(chat.n)]
+    try:
+        unfinished = chat.n
+        while unfinished:
+            index, event = await events.get()
+            if isinstance(event, Exception):
+                raise event
+            unfinished -= isinstance(event, Finish)
+            yield index, event
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 async def _stream(lines: AsyncGenerator[str, None], send: Send) -> None:

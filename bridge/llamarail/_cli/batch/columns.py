@@ -9,9 +9,9 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
 
+from llamarail._cli import exact_json
 from llamarail._cli.console import listed
-from llamarail._cli.files import exact_json
-from llamarail._cli.files.exact_json import Spelled
+from llamarail._cli.exact_json import Spelled
 from llamarail._compiled import Compiled
 from llamarail._schema.algebra import value_at
 from llamarail._schema.instances import Path, is_decimal, leaves_of, may_hold, pointer_to

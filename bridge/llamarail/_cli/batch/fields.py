@@ -3,14 +3,15 @@
 import json
 import math
 import re
+from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from llamarail._cli import exact_json
 from llamarail._cli.console import UsageError, listed
-from llamarail._cli.files import exact_json
 from llamarail._errors import warn
 from llamarail._images import Image, read_images
 
@@ -38,6 +39,12 @@ class Fields:
     source: str | None = None
     label: str | None = None
     image: str | None = None
+
+    @classmethod
+    def of(cls, arguments: Namespace) -> Self:
+        given = vars(arguments)
+        kinds = ("prompt", "id", "source", "label", "image")
+        return cls(arguments.prompt, **{kind: given.get(f"{kind}_field") for kind in kinds})
 
     def __post_init__(self) -> None:
         if self.template is None:

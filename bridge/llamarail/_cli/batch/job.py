@@ -2,222 +2,233 @@
 
 import os
 import shlex
+import sys
+import tempfile
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager
 from itertools import chain, islice, repeat
+from typing import IO
 
-from llamarail._cli.batch.answers import Answerer
-from llamarail._cli.batch.examples import read_examples
+from llamarail._backends.base import runtime_of
+from llamarail._cli import exact_json
+from llamarail._cli.batch.answers import Answerer, Item, identify_patiently
 from llamarail._cli.batch.fields import Fields
-from llamarail._cli.batch.folder import FolderRows, is_folder
 from llamarail._cli.batch.output import Output, OutputChangedError, OutputFile, open_output
-from llamarail._cli.batch.records import Record, Recorder
-from llamarail._cli.batch.rows import FileRows, Layout, Row, Rows
-from llamarail._cli.batch.settings import MODEL, differences, option_hashes, short_hash, spelled
-from llamarail._cli.batch.stamps import Stamper
-from llamarail._cli.batch.table import Table
-from llamarail._cli.batch.table_file import TableFile
+from llamarail._cli.batch.records import Json, Record, Recorder
+from llamarail._cli.batch.review import ReviewPage
+from llamarail._cli.batch.rows import FileRows, FolderRows, Layout, Rows, is_folder
+from llamarail._cli.batch.stamps import MODEL, differences, digest, option_hashes, short_hash
+from llamarail._cli.batch.table import check_table, write_table
 from llamarail._cli.console import Exit, UsageError, counted, progress, progress_bar, say
-from llamarail._cli.constraints import LoadedConstraint
-from llamarail._cli.files import exact_json
-from llamarail._cli.files.reading import STANDARD_INPUT, InputFile, open_input
-from llamarail._cli.learning import learned_option
-from llamarail._cli.models import generation_options, identify_model
-from llamarail._cli.review.page import ReviewPage
-from llamarail._errors import LlamarailError, LlamarailWarning
-from llamarail._files import FileError, reporting
-from llamarail._grounding.source import checked_locale
-
-_FILE_FLAGS = (
-    "output",
-    "table",
-    "review",
-    "reuse",
-    "examples",
-    "learned",
-    "schema",
-    "gbnf",
-    "lark",
-    "model",
-    "mmproj",
+from llamarail._cli.constraints import LoadedConstraint, load_constraint
+from llamarail._cli.files import (
+    STANDARD_INPUT,
+    InputFile,
+    check_inputs,
+    check_output,
+    open_input,
+    place_of,
 )
+from llamarail._cli.learning import task_of
+from llamarail._cli.models import identify_model, open_model
+from llamarail._constraint import as_compiled
+from llamarail._errors import LlamarailError, LlamarailWarning
+from llamarail._files import FileError, is_same_file, reporting
 
 
-@dataclass
-class Tally:
-    total: int = 0
-    done: int = 0
-    failed: int = 0
-    closed: int = 0
-    borrowed: int = 0
-    # Those of each record's stamp, which are all the same but for version 1's.
-    settings: set[str] = field(default_factory=set)
-
-    def add(self, record: Record) -> None:
-        self.done += 1
-        self.failed += record.failed
-        self.closed += record.closed
-        self.borrowed += record.is_borrowed
-        self.settings.add(record.stamp.settings)
+def run_batch(arguments: Namespace) -> Exit:
+    inputs = check_inputs(arguments, arguments.input, arguments.reuse, arguments.examples)
+    models = filter(None, (arguments.model, arguments.mmproj, arguments.learned))
+    inputs += map(os.path.expanduser, models)
+    loaded = load_constraint(arguments)
+    outputs = _check_outputs(arguments, inputs)
+    inputs.remove(arguments.input)
+    with tempfile.TemporaryFile() as kept:
+        job = _Job(arguments, loaded, kept)
+        with _open_rows(arguments, own=[*inputs, *outputs]) as rows:
+            return job.run(rows)
 
 
-class Job:
-    """Everything is checked before the first row is generated, and again after the last."""
+class _Job:
+    """Everything is checked before the first row is generated, and again after the last.
 
-    def __init__(self, arguments: Namespace, loaded: LoadedConstraint) -> None:
-        self._arguments = arguments
-        options = generation_options(arguments) | learned_option(arguments, loaded.compiled)
-        self._constraint = constraint = loaded.compiled.in_locale(checked_locale(arguments.locale))
-        self._is_json = loaded.is_json
-        self._fields = fields = Fields(
-            arguments.prompt,
-            arguments.prompt_field,
-            arguments.id_field,
-            arguments.source_field,
-            image=arguments.image_field,
-        )
-        if arguments.source_field is not None and not constraint.needs_source:
+    The table and the review page are written at the end, from a copy of the records in `kept`.
+    """
+
+    def __init__(self, arguments: Namespace, loaded: LoadedConstraint, kept: IO[bytes]) -> None:
+        self._arguments, self._kept = arguments, kept
+        self._constraint, self._options = task_of(arguments, as_compiled(loaded.constraint))
+        if arguments.source_field is not None and not self._constraint.needs_source:
             raise UsageError("--source-field has no effect, as the constraint has no quote")
-        if arguments.examples is not None:
-            with open_input(arguments.examples, arguments.encoding, code_pages=True) as file:
-                layout = Layout(quoting=arguments.quoting)
-                options["examples"] = read_examples(file, layout, fields, constraint)
-        self._stamper = Stamper(loaded.identity(), fields)
-        self._hashes = option_hashes(arguments, options)
-        self._answerer = Answerer(arguments, constraint, options)
-        self._tally = Tally()
-        # What is written from all the records at the end.
-        self._views: list[Table | ReviewPage] = []
+        self._constraint_hash = digest(loaded.identity())
+        self._hashes = option_hashes(arguments, self._options)
+        # Counts of the records so far, and the settings in their stamps.
+        self._done = self._failed = self._closed = self._borrowed = 0
+        self._settings: set[str] = set()
 
-    def run(self) -> Exit:
+    def run(self, rows: Rows) -> Exit:
         arguments = self._arguments
-        layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
-        if is_folder(arguments.input):
-            if layout != Layout() or arguments.encoding:
-                raise UsageError(
-                    "a folder takes no --input-format, --encoding, --quoting or --sheet"
-                )
-            own = filter(None, (vars(arguments)[flag] for flag in _FILE_FLAGS))
-            rows = FolderRows(
-                arguments.input, self._fields, arguments.output, own, quiet=arguments.quiet
-            )
-            with closing(rows):
-                self._run(rows)
-        else:
-            with open_input(arguments.input, arguments.encoding, code_pages=True) as file:
-                self._run(FileRows(file, layout, self._fields))
-                _check_unchanged(arguments.input, file)
-        return Exit.FAILED if self._tally.failed else Exit.OK
-
-    def _run(self, rows: Rows) -> None:
-        arguments, tally = self._arguments, self._tally
-        tally.total = rows.check(quiet=arguments.quiet)
-        with ExitStack() as stack:
-            if arguments.table is not None:
-                table = Table(TableFile(arguments.table, tally.total), self._constraint)
-                self._views.append(stack.enter_context(closing(table)))
-            if arguments.review is not None:
-                page = ReviewPage(arguments.review, self._constraint, self._stamper.constraint)
-                self._views.append(stack.enter_context(closing(page)))
-            output = stack.enter_context(open_output(arguments.output))
-            existing = output.existing(rows, self._stamper)
+        total = rows.check(quiet=arguments.quiet)
+        if arguments.table:
+            check_table(arguments.table, total)
+        page = ReviewPage(arguments.review, self._constraint) if arguments.review else None
+        with open_output(arguments.output) as output:
+            existing = output.existing(rows, self._constraint_hash)
             for record in progress(existing, "resuming", quiet=arguments.quiet):
                 self._keep(record)
-            resumed = tally.done
-            self._check_settings(output)
-            self._finish(rows, output)
+            resumed = self._done
+            identity = self._prepare() if resumed < total else self._identify_author(output)
+            self._check_settings(identity, output)
+            with self._noting_progress(output, total):
+                if resumed < total:
+                    self._generate(rows, total, identity, output)
+                if arguments.table:
+                    write_table(arguments.table, self._constraint, rows, self._results)
+                if page:
+                    page.write(rows, self._results(), self._constraint_hash)
         self._summarize(output, resumed)
+        return Exit.FAILED if self._failed else Exit.OK
 
     def _keep(self, record: Record) -> None:
-        self._tally.add(record)
-        for view in self._views:
-            view.add(record)
+        self._done += 1
+        self._failed += record.failed
+        self._closed += record.members.get("finish_reason") == "closed"
+        self._borrowed += "reused" in record.members
+        self._settings.add(record.stamp.settings)
+        if self._arguments.table or self._arguments.review:
+            self._kept.write(record.line)
 
-    def _check_settings(self, output: Output) -> None:
+    def _results(self) -> Iterator[Json]:
+        self._kept.seek(0)
+        yield from map(exact_json.loads, self._kept)
+
+    def _prepare(self) -> list[str]:
+        """Check what can be checked with no model loaded, and give the model's identity."""
+        arguments = self._arguments
+        if not self._constraint.needs_source:  # Otherwise each row has a grammar of its own.
+            if arguments.ollama is not None:
+                self._constraint.ollama_format()
+            elif arguments.server is not None or arguments.engine == "gbnf":
+                _ = self._constraint.gbnf
+        return identify_patiently(arguments)
+
+    def _identify_author(self, output: Output) -> list[str]:
+        """A finished batch needs no model, so the identity may be empty."""
+        try:
+            return identify_model(self._arguments) if any(self._settings) else []
+        except LlamarailError as error:
+            say(f"warning: cannot tell whether this model wrote {output.name}: {error}")
+            return []
+
+    def _check_settings(self, identity: list[str], output: Output) -> None:
         """Refuse to mix answers, or to pass those of other settings off as new."""
-        tally = self._tally
-        if tally.done < tally.total:
-            self._hashes[MODEL] = short_hash(self._answerer.prepare())
-        elif any(tally.settings):
-            try:
-                self._hashes[MODEL] = short_hash(identify_model(self._arguments))
-            except LlamarailError as error:  # A finished batch needs no model.
-                say(f"warning: cannot tell whether this model wrote {output.name}: {error}")
-        if changed := differences(tally.settings, self._hashes):
+        if identity:
+            self._hashes[MODEL] = short_hash(identity)
+        if changed := differences(self._settings, self._hashes):
             raise FileError(
                 f"{output.name} was written with other settings: {', '.join(changed)}. Restore "
                 "them to resume, choose a new output to start again, or keep its answers and do "
                 f"only the rest with --reuse {shlex.quote(output.name)} -o NEW"
             )
-        if "" in tally.settings:
+        if "" in self._settings:
             say(f"warning: {output.name} has rows whose model and options were not recorded")
 
-    def _finish(self, rows: Rows, output: Output) -> None:
-        tally = self._tally
+    @contextmanager
+    def _noting_progress(self, output: Output, total: int) -> Iterator[None]:
         try:
-            if tally.done < tally.total:
-                self._generate(rows, output)
-            for view in self._views:
-                view.write(rows)
+            yield
         except OutputChangedError:
             raise
         except BaseException as error:
-            if tally.done and isinstance(output, OutputFile):
-                saved = f"{tally.done:,} of {counted(tally.total, 'row')} are in {output.name}"
+            if self._done and isinstance(output, OutputFile):
+                saved = f"{self._done:,} of {counted(total, 'row')} are in {output.name}"
                 error.add_note(f"{saved}, and the same command resumes")
             raise
 
-    def _generate(self, rows: Rows, output: Output) -> None:
+    def _generate(self, rows: Rows, total: int, identity: list[str], output: Output) -> None:
         """Write the records of the rows that are not done yet."""
-        tally = self._tally
-        recorder = Recorder(rows, self._stamper, spelled(self._hashes), is_json=self._is_json)
+        arguments, constraint = self._arguments, self._constraint
+        is_json = constraint.schema is not None
+        recorder = Recorder(rows, self._constraint_hash, self._hashes, is_json)
         # The summary counts these rows, in place of a warning for each.
         warnings.filterwarnings("ignore", "the output was closed", LlamarailWarning)
-        with ExitStack() as stack:
-            items = islice(_paired(rows, self._earlier_records(stack)), tally.done, None)
-            records = stack.enter_context(self._answerer.answering(items, recorder))
-            with progress_bar(tally.done, tally.total, quiet=self._arguments.quiet) as bar:
+        with self._items(rows) as items, open_model(arguments) as model:
+            answerer = Answerer(runtime_of(model), identity, constraint, self._options, arguments)
+            records = answerer.records(islice(items, self._done, None), recorder)
+            with closing(records), progress_bar(self._done, total, quiet=arguments.quiet) as bar:
                 for record in records:
                     output.write(record)
-                    if record.failed and not tally.failed:
-                        say(f"warning: the first row to fail has {record.cause}")
+                    if record.failed and not self._failed:
+                        row_id, error = record.members["id"], record.members["error"]
+                        cause = f"id {exact_json.dumps(row_id)}: {error['message']}"
+                        say(f"warning: the first row to fail has {cause}")
                     self._keep(record)
-                    if tally.failed:
-                        bar.set_postfix(failed=tally.failed, refresh=False)
+                    if self._failed:
+                        bar.set_postfix(failed=self._failed, refresh=False)
                     bar.update()
 
-    def _earlier_records(self, stack: ExitStack) -> Iterator[Record | None]:
+    @contextmanager
+    def _items(self, rows: Rows) -> Iterator[Iterator[Item]]:
+        """Each row with its record in --reuse: by its place, or in a folder by its file's name."""
         if self._arguments.reuse is None:
-            return iter(())
-        file = stack.enter_context(open_input(self._arguments.reuse))
-        records = (Record.parse(line.encode()) for _, line in file.lines() if line.strip())
-        first = next(records, None)
-        if first is None or first.stamp.constraint != self._stamper.constraint:
-            raise FileError(f"{file.name} is not the output of a batch under this constraint")
-        return chain([first], records)
+            yield zip(rows, repeat(None))
+            return
+        with open_input(self._arguments.reuse) as file:
+            records = (Record.parse(line.encode()) for _, line in file.lines() if line.strip())
+            first = next(records, None)
+            if first is None or first.stamp.constraint != self._constraint_hash:
+                raise FileError(f"{file.name} is not the output of a batch under this constraint")
+            if isinstance(rows, FolderRows):
+                by_name = {str(it.members.get("id")): it for it in (first, *records) if it}
+                yield ((row, by_name.get(row.id)) for row in rows)
+            else:
+                yield zip(rows, chain([first], records, repeat(None)), strict=False)
 
     def _summarize(self, output: Output, resumed: int) -> None:
-        tally = self._tally
-        if tally.closed:
-            rows = counted(tally.closed, "row")
+        if self._closed:
+            rows = counted(self._closed, "row")
             say(f"warning: {rows} had to be steered to an end, and may be wrong")
-        if tally.borrowed:
-            rows = counted(tally.borrowed, "row")
+        if self._borrowed:
+            rows = counted(self._borrowed, "row")
             say(f'warning: {rows} kept the answers of other or unknown settings; see "reused"')
-        if tally.failed or not self._arguments.quiet:
+        if self._failed or not self._arguments.quiet:
             earlier = f" ({resumed:,} from earlier runs)" if resumed else ""
-            say(f"{counted(tally.done, 'row')} in {output.name}{earlier}, {tally.failed:,} failed")
+            say(f"{counted(self._done, 'row')} in {output.name}{earlier}, {self._failed:,} failed")
 
 
-def _paired(rows: Rows, earlier: Iterator[Record | None]) -> Iterator[tuple[Row, Record | None]]:
-    """Each row with its earlier record: by its place, or in a folder by its file's name."""
-    if not isinstance(rows, FolderRows):
-        return zip(rows, chain(earlier, repeat(None)), strict=False)
-    by_name = {str(exact_json.loads(it.line).get("id")): it for it in earlier if it}
-    return ((row, by_name.get(row.id)) for row in rows)
+def _check_outputs(arguments: Namespace, inputs: list[str]) -> list[str]:
+    """The files that a batch writes, none of which may be an input or another of them."""
+    check_output(output := arguments.output, inputs)
+    taken = [place_of(output, sys.stdout)]
+    for flag in ("table", "review"):
+        if (path := vars(arguments)[flag]) is not None:
+            if path == "-" or any(is_same_file(other, path) for other in taken):
+                raise UsageError(f"--{flag} needs a file of its own, beside the other outputs")
+            check_output(path, inputs)
+            taken.append(path)
+    if output and output.lower().endswith((".csv", ".tsv", ".xlsx")):
+        say(f"warning: {output} will hold JSON Lines; for a spreadsheet, use --table")
+    return [place for place in taken if isinstance(place, str)]
+
+
+@contextmanager
+def _open_rows(arguments: Namespace, own: list[str]) -> Iterator[Rows]:
+    """`own` are the other files that the command names, which are no rows of a folder."""
+    path, fields = arguments.input, Fields.of(arguments)
+    layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
+    if is_folder(path):
+        if layout != Layout() or arguments.encoding:
+            raise UsageError("a folder takes no --input-format, --encoding, --quoting or --sheet")
+        with closing(
+            FolderRows(path, fields, arguments.output, own, quiet=arguments.quiet)
+        ) as rows:
+            yield rows
+    else:
+        with open_input(path, arguments.encoding, code_pages=True) as file:
+            yield FileRows(file, layout, fields)
+            _check_unchanged(path, file)
 
 
 def _check_unchanged(path: str, file: InputFile) -> None:

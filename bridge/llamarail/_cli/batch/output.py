@@ -9,7 +9,7 @@ from typing import IO
 
 from llamarail._cli.batch.records import Record, line_start
 from llamarail._cli.batch.rows import Row, Rows
-from llamarail._cli.batch.stamps import VERSIONS, Stamp, Stamper
+from llamarail._cli.batch.stamps import VERSIONS, Stamp
 from llamarail._files import FileError, is_plain_file, reporting
 
 
@@ -20,7 +20,7 @@ class Output:
         self.name = name
         self._stream = stream
 
-    def existing(self, rows: Rows, stamper: Stamper) -> Iterator[Record]:
+    def existing(self, rows: Rows, constraint: str) -> Iterator[Record]:
         """The records of the first rows, from earlier runs. Read them all before writing."""
         yield from ()
 
@@ -45,16 +45,16 @@ class OutputFile(Output):
         self._checksum = hashlib.sha256()
         self._missing_break = b""
 
-    def existing(self, rows: Rows, stamper: Stamper) -> Iterator[Record]:
+    def existing(self, rows: Rows, constraint: str) -> Iterator[Record]:
         remaining = iter(rows)
         is_ours = False
         with self._reading() as lines:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     record, row = Record.parse(line), next(remaining, None)
-                    if not record and row and _is_cut_short(line, row, stamper, is_ours):
+                    if not record and row and _is_cut_short(line, row, constraint, is_ours):
                         return
-                    if fault := _fault(record, row, rows, stamper):
+                    if fault := _fault(record, row, rows, constraint):
                         raise FileError(
                             f"{self.name}, line {number}: {fault}; "
                             "choose another output, or delete this one to start again"
@@ -143,7 +143,10 @@ def open_output(path: str | None) -> Iterator[Output]:
 
 
 def _lock(path: str, stream: IO[bytes]) -> None:
-    """The system drops this lock when the process ends, however it ends."""
+    """The system drops this lock when the process ends, however it ends.
+
+    It is on the output itself. A lock file beside it, as `filelock` takes, would miss a link.
+    """
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -161,26 +164,26 @@ def _lock(path: str, stream: IO[bytes]) -> None:
         pass  # Some network file systems have no locks.
 
 
-def _fault(record: Record | None, row: Row | None, rows: Rows, stamper: Stamper) -> str | None:
+def _fault(record: Record | None, row: Row | None, rows: Rows, constraint: str) -> str | None:
     if record is None:
         return "this is not a result of llamarail batch"
     if record.stamp.version not in VERSIONS:
         return "a later release of llamarail wrote this"
-    if record.stamp.constraint != stamper.constraint:
+    if record.stamp.constraint != constraint:
         return "this was written under another constraint"
     if row is None:
         return "the input has fewer rows than this"
-    if not stamper.fits(record.stamp, row, has_failed=record.failed):
+    if not record.stamp.fits(row, rows.fields, has_failed=record.failed):
         return rows.why_another(row)
     return None
 
 
-def _is_cut_short(line: bytes, row: Row, stamper: Stamper, is_ours: bool) -> bool:
+def _is_cut_short(line: bytes, row: Row, constraint: str, is_ours: bool) -> bool:
     """Whether a line is the start of a record that a kill or a power cut left unfinished."""
     if line.endswith(b"\n"):
         return False
     line = line.rstrip(b"\0")
-    heads = [line_start(row, Stamp(version, stamper.constraint)) for version in VERSIONS]
+    heads = [line_start(row, Stamp(version, constraint)) for version in VERSIONS]
     if is_ours:  # The row may have been edited since, so its id and stamp prove nothing.
         heads = [heads[0].partition(b":")[0]]
     return (is_ours or bool(line)) and any(it.startswith(line[: len(it)]) for it in heads)

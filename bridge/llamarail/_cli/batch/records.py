@@ -1,15 +1,17 @@
 """The lines that a batch writes. Each starts with its row's id and its stamp."""
 
-import json
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
-from llamarail._cli.batch.rows import Row, Rows
-from llamarail._cli.batch.spans import spans_in_cells
-from llamarail._cli.batch.stamps import Stamp, Stamper
-from llamarail._cli.files import exact_json
+from llamarail._cli import exact_json
+from llamarail._cli.batch.rows import BETWEEN_CELLS, Row, Rows
+from llamarail._cli.batch.stamps import Stamp
 from llamarail._errors import LlamarailError
+from llamarail._quote import Span
 from llamarail._tasks.results import Completion
+
+Json = dict[str, Any]
 
 REVIEW = "needs_review"
 
@@ -24,77 +26,73 @@ class Record:
     """One line of output, with its line break."""
 
     line: bytes
+    members: Json
     stamp: Stamp
-    failed: bool = False
-    closed: bool = False
-    # Why it failed, if it did so in this run.
-    cause: str | None = None
-    # Whether this run copied it from an output that had other settings.
-    is_borrowed: bool = False
 
     @classmethod
-    def parse(cls, line: bytes) -> "Record | None":
+    def parse(cls, line: bytes) -> Self | None:
         """The record on a line, or None if it does not hold a whole one."""
         try:
-            fields = json.loads(line, parse_int=float)
+            members = exact_json.loads(line)
         except (ValueError, RecursionError):
             return None
-        if not isinstance(fields, dict) or not (stamp := Stamp.parse(fields.get("stamp"))):
+        if not isinstance(members, dict) or not (stamp := Stamp.parse(members.get("stamp"))):
             return None
-        closed = fields.get("finish_reason") == "closed"
-        return cls(line.rstrip() + b"\n", stamp, "error" in fields, closed)
+        return cls(line.rstrip() + b"\n", members, stamp)
+
+    @property
+    def failed(self) -> bool:
+        return "error" in self.members
 
 
+@dataclass(frozen=True)
 class Recorder:
-    """Writes the records of one run."""
+    """Writes the records of one run, under the hashes of its constraint and its settings."""
 
-    def __init__(self, rows: Rows, stamper: Stamper, settings: str, *, is_json: bool) -> None:
-        self._rows = rows
-        self._stamper = stamper
-        self._settings = settings
-        self._is_json = is_json
+    rows: Rows
+    constraint: str
+    settings: Mapping[str, str]
+    is_json: bool
 
     def success(self, row: Row, completion: Completion[Any]) -> Record:
         # JSON goes in as the model wrote it.
-        value = completion.text if self._is_json else exact_json.dumps(completion.text)
+        value = completion.text if self.is_json else exact_json.dumps(completion.text)
         confidence = completion.confidence and {
             pointer: float(f"{chance:.4g}") for pointer, chance in completion.confidence.items()
         }
         details = {
-            **({} if completion.reasoning is None else {"reasoning": completion.reasoning}),
-            **({} if confidence is None else {"confidence": confidence}),
-            **spans_in_cells(completion.spans, row, self._rows),
-            **({} if completion.needs_review is None else {REVIEW: completion.needs_review}),
+            "reasoning": completion.reasoning,
+            "confidence": confidence,
+            **_spans_in_cells(completion.spans, row, self.rows),
+            REVIEW: completion.needs_review,
             "finish_reason": completion.finish_reason,
             "prompt_tokens": completion.prompt_tokens,
             "completion_tokens": completion.completion_tokens,
         }
-        record = self._record(row, f'"value": {value}, {_members(details)}')
-        return replace(record, closed=completion.finish_reason == "closed")
+        known = {key: it for key, it in details.items() if it is not None}
+        return self._record(row, f'"value": {value}, {_members(known)}')
 
     def failure(self, row: Row, error: Exception) -> Record:
-        fields = {"type": _public_name(error), "message": str(error)}
+        details = {"type": _public_name(error), "message": str(error)}
         if isinstance(error, LlamarailError) and hasattr(error, "text"):
-            fields["text"] = error.text
-        record = self._record(row, _members({"error": fields}))
-        return replace(record, failed=True, cause=f"id {exact_json.dumps(row.id)}: {error}")
+            details["text"] = error.text
+        return self._record(row, _members({"error": details}))
 
     def reused(self, row: Row, earlier: Record | None) -> Record | None:
         """A good record of this row, stamped anew so that the output that it joins can resume."""
-        if not earlier or earlier.failed:
+        if not earlier or earlier.failed or earlier.stamp.constraint != self.constraint:
             return None
-        if not self._stamper.fits(earlier.stamp, row, has_failed=False):
+        if not earlier.stamp.fits(row, self.rows.fields, has_failed=False):
             return None
-        fields = exact_json.loads(earlier.line)
-        if is_borrowed := earlier.stamp.settings != self._settings:
-            fields.setdefault("reused", str(earlier.stamp))
-        kept = {key: value for key, value in fields.items() if key not in ("id", "stamp")}
-        record = self._record(row, _members(kept))
-        return replace(record, closed=earlier.closed, is_borrowed=is_borrowed)
+        kept = {key: it for key, it in earlier.members.items() if key not in ("id", "stamp")}
+        if earlier.stamp.settings != Stamp.of(self.constraint, row, self.settings).settings:
+            kept.setdefault("reused", str(earlier.stamp))
+        return self._record(row, _members(kept))
 
     def _record(self, row: Row, members: str) -> Record:
-        stamp = self._stamper.stamp(row, self._settings)
-        return Record(line_start(row, stamp) + _encode(f'", {members}}}') + b"\n", stamp)
+        stamp = Stamp.of(self.constraint, row, self.settings)
+        line = line_start(row, stamp) + _encode(f'", {members}}}') + b"\n"
+        return Record(line, exact_json.loads(line), stamp)
 
 
 class InputError(Exception):
@@ -106,6 +104,28 @@ def line_start(row: Row, stamp: Stamp) -> bytes:
     return _encode(f'{{"id": {exact_json.dumps(row.id)}, "stamp": "{stamp}')
 
 
+def _spans_in_cells(spans: Mapping[str, Span], row: Row, rows: Rows) -> Json:
+    """A record's `spans` and `span_fields`, from offsets that count in the quotable text."""
+    if not spans:
+        return {}
+    starts, offset = {}, 0
+    for name, text in (row.quotable or {rows.prompt_name(row): ""}).items():
+        starts[offset] = name
+        offset += len(text) + len(BETWEEN_CELLS)
+    moved, names = {}, {}
+    for pointer, (start, end) in spans.items():
+        origin = max(it for it in starts if it <= start)
+        names[pointer] = name = starts[origin]
+        # The model saw a table's cell without the spaces round it.
+        cell = row.raw[rows.sheet.positions[name]] if rows.sheet else ""
+        shift = len(cell) - len(cell.lstrip()) - origin
+        moved[pointer] = [start + shift, end + shift]
+    found: Json = {"spans": moved, "span_fields": names}
+    if row.document and row.document.breaks:
+        found["pages"] = {at: row.document.page_of(start) for at, (start, _) in spans.items()}
+    return found
+
+
 def _public_name(error: Exception) -> str:
     """The error's class, or for a private one the public class that it derives from."""
     if not isinstance(error, LlamarailError):
@@ -114,7 +134,7 @@ def _public_name(error: Exception) -> str:
     return next(public).__name__
 
 
-def _members(fields: dict[str, Any]) -> str:
+def _members(fields: Json) -> str:
     return exact_json.dumps(fields)[1:-1]
 
 

@@ -1,26 +1,31 @@
-"""The rows of a batch's input: a table, JSON Lines, or plain text with one prompt on each line."""
+"""The rows of an input: a table, JSON Lines, lines of plain text, or the files in a folder."""
 
+import os
+import pickle
 import re
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
 from llamarail._chat.messages import images_in, read_messages, with_images
-from llamarail._cli.batch.fields import Cells, Fields
-from llamarail._cli.console import UsageError, progress, say
-from llamarail._cli.files.reading import InputFile
-from llamarail._cli.files.strict_json import parse_json
+from llamarail._cli import exact_json
+from llamarail._cli.batch.fields import DOCUMENT, Cells, Fields
+from llamarail._cli.console import UsageError, listed, progress, say
+from llamarail._cli.files import InputFile
 from llamarail._cli.sheets.delimited import DelimitedSheet
 from llamarail._cli.sheets.sheet import Sheet
 from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, WorkbookSheet, is_workbook
 from llamarail._documents.document import Pages
 from llamarail._files import FileError
-from llamarail._images import Image
+from llamarail._images import SUFFIXES, Image
+
+# What joins the cells that quotes are taken from.
+BETWEEN_CELLS = "\n\n"
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -28,6 +33,11 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 # What --prompt and --table call a line of plain text.
 _TEXT = "text"
+# What they call the name of a file in a folder.
+_FILE = "file"
+_DOCUMENT_SUFFIXES = (".pdf", ".docx", *SUFFIXES)
+# What systems and editors leave beside a person's files.
+_HIDDEN_STARTS = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,11 @@ class Row:
     @property
     def prompt(self) -> Any:
         return with_images(self.content, self.images) if self.images else self.content
+
+    @property
+    def quotable_text(self) -> str | None:
+        """None stands for the prompt."""
+        return BETWEEN_CELLS.join(self.quotable.values()) if self.quotable else None
 
 
 class Rows(ABC):
@@ -136,16 +151,16 @@ class FileRows(Rows):
             raise FileError(
                 f"{self.name}: plain text has no columns or keys; --prompt calls a line {{text}}"
             )
+        elif self._form == "jsonl":
+            self._refuse_one_document()
 
     def __iter__(self) -> Iterator[Row]:
         if self.sheet:
             for number, (line, cells, fault) in enumerate(self.sheet, 1):
-                row = Row(number, line, cells, cells=self.sheet.named(cells))
-                yield self._read(row, partial(self._read_cells, fault))
+                yield self._read(Row(number, line, cells, cells=self.sheet.named(cells)), fault)
         else:
-            read = self._read_json if self._form == "jsonl" else self._read_line
             for number, (line, text) in enumerate(self._lines(), 1):
-                yield self._read(Row(number, line, text), read)
+                yield self._read(Row(number, line, text))
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         for line, text in self._file.lines():
@@ -173,17 +188,32 @@ class FileRows(Rows):
             )
         return "jsonl" if json_lines else "text"
 
-    def _read(self, row: Row, read: Callable[[Row], Any]) -> Row:
-        """Give the row the prompt that `read` finds, or note its fault."""
+    def _refuse_one_document(self) -> None:
+        line, text = next(self._lines(), (0, ""))
+        if text == "{" or text.startswith("["):
+            raise FileError(
+                f"{self.name}, line {line}: this is one JSON document, not one row on each "
+                "line; convert it, as `jq -c '.[]'` does, or pass --input-format text"
+            )
+
+    def _read(self, row: Row, fault: str | None = None) -> Row:
+        """Give the row its prompt, or note its fault.
+
+        A failed row's stamp hashes whatever was read before the fault, so the order is fixed.
+        """
         row.id, row.content = row.number, row.raw
         try:
-            content = read(row)
+            if self.sheet:
+                content = self._read_cells(row, fault)
+            else:
+                content = self._read_json(row) if self._form == "jsonl" else self._read_line(row)
             row.images = self.fields.images_of(row.cells, Path(self._file.name).parent)
-            _check(content, has_images=bool(row.images))
+            messages = read_messages(content)
+            has_text = any(message["content"].strip() for message in messages)
+            if not (has_text or row.images or images_in(messages)):
+                raise ValueError("the prompt is empty")
             row.content = content
             row.quotable = self.fields.quotable_in(row.cells)
-        except _NotJsonLines:
-            raise
         except FileError as error:
             row.fault = str(error)
         except (TypeError, ValueError, RecursionError) as error:
@@ -195,7 +225,7 @@ class FileRows(Rows):
         row.source = self.fields.source_of(row.cells)
         return self.fields.prompt_of(row.cells) if self.fields.template else row.raw
 
-    def _read_cells(self, fault: str | None, row: Row) -> Any:
+    def _read_cells(self, row: Row, fault: str | None) -> Any:
         row.id = self.fields.id_of(row.cells, row.number)
         if fault:
             raise ValueError(fault)
@@ -203,12 +233,7 @@ class FileRows(Rows):
         return self.fields.prompt_of(row.cells)
 
     def _read_json(self, row: Row) -> Any:
-        if row.number == 1 and (row.raw == "{" or row.raw.startswith("[")):
-            raise _NotJsonLines(
-                f"{self.name}, line {row.line}: this is one JSON document, not one row on each "
-                "line; convert it, as `jq -c '.[]'` does, or pass --input-format text"
-            )
-        prompt = data = parse_json(row.raw, self.name, row.line, is_data=True)
+        prompt = data = exact_json.parse_json(row.raw, self.name, row.line, is_data=True)
         if not isinstance(data, dict | str):
             raise ValueError("a row is a JSON object or a JSON string")
         row.cells = data if isinstance(data, dict) else {"prompt": data}
@@ -222,11 +247,93 @@ class FileRows(Rows):
         return prompt
 
 
-def _check(prompt: Any, *, has_images: bool) -> None:
-    messages = read_messages(prompt)
-    if not (has_images or images_in(messages) or any(it["content"].strip() for it in messages)):
-        raise ValueError("the prompt is empty")
+class FolderRows(Rows):
+    """Each file is read once, and its row is kept on disk.
+
+    The files that `output` has results for come first, in its order, so that a folder may gain
+    files between runs. `own` are the batch's own files, which are no rows.
+    """
+
+    def __init__(
+        self, path: str, fields: Fields, output: str | None, own: Iterable[str], *, quiet: bool
+    ) -> None:
+        if others := [name for name in fields.names if name not in (_FILE, DOCUMENT)]:
+            raise UsageError(
+                f"a folder's rows have no {listed(others)}, only {_FILE} and {DOCUMENT}"
+            )
+        if fields.names and DOCUMENT not in (*fields.placeholders, fields.prompt):
+            raise UsageError(f"for a folder, --prompt must show each file's text as {{{DOCUMENT}}}")
+        if fields.id or fields.source or fields.image:
+            raise UsageError("a folder's rows take no --id-field, --source-field or --image-field")
+        self.name, self.fields = path, fields
+        self._folder = Path(path if os.path.isdir(path) else os.path.dirname(path))
+        skipped = set(map(os.path.realpath, own))
+        found = self._walk() if os.path.isdir(path) else [Path(path)]
+        names = {
+            file.relative_to(self._folder).as_posix()
+            for file in found
+            if os.path.realpath(file) not in skipped
+        }
+        if not names:
+            raise FileError(f"{path}: there are no files in it")
+        self._present = names
+        self._kept = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets = []
+        for number, name in enumerate(
+            progress(dict.fromkeys([*_ids_in(output), *sorted(names)]), "opening", quiet=quiet), 1
+        ):
+            self._offsets.append(self._kept.tell())
+            pickle.dump(self._read(number, name), self._kept)
+
+    def __iter__(self) -> Iterator[Row]:
+        for offset in self._offsets:
+            self._kept.seek(offset)
+            yield pickle.load(self._kept)
+
+    @property
+    def headings(self) -> list[str]:
+        return [_FILE]
+
+    def why_another(self, row: Row) -> str:
+        change = "or --prompt has changed" if row.id in self._present else "is gone"
+        return f"{row.id} {change} (--reuse THIS -o NEW keeps the other files' results)"
+
+    def close(self) -> None:
+        self._kept.close()
+
+    def _walk(self) -> Iterator[Path]:
+        """A folder that is a link, or cannot be listed, fails as a row and is not passed over."""
+        faults: list[OSError] = []
+        for parent, folders, files in os.walk(self._folder, onerror=faults.append):
+            folders[:] = [name for name in folders if not name.startswith(_HIDDEN_STARTS)]
+            yield from filter(Path.is_symlink, (Path(parent, name) for name in folders))
+            yield from (Path(parent, name) for name in files if not name.startswith(_HIDDEN_STARTS))
+        yield from (Path(fault.filename) for fault in faults)
+
+    def _read(self, number: int, name: str) -> Row:
+        row, path = Row(number, number, name, name, name, {_FILE: name}), self._folder / name
+        try:
+            if name not in self._present:
+                raise FileError(f"{path} is gone")
+            if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
+                raise FileError(f"{path}: it is a link to a folder, a closed folder or no file")
+            row.document = Pages.read(path)
+        except FileError as error:
+            row.fault = str(error)
+            return row
+        text = row.document.text
+        row.cells = {_FILE: name.encode(errors="replace").decode(), DOCUMENT: text}
+        row.content, row.quotable = self.fields.prompt_of(row.cells), {DOCUMENT: text}
+        return row
 
 
-class _NotJsonLines(FileError):
-    """A fault of the whole file, rather than of one row."""
+def is_folder(path: str) -> bool:
+    """One PDF, Word file or picture counts as a folder with only that in it."""
+    return os.path.isdir(path) or path.lower().endswith(_DOCUMENT_SUFFIXES)
+
+
+def _ids_in(output: str | None) -> Iterator[str]:
+    """Whatever is wrong with the output is reported when it is resumed."""
+    if output and os.path.isfile(output):
+        with suppress(OSError, ValueError, LookupError, TypeError), open(output, "rb") as lines:
+            yield from (str(exact_json.loads(line)["id"]) for line in lines if line.strip())

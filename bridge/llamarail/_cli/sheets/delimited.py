@@ -8,9 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from statistics import mode
 
-from llamarail._cli.files.reading import InputFile
-from llamarail._cli.sheets.header import ROWS_SEARCHED, Line, find_header
-from llamarail._cli.sheets.sheet import Sheet
+from llamarail._cli.files import InputFile
+from llamarail._cli.sheets.sheet import ROWS_SEARCHED, Line, Sheet, find_header
 from llamarail._files import FileError
 
 _SEPARATORS = ",;\t|"

@@ -1,22 +1,47 @@
-"""Reads Excel's .xlsx workbooks, with openpyxl."""
+"""Reads Excel's .xlsx workbooks with openpyxl.
 
+Each cell becomes text, the way that a person reads it but with no digit hidden.
+"""
+
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
-from typing import IO, Any
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import islice, takewhile
+from typing import IO, Any, Self
 
 from llamarail._cli.console import listed
-from llamarail._cli.files.reading import InputFile
-from llamarail._cli.sheets.cells import Uncalculated, cell_text
-from llamarail._cli.sheets.header import ROWS_SEARCHED, Line, find_header, folded, missing
-from llamarail._cli.sheets.sheet import Sheet
+from llamarail._cli.files import InputFile
+from llamarail._cli.sheets.sheet import ROWS_SEARCHED, Line, Sheet, find_header, folded, missing
 from llamarail._files import FileError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
+EXCEL_DIGITS = 15
 
 _ZIP_START = b"PK\x03\x04"
+# Excel writes a character that XML cannot hold as _x000D_, and so escapes an underscore too.
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+# The parts of a number format: literal text, then a colour, a locale or padding, then any code.
+_FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|\[[^\]]*\]|[_*].|(.)')
+
+
+class Typed(str):
+    """The text of a number, a date or a boolean, which a workbook can hold as such again."""
+
+    value: Any
+    number_format: str
+
+    def __new__(cls, text: str, value: Any, number_format: str) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value, cell.number_format = value, number_format
+        return cell
+
+
+class _Uncalculated(str):
+    """A formula that was saved with no result."""
 
 
 def is_workbook(stream: IO[bytes]) -> bool:
@@ -91,7 +116,7 @@ class WorkbookSheet(Sheet):
 
     def _fault(self, row: Line) -> str | None:
         for name, position in self.positions.items():
-            if isinstance(formula := row.cells[position], Uncalculated):
+            if isinstance(formula := row.cells[position], _Uncalculated):
                 from openpyxl.utils import get_column_letter
 
                 return (
@@ -99,7 +124,7 @@ class WorkbookSheet(Sheet):
                     f"{get_column_letter(position + 1)}{row.number}, with no result; "
                     "open the workbook in a spreadsheet, and save it"
                 )
-        if any(isinstance(cell, Uncalculated) for cell in row.cells):
+        if any(isinstance(cell, _Uncalculated) for cell in row.cells):
             self._note(row, "read {} with a formula that has no saved result, as its text")
         return None
 
@@ -130,5 +155,43 @@ def _text(result: Any, formula: Any) -> str:
     is_formula = formula.data_type == "f"
     # A formula whose result is an empty text has no value either, but has that type.
     if is_formula and result.value is None and result.data_type != "str":
-        return Uncalculated(getattr(formula.value, "text", formula.value))
-    return cell_text(result.value, result.number_format or "", is_calculated=is_formula)
+        return _Uncalculated(getattr(formula.value, "text", formula.value))
+    value, number_format = result.value, result.number_format or ""
+    if value is None or isinstance(value, str):
+        text = _ESCAPE.sub(lambda it: chr(int(it[1], 16)), value or "")
+        return re.sub(r"\r\n?", "\n", text)
+    if isinstance(value, bool):
+        text = str(value).upper()
+    elif isinstance(value, date | time | timedelta):
+        text = _moment(value, number_format)
+    else:
+        # Sums leave binary noise past the digits that Excel shows, as in 0.30000000000000004.
+        digits = f"{value:.{EXCEL_DIGITS}g}" if is_formula else repr(value).removesuffix(".0")
+        text = _number(Decimal(digits), number_format)
+    return Typed(text, value, number_format)
+
+
+def _moment(value: date | time | timedelta, number_format: str) -> str:
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(value, datetime) and value.time() == time() and ":" not in number_format:
+        value = value.date()
+    return str(value)
+
+
+def _number(number: Decimal, number_format: str) -> str:
+    """A format adds its zeros and its percent sign, but rounds nothing."""
+    parts = list(takewhile(lambda it: it[2] != ";", _FORMAT_PART.findall(number_format)))
+    codes = "".join(code for *_, code in parts)
+    slots = codes.count("0")
+    is_mask = slots > 1 and not re.search("[#?.,%@E]", codes)  # Such as 00000 or "INV-"000-00.
+    if is_mask and number >= 0 and number == int(number):
+        digits = str(int(number)).zfill(slots)
+        fills = iter([digits[: 1 - slots], *digits[1 - slots :]])
+        return "".join(next(fills) if it[2] == "0" else "".join(it) for it in parts).strip()
+    whole, _, fraction = f"{number.scaleb(2 * ('%' in codes)):f}".partition(".")
+    if "E" not in codes and (shape := re.search(r"(0*)\.(0*)", codes)):
+        whole = whole.zfill(len(shape[1]) + (number < 0))
+        fraction = fraction.ljust(len(shape[2]), "0")
+    return whole + (f".{fraction}" if fraction else "") + "%" * ("%" in number_format)

@@ -11,8 +11,8 @@ from decimal import Decimal
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from llamarail._cli.files import exact_json
-from llamarail._cli.sheets.cells import EXCEL_DIGITS, Typed, escaped
+from llamarail._cli import exact_json
+from llamarail._cli.sheets.workbook import EXCEL_DIGITS, Typed
 
 EXCEL_ROWS = 2**20
 # The comment that ends a workbook's archive. A program that saves the workbook again drops it.
@@ -20,6 +20,8 @@ _UNTOUCHED = b"As llamarail wrote it"
 
 _EXCEL_CHARACTERS = 32_767
 _CUT_MARK = " [cut]"
+# What XML cannot hold, and an underscore that would look like the start of an escape.
+_NEEDS_ESCAPE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 # Spreadsheets in East Asian locales also take the full-width signs.
 _FORMULA = re.compile(r"\s*[-=+@－＝＋＠]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?%?")
@@ -59,7 +61,7 @@ def write_workbook(stream: IO[bytes], rows: Iterable[list[Any]]) -> int:
             cell = WriteOnlyCell(sheet, typed[0])
             cell.number_format = typed[1]
             return cell
-        if not (text := escaped(_text(value))):
+        if not (text := _NEEDS_ESCAPE.sub(lambda it: f"_x{ord(it[0]):04X}_", _text(value))):
             return None
         if _is_too_long(text):
             too_long += 1

@@ -1,5 +1,6 @@
 """Rows like those of a batch's input, each with its right answer: examples, or labelled rows."""
 
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,32 +12,70 @@ from llamarail._chat.examples import example_turns
 from llamarail._cli.batch.columns import VALUE, Column, decimal_paths
 from llamarail._cli.batch.fields import Cells, Fields
 from llamarail._cli.batch.rows import FileRows, Layout, Row
-from llamarail._cli.console import listed
-from llamarail._cli.files.exact_json import Spelled
-from llamarail._cli.files.reading import InputFile
-from llamarail._cli.sheets.sheet import Sheet
+from llamarail._cli.console import counted, listed, say
+from llamarail._cli.exact_json import Spelled
+from llamarail._cli.files import InputFile, open_input
+from llamarail._cli.models import with_system
 from llamarail._compiled import Compiled
+from llamarail._documents.passages import FOR_LISTS
 from llamarail._errors import OutputError
 from llamarail._files import FileError
+from llamarail._learning.rows import Row as LabelledRow
+from llamarail._learning.rows import checked_row, labelled, warn_of_unreachable
 from llamarail._schema.instances import Path
 
 _MOST_COLUMNS = 1000
+_TAKEN_AS_EMPTY = "took {} with no label as empty answers; remove any that are only unlabelled"
 
 
-def read_examples(
-    file: InputFile, layout: Layout, fields: Fields, constraint: Compiled[Any]
-) -> list[tuple[Any, Any]]:
+def read_examples(arguments: Namespace, constraint: Compiled[Any]) -> list[tuple[Any, Any]]:
     """Each is checked now, so that a mistake names its line and does not wait for the model."""
     examples = []
-    answers = Answers(file, layout, replace(fields, id=None, source=None), constraint)
-    for row in answers.rows():
-        with answers.naming(row):
-            examples.append((row.prompt, answers.of(row)))
-            example_turns(examples[-1:], constraint)
+    fields = replace(Fields.of(arguments), id=None, source=None)
+    with open_input(arguments.examples, arguments.encoding, code_pages=True) as file:
+        answers = _Answers(file, Layout(quoting=arguments.quoting), fields, constraint)
+        for row in answers.rows():
+            with answers.naming(row):
+                examples.append((row.prompt, answers.of(row)))
+                example_turns(examples[-1:], constraint)
     return examples
 
 
-class Answers:
+def read_labelled(
+    file: InputFile, arguments: Namespace, constraint: Compiled[Any]
+) -> list[LabelledRow]:
+    """A row with no label is skipped, unless no label is a possible answer."""
+    layout = Layout(arguments.input_format, arguments.quoting, arguments.sheet)
+    answers = _Answers(file, layout, Fields.of(arguments), constraint)
+    rows, skipped, empty = [], [], []
+    for row in answers.rows():
+        prompt = with_system(row.prompt, arguments.system)
+        # Of a long row, the cells are read in passages, and the words round them shown with each.
+        is_needed = constraint.needs_source or len(row.quotable_text or "") > FOR_LISTS
+        source = row.quotable_text if is_needed else None
+        try:
+            with answers.naming(row):
+                (given,) = labelled([((prompt, answers.of(row)), source)])
+                usable = checked_row(given, row.number - 1, constraint)
+                rows.append(replace(usable, is_document=row.document is not None))
+        except FileError as error:
+            if not answers.is_blank(row):
+                raise
+            skipped.append(row.line)
+            refusal = error
+        else:
+            empty += [row.line] * answers.is_blank(row)
+    if not rows:
+        raise FileError(f"{refusal}; no row has a label, so name its column with --label-field")
+    for lines, remark in (skipped, "skipped {} with no label"), (empty, _TAKEN_AS_EMPTY):
+        if lines:
+            place = f"{answers.name}, line {lines[0]}"
+            say(f"warning: {place}: {remark.format(counted(len(lines), 'row'))}")
+    warn_of_unreachable(rows)
+    return rows
+
+
+class _Answers:
     """A file whose rows have their answers: whole under one name, or each key under its own."""
 
     def __init__(
@@ -48,8 +87,7 @@ class Answers:
         parts = [] if fields.label else islice(self._root.descendants(), _MOST_COLUMNS)
         self._columns = {self._whole: self._root} if self._whole else {}
         self._columns |= {column.name: column for column in parts}
-        self._names = list(self._columns)
-        self._rows = FileRows(file, layout, fields, self._names)
+        self._rows = FileRows(file, layout, fields, list(self._columns))
         self.name = self._rows.name
 
     def rows(self) -> Iterator[Row]:
@@ -60,10 +98,10 @@ class Answers:
             yield row
 
     def is_blank(self, row: Row) -> bool:
-        return all(row.cells.get(name) in (None, "") for name in self._names)
+        return all(row.cells.get(name) in (None, "") for name in self._columns)
 
     def of(self, row: Row) -> Any:
-        answer = self._read(row.cells, self._rows.sheet)
+        answer = self._read(row.cells)
         return _unrounded(answer, decimal_paths(answer, self._constraint))
 
     @contextmanager
@@ -87,15 +125,14 @@ class Answers:
             if is_telling and (wanted := column.misfit(f"{cell}")):
                 yield f"{name} holds {cell!r:.80}, which is not {wanted}"
 
-    def _read(self, cells: Cells, sheet: Sheet | None) -> Any:
-        root = self._root
+    def _read(self, cells: Cells) -> Any:
+        root, sheet = self._root, self._rows.sheet
         if self._whole and self._whole in cells:
-            return (
-                root.read(cells[self._whole], sheet.decimal_point) if sheet else cells[self._whole]
-            )
-        named = {name: cells[name] for name in self._names if name in cells}
+            whole = cells[self._whole]
+            return root.read(whole, sheet.decimal_point) if sheet else whole
+        named = {name: cells[name] for name in self._columns if name in cells}
         if not named:
-            first = listed([it for it in self._names if "." not in it] or self._names, " or ")
+            first = listed([it for it in self._columns if "." not in it] or self._columns, " or ")
             raise ValueError(f"an example needs its answer in {first}")
         if sheet:
             return root.gather(named, sheet.decimal_point)

@@ -1,19 +1,21 @@
-"""Reads a file, a pipe or standard input, from a copy that nobody can save over meanwhile."""
+"""The files that a command names: reading them, and making sure that no output replaces one."""
 
 import codecs
 import io
+import os
 import re
 import shutil
 import sys
 import tempfile
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO
 
-from llamarail._cli.console import say
+from llamarail._cli.console import UsageError, say
 from llamarail._encodings import encoding_of
-from llamarail._files import FileError, reporting
+from llamarail._files import FileError, check_writable, is_same_file, reporting
 
 STANDARD_INPUT = "-"
 
@@ -21,7 +23,10 @@ _BLOCK_BYTES = 2**16
 
 
 class InputFile:
-    """A file as it was when it was opened, which can be read more than once."""
+    """A private copy of a file or a pipe, which can be read more than once.
+
+    Saving over the original during a batch therefore cannot pair an answer with another row.
+    """
 
     def __init__(self, name: str, stream: IO[bytes], named: str | None, code_pages: bool) -> None:
         self.name = name
@@ -88,6 +93,7 @@ def open_input(
                     shutil.copyfileobj(source, copy)
             elif sys.stdin:
                 shutil.copyfileobj(sys.stdin.buffer, copy)
+        copy.seek(0)
         yield InputFile(name, copy, encoding, code_pages)
 
 
@@ -98,3 +104,51 @@ def display_name(path: str) -> str:
 def read_text(path: str, *, exact: bool = False) -> str:
     with open_input(path) as file:
         return "".join(line for _, line in file.lines(exact=exact))
+
+
+def without_last_line_break(text: str) -> str:
+    return text[:-1].removesuffix("\r") if text.endswith("\n") else text
+
+
+def check_inputs(arguments: Namespace, *others: str | None) -> list[str]:
+    """The files that a command reads, of which only one can be standard input."""
+    given = (arguments.schema, arguments.gbnf, arguments.lark, *others)
+    paths = [path for path in given if path is not None]
+    if paths.count(STANDARD_INPUT) > 1:
+        raise UsageError("only one of the inputs can come from standard input")
+    return paths
+
+
+def check_output(output: str | None, inputs: list[str]) -> None:
+    """Call this once the constraint is loaded, since the modules of a --type are inputs too."""
+    if output == "":
+        raise UsageError("the name of the output file is empty")
+    modules = [getattr(it, "__dict__", {}).get("__file__") for it in list(sys.modules.values())]
+    places = [place_of(path, sys.stdin) for path in (*inputs, *modules) if isinstance(path, str)]
+    written = place_of(output, sys.stdout)
+    if os.path.isfile(written) and any(is_same_file(place, written) for place in places):
+        name = output if isinstance(written, str) else "standard output"
+        raise UsageError(f"{name} is both an input and the output")
+
+
+def check_replaceable(path: str, first_bytes: bytes, kind: str) -> None:
+    """An output replaces only another of its kind, which is known by its first bytes."""
+    check_writable(path)
+    if has_content(path):
+        with reporting(path), open(path, "rb") as file:
+            if file.read(len(first_bytes)) != first_bytes:
+                raise FileError(f"{path} is not {kind}, so it is kept; name another file")
+
+
+def has_content(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def place_of(path: str | None, stream: IO[str] | None) -> str | int:
+    """A path, or for "-" the stream's descriptor, which the shell may have opened on a file."""
+    if path is not None and path != "-":
+        return path
+    try:
+        return stream.fileno() if stream else os.devnull
+    except OSError:
+        return os.devnull

@@ -1,18 +1,40 @@
-"""Parses JSON, and names the line of whatever is invalid or would be dropped."""
+"""JSON with nothing lost: 1.10 is not 1.1, no digit is rounded, and a repeated key is refused."""
 
 import json
 import re
-from typing import Any
+from typing import Any, Self
 
-from llamarail._cli.files.exact_json import Spelled
-from llamarail._cli.files.reading import display_name, read_text
 from llamarail._files import FileError
 
+# Python refuses to read a far longer integer, as that is slow.
+_MOST_DIGITS = 600
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]|NaN|-?Infinity')
 
 
-def read_json(path: str) -> Any:
-    return parse_json(read_text(path), display_name(path))
+class Spelled(float):
+    """A number, with the way that it was written."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> Self:
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+def loads(text: str | bytes) -> Any:
+    return json.loads(text, parse_float=Spelled, parse_int=_integer)
+
+
+def dumps(data: Any) -> str:
+    if isinstance(data, Spelled):
+        return data.spelling
+    if isinstance(data, list):
+        return f"[{', '.join(map(dumps, data))}]"
+    if isinstance(data, dict):
+        members = map("{}: {}".format, map(dumps, data), map(dumps, data.values()))
+        return f"{{{', '.join(members)}}}"
+    return json.dumps(data, ensure_ascii=False)
 
 
 def parse_json(text: str, name: str, first_line: int = 1, *, is_data: bool = False) -> Any:
@@ -54,3 +76,7 @@ def _refuse_nan_and_repeated_keys(text: str, allow_nan: bool) -> None:
             keys.pop()
         elif not string and not allow_nan:
             raise json.JSONDecodeError("Expecting a finite number", text, token.start())
+
+
+def _integer(spelling: str) -> int | Spelled:
+    return int(spelling) if len(spelling) <= _MOST_DIGITS else Spelled(spelling)

@@ -1,1 +1,0 @@
-"""The files that users hand to a command, and those that it writes."""

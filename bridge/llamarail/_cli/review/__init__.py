@@ -1,1 +1,0 @@
-"""`batch --review`: one page in which a person checks and corrects the answers."""
