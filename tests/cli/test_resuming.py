@@ -9,7 +9,9 @@ import pytest
 from llamarail._model_files import fingerprint
 from tests.support.batches import CAPITALS, answering, records, schema, shout, table, values
 from tests.support.fake_server import fake_llama_server
+from tests.support.pictures import picture
 from tests.support.servers import free_port
+from tests.support.tiny_models import tiny_model, tiny_projector
 
 HERE = Path(__file__).parent
 PROMPT = ("--prompt", "{Subject}: {Body}")
@@ -40,6 +42,17 @@ def test_version_1_resumes_with_a_source_field(batch):
     resume(
         batch, "version-1-later", "quotes.jsonl", "--source-field", "Body", new_row=row, **options
     )
+
+
+def test_a_row_whose_picture_changed_is_not_taken_as_done(cli, tmp_path):
+    Path("in.csv").write_text("Photo\na.png\n")
+    Path("a.png").write_bytes(picture("red"))
+    words = ["batch", "in.csv", "--image-field", "Photo", "--regex", "[ab]", "-o", "out", "-q"]
+    words += ["--model", tiny_model(tmp_path / "m.gguf", "gemma3"), "--threads", 1]
+    words += ["--mmproj", tiny_projector(tmp_path / "p.gguf", "gemma3")]
+    assert cli(*words).status == cli(*words).status == 0
+    Path("a.png").write_bytes(picture("blue"))
+    cli(*words).assert_refused("this is not the result for line 2")
 
 
 def test_version_2_outputs_resume_for_ever(batch):
