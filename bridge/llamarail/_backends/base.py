@@ -294,7 +294,7 @@ class Backend:
         def flow(prompt: Prompt, text: str | None, pictures: Any) -> TaskFlow[Completion[Any]]:
             return (yield from flow_for(_pictured(prompt, pictures), text))
 
-        rows = _beside(_beside(prompts, source, "source"), images, "images")
+        rows = _beside(_beside(prompts, source, "source"), _read_once(images), "images")
         return self._runtime.outcomes(
             (flow(*row, pictures) for row, pictures in rows), return_exceptions
         )
@@ -467,12 +467,18 @@ def _beside(rows: Iterable[T], given: Any, name: str) -> Iterator[tuple[T, Any]]
         yield row, own
 
 
+def _read_once(images: Any) -> Any:
+    """One picture for all rows is decoded here, and not for each of them."""
+    is_one = isinstance(images, str | bytes | bytearray | os.PathLike)
+    return read_images(images)[0] if is_one else images
+
+
 def _pictured(prompt: Prompt, images: Any) -> Prompt:
     return prompt if images is None else with_images(prompt, read_images(images))
 
 
 def _labelled(rows: Rows, source: Sources, images: Any) -> list[Labelled]:
-    given = _beside(labelled(_beside(rows, source, "source")), images, "images")
+    given = _beside(labelled(_beside(rows, source, "source")), _read_once(images), "images")
     return [replace(row, prompt=cast(Any, _pictured(row.prompt, own))) for row, own in given]
 
 

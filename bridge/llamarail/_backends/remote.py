@@ -1,19 +1,22 @@
-"""What the HTTP back ends share: thinking freely in one request, then answering in another."""
+"""What the HTTP back ends share: requests side by side, and thoughts ahead of an answer."""
 
 import threading
 from abc import abstractmethod
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from queue import SimpleQueue
+from threading import Semaphore, Thread
 from typing import TypeVar
 
 from llamarail._backends.base import Backend
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import Connection, Json, StatusError
 from llamarail._backends.renormalizing import Renormalizer
-from llamarail._backends.workers import map_in_order
 from llamarail._chat.flow import Flow
 from llamarail._chat.frames import Frame
 from llamarail._chat.messages import images_in
@@ -28,6 +31,7 @@ from llamarail._tasks.settings import Settings
 from llamarail._tasks.transcript import Ending, Event, Events, Piece
 
 T = TypeVar("T")
+R = TypeVar("R")
 # Turns the text of a streamed message into the piece to pass on.
 Relay = Callable[[str], Piece]
 
@@ -36,6 +40,8 @@ SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed")
 PENALTIES = ("frequency_penalty", "presence_penalty")
 # Both servers read this as "until the context is full".
 _NO_LIMIT = -1
+# How many finished rows may wait behind a slow one before the workers pause.
+_BACKLOG = 1024
 
 
 class RemoteBackend(Backend):
@@ -102,7 +108,7 @@ class RemoteRuntime(Runtime):
                 yield from takewhile(lambda _: not was_abandoned.is_set(), events)
 
         def run(flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
-            return map_in_order(lambda flow: Run(flow).finish(write, run).outcome, flows, workers)
+            return _map_in_order(lambda flow: Run(flow).finish(write, run).outcome, flows, workers)
 
         try:
             yield from run(flows)
@@ -221,3 +227,41 @@ def _after(thoughts: str, chat: RenderedChat, thinking: ThinkingMarkers) -> Rend
 
 def _then_yield(flow: Flow[object]) -> Flow[None]:
     yield (yield from flow)
+
+
+def _map_in_order(
+    work: Callable[[T], R], items: Iterable[T], workers: int
+) -> Generator[R, None, None]:
+    """`map` on threads. Unlike an executor's, it reads `items` lazily and can be left at once."""
+    if workers == 1:
+        yield from map(work, items)
+        return
+    jobs: SimpleQueue[tuple[T, Future[R]] | None] = SimpleQueue()
+    idle = Semaphore(workers)
+
+    def serve() -> None:
+        while job := jobs.get():
+            item, result = job
+            try:
+                result.set_result(work(item))
+            except BaseException as error:
+                result.set_exception(error)
+            idle.release()
+
+    results: deque[Future[R]] = deque()
+    threads = 0
+    try:
+        for item in items:
+            idle.acquire()
+            while results and (results[0].done() or len(results) >= _BACKLOG + workers):
+                yield results.popleft().result()
+            if threads < workers:
+                Thread(target=serve, daemon=True).start()
+                threads += 1
+            results.append(Future())
+            jobs.put((item, results[-1]))
+        while results:
+            yield results.popleft().result()
+    finally:
+        for _ in range(threads):
+            jobs.put(None)

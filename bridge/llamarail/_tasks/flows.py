@@ -1,7 +1,7 @@
 """A task is a flow: a generator that yields requests, and is sent the transcript of each.
 
-Asking again after a refusal, and asking what an ambiguous date means, are thus written once. A back
-end only runs requests: alone, together or async.
+Asking again after a refusal, and asking what an ambiguous date means, are thus written once. A
+`Runtime` only runs requests: alone, together or async.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence

@@ -1,16 +1,23 @@
 """What a generation gives back."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
+from itertools import pairwise
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic_core import from_json
 
 from llamarail._frontends.tool_call import ToolCall, in_message
 from llamarail._quote import Span
-from llamarail._tasks.marks import marked
 
 T_co = TypeVar("T_co", covariant=True)
+
+# Of a long stretch of a source with no mark in it, a notebook shows so much at each end.
+_CONTEXT = 300
+_HUES = (48, 200, 140, 330, 270, 20)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Completion(Generic[T_co]):
 
     def _repr_html_(self) -> str | None:
         """A notebook shows the source, with the spans marked."""
-        return marked(self._source, self.spans, self.text) if self._source else None
+        return _marked(self._source, self.spans, self.text) if self._source else None
 
 
 @dataclass(frozen=True)
@@ -96,3 +103,30 @@ class Partial(Generic[T_co]):
             return from_json(self.text, allow_partial="trailing-strings")
         except ValueError:  # Nothing has a value yet, as in "-" or "tr".
             return None
+
+
+def _marked(source: str, spans: Mapping[str, Span], answer: str) -> str:
+    """HTML. The items of a list share a colour, and each mark has its pointer as a tooltip."""
+    opening: dict[int, list[str]] = defaultdict(list)
+    for pointer, (start, _) in spans.items():
+        opening[start].append(pointer)
+    edges = sorted({0, len(source), *(edge for span in spans.values() for edge in span)})
+    fields: dict[str, int] = {}
+    pieces, pointers = [], list[str]()
+    for start, end in pairwise(edges):
+        pointers = [it for it in (*pointers, *opening[start]) if spans[it][1] > start]
+        text = source[start:end]
+        if not pointers:
+            is_long = len(text) > 3 * _CONTEXT
+            pieces.append(escape(f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}" if is_long else text))
+            continue
+        field = "/".join(step for step in pointers[-1].split("/") if not step.isdigit())
+        hue = _HUES[fields.setdefault(field, len(fields)) % len(_HUES)]
+        style = f"background:hsl({hue} 90% 55% / 0.35);color:inherit;border-radius:3px"
+        title = escape(", ".join(pointers))
+        pieces.append(f'<mark title="{title}" style="{style}">{escape(text)}</mark>')
+    # The classes keep a notebook from typesetting what stands between dollar signs.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap">'
+        f"<p><code>{escape(answer)}</code></p><p>{''.join(pieces)}</p></div>"
+    )

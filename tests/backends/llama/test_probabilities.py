@@ -30,7 +30,7 @@ def next_log_probabilities(llm, tokens):
 
 
 def naive_scores(model, prompt):
-    start = model._runtime._prompt_for(model._request(prompt, CHOICE, {}))[1].tokens
+    start = model._runtime._job(model._request(prompt, CHOICE, {}), False).prompt.tolist()
     tokenizer, scores = model._runtime._prompter.tokenizer, []
     for option in OPTIONS:
         path = tokenizer.spell_out(option.encode())

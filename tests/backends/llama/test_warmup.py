@@ -4,14 +4,11 @@ import os
 import subprocess
 import sys
 import threading
-from types import SimpleNamespace
 
 import numba
 import pytest
 
-import llamarail as lr
 from llamarail._backends.llama import warmup
-from llamarail._backends.llama.native import Context
 
 pty = pytest.importorskip("pty")
 
@@ -83,21 +80,3 @@ def test_a_request_that_waits_for_the_kernels_says_why_once(capsys, monkeypatch)
         may_end.set()
     compiling.wait()
     assert capsys.readouterr().err.count("compiling the Numba kernels") == 1
-
-
-def test_the_prompt_is_read_once_and_before_the_wait_for_the_kernels(llm, monkeypatch):
-    model, decode, events = lr.LlamaCpp(llm), Context.decode, []
-    prompt, choice = "Is the sea salty? " * 10, lr.choice(["Yes", "No"])
-    expected = model.complete(prompt, choice)
-    llm.reset()
-
-    def counting(context, chunks):
-        events.append(sum(len(chunk.tokens) for chunk in chunks))
-        return decode(context, chunks)
-
-    monkeypatch.setattr(Context, "decode", counting)
-    model._runtime._warmup = SimpleNamespace(
-        is_compiling=lambda: True, wait=lambda: events.append("wait")
-    )
-    assert model.generate(prompt, choice) == expected.value
-    assert events[:3] == [expected.prompt_tokens - 1, "wait", 1]

@@ -1,5 +1,6 @@
 import filecmp
 import json
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +8,6 @@ import llamarail as lr
 from llamarail._backends.ollama.store import find_model
 from llamarail._chat.jinja import CHATML
 from tests.support.tiny_models import tiny_adapter, tiny_model
-from tests.support.warned import ours
 
 WEIGHTS = "application/vnd.ollama.image.model"
 
@@ -86,16 +86,16 @@ def test_damaged_stores(store):
 
 
 @pytest.mark.parametrize(
-    ("made", "caveat"),
+    ("made", "cause"),
     [
         ({}, "has no chat template"),
         ({"template": CHATML, "rope.global.freq_base": 1}, "needs Ollama's own patches"),
     ],
 )
-def test_weights_that_differ_from_what_ollama_runs_are_warned_of(store, made, caveat):
+def test_weights_that_differ_from_what_ollama_runs_are_refused(store, made, cause):
     _, blob = install(store, "registry.ollama.ai/library/tiny/latest")
     tiny_model(blob, "gemma3", **made)
-    with pytest.warns(lr.LlamarailWarning, match=rf"'tiny' {caveat}.*Ollama\('tiny'\)"):
+    with pytest.raises(lr.BackendError, match=rf"'tiny' {cause}.*Ollama\('tiny'\)"):
         lr.LlamaCpp.from_ollama("tiny", n_ctx=256)
 
 
@@ -111,11 +111,9 @@ def test_weights_that_only_ollama_loads_are_told_from_a_broken_download(store):
 
 
 @pytest.mark.filterwarnings("error")
-def test_an_adapter_is_named_with_the_way_to_apply_it(ollama, tmp_path, monkeypatch):
+def test_an_adapter_is_applied(ollama, tmp_path, monkeypatch):
     base = tiny_model(tmp_path / "base.gguf", template=CHATML)
     ollama.create("tuned", f"{base}\nADAPTER {tiny_adapter(tmp_path / 'lora.gguf')}")
     monkeypatch.setenv("OLLAMA_MODELS", str(ollama.models))
-    with pytest.warns(lr.LlamarailWarning, match="has an adapter") as warned:
-        lr.LlamaCpp.from_ollama("tuned", n_ctx=256)
-    adapter = str(ours(warned)[0].message).split("lora_path=")[1].strip("'.")
-    assert lr.LlamaCpp.from_ollama("tuned", n_ctx=256, lora_path=adapter).llm.lora_path == adapter
+    applied = Path(lr.LlamaCpp.from_ollama("tuned", n_ctx=256).llm.lora_path)
+    assert applied.read_bytes() == (tmp_path / "lora.gguf").read_bytes()

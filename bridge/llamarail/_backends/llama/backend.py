@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import Any, Literal, Self, TypeVar, cast
 
@@ -12,14 +12,12 @@ from llama_cpp import Llama
 from llamarail._backends.base import Backend
 from llamarail._backends.llama import native
 from llamarail._backends.llama.access import access_to
-from llamarail._backends.llama.batch import run_together
 from llamarail._backends.llama.cache import SPARE_PREFIXES
-from llamarail._backends.llama.job import ReadingJob, WritingJob
+from llamarail._backends.llama.job import WritingJob
 from llamarail._backends.llama.loading import UnloadableError, llama_for
 from llamarail._backends.llama.probabilities import Scorer
 from llamarail._backends.llama.prompter import NO_PROJECTOR, TokenizedChat, prompter_for, room_after
-from llamarail._backends.llama.reader import Reader
-from llamarail._backends.llama.runner import Runner
+from llamarail._backends.llama.runner import Runner, run_together
 from llamarail._backends.llama.samplers import GrammarGuide, TokenSampler
 from llamarail._backends.llama.vision import Vision
 from llamarail._backends.llama.warmup import start_warmup
@@ -93,13 +91,16 @@ class LlamaCpp(Backend):
     def from_ollama(cls, name: str, **options: Any) -> Self:
         """Open the weights of an installed Ollama model, such as `"llama3.2:3b"`."""
         stored = find_model(name)
+        if not options.get("lora_path"):
+            options["lora_path"] = stored.adapter()
         options.setdefault("mmproj", stored.projector)
         try:
             model = cls(stored.weights, **options)
         except UnloadableError as error:
             raise BackendError(stored.why_unloadable(error)) from error
-        for caveat in stored.caveats(model.llm.metadata, options):
-            warn(caveat)
+        if fault := stored.why_unlike(model.llm.metadata, options.get("chat_template")):
+            model.close()
+            raise BackendError(fault)
         return model
 
     def probabilities(
@@ -182,7 +183,8 @@ class LlamaRuntime(Runtime):
 
     @cached_property
     def _fingerprints(self) -> list[str]:
-        files = self.llm.model_path, getattr(self.llm, "lora_path", None)
+        projector = self._vision and self._vision.path
+        files = self.llm.model_path, getattr(self.llm, "lora_path", None), projector
         return [fingerprint(file) for file in files if file]
 
     def render(self, request: Request) -> RenderedChat:
@@ -192,24 +194,19 @@ class LlamaRuntime(Runtime):
         return None if self._vision else NO_PROJECTOR
 
     def write(self, request: Request, *, is_streamed: bool) -> Events:
-        with self._submitted(self._prepare(request, is_streamed)) as reader:
-            while not reader.has_ended:
-                self._runner.run_until(lambda: reader.job.has_news)
-                for event in reader.events():
-                    yield event
-                    self._access.check_open()  # The caller may have closed it meanwhile.
+        with closing(self._steps_and_events(request, is_streamed)) as events:
+            yield from (it for it in events if not isinstance(it, Step))
 
     async def awrite(self, request: Request, *, is_streamed: bool) -> AsyncGenerator[Event, None]:
-        with self._submitted(
-            await asyncio.to_thread(self._prepare, request, is_streamed)
-        ) as reader:
-            while not reader.has_ended:
-                await self._runner.wait_for(reader.job)
-                for event in reader.events():
+        job = await asyncio.to_thread(self._job, request, is_streamed)
+        with self._runner.running(job):
+            while not job.was_read_to_end:
+                await self._runner.wait_for(job)
+                for event in job.events():
                     yield event
 
     def run_together(self, flows: Iterable[TaskFlow[T]]) -> Generator[T | Exception, None, None]:
-        return run_together(flows, self._runner, partial(self._prepare, is_streamed=False))
+        return run_together(flows, self._runner, partial(self._job, is_streamed=False))
 
     def width(self) -> int:
         return self._runner.scheduler.parallel
@@ -217,62 +214,44 @@ class LlamaRuntime(Runtime):
     def explain(self, request: Request) -> Iterator[Step]:
         """A generation token by token. After the last step it raises what `generate` would."""
         transcript = Transcript(request)
-        with self._submitted(self._prepare(request, is_streamed=True)) as reader:
-            while not reader.has_ended:
-                self._runner.run_until(lambda: reader.job.has_news)
-                for event in reader.steps_and_events():
-                    if isinstance(event, Step):
-                        yield event
-                    else:
-                        transcript.add(event)
+        for event in self._steps_and_events(request, is_streamed=True):
+            if isinstance(event, Step):
+                yield event
+            else:
+                transcript.add(event)
         self.run(last_partial(transcript))
-
-    @contextmanager
-    def _submitted(self, reader: Reader) -> Iterator[Reader]:
-        self._runner.scheduler.submit(reader.job)
-        try:
-            yield reader
-        finally:
-            reader.job.cancel()
 
     def tool_support(self) -> ToolSupport | None:
         with self._access.using():
             return self._prompter.tool_support
 
-    def _prepare(self, request: Request, is_streamed: bool) -> Reader:
-        if self._warmup and self._warmup.is_compiling():
-            self._cache_prompt(request)
+    def _steps_and_events(
+        self, request: Request, is_streamed: bool
+    ) -> Generator[Step | Event, None, None]:
+        job = self._job(request, is_streamed)
+        with self._runner.running(job):
+            while not job.was_read_to_end:
+                self._runner.run_until(lambda: job.has_news)
+                for event in job.steps_and_events():
+                    yield event
+                    self._access.check_open()  # The caller may have closed it meanwhile.
+
+    def _job(self, request: Request, is_streamed: bool) -> WritingJob:
+        if self._warmup:
             self._warmup.wait()
         corrections = self._corrections(request)
         with self._access.using():
-            chat, prompt = self._prompt_for(request)
-            job = WritingJob(
+            chat = self._prompter.chat_for(request)
+            prompt = self._prompter.tokenize(
+                chat, request.user_text, self._vision, self._context_size
+            )
+            return WritingJob(
                 prompt,
                 self._sequence(request, chat, prompt, corrections),
                 TokenSampler(self.llm, request.settings, prompt.text_tokens),
+                chat.thinking,
                 is_streamed=is_streamed,
             )
-        return Reader(request, job, chat.thinking)
-
-    def _prompt_for(self, request: Request) -> tuple[RenderedChat, TokenizedChat]:
-        chat = self._prompter.chat_for(request)
-        return chat, self._prompter.tokenize(
-            chat, request.user_text, self._vision, self._context_size
-        )
-
-    def _cache_prompt(self, request: Request) -> None:
-        """Read the prompt, which needs no kernel. The last token is left for the real job."""
-        with self._access.using():
-            _, prompt = self._prompt_for(request)
-        room_after(prompt.tokens, self._context_size)
-        if prompt.tiles:  # What is left might end in a tile, which gives no logits.
-            return
-        job = ReadingJob(prompt._replace(tokens=prompt.tokens[:-1] or prompt.tokens))
-        self._runner.scheduler.submit(job)
-        try:
-            self._runner.run_until(lambda: job.is_over)
-        finally:
-            job.cancel()
 
     def _corrections(self, request: Request) -> list[Correction]:
         endings = EndingsCorrection(self._prompter.tokenizer, is_json=request.has_json)
@@ -333,6 +312,5 @@ def _choose_engine(engine: Engine) -> Literal["masks", "gbnf"]:
     problem = f"Numba cannot be imported ({compiler.NUMBA_ERROR})"
     if engine == "masks":
         raise BackendError(f'{problem}, and engine="masks" needs it')
-    message = f"{problem}, so llama.cpp's slower GBNF sampler is used in place of the masks"
-    warn(message)
+    warn(f"{problem}, so llama.cpp's slower GBNF sampler is used in place of the masks")
     return "gbnf"

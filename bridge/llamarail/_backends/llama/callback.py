@@ -47,8 +47,7 @@ class LogitsProcessor(LogitsProcessorList):
             raise TypeError("before must be a list of logits processors")
         check_decoder_only(llm)
         if compiler.NUMBA_ERROR is not None:
-            message = f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow"
-            warn(message)
+            warn(f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow")
         vocab = Vocabulary.from_llama(llm)
         tokenizer = LlamaTokenizer(llm, vocab._without(vocab._long_tokens))
         matcher = new_matcher(tokenizer.vocab)

@@ -1,5 +1,6 @@
-"""One request, as the scheduler sees it."""
+"""One request, as the scheduler runs it and as its caller reads it."""
 
+import codecs
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterator
@@ -8,11 +9,15 @@ from contextlib import contextmanager
 from llamarail._backends.llama.cache import WORTH_KEEPING
 from llamarail._backends.llama.prompter import TokenizedChat
 from llamarail._decode.costs import DraftCost
-from llamarail._decode.sequence import Logits, Sampler, Sequence
+from llamarail._decode.sequence import Logits, Sampler, Sequence, Step
+from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import BackendError
+from llamarail._tasks.transcript import Ending, Piece
 
 # A stream runs this many tokens ahead of its reader, and then gives up its slot.
 _BACKLOG = 64
+
+_new_decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Job(ABC):
@@ -83,28 +88,13 @@ class Job(ABC):
             raise
 
 
-class ReadingJob(Job):
-    """Only puts tokens into the cache, for a later job to start from."""
-
-    _was_read = False
-
-    @property
-    def is_done(self) -> bool:
-        return self._was_read
-
-    def _draft(self, cost: DraftCost) -> list[int]:
-        return []
-
-    def _advance(self, rows: list[Logits], draft: list[int]) -> None:
-        self._was_read = True
-
-
 class WritingJob(Job):
     def __init__(
         self,
         prompt: TokenizedChat,
         sequence: Sequence,
         sampler: Sampler,
+        thinking: ThinkingMarkers | None,
         *,
         is_streamed: bool,
     ) -> None:
@@ -114,6 +104,11 @@ class WritingJob(Job):
         self.sequence = sequence
         self._sampler = sampler
         self._is_streamed = is_streamed
+        self.was_read_to_end = False
+        self._thoughts = thinking and ThoughtFilter(thinking)
+        # Thoughts are free bytes, and a budget may cut them inside a character.
+        self._thought_decoder = _new_decoder("ignore")
+        self._answer_decoder = _new_decoder("replace")
 
     @property
     def is_done(self) -> bool:
@@ -127,6 +122,33 @@ class WritingJob(Job):
     @property
     def has_news(self) -> bool:
         return self.is_over or (self._is_streamed and bool(self.sequence.steps))
+
+    def events(self) -> Iterator[Piece | Ending]:
+        """The text of the steps so far, and then the ending if there is one."""
+        return (event for event in self.steps_and_events() if not isinstance(event, Step))
+
+    def steps_and_events(self) -> Iterator[Step | Piece | Ending]:
+        sequence = self.sequence
+        was_over = self.is_over  # Another thread may add the last steps while these are read.
+        while sequence.steps:
+            yield (step := sequence.steps.popleft())
+            if not step.is_thought:
+                text = self._answer_decoder.decode(step.piece)
+                yield Piece(
+                    text,
+                    probability=step.probability,
+                    rivals=step.rivals,
+                    features=step.features,
+                    prompt_tokens=len(self.prompt),
+                )
+            elif self._thoughts and not self._thoughts.is_over:
+                text = self._thoughts.add(self._thought_decoder.decode(step.piece))
+                yield Piece(text, is_thought=True)
+        if was_over:
+            self.was_read_to_end = True
+            if sequence.reason is None:
+                raise self.error or BackendError("the generation was cancelled")
+            yield Ending(sequence.reason, len(self.prompt), sequence.spent, sequence.cycle)
 
     def _draft(self, cost: DraftCost) -> list[int]:
         return self.sequence.draft(cost)

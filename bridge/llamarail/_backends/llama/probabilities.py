@@ -116,20 +116,15 @@ class Scorer:
         self, requests: list[Request], trie: OptionTrie, nodes: Collection[Path]
     ) -> list[Scoring]:
         """The requests share steps."""
-        runner, found = self._runner, []
+        found = []
         rest = (self._job(request, trie, nodes) for request in requests)
-        while jobs := list(islice(rest, runner.scheduler.parallel)):
-            try:
-                for job in jobs:
-                    runner.scheduler.submit(job)
-                runner.run_until(lambda: all(job.is_over for job in jobs))
-                for job in jobs:
-                    if job.error:
-                        raise job.error
-                    found.append(job.scoring)
-            finally:
-                for job in jobs:
-                    job.cancel()
+        while jobs := list(islice(rest, self._runner.scheduler.parallel)):
+            with self._runner.running(*jobs):
+                self._runner.run_until(lambda: all(job.is_over for job in jobs))
+            for job in jobs:
+                if job.error:
+                    raise job.error
+                found.append(job.scoring)
         return found
 
     def _job(self, request: Request, trie: OptionTrie, nodes: Collection[Path]) -> ScoringJob:

@@ -1,20 +1,32 @@
 """Decides which thread runs the scheduler's steps.
 
 A waiting caller runs them for all requests, so nothing runs in the background and Ctrl-C reaches
-that caller. Only async calls need a thread of their own, which ends with them.
+that caller, and nothing touches the `Llama` while a stream is paused. Only async calls need a
+thread of their own, which ends with them.
 """
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
 from llama_cpp import Llama
 
 from llamarail._backends.llama.access import CLOSED, access_to
-from llamarail._backends.llama.job import Job
+from llamarail._backends.llama.job import Job, WritingJob
 from llamarail._backends.llama.scheduler import Scheduler
 from llamarail._errors import BackendError
+from llamarail._tasks.flows import Run, TaskFlow, Together
+from llamarail._tasks.request import Request
+from llamarail._tasks.transcript import Transcript
+
+T = TypeVar("T")
+
+# So many rows for each slot may wait behind a slow one before slots are left idle.
+_READ_AHEAD = 16
 
 
 class Runner:
@@ -31,6 +43,17 @@ class Runner:
         # The jobs of async calls, each with what wakes its caller.
         self._listeners: dict[Job, Callable[[], object]] = {}
         self._has_thread = False
+
+    @contextmanager
+    def running(self, *jobs: Job) -> Iterator[None]:
+        """Jobs that are not over at the end are cancelled."""
+        try:
+            for job in jobs:
+                self.scheduler.submit(job)
+            yield
+        finally:
+            for job in jobs:
+                job.cancel()
 
     def run_until(self, is_done: Callable[[], bool]) -> None:
         while True:
@@ -96,3 +119,58 @@ class Runner:
                     job.cancel()
             if job.is_over:
                 del self._listeners[job]
+
+
+def run_together(
+    flows: Iterable[TaskFlow[T]], runner: Runner, prepare: Callable[[Request], WritingJob]
+) -> Generator[T | Exception, None, None]:
+    """Keep the slots full, and give the flows' results in order.
+
+    It uses no threads, so a batch is split into the same steps on every run.
+    """
+    parallel = runner.scheduler.parallel
+    rows: deque[Run[T]] = deque()
+    running: dict[Run[T], WritingJob] = {}
+
+    def submit(run: Run[T]) -> None:
+        while run.request and run not in running:
+            try:
+                if isinstance(run.request, Together):  # The other rows go on in the same steps.
+                    run.resume(run.request.results(lambda it: run_together(it, runner, prepare)))
+                else:
+                    running[run] = prepare(run.request)
+                    runner.scheduler.submit(running[run])
+            except Exception as error:
+                run.resume(error)
+
+    def collect(run: Run[T]) -> None:
+        job = running.pop(run)
+        assert isinstance(run.request, Request)
+        try:
+            reply: Transcript | Exception = Transcript(run.request).read(job.events())
+        except Exception as error:
+            reply = error
+        run.resume(reply)
+        submit(run)
+
+    def finished(*, has_more: bool) -> Generator[T | Exception, None, None]:
+        """The rows that are ready, until there is room for another or none is left."""
+        while rows:
+            for run in [run for run, job in running.items() if job.is_over]:
+                collect(run)
+            if rows[0] not in running:
+                yield rows.popleft().outcome
+            elif has_more and len(running) < parallel and len(rows) < _READ_AHEAD * parallel:
+                return
+            else:
+                runner.run_until(lambda: any(it.is_over for it in running.values()))
+
+    try:
+        for flow in flows:
+            rows.append(Run(flow))
+            submit(rows[-1])
+            yield from finished(has_more=True)
+        yield from finished(has_more=False)
+    finally:
+        for job in running.values():
+            job.cancel()

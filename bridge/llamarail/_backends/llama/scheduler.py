@@ -37,6 +37,7 @@ _Plan = tuple[Job, Chunk, list[int]]
 class Scheduler:
     """One request at a time runs in the `Llama`'s own context, and several in a second one.
 
+    A second context costs a whole cache, so it is opened only when requests overlap.
     Call `step` and `close` only inside `Access.exclusive`. `submit` is safe at any time.
     """
 
@@ -130,7 +131,7 @@ class Scheduler:
         for job in [job for job in self._running if not job.wants_steps]:
             self._suspend(job)
             if job.is_over:
-                self._costs.refit()
+                self._costs.refit()  # Only between requests, so that a seed repeats its steps.
         while self._submitted:
             self._waiting.append(self._submitted.popleft())
         self._waiting = [job for job in self._waiting if not job.is_over]
@@ -173,8 +174,7 @@ class Scheduler:
         )
         if self._second_context is None:
             self.parallel = 1
-            message = "there is no memory for a second cache, so requests will take turns"
-            warn(message)
+            warn("there is no memory for a second cache, so requests will take turns")
             return False
         (job,) = self._running
         self._suspend(job)

@@ -8,10 +8,8 @@ from typing import Any
 
 import httpx
 
-from llamarail._backends.address import parse_url
 from llamarail._backends.drivers import Compute
-from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError
-from llamarail._backends.ollama.call_detector import CallDetector
+from llamarail._backends.http import DEFAULT_TIMEOUT, Connection, Json, SetupError, parse_url
 from llamarail._backends.ollama.model import (
     WHOLE_PROMPT,
     NoPromptError,
@@ -35,7 +33,7 @@ from llamarail._backends.renormalizing import CANDIDATES, Logprobs
 from llamarail._chat.flow import Flow
 from llamarail._chat.frames import KEY, NO_FRAME
 from llamarail._chat.markers import WORD_JOINER
-from llamarail._chat.reply import ReplyFormat
+from llamarail._chat.reply import PROSE, ReplyFormat
 from llamarail._chat.template import RenderedChat
 from llamarail._compiled import Compiled
 from llamarail._decode.cursor import Cursor
@@ -52,6 +50,8 @@ _BATCH_WIDTH = 4
 _REPEATS_BEFORE_GIVING_UP = 30
 # The most tokens that an object with one key takes round its value, with line breaks.
 _FRAME_TOKENS = 12
+# How far into a call, in whatever syntax, the tool's name may stand.
+_BEFORE_NAME = 48
 
 
 class _Overflow(Ending):
@@ -130,8 +130,7 @@ class OllamaRuntime(RemoteRuntime):
         yield Compute(lambda: [it.ollama_format(_key(request)) for it in _formats_in(request)])
         yield from self._model.look_up()
         if cause := self._model.why_format_is_ignored:
-            message = f"{cause}: the reply is only checked afterwards"
-            warn(message)
+            warn(f"{cause}: the reply is only checked afterwards")
         # /api/chat drops `format` or the answer under most parsers, and sorts a schema's keys. So
         # Ollama only renders the chat, which is then continued as raw text.
         try:
@@ -160,7 +159,7 @@ class OllamaRuntime(RemoteRuntime):
 
     def _reply(self, request: Request, fields: Json, limit: int | None) -> Flow[Ending]:
         if (reply := request.reply) and _starts_freely(reply):
-            detector, loops = CallDetector(reply), request.loop_detector()
+            detector, loops = _CallDetector(reply), request.loop_detector()
             renormalizer = yield from renormalizer_for(request)
 
             def relay(more: str, logprobs: Logprobs) -> Piece:
@@ -317,3 +316,36 @@ def _resolve_host(host: str | None) -> httpx.URL:
     url = parse_url(host)
     # The variable also tells the server where to listen, and "everywhere" is no place to call.
     return url.copy_with(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(url.host, url.host))
+
+
+class _CallDetector:
+    """Tells from the start of a free reply whether the model is calling a tool.
+
+    No `format` says "text, or else a call". So the model starts with none, and if it begins a call,
+    it is stopped and asked again with the format of the calls.
+    """
+
+    def __init__(self, reply: ReplyFormat) -> None:
+        self._reply = reply
+        self._enough = _BEFORE_NAME + max(map(len, reply.tools), default=0)
+        self.text = ""
+
+    def add(self, more: str) -> str:
+        """The text that is now known to be prose, which needs no second request."""
+        shown = self.text if self.is_prose else ""
+        self.text = (self.text + more).lstrip() if self._reply.tools else self.text + more
+        return self.text[len(shown) :] if self.is_prose else ""
+
+    @property
+    def is_prose(self) -> bool:
+        reply = self._reply
+        return not reply.output and (not reply.tools or bool(re.match(PROSE, self.text[:2])))
+
+    @property
+    def is_call(self) -> bool:
+        names = "|".join(map(re.escape, self._reply.tools))
+        return not self.is_prose and bool(re.match(rf"(?s)[{{<\[`].*\b({names})\b", self.text))
+
+    def needs_format(self) -> bool:
+        """Whether enough has been seen to ask again."""
+        return not self.is_prose and (self.is_call or len(self.text) > self._enough)

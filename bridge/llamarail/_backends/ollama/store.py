@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,25 +50,28 @@ class StoredModel:
             f"families do. {self._advice}, or download the model as a plain GGUF file. ({error})"
         )
 
-    def caveats(self, metadata: Mapping[str, str], options: Mapping[str, object]) -> Iterator[str]:
-        """How the weights, opened with these options, differ from the model that Ollama runs."""
+    def adapter(self) -> str | None:
+        if len(self.adapters) > 1:
+            raise BackendError(
+                f"{self.name!r} has several adapters, and only one can be applied. {self._advice}."
+            )
+        return str(self.adapters[0]) if self.adapters else None
+
+    def why_unlike(self, metadata: Mapping[str, str], chat_template: str | None) -> str | None:
+        """Why the weights by themselves would answer otherwise than the model that Ollama runs."""
         kind = metadata.get("general.architecture")
         has_old_tokenizer = kind == "gemma4" and metadata.get("tokenizer.ggml.model") == "llama"
         if has_old_tokenizer or any(f"{kind}.{key}" in metadata for key in _OLLAMA_KEYS):
-            yield (
+            return (
                 f"{self.name!r} needs Ollama's own patches to llama.cpp, and may write nonsense "
-                f"without them. {self._advice}."
+                f"without them. {self._advice}, or download the model as a plain GGUF file."
             )
-        if not metadata.get("tokenizer.chat_template") and not options.get("chat_template"):
-            yield (
-                f"{self.name!r} has no chat template in its weights, so ChatML is used, which may "
-                f"be wrong. {self._advice}, or pass chat_template."
+        if not (chat_template or metadata.get("tokenizer.chat_template")):
+            return (
+                f"{self.name!r} has no chat template in its weights. {self._advice}, or pass "
+                "chat_template."
             )
-        for adapter in self.adapters if not options.get("lora_path") else ():
-            yield (
-                f"{self.name!r} has an adapter, which is not applied, so this is the base model. "
-                f"{self._advice}, or pass lora_path={str(adapter)!r}."
-            )
+        return None
 
     @property
     def _advice(self) -> str:

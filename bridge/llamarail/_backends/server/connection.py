@@ -4,8 +4,7 @@ from urllib.parse import unquote, urlencode
 
 import httpx
 
-from llamarail._backends.address import parse_url
-from llamarail._backends.http import Connection, Json, SetupError
+from llamarail._backends.http import Connection, Json, SetupError, parse_url
 from llamarail._chat.flow import Flow
 
 
