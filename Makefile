@@ -16,7 +16,7 @@ test: $(VENV)/.with-test
 
 versions: $(VENV)/.with-test $(VERSIONS:%=.cache/llama-cpp-python-%)
 	for version in $(VERSIONS); do \
-		LLAMARAIL_SHARED= PYTHONPATH=$(CURDIR)/.cache/llama-cpp-python-$$version $(BIN)/python -m pytest \
+		LLAMARAIL_SHARED=none PYTHONPATH=$(CURDIR)/.cache/llama-cpp-python-$$version $(BIN)/python -m pytest \
 			--numprocesses auto --maxprocesses 4 --dist loadfile -k "not server and not ollama" \
 			tests/backends/test_conformance.py tests/backends/llama || exit; \
 	done

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from examples import demo_model
+from tests.support.needs import missing
 
 pytest_plugins = ["tests.support.servers"]
 
@@ -30,8 +31,10 @@ def llm(model_path):
 def shared():
     """The folder of outside corpora and vocabularies."""
     folder = os.environ.get("LLAMARAIL_SHARED")
+    if folder == "none":
+        pytest.skip("LLAMARAIL_SHARED says that this machine has no corpora")
     if not folder:
-        pytest.skip("set LLAMARAIL_SHARED to the folder that holds corpus/ and vocab/")
+        missing("set LLAMARAIL_SHARED to the folder that holds corpus/ and vocab/")
     return Path(folder).resolve()
 
 

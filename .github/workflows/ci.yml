@@ -25,3 +25,5 @@ jobs:
         env:
           # Runners differ in their processors, so build llama.cpp for none in particular.
           CMAKE_ARGS: -DGGML_NATIVE=OFF
+          # The outside corpora are not published with the project.
+          LLAMARAIL_SHARED: none

@@ -13,18 +13,15 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from tests.support.needs import missing
+
 STARTUP_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
 
 
 def program(name):
-    """The path of an outside program. Without it a test skips, or fails in CI."""
-    if path := shutil.which(name):
-        return path
-    message = f"{name} is not on PATH; conda-forge's llama.cpp and ollama packages provide it"
-    if os.environ.get("CI") == "true":
-        pytest.fail(message)
-    pytest.skip(message)
+    """The path of an outside program."""
+    return shutil.which(name) or missing(f"{name} is not on PATH; .ci/run shows how to install it")
 
 
 def free_port():

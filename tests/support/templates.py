@@ -1,6 +1,5 @@
 """llama.cpp's chat templates and grammar tests. Run this to fetch them from its source."""
 
-import os
 import subprocess
 import sys
 import tarfile
@@ -8,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path, PurePath
 
-import pytest
+from tests.support.needs import missing
 
 FOLDER = Path(__file__).parents[2] / ".cache" / "templates"
 GRAMMAR_TESTS = FOLDER.with_name("test-grammar-integration.cpp")
@@ -16,7 +15,7 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
 
 
 def source_of(name):
-    """The one template whose file's name ends so. Without it a test skips, or fails in CI."""
+    """The one template whose file's name ends so."""
     _require(FOLDER)
     (path,) = FOLDER.glob(f"*{name}.jinja") if name not in NAMES else [FOLDER / f"{name}.jinja"]
     return path.read_text("utf-8")
@@ -29,8 +28,7 @@ def grammar_tests():
 
 def _require(path):
     if not path.exists():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"fetch {path.name} with: make templates")
+        missing(f"fetch {path.name} with: make templates")
 
 
 def fetch():

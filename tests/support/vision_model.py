@@ -1,15 +1,14 @@
 """SmolVLM-256M-Instruct as a model and its projector. Run this file to convert it, once."""
 
 import json
-import os
 import shutil
 import tempfile
 from pathlib import Path
 
 import gguf
-import pytest
 
 from examples import demo_model
+from tests.support.needs import missing
 
 NAME = "SmolVLM-256M-Instruct"
 # The longest side that a picture is scaled to: the model's own, and for tests that of one tile.
@@ -23,8 +22,7 @@ def paths(size=ONE_TILE):
 
 def converted_or_skip():
     if not all(map(Path.exists, paths())):
-        message = "the vision model is missing; get it with: python -m tests.support.vision_model"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
+        missing("get the vision model with: python -m tests.support.vision_model")
     return paths()
 
 
