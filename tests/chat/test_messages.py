@@ -75,7 +75,7 @@ def test_a_chat_that_the_template_takes_is_left_alone(render):
 def test_what_no_form_gets_through_is_named(render):
     with pytest.raises(lr.BackendError, match=r"leaves out messages\[0\]"):
         render("{{ messages[-1].content }}", [QUESTION, said("assistant", "a"), QUESTION])
-    with pytest.warns(lr.LlamarailWarning, match=r"does not show messages\[0\]"):
+    with pytest.raises(lr.BackendError, match=r"leaves out messages\[0\]"):
         render("Nothing.", [QUESTION])
 
 

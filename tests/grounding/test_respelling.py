@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
 
 import llamarail as lr
 from llamarail._chat.calls.support import tool_support
@@ -302,3 +302,23 @@ def test_a_call_in_the_models_own_syntax_is_respelled(template):
     written = re.sub(r"\d{4}-\d\d-\d\d", "22/12/2017", next(it for it in texts if "1,200" in it))
     (call,) = Scripted(written).generate(TEXT, reply).calls
     assert call.arguments == {"day": date(2017, 12, 22), "parts": 1200}
+
+
+@pytest.mark.parametrize("output", [Decimal, lr.Quoted[Decimal]])
+@pytest.mark.parametrize("written", ['"(1,234.50)"', '"1,234.50"', "1234.50", "-1,234.50"])
+def test_an_amount_in_brackets_is_negative_and_in_doubt(output, written):
+    done = Scripted(f" {written}}}").complete("Net income: (1,234.50)", output)
+    assert done.value == Decimal("-1234.50") and done.confidence[""] <= 0.8
+
+
+def test_an_amount_in_brackets_is_positive_for_a_type_that_has_no_sign():
+    loss = Annotated[lr.Quoted[Decimal], Field(ge=0)]
+    assert Scripted(' "1,234.50"}').generate("Loss: (1,234.50)", loss) == Decimal("1234.50")
+
+
+@pytest.mark.parametrize("zone", ["IST", "(PT)", "London time", "Eastern", "Europe/Paris"])
+def test_a_zone_with_no_known_offset_is_not_taken_for_utc(zone):
+    text = f"The call is on 1 July 2027 at 3pm {zone}."
+    assert lr.typed(lr.Quoted[datetime], source=text).matches('"2027-07-01T15:00:00"')
+    with pytest.raises(lr.ConstraintError):
+        lr.typed(lr.Quoted[AwareDatetime], source=text)

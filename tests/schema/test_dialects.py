@@ -224,3 +224,9 @@ def test_a_whole_schema_that_is_a_map_of_fields_is_refused(schema):
 )
 def test_ordinary_schemas_get_no_warning(schema):
     assert lr.json_schema(schema).relaxed == ()
+
+
+@pytest.mark.parametrize("key", ["maxlength", "max_length", "MaxLength"])
+def test_a_keyword_in_another_case_is_named(key):
+    with pytest.warns(lr.LlamarailWarning, match=rf"{key} at #/items .* write maxLength"):
+        lr.json_schema({"type": "array", "items": {"type": "string", key: 3}})

@@ -28,7 +28,7 @@ from llamarail._chat.messages import (
 )
 from llamarail._chat.rewrites import REWRITES, Rewrite, forms
 from llamarail._decode.thinking import ThinkingMarkers
-from llamarail._errors import BackendError, warn
+from llamarail._errors import BackendError
 from llamarail._images import Image
 
 _MAX_REMEMBERED_SHAPES = 256
@@ -215,10 +215,6 @@ class ChatTemplate(ABC):
         if not prompts:
             raise refusals[0]
         lost = min(map(chat.missing_from, prompts), key=len)[0]
-        # A template that respells all text, as one for speech does, cannot be judged by labels.
-        if not any(map(_LABEL.search, prompts)):
-            warn(f"the chat template does not show {lost} as it was written")
-            return []
         raise TemplateError(f"the chat template leaves out {lost}, in whatever form it is given")
 
 

@@ -44,6 +44,13 @@ _MONTH_FIRST = _WITH_NAMES[1]
 # The abbreviations that name only one offset, in hours.
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_ZONES |= {"WET": 0, "WEST": 1, "MEZ": 1, "MESZ": 2, "SAST": 2, "MSK": 3, "HKT": 8, "SGT": 8}
+_ZONES |= {"AWST": 8, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10}
+# Any other name of a zone, such as "IST", "(PT)" or "London time". Its offset is not known.
+_OTHER_ZONE = regex.compile(
+    r",?\s?\(?(?:(?!AT\b)[A-Z]{1,4}T|Eastern|Central|Mountain|Pacific|[A-Z][a-z]+/[A-Z]\w+"
+    r"|(?:\p{Lu}[\p{L}.]+\s){1,3}[Tt]ime|local\stime)\b(?!:)"
+)
 _HALF = (
     r"\s{0,3}(?:(?P<half>[AaPp])(?:\.\s?[Mm]\b\.?|[Mm]\b)"
     r"|(?:in\sthe|at)\s(?P<half>morning|afternoon|evening|night))"
@@ -57,6 +64,7 @@ _CLOCK = regex.compile(
     rf"|[時时点시]\s?(?:(?P<minute>\d\d?)[分분])?)"
     # After minutes alone, "-11:30" is the end of a range.
     rf"(?:\s?(?:UTC|GMT){_OFFSET}|\s?(?P<zone>{'|'.join(_ZONES)})\b"
+    rf"|\s?\((?P<zone>{'|'.join(_ZONES)})\)"
     rf"|(?(second)\s?|(?(iso)|(?=\+))){_OFFSET})?"
     rf"|\b(?i:(?P<noon>(?:12\s)?noon|midday)|(?:12\s)?midnight)\b"
 )
@@ -211,6 +219,8 @@ def _time_reading(match: regex.Match[str], hour: int) -> Reading:
         offset = timedelta(hours=hours, minutes=int(match["minutes"] or 0))
         aware = clock.replace(tzinfo=timezone(-offset if match["sign"] == "-" else offset))
         forms = [aware.isoformat().replace("+00:00", "Z"), clock.isoformat()]
+    elif _OTHER_ZONE.match(match.string, match.end()):
+        forms = [clock.isoformat()]
     return Reading((*forms, *[f"{clock:%H:%M}"] * (not second)))
 
 

@@ -11,7 +11,8 @@ class Reading(NamedTuple):
     forms: tuple[str, ...]
     # The value in words that have only one reading, for asking the model.
     words: str = ""
-    # Such as "dMy" or a decimal mark. It is set only where there are several readings.
+    # Such as "dMy" or a decimal mark. It is set only where there are several readings, and one
+    # convention of the source settles them. Otherwise the first of several is the likeliest.
     convention: str = ""
 
 

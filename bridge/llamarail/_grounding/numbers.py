@@ -1,5 +1,6 @@
 """Finds the numbers in a text: "12,480", "1.234,56 €", "2.5 million" and "twenty-one"."""
 
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Context, Decimal
 
@@ -31,6 +32,15 @@ _SPACED_DIGITS = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}){1,6}(?:[.,]\d+)?(?
 _INNER_SIGN = r"(?<=[^A-Z]|EUR|CHF|GBP|USD)(?<!\d\s?\p{Sc}\s?)[-−]"
 _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>{_INNER_SIGN})?)?")
 _AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
+# Accounts write a negative amount as "(1,234.50)" or "1,234.50-", at the end of a line or a cell.
+_AMOUNT = regex.compile(r".*(?:[.,]\d\d|[,.]\d{3})")
+_END_OF_CELL = r"(?=[.,;]?(?:$|[\r\n\t|\"]|\s\s|\s\||\s\p{Sc}?\s?\(|\s\p{Sc}?\s?\d))"
+_CLOSING = regex.compile(rf"\){_END_OF_CELL}")
+_TRAILING_MINUS = regex.compile(r"[-−](?=$|[\r\n\t|\"]|\s(?!\p{Sc}?\d))")
+# After a word, as in "Reviews (1,234)", the brackets may as well be an aside.
+_OPENING = regex.compile(
+    r"(?r)(?:(?P<word>\p{L} )|^|[\n\t:|,\"\p{Sc}\d) ] ?)\((?P<currency>\p{Sc})?"
+)
 _AS_FRACTION = regex.compile(r"(?<![\d/.,])(?:(\d{1,3})[ -])?([1-9])/([1-9]\d?)(?![\d/])")
 # So many characters are enough to tell a text's language.
 LANGUAGE_SAMPLE = 20_000
@@ -71,6 +81,8 @@ def numbers_in(text: str, locale: str | None) -> list[Mention]:
     if not mark and any(len(set(readings.values())) > 1 for _, readings in found):
         mark = _agreed_mark(text, found)
     mentions = [_mention(text, *it.span(), settled(each, mark), locale) for it, each in found]
+    counts = Counter(it.copies[0] for it in mentions)
+    mentions = [_in_accounts(text, it, is_alone=counts[it.copies[0]] == 1) for it in mentions]
     for match in _IN_WORDS.finditer(text):
         mentions.append(Mention(*match.span(), (match[0],), (_reading(_counted(match[0])),)))
     for match in _AS_FRACTION.finditer(text):
@@ -127,6 +139,29 @@ def _mention(
     if sign:
         start = before.start("sign")
     return Mention(start, end, tuple(dict.fromkeys(copies)), readings)
+
+
+def _in_accounts(text: str, mention: Mention, *, is_alone: bool) -> Mention:
+    """An amount that may be negative gets both signs as its readings, the likelier first.
+
+    A model often copies only the digits. Those stand for it too, unless the text has them again.
+    """
+    start, end, (digits, *_) = mention[:3]
+    closing = _CLOSING.match(text, end) or _TRAILING_MINUS.match(text, end)
+    if not (closing and digits[0].isdigit() and _AMOUNT.fullmatch(digits)):
+        return mention
+    opening = _OPENING.match(text, max(start - 4, 0), start) if closing[0] == ")" else None
+    if closing[0] == ")" and (not opening or (opening["word"] and opening["currency"])):
+        return mention  # As in "ten dollars ($10.00)".
+    mark = mark_of_language(text[max(start - 500, 0) : end + 500])
+    likeliest = min(mention.readings, key=lambda it: it.convention != mark)
+    positive = likeliest._replace(convention="")
+    readings = _times(positive, Decimal(-1)), positive
+    signed = f"({digits})" if opening else digits + closing[0]
+    if opening and opening["word"]:
+        return Mention(start, end, (*mention.copies, signed), readings[::-1])
+    unsigned = (*mention.copies, *positive.forms) if is_alone else ()
+    return Mention(start, end, tuple(dict.fromkeys((signed, f"-{digits}", *unsigned))), readings)
 
 
 def _times(reading: Reading, factor: Decimal) -> Reading:

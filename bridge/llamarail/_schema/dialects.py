@@ -10,7 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from llamarail._regex.respelling import to_ecma
-from llamarail._schema.mistakes import ANNOTATIONS, ignored_keys, misplaced_required
+from llamarail._schema.mistakes import (
+    ANNOTATIONS,
+    ignored_keys,
+    misplaced_required,
+    misspelt_keyword,
+)
 from llamarail._schema.reader import KEYWORDS
 from llamarail._schema.references import DEFINITIONS, MAPS, Document, Place
 from llamarail._schema.subschemas import NESTING, Json, follow, subschemas
@@ -95,7 +100,7 @@ class _Rewriter:
 
     def _rearrange(self, place: Place) -> None:
         schema = place.content
-        if warning := ignored_keys(place, self._is_referenced):
+        if warning := ignored_keys(place, self._is_referenced) or misspelt_keyword(place):
             self._warnings.append(warning)
         if "required" in schema and schema.get("type") == "array":
             self._require_in_items(place)

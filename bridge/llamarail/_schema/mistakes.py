@@ -33,6 +33,8 @@ _STRUCTURAL = frozenset(
     {"properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "enum"}
 )
 _KNOWN = KEYWORDS | NESTING | DEFINITIONS
+# Those of two words, which people often spell in another case.
+_BY_LETTERS = {it.lower(): it for it in KEYWORDS if not it.islower()}
 
 
 def has_keyword(schema: Mapping[str, Any]) -> bool:
@@ -57,6 +59,15 @@ def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> s
         return None
     listed = ", ".join(f"{key!r:.40}" for key in keys[:3]) + (", ..." if keys[3:] else "")
     return f"the schema at {place.pointer} {effect} (ignored: {listed})"
+
+
+def misspelt_keyword(place: Place) -> str | None:
+    """A warning for a key such as `maxlength` or `max_length`, which the standard ignores."""
+    for key in place.content:
+        meant = _BY_LETTERS.get(key.replace("_", "").lower())
+        if meant and meant not in place.content:
+            return f"{key} at {place.pointer} is no keyword, and is ignored: write {meant}"
+    return None
 
 
 def refuse_field_map(schema: Any) -> None:

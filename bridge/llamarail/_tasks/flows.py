@@ -180,7 +180,7 @@ def _disambiguate(transcript: Transcript) -> TaskFlow[set[str]]:
     if not parts or not (respelling := transcript.request.respelling):
         return set()
     known = transcript.request.settings.tuning.conventions
-    chances = dict.fromkeys(known or respelling.likely_conventions(), 1.0)
+    chances = dict.fromkeys(["", *(known or respelling.likely_conventions())], 1.0)
     for part in parts:
         if not any(it.convention in chances for it in part.meanings):
             chances |= yield from _convention_of(part, transcript)
