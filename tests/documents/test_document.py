@@ -1,5 +1,9 @@
+from contextlib import nullcontext
+
 import docx
 import pytest
+from PIL import Image
+from reportlab.pdfgen.canvas import Canvas
 
 import llamarail as lr
 from tests.support.documents import write_pdf
@@ -73,3 +77,24 @@ def test_a_word_file_reads_as_it_shows(tmp_path):
     word.save(tmp_path / "a.docx")
     text = "Acme Ltd\n\nBefore the table.\n\nItem | Price\nTea | 3\n\nAfter <it> & more.Smith-Jones"
     assert lr.Document.read(tmp_path / "a.docx").text == text
+
+
+@pytest.mark.parametrize(("height", "is_scan"), [(825, True), (400, False)])
+def test_a_long_header_does_not_hide_a_scan(tmp_path, height, is_scan):
+    canvas = Canvas(str(path := tmp_path / "a.pdf"))
+    canvas.drawInlineImage(Image.new("L", (60, 80), 200), 0, 0, 595, 842)
+    for line in range(3):
+        canvas.drawString(100, height - 14 * line, "Case 1:23-cv-04567 Document 12-3 Page 1 of 9")
+    canvas.save()
+    with pytest.raises(lr.LlamarailError, match="is a scan") if is_scan else nullcontext():
+        assert lr.Document.read(path).text.count("Case") == 3
+
+
+def test_a_word_file_of_scans_is_not_read_as_its_header(tmp_path):
+    Image.new("L", (60, 80), 200).save(scan := str(tmp_path / "scan.png"))
+    word = docx.Document()
+    word.sections[0].header.paragraphs[0].text = "Acme Ltd"
+    word.add_picture(scan)
+    word.save(tmp_path / "a.docx")
+    with pytest.raises(lr.LlamarailError, match="its pages are pictures"):
+        lr.Document.read(tmp_path / "a.docx")

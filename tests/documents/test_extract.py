@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import re
+from contextlib import nullcontext
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -310,3 +311,22 @@ def test_a_passages_grammar_is_freed_without_the_cycle_collector():
         assert alive() - before < 3
     finally:
         gc.enable()
+
+
+def test_the_name_of_a_file_is_not_taken_for_its_text(tmp_path):
+    (path := tmp_path / "lease.txt").write_text("The tenant is Ann.")
+    with pytest.raises(TypeError, match="names a file: pass Path"):
+        lease_reader().extract(str(path), Lease)
+
+
+@pytest.mark.parametrize(
+    ("extra", "is_refused"), [({"type": "integer"}, True), (True, False), (False, False)]
+)
+def test_extra_keys_that_are_asked_for_are_not_dropped(extra, is_refused):
+    properties = {"tenant": {"type": "string"}}
+    schema = lr.json_schema(
+        {"properties": properties, "type": "object", "additionalProperties": extra}
+    )
+    with pytest.raises(lr.ConstraintError, match="extra keys") if is_refused else nullcontext():
+        done = lease_reader().extract(scattered(["The tenant is Ann."]) + filler(3000), schema)
+        assert done.value == {"tenant": "Ann"}

@@ -31,8 +31,9 @@ _BETWEEN_PAGES = "\n\n"
 # Word before 2007, and any later Word file with a password.
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _OTHER_FORMATS = (".doc", ".rtf", ".odt", ".pages", ".epub", ".pptx", ".xlsx", ".msg", ".zip")
-# A scan may have this much real text: a stamp, or a page number.
-_STAMP = 100
+# A scan may have this much real text: a stamp, and in its margins a court's or a signer's header.
+_STAMP, _HEADER = 100, 500
+_MARGIN = 0.1
 # The share of a page that a scan covers at least: beside such text, and alone. A logo covers less.
 _COVER_WITH_TEXT, _COVER_ALONE = 0.5, 0.05
 # What some of Word's elements stand for. The empty ones are layout, or text that is there twice.
@@ -156,7 +157,13 @@ def as_pages(given: Document | os.PathLike[str] | str) -> Pages:
         return Pages.read(given)
     if not isinstance(given, Document | str):
         raise TypeError(f"a document is a str, a Path or a Document, not {type(given).__name__}")
-    return Pages(given) if isinstance(given, str) else given._pages
+    if isinstance(given, Document):
+        return given._pages
+    if re.fullmatch(r".{1,1000}\.\w{2,4}", given) and os.path.isfile(given):
+        raise TypeError(
+            f"a str is the text itself, and {given!r} names a file: pass Path({given!r})"
+        )
+    return Pages(given)
 
 
 def is_document(pair: Any) -> bool:
@@ -225,7 +232,10 @@ def _page_text(page: Any) -> str:
 def _is_scan(page: Any, text: str) -> bool:
     import pypdfium2 as pdfium
 
-    if len(text) > _STAMP:
+    left, bottom, right, top = page.get_bbox()
+    across, down = _MARGIN * (right - left), _MARGIN * (top - bottom)
+    inner = left + across, bottom + down, right - across, top - down
+    if len(text) > _HEADER or len(page.get_textpage().get_text_bounded(*inner).strip()) > _STAMP:
         return False
     bounds = (it.get_bounds() for it in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
@@ -252,7 +262,8 @@ def _word_text(data: bytes) -> str:
     try:
         if sum(it.file_size for it in ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
             raise FileError(f"it unpacks to over the limit of {MAX_BYTES >> 20} MiB")
-        parts = list(docx.Document(io.BytesIO(data)).part.package.iter_parts())
+        word = docx.Document(io.BytesIO(data))
+        parts = list(word.part.package.iter_parts())
         roots = [
             parse_xml(part.blob)
             for kind in ("header", "document.main", "footnotes", "endnotes", "footer")
@@ -263,6 +274,8 @@ def _word_text(data: bytes) -> str:
         raise
     except Exception as error:  # The zip and XML parsers have many errors of their own.
         raise FileError("it is damaged, or is no Word file") from error
+    if not _text_of(word.element).strip() and word.part.package.image_parts:
+        raise FileError("its pages are pictures; run OCR, or save it as a PDF for a vision model")
     texts = dict.fromkeys(_text_of(root).strip() for root in roots)  # Sections repeat a header.
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join(filter(None, texts)))
 

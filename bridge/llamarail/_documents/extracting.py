@@ -82,11 +82,12 @@ class Extraction:
 
     def completion(self, sieve: Sieve = agreed) -> TaskFlow[Completion[Any]]:
         """If a validator refuses the whole, the passages that it blames are asked again."""
-        parts = self._questionnaire.root.leaves()
-        if has_repeat(self._constraint) or any(part.hides_a_list for part in parts):
+        root = self._questionnaire.root
+        hides_a_list = any(part.hides_a_list for part in root.leaves())
+        if has_repeat(self._constraint) or hides_a_list or root.hides_a_map:
             raise ConstraintError(
-                "a long text's items are gathered into a list[...] that is the whole value or a "
-                "field, and not a repeat or a part of a tuple"
+                "a long text's items are gathered into a list[...] or a dict[...] that is the "
+                "whole value or a field, and not a repeat, a part of a tuple or extra keys"
             )
         retries = self._settings.retries
         while True:

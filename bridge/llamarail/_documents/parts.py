@@ -97,6 +97,14 @@ class Part:
         return any(_holds_collection(item.shapes, len(self.keys)) for item in items)
 
     @property
+    def hides_a_map(self) -> bool:
+        """Whether it, or a member, is an opened object that asks for keys beside its own."""
+        rules = (rule for it in self.filled if isinstance(it, Object) for rule in it.rules)
+        values = (it.value.shapes for it in rules if it.is_requested)
+        asks = any(shapes and not _may_be_anything(shapes) for shapes in values)
+        return bool(self.members) and (asks or any(it.hides_a_map for it in self.members))
+
+    @property
     def is_undecided(self) -> bool:
         """Whether it is a union with a list in it, to be gathered once its branch is known."""
         return len(self.filled) > 1 and _holds_collection(self.filled, len(self.keys))
@@ -164,9 +172,13 @@ def _is_collection(shape: Shape) -> bool:
     return isinstance(shape, Array) and not shape.prefix and shape.rest is not NEVER
 
 
+def _may_be_anything(shapes: Form) -> bool:
+    return len({type(shape) for shape in shapes}) == len(EVERY_SHAPE)
+
+
 def _holds_collection(shapes: Form, depth: int) -> bool:
     # A value that may be anything has a list among its shapes, but nobody asked for one.
-    if depth > _DEEPEST or len({type(shape) for shape in shapes}) == len(EVERY_SHAPE):
+    if depth > _DEEPEST or _may_be_anything(shapes):
         return False
     return any(map(_is_collection, shapes)) or any(
         _holds_collection(member, depth + 1)
