@@ -15,9 +15,8 @@ from benchmarks.accuracy import FIRST_HELD_OUT, Row, compared
 from benchmarks.decoding import MAX_TOKENS, open_model
 from benchmarks.scores import f1
 from llamarail._backends.llama.probabilities import Scorer
-from llamarail._chat.frames import NO_FRAME
-from llamarail._decode.endings import EndingsCorrection
-from llamarail._decode.layout import LayoutCorrection
+from llamarail._chat.description import NO_FRAME
+from llamarail._decode.corrections import EndingsCorrection, LayoutCorrection
 from llamarail._tasks import request
 from llamarail._tasks.request import Task
 

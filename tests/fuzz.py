@@ -16,8 +16,8 @@ from itertools import count
 from pathlib import Path
 
 import llamarail as lr
-from llamarail._decode.masks import tokens_in
 from llamarail._engine.closing import Closer
+from llamarail._engine.masks import tokens_in
 from tests.engine.test_masks import naive_allowed
 from tests.frontends.test_lark import check_random_grammar, random_grammar
 from tests.regex.test_against_re import check_random_atomic_pattern, check_random_pattern

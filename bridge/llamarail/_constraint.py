@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
 from llamarail._frontends import composition
-from llamarail._frontends.gbnf import from_gbnf
 from llamarail._frontends.lark import from_lark
 from llamarail._frontends.schema import from_json_schema
-from llamarail._frontends.text import from_choice, from_interegular, from_regex
+from llamarail._frontends.text import from_choice, from_gbnf, from_interegular, from_regex
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._frontends.tools import ToolSource, from_tools
 from llamarail._frontends.typed import current_typed, from_type

@@ -45,3 +45,7 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LlamarailWarning, stacklevel=level)
+
+
+def warn_closed() -> None:
+    warn("the output was closed early to fit the token budget: it is valid, but may be wrong")

@@ -76,7 +76,7 @@ ROW, BASE, WIDTH, ACCEPTS, ROOM, LOOP, LETTER_ROOM, EVENTS = range(6, SET_COLUMN
 # Bits of EVENTS, for the instructions that the state's threads have reached.
 AT_ITEM_START, AT_ITEM_END, AT_KEY_END = 1, 2, 4
 # Columns of `counters`. In the code from START to END, the counts up to EARLY share their masks,
-# and so do those from MIDDLE_LOW to MIDDLE_HIGH. `_engine/views.py` works through an example.
+# and so do those from MIDDLE_LOW to MIDDLE_HIGH. `_engine/automaton.py` has an example.
 START, END, EARLY, MIDDLE_LOW, MIDDLE_HIGH = range(COUNTER_COLUMNS := 5)
 # Columns of `path`, which holds for each depth of a walk the state's row, and the node after the
 # last one that is read from that state.

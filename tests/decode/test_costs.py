@@ -2,7 +2,7 @@
 
 import pytest
 
-from llamarail._decode.costs import StepCosts
+from llamarail._decode.drafts import StepCosts
 
 
 def fitted(single, fixed, per_token):

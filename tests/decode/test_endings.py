@@ -5,9 +5,9 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.llama.prompter import prompter_for
+from llamarail._decode.corrections import EndingsCorrection
 from llamarail._decode.cursor import Cursor
-from llamarail._decode.endings import EndingsCorrection
-from llamarail._decode.masks import tokens_in
+from llamarail._engine.masks import tokens_in
 from llamarail._engine.matcher import mask_of
 
 LAST_NUMBER = lr.json_schema({"properties": {"n": {"type": "number"}}, "type": "object"})

@@ -8,16 +8,14 @@ import numpy as np
 import pytest
 
 import llamarail as lr
-from llamarail._decode.costs import DraftCost
-from llamarail._decode.drafts import Acceptance, Drafter
-from llamarail._decode.endings import EndingsCorrection
+from llamarail._decode.corrections import EndingsCorrection
+from llamarail._decode.drafts import Acceptance, DraftCost, Drafter
 from llamarail._decode.guide import MaskGuide
 from llamarail._decode.loops import LoopDetector
-from llamarail._decode.masks import tokens_in
 from llamarail._decode.sequence import Sequence
-from llamarail._decode.thinking import ThinkingMarkers
-from llamarail._decode.thinking_phase import ThinkingPhase
+from llamarail._decode.thinking import ThinkingMarkers, ThinkingPhase
 from llamarail._decode.tokenizer import Tokenizer
+from llamarail._engine.masks import tokens_in
 
 CONTROLS = ["<end>", "<think>", "</think>", "<pad>"]
 WORDS = ['{"', "name", '":', ' "', ' "$', '"}', "Ada", " Love", "lace", " wrote", "\n\n", "]yes"]

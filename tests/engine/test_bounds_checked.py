@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROUNDS = """
 import random, numpy, llamarail as lr
-from llamarail._engine.logits import apply_mask
+from llamarail._decode.sequence import apply_mask
 from tests.fuzz import TARGETS
 for seed in range(25):
     for target in TARGETS.values():

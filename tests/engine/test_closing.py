@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import llamarail as lr
+from llamarail._decode.sequence import apply_mask
 from llamarail._engine.closing import Closer
-from llamarail._engine.logits import apply_mask
 from llamarail._engine.matcher import mask_of
 from tests.support.corpus import read_cases
 from tests.support.judge import first_error

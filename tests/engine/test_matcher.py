@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import llamarail as lr
-from llamarail._engine.logits import apply_mask
+from llamarail._decode.sequence import apply_mask
 from llamarail._engine.matcher import mask_of
 from tests.support.walks import byte_vocabulary
 

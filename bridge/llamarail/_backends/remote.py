@@ -17,8 +17,8 @@ from llamarail._backends.base import Backend
 from llamarail._backends.drivers import Compute
 from llamarail._backends.http import Connection, Json, StatusError
 from llamarail._backends.renormalizing import Renormalizer
+from llamarail._chat.description import Frame
 from llamarail._chat.flow import Flow
-from llamarail._chat.frames import Frame
 from llamarail._chat.messages import images_in
 from llamarail._chat.template import NoVisionError, RenderedChat, TemplateError
 from llamarail._decode.loops import LoopDetector, loop_message

@@ -5,10 +5,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from llamarail._chat.calls.reading import WrittenCall
-from llamarail._chat.calls.toolset import Toolset
-from llamarail._chat.description import describe
-from llamarail._chat.frames import NO_FRAME, Frame
+from llamarail._chat.calls.toolset import Toolset, WrittenCall
+from llamarail._chat.description import NO_FRAME, Frame, describe
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.template import Offer
 from llamarail._compiled import Compiled

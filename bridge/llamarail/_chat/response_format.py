@@ -6,7 +6,7 @@ from typing import Any
 
 from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
-from llamarail._frontends.envelopes.definitions import TEXT, as_data, find_schema, is_type
+from llamarail._frontends.envelopes import TEXT, as_data, find_schema, is_type
 from llamarail._frontends.schema import as_text, from_json_schema
 from llamarail._frontends.typed import current_typed
 from llamarail._schema.mistakes import has_keyword

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from llamarail._compiled import Compiled
 from llamarail._decode.cursor import Cursor
-from llamarail._decode.masks import allowed_among
 from llamarail._decode.scoring import END, OptionTrie, Scoring, log_sum
+from llamarail._engine.masks import allowed_among
 from llamarail._grounding.slots import YES_OR_NO
 from llamarail._schema.shapes import Object, Schema, String
 from llamarail_jit.dfa import Mask

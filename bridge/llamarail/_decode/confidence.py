@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llamarail._decode.masks import allowed_among, tokens_in
+from llamarail._engine.masks import allowed_among, tokens_in
 
 if TYPE_CHECKING:
     from llamarail_jit.dfa import Mask

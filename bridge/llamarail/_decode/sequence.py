@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._decode.confidence import Rival, features_of, likeliest, probability_of
-from llamarail._decode.costs import DraftCost
 from llamarail._decode.cursor import Cursor
-from llamarail._decode.drafts import Drafter, Guess
+from llamarail._decode.drafts import DraftCost, Drafter, Guess
 from llamarail._decode.guide import Guide
 from llamarail._decode.loops import LoopDetector
-from llamarail._decode.masks import allows, count_in, tokens_in
-from llamarail._decode.thinking_phase import ThinkingPhase
+from llamarail._decode.thinking import ThinkingPhase
 from llamarail._decode.tokenizer import Tokenizer
-from llamarail._engine.logits import apply_mask
+from llamarail._engine.masks import allows, count_in, tokens_in
 from llamarail._errors import TruncatedError
+from llamarail_jit import logits as kernels
 from llamarail_jit.dfa import Mask
 
 Logits = NDArray[np.single]
@@ -298,3 +297,17 @@ def _checked_budget(needed: int, max_tokens: int | None, room: int) -> int:
             f"the context has room for {room} tokens, and the output needs at least {needed} tokens"
         )
     return room if max_tokens is None else min(max_tokens, room)
+
+
+def apply_mask(mask: Mask, scores: NDArray[np.float32], vocabulary_size: int) -> None:
+    """Write -inf in place over each token that `mask` refuses, and over any padding."""
+    if not isinstance(scores, np.ndarray) or scores.dtype != np.float32:
+        raise TypeError("the logits must be a NumPy array of float32")
+    if scores.ndim != 1 or len(scores) < vocabulary_size:
+        raise ValueError(
+            f"expected one row of {vocabulary_size} logits or more, not {scores.shape}"
+        )
+    flags = scores.flags
+    if not (flags.writeable and flags.aligned) or abs(scores.strides[0]) < scores.itemsize:
+        raise ValueError("the logits must be writable and aligned, and must not overlap")
+    kernels.apply_mask(mask, scores)

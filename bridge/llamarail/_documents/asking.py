@@ -24,7 +24,7 @@ from llamarail._documents.parts import FEW_ITEMS, Demand, Part, asking_for, divi
 from llamarail._documents.passages import FOR_LISTS, WHOLE, Query, query_for
 from llamarail._errors import OutputError, TruncatedError
 from llamarail._grounding.dates import date_order_in, names_month_first
-from llamarail._grounding.hints import likely_conventions
+from llamarail._grounding.locales import likely_conventions
 from llamarail._grounding.numbers import LANGUAGE_SAMPLE, decimal_mark_in
 from llamarail._grounding.source import Source, SourceError
 from llamarail._grounding.tracing import likely_places

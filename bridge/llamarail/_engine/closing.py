@@ -12,7 +12,8 @@ from itertools import count
 import numpy as np
 
 from llamarail._engine.endings import BYTES_BY_PREFERENCE, MAX_ENDING_BYTES, concat, flatten
-from llamarail._engine.lexicon import Flags, pack
+from llamarail._engine.lexicon import Flags
+from llamarail._engine.masks import pack
 from llamarail._engine.matcher import Matcher, mask_of, position_of
 from llamarail._engine.memory.walker import Cursor, is_at_risk, is_new, risky_bytes
 from llamarail._engine.planner import Plan

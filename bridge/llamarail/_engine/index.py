@@ -14,14 +14,14 @@ from llamarail._engine.automaton import MAX_TABLE_BYTES, START, Automaton
 from llamarail._engine.endings import Endings
 from llamarail._engine.lexicon import (
     build_lexicon,
-    pack,
     plain_ascii_tokens,
     spells_every_byte,
     writable_characters,
 )
 from llamarail._engine.lowering import lower
+from llamarail._engine.masks import allowed_among, pack
 from llamarail._engine.memory.rechecks import CommaFilter, Rechecker
-from llamarail._engine.memory.suspects import Suspects, allowed_among
+from llamarail._engine.memory.suspects import Suspects
 from llamarail._engine.memory.walker import Walker
 from llamarail._engine.planner import Planner
 from llamarail._engine.vocabulary import Vocabulary, cache_bytes_of
@@ -130,7 +130,7 @@ class Epoch:
         self.state_masks[state] = self.state_masks[view] = mask
         if self._suspects is not None and all(
             self.find_move(state, token) != NEEDS_MEMORY
-            for token in allowed_among(mask, self._suspects)
+            for token in allowed_among(mask, self._suspects).tolist()
         ):
             self.masks[state] = mask
         self.charge(added)

@@ -39,14 +39,6 @@ def build_lexicon(pieces: Sequence[bytes], end_tokens: Sequence[int]) -> Lexicon
     )
 
 
-def pack(allowed: Flags) -> Mask:
-    """The bitmask of an array with one flag for each token."""
-    mask = np.zeros(-(-len(allowed) // 32), np.uint32)
-    packed = np.packbits(allowed, bitorder="little")
-    mask.view(np.uint8)[: len(packed)] = packed
-    return mask
-
-
 def writable_characters(lexicon: Lexicon) -> Ranges:
     """The code points whose every byte occurs in some token."""
     present = np.zeros(256, np.bool_)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from llamarail._engine.automaton import START
 from llamarail._engine.index import NEEDS_MEMORY, Epoch, Index
+from llamarail._engine.masks import tokens_in
 from llamarail._engine.memory.walker import Cursor, Scanners, Walker, is_at_risk, scan
 from llamarail._engine.tokens import FIRST_UNUSED_BYTE
 from llamarail_jit.dfa import DEAD, Mask
@@ -72,8 +73,7 @@ class Matcher:
 
     def allowed_tokens(self) -> list[int]:
         """The ids of the tokens that may come next, in ascending order."""
-        bits = np.unpackbits(self._mask().view(np.uint8), bitorder="little")
-        allowed: list[int] = np.flatnonzero(bits).tolist()
+        allowed: list[int] = tokens_in(self._mask()).tolist()
         return allowed
 
     def accept_token(self, token_id: int) -> bool:

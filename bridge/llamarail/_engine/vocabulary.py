@@ -97,21 +97,26 @@ class Vocabulary:
         vocab._names = {tokens.name(token): token for token in silent}
         return vocab
 
-    def _without(self, tokens: frozenset[int]) -> Vocabulary:
-        """The same vocabulary, in which some more tokens never match text."""
-        if not tokens:
-            return self
-        if tokens not in self._narrowed:
-            pieces = [b"" if token in tokens else it for token, it in enumerate(self._pieces)]
-            narrowed = Vocabulary(pieces, self._eos_ids, cache_bytes=self._cache_bytes)
-            narrowed._names = self._names | {self._pieces[token]: token for token in tokens}
-            self._narrowed[tokens] = narrowed
-        return self._narrowed[tokens]
-
     @cached_property
     def _long_tokens(self) -> frozenset[int]:
         """The tokens that llama-cpp-python leaves out of the text that it returns."""
         return frozenset(token for token, piece in enumerate(self._pieces) if len(piece) > 32)
+
+
+def without(vocab: Vocabulary, tokens: frozenset[int]) -> Vocabulary:
+    """The same vocabulary, in which some more tokens never match text."""
+    if not tokens:
+        return vocab
+    if tokens not in vocab._narrowed:
+        pieces = [b"" if token in tokens else it for token, it in enumerate(vocab.pieces)]
+        narrowed = Vocabulary(pieces, vocab.eos_ids, cache_bytes=vocab._cache_bytes)
+        narrowed._names = vocab._names | {vocab.pieces[token]: token for token in tokens}
+        vocab._narrowed[tokens] = narrowed
+    return vocab._narrowed[tokens]
+
+
+def without_long_tokens(vocab: Vocabulary) -> Vocabulary:
+    return without(vocab, vocab._long_tokens)
 
 
 def cache_bytes_of(vocab: Vocabulary) -> int:

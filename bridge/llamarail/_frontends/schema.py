@@ -7,7 +7,7 @@ from typing import Any
 
 from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError, OutputError, warn
-from llamarail._frontends.envelopes.definitions import TEXT, as_data, find_schema
+from llamarail._frontends.envelopes import TEXT, as_data, find_schema
 from llamarail._grammar.limits import bounded_work, check_source
 from llamarail._grounding.tracing import placed_quotes
 from llamarail._packages import naming_missing_packages

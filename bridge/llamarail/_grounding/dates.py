@@ -11,10 +11,9 @@ from itertools import product
 
 import regex
 
-from llamarail._grounding.hints import mark_of_language
-from llamarail._grounding.locales import date_order, languages, month_numbers
-from llamarail._grounding.mentions import Mention, Reading, convention_of, settled
+from llamarail._grounding.locales import date_order, languages, mark_of_language, month_numbers
 from llamarail._grounding.numbers import numbers_in
+from llamarail._grounding.readings import Mention, Reading, convention_of, settled
 
 # As in CLDR, a year of two digits is at most so many years ahead.
 _YEARS_AHEAD = 20

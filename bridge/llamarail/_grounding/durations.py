@@ -9,10 +9,9 @@ from typing import NamedTuple
 import regex
 from pydantic_core import to_jsonable_python
 
-from llamarail._grounding.hints import likely_conventions
-from llamarail._grounding.locales import UNITS, unit_names
-from llamarail._grounding.mentions import Mention, Reading
+from llamarail._grounding.locales import UNITS, likely_conventions, unit_names
 from llamarail._grounding.numbers import numbers_in
+from llamarail._grounding.readings import Mention, Reading
 
 _DAY = 86400
 # Pydantic too counts 365 days to a year, and 30 to a month.

@@ -6,9 +6,8 @@ from decimal import Context, Decimal
 
 import regex
 
-from llamarail._grounding.hints import mark_of_language
-from llamarail._grounding.locales import decimal_mark, scale_words
-from llamarail._grounding.mentions import Mention, Reading, convention_of, settled
+from llamarail._grounding.locales import decimal_mark, mark_of_language, scale_words
+from llamarail._grounding.readings import Mention, Reading, convention_of, settled
 
 # No number is written with more characters than this, so a longer run is never read.
 _LONGEST = 120

@@ -26,8 +26,8 @@ from llamarail._grammar import nodes
 from llamarail._grammar.nodes import NOTHING, Distinct, Expr, Fallback, Placeholder, Rule
 from llamarail._grammar.rewrite import trim
 from llamarail._grammar.tokens import as_text
-from llamarail._grounding.hints import likely_conventions
-from llamarail._grounding.parts import SUREST_GUESS, Part
+from llamarail._grounding.locales import likely_conventions
+from llamarail._grounding.readings import SUREST_GUESS, Part
 from llamarail._grounding.slots import AnswerOffer, QuoteOffer, ValueOffer, filled
 from llamarail._grounding.source import Source
 from llamarail._grounding.spans import unwrapped

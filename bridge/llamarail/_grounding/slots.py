@@ -13,8 +13,7 @@ from weakref import WeakKeyDictionary
 
 from llamarail._grammar import nodes
 from llamarail._grammar.nodes import Expr, Placeholder, Rule
-from llamarail._grounding.mentions import Mention, Reading
-from llamarail._grounding.parts import Meaning
+from llamarail._grounding.readings import Meaning, Mention, Reading
 from llamarail._grounding.source import Source
 from llamarail._grounding.spans import spans_for
 from llamarail._packages import naming_missing_packages

@@ -11,7 +11,7 @@ from llamarail._packages import naming_missing_packages
 from llamarail._quote import Quote, Span
 
 if TYPE_CHECKING:
-    from llamarail._grounding.mentions import Mention
+    from llamarail._grounding.readings import Mention
     from llamarail._grounding.spans import Layout
 
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
 
-from llamarail._chat.calls.reading import WrittenCall
+from llamarail._chat.calls.toolset import WrittenCall
 from llamarail._chat.markers import overlap_start
 from llamarail._chat.reply import Progress
 from llamarail._decode.confidence import Rival

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from llamarail._chat.response_format import response_constraint
-from llamarail._frontends.envelopes.definitions import read_tools
+from llamarail._frontends.envelopes import read_tools
 from llamarail._openai.choice import Arguments, Call, Content, Event, Finish, Thoughts, Writer
 from llamarail._openai.request import Body, Chat, Json, blaming, compiled, messages_in
 from llamarail._tasks.settings import FieldError, Options

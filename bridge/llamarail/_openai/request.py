@@ -13,10 +13,9 @@ from llamarail._backends.remote import SAMPLING
 from llamarail._chat.messages import Message, calls_in, read_messages
 from llamarail._compiled import Compiled
 from llamarail._errors import ConstraintError
-from llamarail._frontends.gbnf import from_gbnf, is_lark
 from llamarail._frontends.lark import from_lark
 from llamarail._frontends.schema import from_json_schema
-from llamarail._frontends.text import from_choice, from_regex
+from llamarail._frontends.text import from_choice, from_gbnf, from_regex, is_lark
 from llamarail._frontends.tools import chosen_tools
 from llamarail._tasks.request import Request
 from llamarail._tasks.runtime import Runtime

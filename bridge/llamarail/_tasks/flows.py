@@ -15,12 +15,11 @@ from pydantic_core import ErrorDetails
 from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply
 from llamarail._compiled import validating_in
-from llamarail._decode.budget import warn_closed
 from llamarail._decode.loops import loop_message
-from llamarail._errors import BackendError, OutputError, TruncatedError
+from llamarail._errors import BackendError, OutputError, TruncatedError, warn_closed
 from llamarail._frontends.text import from_choice
 from llamarail._frontends.tool_call import written_arguments
-from llamarail._grounding.parts import SUREST_GUESS, Part
+from llamarail._grounding.readings import SUREST_GUESS, Part
 from llamarail._grounding.tracing import with_spans
 from llamarail._quote import Span
 from llamarail._tasks.request import LongPromptError, Request, Task

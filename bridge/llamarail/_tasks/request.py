@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from llamarail._chat.description import describe
+from llamarail._chat.description import CHOICE, NO_FRAME, Frame, describe, frame_for
 from llamarail._chat.examples import chat_example_turns, example_turns
 from llamarail._chat.flow import Flow
-from llamarail._chat.frames import CHOICE, NO_FRAME, Frame, frame_for
 from llamarail._chat.markers import MarkerEscaper
 from llamarail._chat.messages import (
     IMAGE,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from llamarail._chat.markers import overlap_start
 from llamarail._decode.confidence import Rival
 from llamarail._decode.cursor import Cursor
-from llamarail._grounding.parts import Part
+from llamarail._grounding.readings import Part
 from llamarail._tasks.request import Request
 from llamarail._tasks.results import Partial
 

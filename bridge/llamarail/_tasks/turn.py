@@ -13,10 +13,9 @@ from llamarail._chat.messages import Prompt
 from llamarail._chat.reply import ParsedReply, ReplyFormat
 from llamarail._compiled import Compiled
 from llamarail._constraint import as_compiled
-from llamarail._frontends.envelopes.definitions import Tool
+from llamarail._frontends.envelopes import Tool
 from llamarail._frontends.schema import as_text, warn_of
-from llamarail._frontends.tool_arguments import CompiledTool, compile_tools
-from llamarail._frontends.tools import ToolSource, chosen_tools
+from llamarail._frontends.tools import CompiledTool, ToolSource, chosen_tools, compile_tools
 from llamarail._grammar.limits import bounded_work
 from llamarail._grammar.nodes import Expr
 from llamarail._tasks.results import Completion, Reply

@@ -5,7 +5,7 @@ from llama_cpp import Llama
 
 import llamarail as lr
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
-from llamarail._decode.jump import forced_tokens
+from llamarail._decode.guide import forced_tokens
 from tests.support.backends import explain
 
 RECORD = lr.regex(

@@ -12,7 +12,7 @@ from llama_cpp import Llama
 import llamarail as lr
 from llamarail._backends.llama.job import Job
 from llamarail._backends.llama.scheduler import Scheduler
-from llamarail._decode.costs import DraftCost, StepCosts
+from llamarail._decode.drafts import DraftCost, StepCosts
 from tests.support.tiny_models import ARCHITECTURES, tiny_adapter, tiny_model
 
 QUIET = {"n_threads": 1, "n_threads_batch": 1, "verbose": False}

@@ -7,8 +7,8 @@ from itertools import permutations, product
 import pytest
 
 import llamarail as lr
-from llamarail._decode.masks import tokens_in
 from llamarail._engine.closing import Closer
+from llamarail._engine.masks import tokens_in
 from tests.support.judge import first_error
 
 

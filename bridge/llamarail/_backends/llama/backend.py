@@ -26,12 +26,11 @@ from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.messages import Prompt
 from llamarail._chat.template import RenderedChat
 from llamarail._constraint import Constraint, as_compiled
+from llamarail._decode.corrections import EndingsCorrection, LayoutCorrection
 from llamarail._decode.drafts import Drafter
-from llamarail._decode.endings import EndingsCorrection
 from llamarail._decode.guide import Guide, MaskGuide
-from llamarail._decode.layout import LayoutCorrection
 from llamarail._decode.sequence import Correction, Sequence, Step
-from llamarail._decode.thinking_phase import ThinkingPhase
+from llamarail._decode.thinking import ThinkingPhase
 from llamarail._engine.tokens import ids_of
 from llamarail._errors import BackendError, warn
 from llamarail._model_files import fingerprint, projector_file, projector_named

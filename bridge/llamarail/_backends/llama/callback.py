@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from llamarail._backends.llama.loading import check_decoder_only
 from llamarail._backends.llama.tokenizer import LlamaTokenizer
-from llamarail._decode.budget import warn_closed
 from llamarail._decode.guide import MaskGuide
 from llamarail._decode.sequence import Sequence
 from llamarail._engine.matcher import Matcher
-from llamarail._engine.vocabulary import Vocabulary
-from llamarail._errors import BackendError, warn
+from llamarail._engine.vocabulary import Vocabulary, without_long_tokens
+from llamarail._errors import BackendError, warn, warn_closed
 from llamarail_jit import compiler
 
 Tokens = NDArray[np.intc]
@@ -49,7 +48,7 @@ class LogitsProcessor(LogitsProcessorList):
         if compiler.NUMBA_ERROR is not None:
             warn(f"Numba cannot be imported ({compiler.NUMBA_ERROR}), so masks will be slow")
         vocab = Vocabulary.from_llama(llm)
-        tokenizer = LlamaTokenizer(llm, vocab._without(vocab._long_tokens))
+        tokenizer = LlamaTokenizer(llm, without_long_tokens(vocab))
         matcher = new_matcher(tokenizer.vocab)
 
         def start(prompt_length: int) -> Sequence:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from llamarail._backends.llama.cache import WORTH_KEEPING
 from llamarail._backends.llama.prompter import TokenizedChat
-from llamarail._decode.costs import DraftCost
+from llamarail._decode.drafts import DraftCost
 from llamarail._decode.sequence import Logits, Sampler, Sequence, Step
 from llamarail._decode.thinking import ThinkingMarkers, ThoughtFilter
 from llamarail._errors import BackendError

@@ -16,7 +16,7 @@ from llamarail._backends.llama.prompter import Prompter, TokenizedChat, room_aft
 from llamarail._backends.llama.runner import Runner
 from llamarail._backends.llama.vision import Vision
 from llamarail._decode.calibration import Biases, Calibration, biases_from, leading_labels
-from llamarail._decode.costs import DraftCost
+from llamarail._decode.drafts import DraftCost
 from llamarail._decode.scoring import OptionTrie, Path, Scoring, ranked
 from llamarail._decode.sequence import Logits
 from llamarail._errors import ConstraintError

@@ -9,10 +9,9 @@ from llama_cpp import Llama
 from llamarail._backends.llama import native
 from llamarail._backends.llama.callback import check_some_token, run_processors
 from llamarail._decode.guide import Guide
-from llamarail._decode.masks import allows, tokens_in
 from llamarail._decode.sequence import Logits
 from llamarail._decode.tokenizer import Tokenizer
-from llamarail._engine.lexicon import pack
+from llamarail._engine.masks import allows, pack, tokens_in
 from llamarail._errors import BackendError
 from llamarail._tasks.settings import Settings
 from llamarail_jit.dfa import Mask

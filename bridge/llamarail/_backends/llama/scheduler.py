@@ -20,8 +20,7 @@ from llamarail._backends.llama.cache import (
 )
 from llamarail._backends.llama.job import Job
 from llamarail._backends.llama.native import Chunk, Context, forget_logits, has_vision_handler
-from llamarail._decode.costs import StepCosts
-from llamarail._decode.drafts import Acceptance
+from llamarail._decode.drafts import Acceptance, StepCosts
 from llamarail._decode.sequence import Logits
 from llamarail._errors import BackendError, warn
 from llamarail._grammar.nodes import Expr

@@ -7,7 +7,7 @@ from llama_cpp import Llama
 
 from llamarail._backends.llama.native import tokens_of
 from llamarail._decode.tokenizer import Tokenizer
-from llamarail._engine.vocabulary import Vocabulary, user_defined_markers
+from llamarail._engine.vocabulary import Vocabulary, user_defined_markers, without
 
 
 class LlamaTokenizer(Tokenizer):
@@ -19,7 +19,7 @@ class LlamaTokenizer(Tokenizer):
         vocab = vocab or Vocabulary.from_llama(llm)
         self._tokens = tokens = tokens_of(llm)
         if chat_template:
-            vocab = vocab._without(user_defined_markers(tokens, vocab.pieces, chat_template))
+            vocab = without(vocab, user_defined_markers(tokens, vocab.pieces, chat_template))
         super().__init__(vocab)
         self.bos = llm.token_bos() if tokens.adds_bos else None
 

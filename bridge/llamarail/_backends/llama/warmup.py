@@ -10,9 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from llamarail._decode.sequence import apply_mask
 from llamarail._engine.closing import Closer
-from llamarail._engine.logits import apply_mask
-from llamarail._engine.matcher import Matcher
+from llamarail._engine.matcher import Matcher, mask_of
 from llamarail._engine.vocabulary import Vocabulary
 from llamarail._errors import BackendError
 from llamarail._frontends.text import from_regex
@@ -118,6 +118,6 @@ def _use_other_kernels() -> None:
     Closer(matcher).mask(budget=1)
     logits = np.zeros(6, np.float32)
     for row in (logits, logits[::2]):  # Numba compiles one version for each layout.
-        apply_mask(matcher._mask(), row, vocabulary_size=3)
+        apply_mask(mask_of(matcher), row, vocabulary_size=3)
     for _ in range(9999):
         matcher.accept_token(0)

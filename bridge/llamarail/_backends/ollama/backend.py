@@ -30,8 +30,8 @@ from llamarail._backends.remote import (
     token_limit,
 )
 from llamarail._backends.renormalizing import CANDIDATES, Logprobs
+from llamarail._chat.description import KEY, NO_FRAME
 from llamarail._chat.flow import Flow
-from llamarail._chat.frames import KEY, NO_FRAME
 from llamarail._chat.markers import WORD_JOINER
 from llamarail._chat.reply import PROSE, ReplyFormat
 from llamarail._chat.template import RenderedChat

@@ -9,7 +9,7 @@ from typing import Any
 from llamarail._chat.calls.learning import Json, Render, learn_syntax
 from llamarail._chat.calls.syntax import Form, Layout, NoSpelling, Syntax
 from llamarail._chat.family import Family
-from llamarail._frontends.tool_arguments import CompiledTool
+from llamarail._frontends.tools import CompiledTool
 from llamarail._grammar import nodes, tokens
 
 # A schema may double at each level of references, so only so many are written out.

@@ -7,15 +7,19 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
-from typing import Self
+from typing import NamedTuple, Self
 
-from llamarail._chat.calls.reading import WrittenCall
 from llamarail._chat.calls.support import ToolSupport
 from llamarail._chat.calls.syntax import GENERIC, CallField, Form, Layout, NoSpelling
 from llamarail._chat.calls.tagged import TaggedArguments
 from llamarail._decode.cursor import Cursor
-from llamarail._frontends.tool_arguments import CompiledTool
-from llamarail._frontends.tools import CALL_FORM, INSTRUCTION, call_schema, describe_tools
+from llamarail._frontends.tools import (
+    CALL_FORM,
+    INSTRUCTION,
+    CompiledTool,
+    call_schema,
+    describe_tools,
+)
 from llamarail._grammar import nodes
 from llamarail._grammar.limits import LimitError, bounded_work
 from llamarail._grammar.nodes import Expr
@@ -29,6 +33,12 @@ _MUST_CALL = "Call the tool that fits the request below."
 _MAY_CALL = "If one of them fits the request, call it."
 _MAY_WRITE_JSON = f"If one of them fits the request, answer with only JSON: {CALL_FORM}"
 _SEVERAL = "If it takes several calls, answer with a JSON list of them."
+
+
+class WrittenCall(NamedTuple):
+    name: str
+    # JSON text, which may be unfinished.
+    arguments: str
 
 
 class Toolset:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from llamarail._engine.automaton import Automaton
+from llamarail._engine.masks import allowed_among
 from llamarail._engine.memory.scanner import WHITESPACE
-from llamarail._engine.memory.suspects import Suspects, Tokens, allowed_among
+from llamarail._engine.memory.suspects import Suspects, Tokens
 from llamarail._engine.memory.walker import (
     Cursor,
     ListedEndings,
@@ -54,7 +55,7 @@ class Rechecker:
         if self._can_run_out and len(scanners) == 1:
             doubtful = self._commas.doubtful(cursor.state, mask, scanners[0].in_string)
         elif self._can_run_out or len(scanners) > 1:
-            doubtful = allowed_among(mask, self._with_comma(scanners))
+            doubtful = _allowed(mask, self._with_comma(scanners))
         else:
             doubtful = self._tokens_starting_used_keys(scanners, mask)
         if is_at_risk(scanners):
@@ -78,7 +79,7 @@ class Rechecker:
             _, past_repeat, at_risk = self._follow_rivals(cursor)
             found = past_repeat + at_risk
         tokens = np.append(self._with_comma(cursor.scanners), np.array(found, np.intp))
-        return allowed_among(mask, np.unique(tokens))
+        return _allowed(mask, np.unique(tokens))
 
     def _refused(self, cursor: Cursor, mask: Mask, tokens: list[int]) -> list[int]:
         """Those of the tokens that the mask allows and the memory does not."""
@@ -104,9 +105,7 @@ class Rechecker:
     def _tokens_starting_used_keys(self, scanners: Scanners, mask: Mask) -> list[int]:
         """The tokens to recheck where keys cannot run out: those that may start a used one."""
         suspects = self._suspects
-        found = (
-            allowed_among(mask, suspects.into_second_key) if suspects.into_second_key.size else []
-        )
+        found = _allowed(mask, suspects.into_second_key) if suspects.into_second_key.size else []
         for scanner in scanners:
             # No token closes more levels than it has bytes.
             for level in islice(scanner.level.outwards(), self._walker.automaton.lookahead):
@@ -226,7 +225,7 @@ class CommaFilter:
                 return after is not None and self._roomy[after]
 
             tokens = suspects.with_comma_after_string if in_string else suspects.with_comma
-            unsafe = [it for it in allowed_among(mask, tokens) if not is_safe(suspects.stem(it))]
+            unsafe = [it for it in _allowed(mask, tokens) if not is_safe(suspects.stem(it))]
             found = self._doubtful[key] = np.array(unsafe, np.intp)
             self.growth += sys.getsizeof(found)
         listed: list[int] = found.tolist()
@@ -258,3 +257,8 @@ class CommaFilter:
 def _shared_length(ending: bytes, other: bytes) -> int:
     """Each has one quote, at its end, so neither starts with the other."""
     return next(compress(count(), map(ne, ending, other)))
+
+
+def _allowed(mask: Mask, tokens: Tokens) -> list[int]:
+    allowed: list[int] = allowed_among(mask, tokens).tolist()
+    return allowed

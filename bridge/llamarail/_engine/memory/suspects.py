@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from llamarail._engine.memory.scanner import WHITESPACE
 from llamarail._engine.memory.values import STRING_BODY, Value, end_of, respell
-from llamarail_jit.dfa import Mask
 
 Tokens = NDArray[np.intp]
 
@@ -110,11 +109,6 @@ class Suspects:
     def _sorted(self) -> tuple[Tokens, list[bytes]]:
         order = sorted(range(len(self.pieces)), key=self.pieces.__getitem__)
         return np.array(order, np.intp), [self.pieces[token] for token in order]
-
-
-def allowed_among(mask: Mask, tokens: Tokens) -> list[int]:
-    allowed: list[int] = tokens[np.flatnonzero(mask[tokens >> 5] >> (tokens & 31) & 1)].tolist()
-    return allowed
 
 
 def _string_at(piece: bytes, start: int) -> tuple[bytes, bool]:

@@ -1,4 +1,4 @@
-"""Reads a bitmask of tokens."""
+"""Reads and writes a bitmask of tokens, without loading Numba."""
 
 from __future__ import annotations
 
@@ -25,3 +25,11 @@ def count_in(mask: Mask) -> int:
 
 def allowed_among(mask: Mask, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
     return tokens[np.flatnonzero(mask[tokens >> 5] >> (tokens & 31) & 1)]
+
+
+def pack(allowed: NDArray[np.bool_]) -> Mask:
+    """The bitmask of an array with one flag for each token."""
+    mask = np.zeros(-(-len(allowed) // 32), np.uint32)
+    packed = np.packbits(allowed, bitorder="little")
+    mask.view(np.uint8)[: len(packed)] = packed
+    return mask

@@ -1,15 +1,12 @@
-"""Moves the probability of a refused token that would end a value to an allowed one that does.
-
-After the last number of an object, the mask refuses the `,` that a model wants. Its next choice is
-often `0`, again and again. It meant that the number is over, so the probability of `,` goes to `}`.
-"""
+"""Gives the probability of a refused token to the allowed one that means the same."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llamarail._decode.cursor import Cursor
-from llamarail._decode.masks import allowed_among, allows
+from llamarail._decode.scoring import log_sum
 from llamarail._decode.tokenizer import Tokenizer
+from llamarail._engine.masks import allowed_among, allows, tokens_in
 from llamarail_jit.dfa import Mask
 
 # Only tokens this close to the model's first choice, in logits, are looked at.
@@ -18,6 +15,13 @@ _MOST_TOKENS = 32
 
 
 class EndingsCorrection:
+    """Moves the probability of a refused token that would end a value to an allowed one that does.
+
+    After the last number of an object, the mask refuses the `,` that a model wants. Its next choice
+    is often `0`, again and again. It meant that the number is over, so the probability of `,` goes
+    to `}`.
+    """
+
     def __init__(self, tokenizer: Tokenizer, *, is_json: bool) -> None:
         self._tokenizer = tokenizer
         self._is_json = is_json
@@ -64,3 +68,37 @@ class EndingsCorrection:
             mask, np.array([it for it in candidates if it is not None], np.intp)
         )
         return int(allowed[logits[allowed].argmax()]) if allowed.size else None
+
+
+class LayoutCorrection:
+    """Reads what a model means by white space that the constraint refuses.
+
+    Many models indent their JSON. A line break after `{` means that a key comes next, and one after
+    a value means that the bracket does. Without this, the choice between `"` and `}` is made among
+    tokens that the model has all but ruled out, and an object often comes out empty.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def corrected(
+        self, logits: NDArray[np.single], mask: Mask, cursor: Cursor
+    ) -> NDArray[np.single]:
+        """The logits, or a copy with a refused line break's probability given to its meaning."""
+        last_byte, tokenizer = cursor.text[-1:], self._tokenizer
+        if cursor.in_string or cursor.in_number or last_byte in b",: ":
+            return logits
+        closers = allowed_among(mask, tokenizer.starting_with(b"}]"))
+        breaks = tokenizer.starting_with(b"\r\n")
+        if not closers.size or allowed_among(mask, breaks).size:
+            return logits
+        is_opening = last_byte in b"{["
+        meant = (
+            np.setdiff1d(tokens_in(mask), closers, assume_unique=True) if is_opening else closers
+        )
+        if not meant.size or not breaks.size:
+            return logits
+        own = log_sum(logits[meant])
+        credited = logits.copy()
+        credited[meant] += np.logaddexp(own, log_sum(logits[breaks])) - own
+        return credited

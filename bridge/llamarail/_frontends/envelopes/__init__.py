@@ -1,1 +1,0 @@
-"""The forms in which other APIs send tools and schemas."""
