@@ -147,3 +147,23 @@ def test_a_table_that_cannot_be_written_is_refused_before_any_work(batch, monkey
     monkeypatch.setattr("llamarail._cli.batch.table.EXCEL_ROWS", 3)
     batch("--table", "t.xlsx").assert_refused("cannot hold 3 rows")
     assert not batch.asked
+
+
+def test_what_was_hidden_stays_hidden(batch):
+    rows = [
+        ["Tickets"],
+        ["prompt", "salary", "desk"],
+        ["a", 1, "x"],
+        [],
+        ["b", 2, "y"],
+        ["c", 3, "z"],
+    ]
+    book = openpyxl.load_workbook(save(Tickets=rows))
+    book.active.row_dimensions[5].hidden = book.active.column_dimensions["B"].hidden = True
+    book.save("in.xlsx")
+    batch("--table", "out.xlsx", source="in.xlsx")
+    table = openpyxl.load_workbook("out.xlsx").active
+    assert [table.cell(y, 1).value for y, it in table.row_dimensions.items() if it.hidden] == ["b"]
+    assert [table[f"{x}1"].value for x, it in table.column_dimensions.items() if it.hidden] == [
+        "salary"
+    ]

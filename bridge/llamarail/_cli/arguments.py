@@ -224,7 +224,7 @@ def _add_batch(parser: ArgumentParser) -> None:
         "--parallel",
         type=_at_least(1),
         metavar="N",
-        help="rows at once; default: 8, llama-server's slots, or 1 for Ollama",
+        help="rows at once; default: 8, llama-server's slots, or 4 for Ollama",
     )
     add("--retries", type=_at_least(0), default=8, metavar="N", help="of a server; default: 8")
     add("--reuse", metavar="FILE", help="copy the good rows of an earlier output")

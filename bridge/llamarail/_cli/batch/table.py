@@ -19,7 +19,7 @@ from llamarail._cli.batch.rows import Row, Rows
 from llamarail._cli.console import UsageError, counted, say
 from llamarail._cli.exact_json import Spelled
 from llamarail._cli.files import has_content
-from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, Workbook, is_workbook
+from llamarail._cli.sheets.workbook import WORKBOOK_SUFFIXES, Workbook, WorkbookSheet, is_workbook
 from llamarail._cli.sheets.writing import EXCEL_ROWS, is_untouched, write_csv, write_workbook
 from llamarail._compiled import Compiled
 from llamarail._files import FileError, check_writable, replacing, reporting
@@ -54,7 +54,8 @@ def write_table(
     decimal_point = rows.sheet.decimal_point if rows.sheet else "."
     with replacing(path) as stream:
         if suffix == ".xlsx":
-            too_long, fate = write_workbook(stream, lines), ", which now end in [cut]"
+            hidden = rows.sheet.hidden() if isinstance(rows.sheet, WorkbookSheet) else ((), ())
+            too_long, fate = write_workbook(stream, lines, *hidden), ", which now end in [cut]"
         else:
             separator = "\t" if suffix == ".tsv" else ";" if decimal_point == "," else ","
             too_long, fate = write_csv(stream, lines, separator, decimal_point), ""

@@ -12,6 +12,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice, takewhile
 from typing import IO, Any, Self
+from xml.etree.ElementTree import iterparse
 
 from llamarail._cli.console import listed
 from llamarail._cli.files import InputFile
@@ -21,6 +22,7 @@ from llamarail._files import FileError
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
 EXCEL_DIGITS = 15
 
+_TRUE = ("1", "true")
 _ZIP_START = b"PK\x03\x04"
 # Excel writes a character that XML cannot hold as _x000D_, and so escapes an underscore too.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
@@ -81,6 +83,21 @@ class Workbook:
                     yield Line(number, cells, follows_gap)
                 follows_gap = not cells
 
+    def hidden(self, title: str) -> tuple[set[int], set[int]]:
+        """The numbers of the hidden rows and columns. Read-only, openpyxl does not tell them."""
+        rows, columns, number = set[int](), set[int](), 0
+        sheet: Any = self._results[title]
+        with self._reading(), sheet._get_source() as xml:
+            for _, element in iterparse(xml):
+                tag, is_hidden = element.tag.rpartition("}")[2], element.get("hidden") in _TRUE
+                if tag == "row":
+                    number = int(element.get("r", number + 1))
+                    rows.update([number] if is_hidden else [])
+                    element.clear()
+                elif tag == "col" and is_hidden:
+                    columns.update(range(int(element.get("min")), int(element.get("max")) + 1))
+        return rows, columns
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -110,6 +127,14 @@ class WorkbookSheet(Sheet):
         header = find_header(name, tops[self._title], required, optional)
         self._width = max(len(row.cells) for row in book.rows(self._title))
         super().__init__(name, self._padded(header), [*required, *optional])
+
+    def hidden(self) -> tuple[set[int], set[int]]:
+        """Which rows of data and which columns are hidden, each counted from 1."""
+        lines, columns = self._book.hidden(self._title)
+        rows = {
+            number for number, (line, *_) in enumerate(self if lines else (), 1) if line in lines
+        }
+        return rows, {it for it in columns if it <= self._width}
 
     def _rows(self) -> Iterator[Line]:
         return map(self._padded, self._book.rows(self._title))

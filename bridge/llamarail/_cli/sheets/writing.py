@@ -44,15 +44,25 @@ def write_csv(
     return too_long
 
 
-def write_workbook(stream: IO[bytes], rows: Iterable[list[Any]]) -> int:
+def write_workbook(
+    stream: IO[bytes],
+    rows: Iterable[list[Any]],
+    hidden_rows: Iterable[int],
+    hidden_columns: Iterable[int],
+) -> int:
     """Returns how many cells were cut to the length that Excel can hold."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils import get_column_letter
     from openpyxl.writer.excel import ExcelWriter
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Results")
     sheet.freeze_panes = "A2"
+    for number in hidden_rows:
+        sheet.row_dimensions[1 + number].hidden = True  # The header comes first.
+    for number in hidden_columns:
+        sheet.column_dimensions[get_column_letter(number)].hidden = True
     too_long = 0
 
     def cell_of(value: Any) -> Any:
