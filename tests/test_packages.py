@@ -63,11 +63,11 @@ def test_servers_need_no_compiled_engine(server, request):
         (
             ["tqdm"],
             "main('batch - --regex a --model m'.split())",
-            "httpx interegular pydantic tqdm",
+            "httpx pydantic tqdm",
         ),
         (["chardet"], "main(['export', '--schema', '-'])", "chardet"),
         (["starlette"], "main(['serve', '--model', 'm'])", "starlette uvicorn jsonschema"),
-        (["pydantic"], "lr.typed", "httpx interegular pydantic tqdm"),
+        (["pydantic"], "lr.typed", "httpx pydantic tqdm"),
     ],
 )
 def test_a_missing_package_names_the_command_to_run(missing, code, packages):

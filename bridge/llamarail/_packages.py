@@ -7,7 +7,8 @@ from contextlib import contextmanager
 _PACKAGES = {
     module: packages
     for modules, packages in (
-        ("httpx interegular pydantic pydantic_core tqdm", "httpx interegular pydantic tqdm"),
+        ("httpx pydantic pydantic_core tqdm", "httpx pydantic tqdm"),
+        ("interegular", "interegular"),
         ("chardet", "chardet"),
         ("openpyxl", "openpyxl"),
         ("huggingface_hub", "huggingface-hub"),

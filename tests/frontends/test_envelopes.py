@@ -10,8 +10,8 @@ from openai.types.shared import ResponseFormatJSONSchema
 from pydantic import BaseModel
 
 import llamarail as lr
-from llamarail._chat.response_format import response_constraint
 from llamarail._cli import main
+from llamarail._openai.response_format import response_constraint
 from llamarail._tasks.turn import Turn, reply_format
 from tests.support.warned import ours
 

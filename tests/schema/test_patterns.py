@@ -9,7 +9,7 @@ import pytest
 from pydantic import Field
 
 import llamarail as lr
-from llamarail._grammar import dfa, lengths, limits
+from llamarail._grammar import lengths, limits
 from tests.support.generators import random_assertive_pattern
 from tests.support.judge import first_error
 from tests.support.walks import byte_vocabulary, random_walk
@@ -66,11 +66,10 @@ def check_random_combination(rng):
     check({"type": "string", **keywords(), **combined}, SHORT_TEXTS)
 
 
-@pytest.mark.parametrize("most_pairs", [0, 400])
-def test_random_combinations(monkeypatch, most_pairs):
+@pytest.mark.parametrize("seed", [0, 400])
+def test_random_combinations(monkeypatch, seed):
     monkeypatch.setattr(lengths, "LONGEST_UNROLLED", 1)
-    monkeypatch.setattr(dfa, "_MAX_INTEREGULAR_PAIRS", most_pairs)
-    rng = random.Random(most_pairs)
+    rng = random.Random(seed)
     for _ in range(12):
         check_random_combination(rng)
 

@@ -14,7 +14,7 @@ from llamarail._frontends.composition import with_current_source
 from llamarail._frontends.text import from_regex
 from llamarail._frontends.tool_call import ToolCall
 from llamarail._grammar import charset, nodes
-from llamarail._grammar.markers import before_marker
+from llamarail._grammar.dfa import before_marker
 from llamarail._grounding.tracing import inside
 from llamarail._schema.compiler import CompiledSchema
 

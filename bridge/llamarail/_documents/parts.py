@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from llamarail._chat.outline import restricted
 from llamarail._compiled import Compiled
-from llamarail._frontends.schema import describe_schema, read_value
+from llamarail._frontends.schema import json_constraint, read_value
 from llamarail._schema.algebra import value_at
 from llamarail._schema.compiler import compile_shapes
 from llamarail._schema.instances import may_be, pointer_to
@@ -217,16 +217,9 @@ def asking_for(parts: Sequence[Part], demand: Demand, whole: Compiled[Any]) -> C
     compiled = replace(compile_shapes(_schema_of(parts, demand, 0), writer), relaxed=())
     nullable = [it.keys for it in parts if demand != "something" and not it.collection]
     shown = cache(lambda: restricted(document(), [it.keys for it in parts], nullable))
-    return Compiled(
-        compiled.grammar,
-        lambda text: read_value(shown(), compiled, text),
-        lambda: describe_schema(shown()),
-        partial(asking_for, parts, demand, whole),
-        compiled,
-        shown,
-        is_all_text=not compiled.may_quote,
-        locale=whole.locale,
-    )
+    rebuild = partial(asking_for, parts, demand, whole)
+    asked = json_constraint(compiled, shown, lambda it: read_value(shown(), compiled, it), rebuild)
+    return replace(asked, locale=whole.locale)
 
 
 def _schema_of(parts: Sequence[Part], demand: Demand, depth: int) -> Schema:

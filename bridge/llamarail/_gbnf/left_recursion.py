@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from llamarail._gbnf.graphs import cycles, eliminate_states
 from llamarail._gbnf.nonempty import NonEmpty
 from llamarail._grammar import nodes
+from llamarail._grammar.graphs import cycles, eliminate_states
 from llamarail._grammar.limits import spend
 from llamarail._grammar.nodes import EMPTY, NOTHING, Alt, Expr, Repeat, Rule, Seq, leading_parts
 from llamarail._grammar.rewrite import trim

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._grammar import nodes
+from llamarail._grammar.graphs import cycles, postorder
 from llamarail._grammar.limits import spend, spend_linear
 from llamarail._grammar.machines import machine
 from llamarail._grammar.nodes import NOTHING, Alt, Expr, Machine, Repeat, Rule, Seq, Words

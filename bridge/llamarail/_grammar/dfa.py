@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 from math import inf
 
@@ -13,9 +14,6 @@ from llamarail._grammar.machines import Graph, distances_to, explore, longest_pa
 from llamarail._grammar.nodes import Expr
 
 _Rows = list[dict[int, int]]
-# interegular finds each pair of states by a linear search, and cannot be stopped half way. So it
-# gets only small products, and over classes of code points rather than single ones.
-_MAX_INTEREGULAR_PAIRS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +91,10 @@ class Dfa:
         return False
 
     def intersection(self, other: "Dfa") -> "Dfa":
-        return _product("intersection", self, other)
+        return _product(self, other, is_intersection=True)
 
     def difference(self, other: "Dfa") -> "Dfa":
-        return _product("difference", self, other)
+        return _product(self, other, is_intersection=False)
 
     def without(self, words: Collection[str]) -> "Dfa":
         """The same texts other than `words`. It splices in their trie, which takes linear time."""
@@ -123,37 +121,9 @@ class Dfa:
         return Dfa(classes, list(map(dict, edges)), frozenset(finals))
 
 
-def _product(operation: str, left: Dfa, right: Dfa) -> Dfa:
-    classes, tables = _over_shared_classes([left, right])
-    if len(left.rows) * len(right.rows) > _MAX_INTEREGULAR_PAIRS:
-        return _large_product(operation == "intersection", left, right, classes, tables)
-    from interegular.fsm import FSM, Alphabet
-
-    alphabet = Alphabet({symbol: symbol for symbol in range(len(classes))})
-    operands = [
-        FSM(
-            alphabet, range(len(rows)), 0, dfa.finals, dict(enumerate(rows)), __no_validation__=True
-        )
-        for dfa, rows in zip((left, right), tables, strict=True)
-    ]
-    result = getattr(FSM, operation)(*operands)
-    spend(4 * len(result.states) * len(classes))
-    symbols_of = result.alphabet.by_transition
-    edges = [
-        [
-            (symbol, target)
-            for key, target in result.map[state].items()
-            for symbol in symbols_of[key]
-        ]
-        for state in range(len(result.states))
-    ]
-    return Dfa.minimal(classes, edges, result.finals)
-
-
-def _large_product(
-    is_intersection: bool, left: Dfa, right: Dfa, classes: Sequence[Ranges], tables: list[_Rows]
-) -> Dfa:
+def _product(left: Dfa, right: Dfa, *, is_intersection: bool) -> Dfa:
     """The pairs of states that the two reach together. None stands for `right` having refused."""
+    classes, tables = _over_shared_classes([left, right])
 
     def moves(pair: tuple[int, int | None]) -> Iterable[tuple[int, tuple[int, int | None]]]:
         theirs = {} if pair[1] is None else tables[1][pair[1]]
@@ -233,3 +203,27 @@ def _equivalent_states(rows: dict[int, dict[int, int]], finals: set[int]) -> dic
                     splitters.append(len(blocks))
                     blocks.append(smaller)
     return block_of
+
+
+@lru_cache(maxsize=32)
+def before_marker(marker: str) -> Dfa:
+    """The texts t for which the first `marker` in `t + marker` is the one at the end.
+
+    As in Knuth, Morris and Pratt's search, a state is how much of the marker the text ends with.
+    """
+    letters = sorted(set(marker))
+    classes = [*map(charset.of, letters), charset.complement(charset.of(letters))]
+
+    def state_after(text: str) -> int:
+        return next(size for size in range(len(text), -1, -1) if text.endswith(marker[:size]))
+
+    starts = [marker[:size] for size in range(len(marker))]
+    edges = [
+        [
+            *((n, state_after(start + it)) for n, it in enumerate(letters) if start + it != marker),
+            (len(letters), 0),
+        ]
+        for start in starts
+    ]
+    finals = [len(start) for start in starts if (start + marker).index(marker) == len(start)]
+    return Dfa.minimal(classes, edges, finals)

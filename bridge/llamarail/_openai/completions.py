@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from llamarail._chat.response_format import response_constraint
 from llamarail._frontends.envelopes import read_tools
 from llamarail._openai.choice import Arguments, Call, Content, Event, Finish, Thoughts, Writer
 from llamarail._openai.request import Body, Chat, Json, blaming, compiled, messages_in
+from llamarail._openai.response_format import response_constraint
 from llamarail._tasks.settings import FieldError, Options
 from llamarail._tasks.turn import Turn
 

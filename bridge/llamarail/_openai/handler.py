@@ -9,11 +9,13 @@ from weakref import WeakValueDictionary
 
 from llama_cpp import Llama
 
+from llamarail._backends.base import runtime_of
 from llamarail._backends.llama import native
-from llamarail._backends.llama.backend import LlamaRuntime
+from llamarail._backends.llama.backend import LlamaCpp
 from llamarail._openai.choice import Event, Writer, write
 from llamarail._openai.completions import CompletionBody
 from llamarail._openai.request import Chat, Json
+from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import FieldError, Options, Settings
 
 # The options of `create_chat_completion` that OpenAI's API lacks, by their names in `Tuning`.
@@ -102,11 +104,11 @@ def _chunks(events: Generator[Event, None, None], writer: Writer) -> Iterator[Js
             yield from writer.add(0, event)
 
 
-def _model_for(llm: Llama, chat_template: str | None) -> LlamaRuntime:
+def _model_for(llm: Llama, chat_template: str | None) -> Runtime:
     """Calls in progress share one, and take turns. Nothing else keeps the `Llama` alive."""
     key = (id(llm), chat_template)
-    model = _in_use.get(key) or LlamaRuntime(llm, {}, chat_template=chat_template, parallel=1)
+    model = _in_use.get(key) or runtime_of(LlamaCpp(llm, chat_template=chat_template, parallel=1))
     return _in_use.setdefault(key, model)
 
 
-_in_use: WeakValueDictionary[tuple[int, str | None], LlamaRuntime] = WeakValueDictionary()
+_in_use: WeakValueDictionary[tuple[int, str | None], Runtime] = WeakValueDictionary()

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from llamarail._chat.response_format import response_constraint
 from llamarail._openai.choice import Arguments, Call, Content, Event, Finish, Thoughts, Writer
 from llamarail._openai.request import Body, Chat, Fields, Json, blaming, compiled, messages_in
+from llamarail._openai.response_format import response_constraint
 from llamarail._tasks.settings import FieldError, Options, Settings
 from llamarail._tasks.turn import Turn
 

@@ -116,8 +116,6 @@ class LlamaCpp(Backend):
 
 
 class LlamaRuntime(Runtime):
-    """It takes the arguments of `LlamaCpp`."""
-
     name = "LlamaCpp"
     can_steer_to_end = gives_features = True
 
@@ -126,19 +124,19 @@ class LlamaRuntime(Runtime):
         model: str | os.PathLike[str] | Llama,
         llama_options: dict[str, Any],
         *,
-        engine: Engine = "auto",
-        jump_forward: bool = True,
+        engine: Engine,
+        jump_forward: bool,
         chat_template: str | None,
         parallel: int,
-        drafts: bool = True,
-        mmproj: str | os.PathLike[str] | Literal[False] | None = None,
+        drafts: bool,
+        mmproj: str | os.PathLike[str] | Literal[False] | None,
     ) -> None:
         self.engine = _choose_engine(engine)
         native.check_bindings()
         most = native.most_sequences() - SPARE_PREFIXES
         if type(parallel) is not int or not 1 <= parallel <= most:
             raise ValueError(f"parallel must be an integer from 1 to {most}, not {parallel!r}")
-        self.jump_forward = jump_forward
+        self._jump_forward = jump_forward
         self._drafts = drafts
         self._chat_template = chat_template
         self._owns_model = not isinstance(model, Llama)
@@ -177,7 +175,7 @@ class LlamaRuntime(Runtime):
 
     def identity(self) -> list[str]:
         # Without jumps, a value's first token is chosen at another place.
-        jumps = self.jump_forward and self.engine == "masks"
+        jumps = self._jump_forward and self.engine == "masks"
         return [*self._fingerprints, self._chat_template or "", f"jumps={jumps}"]
 
     @cached_property
@@ -273,7 +271,7 @@ class LlamaRuntime(Runtime):
             tokenizer,
             room=room_after(prompt.tokens, self._context_size),
             max_tokens=settings.max_tokens,
-            jump_forward=self.jump_forward,
+            jump_forward=self._jump_forward,
             thinking=ThinkingPhase(chat.thinking, tokenizer, budget) if chat.thinking else None,
             drafter=self._drafter(request, prompt.text_tokens) if drafts else None,
             corrections=corrections,

@@ -13,12 +13,11 @@ from typing import NamedTuple
 from llamarail._chat.calls.syntax import KEY, KINDS, NoSpelling, Tags
 from llamarail._compiled import of_grammar
 from llamarail._frontends.composition import match_ends
-from llamarail._gbnf.graphs import cycles
 from llamarail._grammar import nodes
 from llamarail._grammar.determinize import determinize
-from llamarail._grammar.dfa import Dfa
+from llamarail._grammar.dfa import Dfa, before_marker
+from llamarail._grammar.graphs import cycles
 from llamarail._grammar.machines import explore, machine
-from llamarail._grammar.markers import before_marker
 from llamarail._grammar.nodes import EMPTY, NOTHING, Expr
 from llamarail._grammar.rewrite import without_rules
 from llamarail._regex.compiler import compile_regex

@@ -12,8 +12,8 @@ from math import inf
 from llamarail._errors import ConstraintError
 from llamarail._export.gbnf.portability import starts_with_free_text
 from llamarail._export.gbnf.productions import Loop, Option, Production, looped
-from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import charset, nodes
+from llamarail._grammar.graphs import postorder
 from llamarail._grammar.limits import MAX_COUNT, spend_linear, steps_left
 from llamarail._grammar.machines import distances_to, longest_paths
 from llamarail._grammar.nodes import Expr, Machine

@@ -31,9 +31,9 @@ from llamarail._export.gbnf.productions import (
     recursions,
     unfolded,
 )
-from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.graphs import postorder
 from llamarail._grammar.limits import spend, steps_left
 from llamarail._grammar.nodes import Chars
 

@@ -14,10 +14,10 @@ from llamarail._export.gbnf.productions import (
     joined,
     looped,
 )
-from llamarail._gbnf.graphs import postorder
 from llamarail._gbnf.nonempty import empty_moves, without_empty_loops
 from llamarail._grammar import charset, nodes
 from llamarail._grammar.determinize import determinize
+from llamarail._grammar.graphs import postorder
 from llamarail._grammar.limits import spend_linear
 from llamarail._grammar.nodes import (
     Alt,

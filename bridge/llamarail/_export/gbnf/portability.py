@@ -14,8 +14,8 @@ from llamarail._export.gbnf.productions import (
     recursions,
     unfolded,
 )
-from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import charset, nodes
+from llamarail._grammar.graphs import postorder
 from llamarail._grammar.limits import LimitError, spend
 from llamarail._grammar.nodes import Chars, Expr, Text, Words
 from llamarail._grammar.rewrite import restrict

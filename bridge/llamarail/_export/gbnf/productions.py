@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple, TypeAlias, cast
 
-from llamarail._gbnf.graphs import cycles, postorder
 from llamarail._grammar import nodes
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.graphs import cycles, postorder
 from llamarail._grammar.limits import spend_linear
 from llamarail._grammar.nodes import Chars, Text
 

@@ -23,9 +23,9 @@ from llamarail._export.gbnf.productions import (
     reachable,
 )
 from llamarail._export.gbnf.writer import count_suffix, hex_escape
-from llamarail._gbnf.graphs import Row, cycles, eliminate_states
 from llamarail._grammar import charset
 from llamarail._grammar.charset import Ranges
+from llamarail._grammar.graphs import Row, cycles, eliminate_states
 from llamarail._grammar.memoryless import without_memory
 from llamarail._grammar.nodes import Expr
 from llamarail._grammar.rewrite import trim, without_spans

@@ -9,8 +9,8 @@ from typing import Any
 
 from llamarail._export.gbnf.portability import MAX_REPEAT
 from llamarail._export.ollama.patterns import Unsendable, spelled_pattern
-from llamarail._gbnf.graphs import postorder
 from llamarail._grammar import nodes
+from llamarail._grammar.graphs import postorder
 from llamarail._grammar.nodes import NOTHING, Expr, Machine, Seq
 from llamarail._schema import algebra
 from llamarail._schema.compiler import CompiledSchema
