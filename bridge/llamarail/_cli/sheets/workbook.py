@@ -95,7 +95,9 @@ class Workbook:
                     rows.update([number] if is_hidden else [])
                     element.clear()
                 elif tag == "col" and is_hidden:
-                    columns.update(range(int(element.get("min")), int(element.get("max")) + 1))
+                    columns.update(
+                        range(int(element.attrib["min"]), int(element.attrib["max"]) + 1)
+                    )
         return rows, columns
 
     @contextmanager
