@@ -47,7 +47,7 @@ def model(request):
 def streamed(model, turn, **options):
     """The events of a turn, as OpenAI's routes get them."""
     chat = Chat(turn, options, Tuning(), stops=[], is_streamed=True, n=1, constraining="")
-    return list(write(model, *chat.requests(model), chat))
+    return list(write(model._runtime, *chat.requests(model._runtime), chat))
 
 
 def test_a_call_its_result_and_an_answer(model):

@@ -31,7 +31,7 @@ class Ticket(BaseModel):
     ],
 )
 def test_only_a_first_decision_among_strings_has_labels(constraint, expected):
-    assert leading_labels(constraint) == expected
+    assert leading_labels(constraint._compiled) == expected
 
 
 def test_the_shares_are_divided_by_the_smoothed_prior(model):
