@@ -11,8 +11,9 @@ VERSIONS ?= 0.3.17 0.3.28 0.3.38
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/demo.py
 
+# Many tests start Python, which without cached bytecode would compile the package each time.
 test: $(VENV)/.with-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 versions: $(VENV)/.with-test $(VERSIONS:%=.cache/llama-cpp-python-%)
 	for version in $(VERSIONS); do \

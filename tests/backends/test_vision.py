@@ -30,8 +30,14 @@ def files():
 
 
 @pytest.fixture(scope="module")
-def local(files):
-    with lr.LlamaCpp(files[0], mmproj=files[1], n_threads=1, n_ctx=2048) as model:
+def full_files():
+    return vision_model.converted_or_skip(vision_model.ONE_TILE)
+
+
+@pytest.fixture(scope="module")
+def local(full_files):
+    weights, projector = full_files
+    with lr.LlamaCpp(weights, mmproj=projector, n_threads=1, n_ctx=2048) as model:
         yield model
 
 
@@ -91,9 +97,10 @@ def test_a_model_that_cannot_see_says_what_to_pass(llm, llama_server, model_path
         lr.LlamaCpp(llm, mmproj=model_path)
 
 
-def test_the_callback_works_with_llama_cpp_pythons_own_handler(files):
-    handler = MTMDChatHandler(str(files[1]), verbose=False)
-    llm = Llama(str(files[0]), chat_handler=handler, n_ctx=1024, n_threads=1, verbose=False)
+def test_the_callback_works_with_llama_cpp_pythons_own_handler(full_files):
+    weights, projector = map(str, full_files)
+    handler = MTMDChatHandler(projector, verbose=False)
+    llm = Llama(weights, chat_handler=handler, n_ctx=1024, n_threads=1, verbose=False)
     processor = lr.regex(" (Red|Green|Blue)").logits_processor(llm)
     for colour in "red", "blue":
         chat = asking(picture(colour), QUESTION)

@@ -290,7 +290,10 @@ def test_a_text_past_the_context_on_each_back_end(request, name):
     with open_backend(request, name) as model:
         with pytest.raises(lr.BackendError, match="context"):
             model.complete(text, Facts)
-        for done in model.extract(text, Facts), asyncio.run(model.aextract(text, Facts)):
+        # The servers share their drivers, so each takes one of the two.
+        results = [model.extract(text, Facts)] if name != "ollama" else []
+        results += [asyncio.run(model.aextract(text, Facts))] if name != "llama-server" else []
+        for done in results:
             assert done.value.begins == date(2027, 8, 31) and 0 < done.confidence["/begins"] <= 1
             assert text[slice(*done.spans["/begins"])] == "31 August 2027"
             amounts = [it for at, it in done.spans.items() if at != "/begins"]

@@ -75,7 +75,7 @@ class Server:
                 with suppress(httpx.TransportError):
                     if client.get(self.ready_path).is_success:
                         return
-                time.sleep(0.1)
+                time.sleep(0.02)
         log = self.log.read_text(errors="replace")[-2000:]
         raise RuntimeError(f"{self.command[0]} did not start:\n{log}")
 

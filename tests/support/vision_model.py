@@ -1,6 +1,7 @@
 """SmolVLM-256M-Instruct as a model and its projector. Run this file to convert it, once."""
 
 import json
+import math
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,22 +12,23 @@ from examples import demo_model
 from tests.support.needs import missing
 
 NAME = "SmolVLM-256M-Instruct"
-# The longest side that a picture is scaled to: the model's own, and for tests that of one tile.
-FULL_SIZE, ONE_TILE = 2048, 512
+# The longest side that a picture is scaled to: the model's own, and for tests that of one tile. A
+# quarter of a tile still shows a colour, and the servers' portable builds are slow on a whole one.
+FULL_SIZE, ONE_TILE, QUARTER_TILE = 2048, 512, 256
 
 
-def paths(size=ONE_TILE):
+def paths(size):
     folder = demo_model.cache_folder()
     return folder / f"{NAME}-Q8_0.gguf", folder / f"mmproj-{NAME}-{size}.gguf"
 
 
-def converted_or_skip():
-    if not all(map(Path.exists, paths())):
+def converted_or_skip(size=QUARTER_TILE):
+    if not all(map(Path.exists, paths(size))):
         missing("get the vision model with: python -m tests.support.vision_model")
-    return paths()
+    return paths(size)
 
 
-def converted(size=ONE_TILE):
+def converted(size):
     from huggingface_hub import snapshot_download
 
     for target, convert in zip(paths(size), (_convert_model, _convert_projector), strict=True):
@@ -63,14 +65,15 @@ def _convert_model(source, target, size):
 def _convert_projector(source, target, size):
     config, preprocessor = _read(source, "config"), _read(source, "preprocessor_config")
     vision, writer = config["vision_config"], gguf.GGUFWriter(target, "clip")
+    coarseness = max(vision["image_size"] // size, 1)
     writer.add_type(gguf.GGUFType.MMPROJ)
     writer.add_clip_has_vision_encoder(True)
     writer.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
     for key, value in {
         "projection_dim": config["text_config"]["hidden_size"],
-        "projector_scale_factor": config["scale_factor"],
+        "projector_scale_factor": config["scale_factor"] // coarseness,
         "preproc_image_size": size,
-        "image_size": vision["image_size"],
+        "image_size": vision["image_size"] // coarseness,
         "patch_size": vision["patch_size"],
         "embedding_length": vision["hidden_size"],
         "feed_forward_length": vision["intermediate_size"],
@@ -85,12 +88,27 @@ def _convert_projector(source, target, size):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"])
     for name, words in demo_model.read_bfloat16(source / "model.safetensors").items():
         if _sees(name):
-            weights = demo_model.as_floats(words)
+            weights = _coarser(
+                name, demo_model.as_floats(words), coarseness, config["scale_factor"]
+            )
             # The tests' llama-server is a portable build, which is three times as slow on halves.
-            is_half = weights.ndim == 2 and ".embeddings." not in name and size != ONE_TILE
+            is_half = weights.ndim == 2 and ".embeddings." not in name and size == FULL_SIZE
             gguf_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
             writer.add_tensor(gguf_name, weights.astype("float16") if is_half else weights)
     return writer
+
+
+def _coarser(name, weights, coarseness, patches_a_side):
+    """For a smaller tile that gives as many tokens, so each patch stands for a square of them."""
+    if "position_embedding" in name:
+        side = math.isqrt(len(weights))
+        grid = weights.reshape(side, side, -1)[::coarseness, ::coarseness]
+        return grid.reshape(-1, weights.shape[1])
+    if "modality_projection" in name:
+        side = patches_a_side // coarseness
+        squares = weights.reshape(len(weights), side, coarseness, side, coarseness, -1)
+        return squares.sum(axis=(2, 4)).reshape(len(weights), -1)
+    return weights
 
 
 def _sees(name):
@@ -98,4 +116,4 @@ def _sees(name):
 
 
 if __name__ == "__main__":
-    print(*converted(), sep="\n")
+    print(*converted(ONE_TILE), converted(QUARTER_TILE)[1], sep="\n")

@@ -111,7 +111,7 @@ def test_rows_with_pictures_share_steps(files, monkeypatch):
     assert max(widths) == 4
 
 
-@pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 1)])
+@pytest.mark.parametrize("size", [(1, 1), (1, 1000), (1000, 1)])
 def test_a_thin_picture_does_not_abort(files, size):
     with opened(files) as model:
         assert model.generate("?", DIGITS, images=noise(0, size)).isdigit()

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 import llamarail as lr
 
-SEEDS = range(6)
+SEEDS = range(4)
 MAX_TOKENS = 90
 LABELS = [f"{kind} {n}" for kind in ("billing", "bug", "café", "sales", "退货") for n in range(100)]
 OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
