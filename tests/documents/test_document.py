@@ -79,10 +79,12 @@ def test_a_word_file_reads_as_it_shows(tmp_path):
     assert lr.Document.read(tmp_path / "a.docx").text == text
 
 
-@pytest.mark.parametrize(("height", "is_scan"), [(825, True), (400, False)])
-def test_a_long_header_does_not_hide_a_scan(tmp_path, height, is_scan):
-    canvas = Canvas(str(path := tmp_path / "a.pdf"))
-    canvas.drawInlineImage(Image.new("L", (60, 80), 200), 0, 0, 595, 842)
+@pytest.mark.parametrize(
+    ("width", "height", "is_scan"), [(595, 825, True), (595, 400, False), (1100, 825, False)]
+)
+def test_a_long_header_does_not_hide_a_scan(tmp_path, width, height, is_scan):
+    canvas = Canvas(str(path := tmp_path / "a.pdf"), (width, 842))
+    canvas.drawInlineImage(Image.new("L", (60, 80), 200), 0, 0, width, 842)
     for line in range(3):
         canvas.drawString(100, height - 14 * line, "Case 1:23-cv-04567 Document 12-3 Page 1 of 9")
     canvas.save()

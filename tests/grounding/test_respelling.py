@@ -322,3 +322,20 @@ def test_a_zone_with_no_known_offset_is_not_taken_for_utc(zone):
     assert lr.typed(lr.Quoted[datetime], source=text).matches('"2027-07-01T15:00:00"')
     with pytest.raises(lr.ConstraintError):
         lr.typed(lr.Quoted[AwareDatetime], source=text)
+
+
+@pytest.mark.parametrize(
+    "after", [" GET /api", "\nVAT 20%", " Central Station", " Greenwich Mean Time"]
+)
+def test_an_ordinary_word_after_a_time_is_no_other_zone(after):
+    stamp = lr.typed(lr.Quoted[AwareDatetime], source=f"2023-12-25 14:30:00{after}")
+    assert stamp.matches('"2023-12-25T14:30:00Z"')
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "is_sure"),
+    [("Amount: (100.00)\nQty 100", "100", True), ("Net loss (1,234.50)", "1234.50", False)],
+)
+def test_an_unsigned_number_keeps_its_sign_where_it_may_be_meant(text, written, is_sure):
+    done = Scripted(f" {written}}}").complete(text, Decimal)
+    assert done.value == Decimal(written) and (done.confidence[""] > 0.8) == is_sure

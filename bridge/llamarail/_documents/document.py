@@ -235,7 +235,8 @@ def _is_scan(page: Any, text: str) -> bool:
     left, bottom, right, top = page.get_bbox()
     across, down = _MARGIN * (right - left), _MARGIN * (top - bottom)
     inner = left + across, bottom + down, right - across, top - down
-    if len(text) > _HEADER or len(page.get_textpage().get_text_bounded(*inner).strip()) > _STAMP:
+    most = _HEADER if down > across else _STAMP  # A slide has its title in the margin.
+    if len(text) > most or len(page.get_textpage().get_text_bounded(*inner).strip()) > _STAMP:
         return False
     bounds = (it.get_bounds() for it in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)

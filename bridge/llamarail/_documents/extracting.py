@@ -87,7 +87,8 @@ class Extraction:
         if has_repeat(self._constraint) or hides_a_list or root.hides_a_map:
             raise ConstraintError(
                 "a long text's items are gathered into a list[...] or a dict[...] that is the "
-                "whole value or a field, and not a repeat, a part of a tuple or extra keys"
+                "whole value or a field, and not a repeat, a part of a tuple, or extra keys "
+                "that additionalProperties or patternProperties ask for beside properties"
             )
         retries = self._settings.retries
         while True:

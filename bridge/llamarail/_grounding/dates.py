@@ -43,12 +43,13 @@ _MONTH_FIRST = _WITH_NAMES[1]
 # The abbreviations that name only one offset, in hours.
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
-_ZONES |= {"WET": 0, "WEST": 1, "MEZ": 1, "MESZ": 2, "SAST": 2, "MSK": 3, "HKT": 8, "SGT": 8}
-_ZONES |= {"AWST": 8, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10}
-# Any other name of a zone, such as "IST", "(PT)" or "London time". Its offset is not known.
+_ZONES |= {"MEZ": 1, "MESZ": 2, "SAST": 2, "MSK": 3, "HKT": 8, "SGT": 8}
+_ZONES |= {"AWST": 8, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+# Other names of zones, such as "IST", "(PT)" or "London time", whose offset is not known.
 _OTHER_ZONE = regex.compile(
-    r",?\s?\(?(?:(?!AT\b)[A-Z]{1,4}T|Eastern|Central|Mountain|Pacific|[A-Z][a-z]+/[A-Z]\w+"
-    r"|(?:\p{Lu}[\p{L}.]+\s){1,3}[Tt]ime|local\stime)\b(?!:)"
+    r",? ?\(?(?:[ECMP]T|[CIBAN]ST|[AIN]DT|A[CK][SD]T|AET|BRT|ICT|MYT|PHT|PKT|WAT|WIB"
+    r"|(?:Eastern|Central|Mountain|Pacific)(?! \p{Lu})|(?:Africa|America|Asia|Australia|Europe)/\w+"
+    r"|(?!Greenwich|Coordinated|Universal)(?:\p{Lu}[\p{L}.]+ ){1,3}[Tt]ime|local time)\b(?!:)"
 )
 _HALF = (
     r"\s{0,3}(?:(?P<half>[AaPp])(?:\.\s?[Mm]\b\.?|[Mm]\b)"

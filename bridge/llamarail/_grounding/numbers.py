@@ -32,14 +32,12 @@ _INNER_SIGN = r"(?<=[^A-Z]|EUR|CHF|GBP|USD)(?<!\d\s?\p{Sc}\s?)[-−]"
 _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:{_CURRENCY}\s?(?P<sign>{_INNER_SIGN})?)?")
 _AFTER = regex.compile(r"\s?(?:%|\p{Sc}|[A-Z]{3}\b)")
 # Accounts write a negative amount as "(1,234.50)" or "1,234.50-", at the end of a line or a cell.
-_AMOUNT = regex.compile(r".*(?:[.,]\d\d|[,.]\d{3})")
-_END_OF_CELL = r"(?=[.,;]?(?:$|[\r\n\t|\"]|\s\s|\s\||\s\p{Sc}?\s?\(|\s\p{Sc}?\s?\d))"
-_CLOSING = regex.compile(rf"\){_END_OF_CELL}")
-_TRAILING_MINUS = regex.compile(r"[-−](?=$|[\r\n\t|\"]|\s(?!\p{Sc}?\d))")
-# After a word, as in "Reviews (1,234)", the brackets may as well be an aside.
-_OPENING = regex.compile(
-    r"(?r)(?:(?P<word>\p{L} )|^|[\n\t:|,\"\p{Sc}\d) ] ?)\((?P<currency>\p{Sc})?"
+_AMOUNT = regex.compile(r"\d.*(?:(?P<cents>[.,]\d\d)|[,.]\d{3})")
+_CLOSING = regex.compile(
+    r"\)(?=[.,;]?(?:$|[\r\n\t|\"]|\s[\s|]|\s\p{Sc}?\s?[(\d]))|[-−](?=$|[\r\n\t|\"]|\s[\s|])"
 )
+# Without a colon or a currency sign before them, the brackets may as well be an aside.
+_OPENING = regex.compile(r"(?r)(?:(?P<colon>:)\s{0,8}|(?P<sign>\p{Sc})\s?)?\((?P<inner>\p{Sc})?")
 _AS_FRACTION = regex.compile(r"(?<![\d/.,])(?:(\d{1,3})[ -])?([1-9])/([1-9]\d?)(?![\d/])")
 # So many characters are enough to tell a text's language.
 LANGUAGE_SAMPLE = 20_000
@@ -80,8 +78,8 @@ def numbers_in(text: str, locale: str | None) -> list[Mention]:
     if not mark and any(len(set(readings.values())) > 1 for _, readings in found):
         mark = _agreed_mark(text, found)
     mentions = [_mention(text, *it.span(), settled(each, mark), locale) for it, each in found]
-    counts = Counter(it.copies[0] for it in mentions)
-    mentions = [_in_accounts(text, it, is_alone=counts[it.copies[0]] == 1) for it in mentions]
+    values = Counter(each.words for it in mentions for each in it.readings)
+    mentions = [_in_accounts(text, it, values) for it in mentions]
     for match in _IN_WORDS.finditer(text):
         mentions.append(Mention(*match.span(), (match[0],), (_reading(_counted(match[0])),)))
     for match in _AS_FRACTION.finditer(text):
@@ -140,27 +138,30 @@ def _mention(
     return Mention(start, end, tuple(dict.fromkeys(copies)), readings)
 
 
-def _in_accounts(text: str, mention: Mention, *, is_alone: bool) -> Mention:
+def _in_accounts(text: str, mention: Mention, values: Counter[str]) -> Mention:
     """An amount that may be negative gets both signs as its readings, the likelier first.
 
-    A model often copies only the digits. Those stand for it too, unless the text has them again.
+    A model often copies only the digits. Those stand for it too, unless `values` has theirs twice.
     """
     start, end, (digits, *_) = mention[:3]
-    closing = _CLOSING.match(text, end) or _TRAILING_MINUS.match(text, end)
-    if not (closing and digits[0].isdigit() and _AMOUNT.fullmatch(digits)):
+    if not ((closing := _CLOSING.match(text, end)) and (amount := _AMOUNT.fullmatch(digits))):
         return mention
-    opening = _OPENING.match(text, max(start - 4, 0), start) if closing[0] == ")" else None
-    if closing[0] == ")" and (not opening or (opening["word"] and opening["currency"])):
-        return mention  # As in "ten dollars ($10.00)".
+    signed, is_negative = digits + closing[0], bool(amount["cents"])
+    if closing[0] == ")":
+        if not (opening := _OPENING.match(text, max(start - 12, 0), start)):
+            return mention
+        signed = f"({signed}"
+        is_negative = bool(opening["sign"] or (opening["colon"] and amount["cents"]))
+        if opening["inner"] and not is_negative:  # As in "ten dollars ($10.00)".
+            return mention
     mark = mark_of_language(text[max(start - 500, 0) : end + 500])
     likeliest = min(mention.readings, key=lambda it: it.convention != mark)
     positive = likeliest._replace(convention="")
-    readings = _times(positive, Decimal(-1)), positive
-    signed = f"({digits})" if opening else digits + closing[0]
-    if opening and opening["word"]:
-        return Mention(start, end, (*mention.copies, signed), readings[::-1])
-    unsigned = (*mention.copies, *positive.forms) if is_alone else ()
-    return Mention(start, end, tuple(dict.fromkeys((signed, f"-{digits}", *unsigned))), readings)
+    negative = _times(positive, Decimal(-1))
+    unsigned = (*mention.copies, positive.forms[0]) if values[positive.words] == 1 else ()
+    if is_negative:
+        return Mention(start, end, (signed, f"-{digits}", *unsigned), (negative, positive))
+    return Mention(start, end, (signed, *unsigned), (positive, negative)) if unsigned else mention
 
 
 def _times(reading: Reading, factor: Decimal) -> Reading:
