@@ -17,6 +17,7 @@ import httpx
 import llamarail as lr
 from benchmarks.decoding import MAX_TOKENS, THREADS, open_model
 from benchmarks.scores import auroc, f1, with_interval
+from llamarail._constraint import as_compiled
 from llamarail._learning.scoring import Comparison, compare
 from tests.support.servers import Server, free_port
 
@@ -107,7 +108,9 @@ def score(answered: list[tuple[Row, Answer]]) -> dict[str, Any]:
 def compared(value: Any, row: Row) -> Comparison:
     """None stands for a row that failed."""
     constraint = _constraint_of(json.dumps(_schema_of(row)))
-    return compare(ValueError() if value is None else value, row["expected"], constraint)
+    return compare(
+        ValueError() if value is None else value, row["expected"], as_compiled(constraint)
+    )
 
 
 _constraint_of = cache(lr.json_schema)

@@ -48,7 +48,7 @@ def measure(vocabs: Path, cases: list[Row]) -> dict[str, Any]:
 def _reply(prompter: Prompter, tools: list[Any]) -> lr.Constraint[Any]:
     reply = reply_format(Turn("", tools), lambda: prompter.tool_support)
     assert reply.is_generic == (prompter.tool_support is None)
-    return reply.whole
+    return lr.Constraint(reply.whole)
 
 
 def _seconds_to_first_mask(prompter: Prompter, tools: list[Any]) -> float:

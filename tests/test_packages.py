@@ -35,11 +35,11 @@ Event = pydantic.create_model("Event", day=(date, ...), tags=(list[str], ...))
 schema = {"$defs": {"a": {"type": "string", "pattern": "^a"}}, "items": {"$ref": "#/$defs/a"}}
 for it in lr.typed(Event), lr.json_schema(schema), lr.regex(r"(?i)\w+é"):
     assert it.to_gbnf() and it.to_ollama_format()
-assert lr.typed(lr.Quote, source="a b").to_gbnf()
 main(["export", "--choice", "a", "--choice", "b"])
 """
-    done = run(EXPORT_ONLY, code)
+    done = run([*EXPORT_ONLY, "babel", "regex", "interegular"], code)
     assert done.stdout.startswith("root ::= "), done.stderr
+    assert not run(EXPORT_ONLY, 'assert lr.typed(lr.Quote, source="a b").to_gbnf()').stderr
 
 
 @pytest.mark.parametrize("server", ["llama_server", "ollama_host"])
@@ -67,7 +67,7 @@ def test_servers_need_no_compiled_engine(server, request):
         ),
         (["chardet"], "main(['export', '--schema', '-'])", "chardet"),
         (["starlette"], "main(['serve', '--model', 'm'])", "starlette uvicorn jsonschema"),
-        (["pydantic"], "lr.typed", "httpx pydantic tqdm"),
+        (["pydantic"], "lr.typed(int)", "httpx pydantic tqdm"),
     ],
 )
 def test_a_missing_package_names_the_command_to_run(missing, code, packages):

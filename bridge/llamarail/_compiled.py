@@ -137,6 +137,13 @@ class Compiled(Generic[T_co]):
         kinds = (Placeholder, Token)
         return [node for node in descendants(self.grammar) if type(node) in kinds]
 
+    def _quoted_values(self, slot: Expr) -> list[str]:
+        if not self.source:  # An install that only exports lacks the packages that read one.
+            return []
+        from llamarail._grounding.slots import values_for
+
+        return values_for(slot, self.source)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self.rebuild, ()
 
@@ -319,14 +326,12 @@ class Compiled(Generic[T_co]):
     ) -> OllamaFormat:
         """With a `key`, the value stands under it in an object."""
         from llamarail._export.ollama.format import ollama_format
-        from llamarail._grounding.slots import values_for
 
         if self.tokens:
             raise ConstraintError(f"Ollama cannot enforce a token rule, such as {self.tokens[0]}")
         schema, known = self.schema, self._ollama_formats
         if key not in known:
-            texts_for = partial(values_for, source=self.source or Source(""))
-            lowered = ollama_format(self.bound_grammar, schema, texts_for, key)
+            lowered = ollama_format(self.bound_grammar, schema, self._quoted_values, key)
             if lowered.unenforced and not known:
                 warn(f"Ollama will not enforce {'; '.join(lowered.unenforced)}")
             known[key] = lowered

@@ -1,4 +1,7 @@
-"""`Constraint`, and the functions that build one. The work is done in `_frontends`."""
+"""`Constraint`, and the functions that build one. The work is done in `_frontends`.
+
+Those that need Pydantic load it when they are called, since that takes longer than most compiling.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +16,6 @@ from llamarail._frontends import composition
 from llamarail._frontends.lark import from_lark
 from llamarail._frontends.schema import from_json_schema
 from llamarail._frontends.text import from_choice, from_gbnf, from_interegular, from_regex
-from llamarail._frontends.tool_call import ToolCall
-from llamarail._frontends.tools import ToolSource, from_tools
-from llamarail._frontends.typed import current_typed, from_type
 from llamarail._grounding.source import checked_locale
 from llamarail._packages import naming_missing_packages
 from llamarail._schema.spelling import KeyOrder, Whitespace
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from llamarail._backends.llama.callback import LogitsProcessor
     from llamarail._engine.matcher import Matcher
     from llamarail._engine.vocabulary import Vocabulary
+    from llamarail._frontends.tool_call import ToolCall
+    from llamarail._frontends.tools import ToolSource
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -120,6 +122,9 @@ def as_compiled(output: Any) -> Compiled[Any]:
             f"expected a constraint or a type, not a {type(output).__name__}: "
             "wrap it in regex(), json_schema(), choice() or tools()"
         )
+    with naming_missing_packages():
+        from llamarail._frontends.typed import current_typed
+
     return current_typed(output)
 
 
@@ -225,6 +230,9 @@ def typed(
     `source` is the text that each `Quote` and `Quoted` comes from, and `locale` says how a source
     spells its dates and numbers, as "en_GB" does.
     """
+    with naming_missing_packages():
+        from llamarail._frontends.typed import from_type
+
     compiled = from_type(
         annotation, whitespace=whitespace, extra_keys=extra_keys, strict=strict, key_order=key_order
     )
@@ -239,6 +247,9 @@ def tools(
     Each option is a function, a Pydantic model, a dataclass or the tool definition of any common
     API. The list may stand in that API's envelope. `strict` is as for `json_schema`.
     """
+    with naming_missing_packages():
+        from llamarail._frontends.tools import from_tools
+
     return Constraint(from_tools(options, strict=strict))
 
 

@@ -102,6 +102,16 @@ def test_a_lone_field_takes_the_place_nearest_its_name_and_description(key, note
     assert text.count("\n", 0, start) == line
 
 
+def test_a_field_does_not_take_the_description_of_its_namesake():
+    def part(note):
+        return create_model(note, x=(lr.Quoted[float], Field(description=note))) | None
+
+    bill = create_model("Bill", sum=(part("subtotal"), ...), paid=(part("cash"), ...))
+    text = "Subtotal: 9.00\nThe middle of the bill\nCash: 9.00"
+    done = Scripted('{"sum": null, "paid": {"x": 9.00}}').complete(text, bill)
+    assert done.spans["/paid/x"][0] == text.rindex("9.00")
+
+
 def test_an_instruction_is_shown_and_never_quoted():
     options = {"instruction": "Name the sender, such as Jane Doe."}
     assert "Jane Doe.\n\nFrom Bo." in Scripted().render("From Bo.", lr.Quote, **options)

@@ -10,9 +10,9 @@ import pytest
 
 import llamarail as lr
 from llamarail._backends.base import runtime_of
+from llamarail._openai import request as openai_request
 from llamarail._openai.choice import write
 from llamarail._openai.completions import CompletionBody
-from llamarail._serve import guards
 from llamarail._tasks.settings import FieldError
 from tests.support.fake_server import fake_server
 from tests.support.servers import new_llama_server, wait_for_queue
@@ -181,26 +181,32 @@ def blank_picture(width, height):
 @pytest.mark.parametrize(
     "holding",
     [
-        lambda url: {"content": [{"type": "image_url", "image_url": {"url": url}}]},
-        lambda url: {"content": [{"type": "input_image", "image_url": url}]},
-        lambda url: {"output": [{"type": "input_image", "image_url": url}]},
-        lambda url: {"images": [url.partition(",")[2]]},
+        lambda url: {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]},
+        lambda url: {"role": "user", "content": [{"type": "input_image", "image_url": url}]},
+        lambda url: {
+            "type": "function_call_output",
+            "call_id": "a",
+            "output": [{"type": "input_image", "image_url": url}],
+        },
+        lambda url: {"role": "user", "images": [url.partition(",")[2]]},
     ],
     ids=["completions", "responses", "a tool's result", "ollama"],
 )
 def test_the_pixels_of_a_chat_are_counted_as_they_are_decoded(holding, monkeypatch):
-    monkeypatch.setattr(guards, "_MOST_PIXELS", 2 * 3200 * 100)
+    monkeypatch.setattr(openai_request, "_MOST_PIXELS", 2 * 3200 * 100)
     thin = blank_picture(3200, 1)  # It gets a margin, up to a height of 100.
-    guards.read_pictures([holding(thin), holding(thin)], "input")
+    openai_request.messages_in([holding(thin), holding(thin)], "input")
     with pytest.raises(FieldError, match=r"input: .* 640,000 pixels in all"):
-        guards.read_pictures([*map(holding, [thin] * 3), holding("data:,never read")], "input")
+        openai_request.messages_in(
+            [*map(holding, [thin] * 3), holding("data:,never read")], "input"
+        )
 
 
 @pytest.mark.parametrize(("route", "param"), [(ROUTE, "messages"), ("/v1/responses", "input")])
 def test_both_routes_limit_a_chats_pictures(http, route, param):
     chat = [{"role": "user", "images": [blank_picture(32, 32)] * 65}]
     error = error_of(http.post(route, json={param: chat}))
-    assert error["param"] == param and "64 images, of 160,000,000 pixels" in error["message"]
+    assert error["param"] == param and "at most 64 images" in error["message"]
 
 
 def test_a_client_that_leaves_inside_its_body_is_no_error(served, http):

@@ -25,9 +25,9 @@ from llamarail._documents.extracting import with_progress
 from llamarail._errors import BackendError
 from llamarail._grounding.source import checked_locale
 from llamarail._images import read_images
-from llamarail._learning.answerers import answerer, extractor
 from llamarail._learning.evaluating import evaluate
 from llamarail._learning.report import Report
+from llamarail._learning.routing import answerer, extractor
 from llamarail._learning.rows import Labelled, checked, labelled
 from llamarail._tasks.flows import (
     Answerer,

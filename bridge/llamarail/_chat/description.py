@@ -8,12 +8,12 @@ import json
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from llamarail._chat.outline import outline
 from llamarail._compiled import Compiled
 from llamarail._errors import warn
 from llamarail._grammar import nodes
 from llamarail._grammar.nodes import Expr
 from llamarail._grounding.slots import YES_OR_NO
+from llamarail._schema.outline import outline
 from llamarail._schema.shapes import Object
 
 # The best of eight wordings on two small models. Under "answer", they often wrote a whole sentence.

@@ -7,6 +7,7 @@ Pictures are under `images`. They come before the text, but for the last few, ea
 """
 
 import json
+import math
 import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,13 +27,16 @@ Message = dict[str, Any]
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 # Stands for a picture. Digits pass unchanged through a template, and no text holds these by chance.
 IMAGE = f"{secrets.randbits(128):039}"
-MOST_IMAGES = 64
+_MOST_IMAGES = 64
 _IMAGE_PARTS = ("image_url", "input_image")
 _ROLES = {"developer": "system", "function": "tool"}
 
 
-def read_messages(prompt: Prompt) -> list[Message]:
-    """A copy of the chat, from dicts or from the objects of the openai and ollama clients."""
+def read_messages(prompt: Prompt, most_pixels: int | None = None) -> list[Message]:
+    """A copy of the chat, from dicts or from the objects of the openai and ollama clients.
+
+    A few kilobytes can unpack into a huge picture, so pixels are counted as they are decoded.
+    """
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
     if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
@@ -40,16 +44,17 @@ def read_messages(prompt: Prompt) -> list[Message]:
     if not prompt:
         raise ValueError("the list of messages is empty")
     messages: list[Message] = []
-    last_type, images = None, 0
+    last_type, images, pixels = None, 0, 0
     for number, given in enumerate(prompt):
         item = _fields(given)
         message = _read_message(_from_responses_item(item), f"messages[{number}]")
         given_images = message.pop("images", ())
         _check_count(images := images + len(given_images))
-        if given_images:
-            message["images"] = [
-                read_image(it, f"an image of messages[{number}]") for it in given_images
-            ]
+        for each in given_images:
+            image = read_image(each, f"an image of messages[{number}]")
+            message.setdefault("images", []).append(image)
+            if most_pixels and (pixels := pixels + math.prod(image.pixels().size)) > most_pixels:
+                raise ValueError(f"a chat's images may have at most {most_pixels:,} pixels in all")
         if _continues_turn(item.get("type"), last_type, message, messages):
             message = _joined(messages.pop(), message)
         messages.append(message)
@@ -132,8 +137,8 @@ def call_id(number: int) -> str:
 
 
 def _check_count(images: int) -> None:
-    if images > MOST_IMAGES:
-        raise ValueError(f"a chat may have at most {MOST_IMAGES} images")
+    if images > _MOST_IMAGES:
+        raise ValueError(f"a chat may have at most {_MOST_IMAGES} images")
 
 
 def _read_message(message: Message, place: str) -> Message:

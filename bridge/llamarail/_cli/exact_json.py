@@ -1,4 +1,4 @@
-"""JSON with nothing lost: 1.10 is not 1.1, no digit is rounded, and a repeated key is refused."""
+"""JSON with nothing lost: 1.10 is not 1.1, and `parse_json` refuses a key that is repeated."""
 
 import json
 import re

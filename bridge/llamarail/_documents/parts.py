@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, Literal
 
-from llamarail._chat.outline import restricted
 from llamarail._compiled import Compiled
 from llamarail._frontends.schema import json_constraint, read_value
 from llamarail._schema.algebra import value_at
 from llamarail._schema.compiler import compile_shapes
 from llamarail._schema.instances import may_be, pointer_to
+from llamarail._schema.outline import restricted
 from llamarail._schema.quotes import kind_of
 from llamarail._schema.shapes import (
     EVERY_SHAPE,

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from llamarail._chat.outline import words_about
 from llamarail._compiled import Compiled
 from llamarail._documents.parts import Part
 from llamarail._grounding.source import Source
 from llamarail._quote import Span
+from llamarail._schema.outline import words_about
 from llamarail._schema.quotes import ANY_KIND, kind_of
 
 # The weight of each term.

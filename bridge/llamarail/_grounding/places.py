@@ -34,8 +34,8 @@ class Placer:
         self._text = source.text
         self._taken: set[Span] = set()
 
-    def place(self, fields: list[Field], note_on: Callable[[str], str]) -> dict[Path, Span]:
-        """`note_on` gives the description of a key."""
+    def place(self, fields: list[Field], note_on: Callable[[Path], str]) -> dict[Path, Span]:
+        """`note_on` gives the description of a field."""
         records: dict[Path, list[Field]] = defaultdict(list)
         for field in fields:
             records[_item_of(field.path)].append(field)
@@ -79,13 +79,12 @@ class Placer:
 
         return around(min(free[rarest], key=cost))
 
-    def _beside_its_name(self, field: Field, note_on: Callable[[str], str]) -> Span:
+    def _beside_its_name(self, field: Field, note_on: Callable[[Path], str]) -> Span:
         places = self._free(field.places)
         if len(places) == 1 or not field.path:
             return places[0]
-        key = str(field.path[-1])
-        name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key)
-        weights = dict.fromkeys(_WORD.findall(note_on(key).lower()), 1)
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(field.path[-1]))
+        weights = dict.fromkeys(_WORD.findall(note_on(field.path).lower()), 1)
         weights |= dict.fromkeys(_WORD.findall(name.lower()), 3)
         labels = {word: self._words[word] for word in weights if word in self._words}
 

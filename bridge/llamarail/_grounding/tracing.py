@@ -15,6 +15,7 @@ from llamarail._grounding.source import Source
 from llamarail._quote import Quote, QuoteSupply, Span, current_supply
 from llamarail._schema.compiler import CompiledSchema
 from llamarail._schema.instances import Leaf, Path, leaves_of, may_hold, pointer_to
+from llamarail._schema.outline import words_about
 from llamarail._schema.quotes import ANY_KIND, is_quoted, kind_of
 
 T = TypeVar("T")
@@ -128,14 +129,6 @@ def _places(leaf: Leaf, source: Source, conventions: Collection[str]) -> list[Sp
     return sorted(places)
 
 
-def _note_on(document: Callable[[], Any], key: str) -> str:
-    """The descriptions of the properties that have a name, wherever they are in a JSON Schema."""
-    notes, parts = [], [document()]
-    for part in parts:
-        if isinstance(part, dict):
-            parts += part.values()
-            if isinstance(member := part.get(key), dict):
-                notes.append(str(member.get("description", "")))
-        elif isinstance(part, list):
-            parts += part
+def _note_on(document: Callable[[], Any], path: Path) -> str:
+    _, notes = words_about(document(), tuple(map(str, path)))
     return " ".join(notes)

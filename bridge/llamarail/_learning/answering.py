@@ -72,7 +72,7 @@ class Predictor:
         self._disputed = {words_of(contents.rows[index].prompt) for index in contents.disputed}
         self._has_documents = contents.item_weights is not None
         places = [classifier.place for classifier in contents.classifiers]
-        self._drafter = Drafter(constraint, settings, rows, self._words, places, watch)
+        self._few_shot = FewShotModel(constraint, settings, rows, self._words, places, watch)
 
     def answer(self, prompt: Prompt, source: str | None) -> TaskFlow[Completion[Any]]:
         """It is read as the rows were."""
@@ -90,18 +90,20 @@ class Predictor:
     def _answer(
         self, prompt: Prompt, source: Any, *, in_passages: bool
     ) -> TaskFlow[Completion[Any]]:
-        contents, drafter = self._contents, self._drafter
+        contents, few_shot = self._contents, self._few_shot
         messages = with_images(prompt, self._images)
         vector = self._words.vectors_of([quotable_text(messages)])
         alike = self._words.likeness_to_rows(vector)
         shown = contents.examples.shown(alike)
         if in_passages:
-            draft = yield from drafter.in_passages(prompt, source, shown, contents.item_weights)
+            draft = yield from few_shot.in_passages(prompt, source, shown, contents.item_weights)
         else:
-            draft = yield from drafter.whole(prompt, source, shown)
-        each = zip(contents.classifiers, drafter.priors(draft, vector), draft.features, strict=True)
+            draft = yield from few_shot.whole(prompt, source, shown)
+        each = zip(
+            contents.classifiers, few_shot.priors(draft, vector), draft.features, strict=True
+        )
         chances = [probabilities(it, priors, alike, features) for it, priors, features in each]
-        done = yield from drafter.corrected(draft, chances)
+        done = yield from few_shot.corrected(draft, chances)
         if contents.max_error is None:
             return done
         # The threshold was tested only on texts that were read as the rows were.
@@ -115,7 +117,7 @@ def certainty(done: Completion[Any]) -> float:
     return -1.0 if done.finish_reason == "closed" else (done.confidence or {}).get("", 0.0)
 
 
-class Drafter:
+class FewShotModel:
     """Asks the model about prompts, with the labelled rows that are `shown` as its examples."""
 
     def __init__(

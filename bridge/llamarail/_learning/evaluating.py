@@ -12,8 +12,8 @@ from llamarail._documents.document import Pages, with_text
 from llamarail._errors import LearnedError, OutputError, TruncatedError
 from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import SourceError
-from llamarail._learning.answerers import row_answerer
 from llamarail._learning.report import Report, report_of
+from llamarail._learning.routing import row_answerer
 from llamarail._learning.rows import Row, Scanned, words_of
 from llamarail._tasks.flows import TaskFlow, Watch, unwatched
 from llamarail._tasks.request import LongPromptError

@@ -18,7 +18,7 @@ from llamarail._compiled import Compiled
 from llamarail._documents.examples import can_be_shown
 from llamarail._documents.extracting import Extraction
 from llamarail._errors import LearnedError, warn
-from llamarail._learning.answering import Draft, Drafter, certainty
+from llamarail._learning.answering import Draft, FewShotModel, certainty
 from llamarail._learning.classifier import Evidence, Floats, Priors, Words, probabilities
 from llamarail._learning.evaluating import data_of, outcomes_of
 from llamarail._learning.learned import (
@@ -152,7 +152,7 @@ class _Lesson:
         self._likeness = words.likeness_among_rows()
         length = np.median([len(row.text) for row in labelled])
         self.has_documents = length > (_LONG_ROW if self._has_free_values else _LONG_ROW_OF_LABELS)
-        self._drafter = Drafter(constraint, settings, labelled, words, self._places)
+        self._few_shot = FewShotModel(constraint, settings, labelled, words, self._places)
 
     def drafts(self) -> tuple[Examples, Drafts, dict[int, Outcome]]:
         """The best way to choose examples, and each row's draft under it.
@@ -203,7 +203,7 @@ class _Lesson:
             failure.add_note("There is nothing to learn from, as nearly every row failed so.")
             raise failure
         priors = {
-            row: self._drafter.priors(draft, self._words.vectors[row])
+            row: self._few_shot.priors(draft, self._words.vectors[row])
             for row, draft in drafted.items()
         }
         rows = np.array(list(drafted))
@@ -219,7 +219,7 @@ class _Lesson:
                     features = drafted[row].features[number]
                     alike = self._likeness[row]
                     chances[row].append(probabilities(fitted, priors[row][number], alike, features))
-        flows = {row: self._drafter.corrected(it, chances[row]) for row, it in drafted.items()}
+        flows = {row: self._few_shot.corrected(it, chances[row]) for row, it in drafted.items()}
         corrected = self._run(flows, "correcting")
         return classifiers, [corrected.get(row) or _outcome(drafts[row]) for row in sorted(drafts)]
 
@@ -250,7 +250,7 @@ class _Lesson:
         shown = {row: way.shown_to(row, self._likeness[row]) for row in rows}
         # Rows with the same examples go together, so that those are read once.
         order = sorted(rows, key=lambda row: shown[row] == way.stand_ins)
-        draft = self._drafter.in_passages if self.has_documents else self._drafter.whole
+        draft = self._few_shot.in_passages if self.has_documents else self._few_shot.whole
         given = {row: self._rows[row].given for row in order}
         flows = {row: draft(it.prompt, it.source, shown[row]) for row, it in given.items()}
         return self._run(flows, activity)

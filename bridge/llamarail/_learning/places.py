@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from llamarail._compiled import Compiled
 from llamarail._documents.parts import data_at
-from llamarail._schema.algebra import value_at
+from llamarail._schema.algebra import shapes_at
 from llamarail._schema.instances import pointer_to
 from llamarail._schema.shapes import (
     EVERY_SHAPE,
@@ -31,12 +31,13 @@ from llamarail._schema.shapes import (
     String,
     without_null,
 )
+from llamarail._schema.values import constant, read_constants
 
 # A scale of whole numbers up to this long counts as labels.
 _LONGEST_SCALE = 21
 # A recursive type has places without end.
 _DEEPEST, _MOST_PLACES = 4, 200
-_EMPTY = (Null(), Array(max=0))
+_EMPTY = read_constants([None, []])
 
 # For each group of a place's classes, the index of one. Only a set has more than one group.
 Choice = tuple[int, ...]
@@ -114,7 +115,7 @@ def pinned(decided: Decisions, draft: Any, depth: int = 0) -> Schema:
         if len(place.keys) > depth:
             below[place.keys[depth]].append((place, choice))
     if own and own[0].is_settled_by(own[1]):
-        return _schema(_constant(own[0].value_of(own[1], draft)))
+        return constant(own[0].value_of(own[1], draft))
     if not below:
         return _schema(*without_null(EVERY_SHAPE))
     members = {key: pinned(inner, draft, depth + 1) for key, inner in below.items()}
@@ -142,7 +143,7 @@ def _places(shapes: Form, keys: tuple[str, ...], *, is_optional: bool) -> Iterat
         return
     for key in dict.fromkeys(key for it in objects for key in it.declared or ()):
         owners = [it for it in objects if key in (it.declared or ())]
-        members = tuple(shape for it in owners for shape in value_at(it, key).shapes)
+        members = shapes_at(owners, key)
         is_always = all(key in it.required for it in objects)
         yield from _places(members, (*keys, key), is_optional=not is_always)
 
@@ -169,20 +170,6 @@ def _labels(shapes: Form) -> list[Any] | None:
 def _key(value: Any) -> tuple[bool, Any]:
     """In Python, True equals 1."""
     return isinstance(value, bool), json.dumps(value) if isinstance(value, dict | list) else value
-
-
-def _constant(value: Any) -> Shape:
-    match value:
-        case None:
-            return Null()
-        case bool():
-            return Boolean((value,))
-        case str():
-            return String(values=(value,))
-        case list():
-            items = tuple(_schema(_constant(item)) for item in value)
-            return Array(items, min=len(items), max=len(items))
-    return Number(values=(value,))
 
 
 def _schema(*shapes: Shape) -> Schema:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from llamarail._compiled import Compiled
-from llamarail._schema.algebra import value_at
+from llamarail._schema.algebra import shapes_at
 from llamarail._schema.instances import Path, is_decimal, pointer_to
-from llamarail._schema.shapes import Array, Form, Object, String
+from llamarail._schema.shapes import Array, Form, String
 
 _OUTER_MARKS = ".,;:!?()[]\"'“”‘’«»"
 
@@ -81,10 +81,8 @@ def facts_of(data: Any, constraint: Compiled[Any]) -> Counter[Fact]:
 def _facts(data: Any, shapes: Form, path: Path) -> Iterator[Fact]:
     """Null and empty values are absent. Each item of a list is one fact, in any order."""
     if isinstance(data, dict):
-        objects = [shape for shape in shapes if isinstance(shape, Object)]
         for key, member in data.items():
-            form = tuple(shape for it in objects for shape in value_at(it, key).shapes)
-            yield from _facts(member, form, (*path, key))
+            yield from _facts(member, shapes_at(shapes, key), (*path, key))
     elif isinstance(data, list):
         array = next((shape for shape in shapes if isinstance(shape, Array)), Array())
         for index, item in enumerate(data):

@@ -27,6 +27,8 @@ Json = dict[str, Any]
 _MOST_STOPS, _LONGEST_STOP = 16, 1000
 # Far more would take minutes to render and tokenize, only to be found too long for the context.
 _MOST_MESSAGES, _MOST_TOOLS = 10_000, 2_000
+# Of all the pictures in a chat, which take three bytes a pixel. It has room for 64 screenshots.
+_MOST_PIXELS = 160_000_000
 # The request's other fields set these, and the prompt would be wrong if they were replaced.
 _OWN_VARIABLES = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token"}
 
@@ -219,7 +221,7 @@ class Body(Fields):
 
 def messages_in(given: Any, param: str) -> list[Message]:
     with blaming(param):
-        messages = read_messages(given)
+        messages = read_messages(given, _MOST_PIXELS)
     if sum(1 + len(calls_in(message)) for message in messages) > _MOST_MESSAGES:
         raise FieldError(param, f"there may be at most {_MOST_MESSAGES:,} messages and calls")
     return messages

@@ -143,6 +143,12 @@ def value_at(shape: Object, name: str) -> Schema:
     return value
 
 
+def shapes_at(form: Iterable[Shape], name: str) -> Form:
+    """What the value under a key may be, in any of the objects of a union."""
+    objects = (shape for shape in form if isinstance(shape, Object))
+    return tuple(shape for it in objects for shape in value_at(it, name).shapes)
+
+
 def _holds_key(keys: Schema, name: str) -> bool:
     if keys is ANYTHING:
         return True

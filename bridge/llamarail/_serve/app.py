@@ -20,7 +20,7 @@ from llamarail._openai.choice import Event, Finish, Writer, awrite
 from llamarail._openai.completions import CompletionBody
 from llamarail._openai.request import Chat
 from llamarail._openai.responses import ResponseBody
-from llamarail._serve.guards import Guard, Queue, impatient, read_pictures
+from llamarail._serve.guards import Guard, Queue, impatient
 from llamarail._serve.wire import ApiError, as_api_error, json_response, read_object, server_event
 from llamarail._tasks.runtime import Runtime
 from llamarail._tasks.settings import FieldError, Options
@@ -113,7 +113,6 @@ class Service:
 
     def _read(self, data: bytes, api: _Api) -> tuple[Chat, Writer]:
         fields = read_object(data)
-        read_pictures(fields.get(api.chat_field), api.chat_field)
         body = api.body.read(fields)
         chat = body.chat(self._defaults)
         if chat.n > self._queue.limit:

@@ -1,7 +1,6 @@
 """Who may call the server, and how much they may ask of it."""
 
 import asyncio
-import math
 import re
 import secrets
 import time
@@ -10,22 +9,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from ipaddress import ip_address
-from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Send
 
-from llamarail._chat.messages import MOST_IMAGES
-from llamarail._images import read_image
-from llamarail._openai.request import blaming
 from llamarail._serve.wire import ApiError
 
 # A body that comes slowly holds a place in the queue.
 BODY_SECONDS = 30
 # So does a client that does not read its reply. This is the longest wait for it, in all.
 READING_SECONDS = 30
-# Of all the pictures in a chat, which take three bytes a pixel. It has room for 64 screenshots.
-_MOST_PIXELS = 160_000_000
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^]]*)\]|(?P<name>[^:]*))(?::[0-9]*)?")
 
 
@@ -79,37 +72,6 @@ class Guard:
         if size > self.max_body:
             message = f"the body is over {self.max_body:,} bytes, the server's --max-body"
             raise ApiError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
-
-
-def read_pictures(chat: Any, param: str) -> None:
-    """Replace each picture of a chat, as the client sent it, by the checked one.
-
-    A few kilobytes can unpack into a huge picture, so they are counted as they are decoded.
-    """
-    count = pixels = 0
-    with blaming(param):
-        for number, message in enumerate(chat if isinstance(chat, list) else ()):
-            for holder, key in _places_of_pictures(message):
-                holder[key] = image = read_image(holder[key], f"an image of messages[{number}]")
-                count, pixels = count + 1, pixels + math.prod(image.pixels().size)
-                if count > MOST_IMAGES or pixels > _MOST_PIXELS:
-                    limits = f"{MOST_IMAGES} images, of {_MOST_PIXELS:,} pixels in all"
-                    raise ValueError(f"a chat may have at most {limits}")
-
-
-def _places_of_pictures(message: Any) -> Iterator[tuple[Any, str | int]]:
-    """Each list or object of a message that holds a picture, with the picture's index or key."""
-    if not isinstance(message, dict):
-        return
-    if isinstance(images := message.get("images"), list):
-        yield from ((images, index) for index in range(len(images)))
-    for parts in (message.get("content"), message.get("output")):
-        for part in parts if isinstance(parts, list) else ():
-            match part:
-                case {"image_url": str()}:
-                    yield part, "image_url"
-                case {"image_url": {"url": str()} as holder}:
-                    yield holder, "url"
 
 
 def impatient(send: Send) -> Send:

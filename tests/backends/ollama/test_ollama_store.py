@@ -117,3 +117,9 @@ def test_an_adapter_is_applied(ollama, tmp_path, monkeypatch):
     monkeypatch.setenv("OLLAMA_MODELS", str(ollama.models))
     applied = Path(lr.LlamaCpp.from_ollama("tuned", n_ctx=256).llm.lora_path)
     assert applied.read_bytes() == (tmp_path / "lora.gguf").read_bytes()
+
+
+def test_an_adapter_that_cannot_be_loaded_is_an_error_and_no_crash(tmp_path):
+    (tmp_path / "lora.gguf").write_text("Cut short.")
+    with pytest.raises(lr.BackendError, match="cannot load"):
+        lr.LlamaCpp(tiny_model(tmp_path / "base.gguf"), lora_path=str(tmp_path / "lora.gguf"))

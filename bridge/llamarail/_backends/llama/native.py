@@ -205,7 +205,12 @@ def open_model(path: str, options: dict[str, Any]) -> Llama:
     rope = {name: getattr(theirs, name) for name in model_options() if name.startswith("yarn_")}
     if "flash_attn" in options and "flash_attn_type" in model_options():
         options = {"flash_attn_type": int(options["flash_attn"]), **options}
-    return _Llama(path, **rope | options)
+    llm = _Llama(path, **rope | options)
+    # `Llama` takes a null pointer for an adapter, and the first step would then crash.
+    if options.get("lora_path") and not getattr(llm, "_lora_adapter", True):
+        llm.close()
+        raise BackendError(f"llama.cpp cannot load the adapter {options['lora_path']}")
+    return llm
 
 
 class _Llama(Llama):

@@ -21,7 +21,7 @@ from llamarail._errors import BackendError, ConstraintError
 from llamarail._frontends.text import from_regex
 from llamarail._grammar.limits import LimitError
 from llamarail._grounding.source import SourceError
-from llamarail._learning.answerers import row_answerer
+from llamarail._learning.routing import row_answerer
 from llamarail._tasks.flows import TaskFlow, answer, unwatched
 from llamarail._tasks.results import Completion
 from llamarail._tasks.runtime import Runtime
@@ -38,7 +38,7 @@ _RETRIES_OF_ONE_ROW = 3
 _BUSY = (429, 503)
 
 
-class Answerer:
+class BatchModel:
     """An open model, held to one constraint. `identity` is that which the stamps have."""
 
     def __init__(

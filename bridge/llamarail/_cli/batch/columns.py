@@ -13,7 +13,7 @@ from llamarail._cli import exact_json
 from llamarail._cli.console import listed
 from llamarail._cli.exact_json import Spelled
 from llamarail._compiled import Compiled
-from llamarail._schema.algebra import value_at
+from llamarail._schema.algebra import shapes_at
 from llamarail._schema.instances import Path, is_decimal, leaves_of, may_hold, pointer_to
 from llamarail._schema.shapes import Array, Form, Null, Number, Object, String
 
@@ -59,7 +59,7 @@ class Column:
         keys = dict.fromkeys(key for it in objects for key in it.names)
         return {
             key: Column(
-                tuple(shape for it in objects for shape in value_at(it, key).shapes),
+                shapes_at(objects, key),
                 (*self.keys, key),
                 (*self.order, number),
                 all(key in it.required for it in objects),

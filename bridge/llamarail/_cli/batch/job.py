@@ -13,7 +13,7 @@ from typing import IO
 
 from llamarail._backends.base import runtime_of
 from llamarail._cli import exact_json
-from llamarail._cli.batch.answers import Answerer, Item, identify_patiently
+from llamarail._cli.batch.answers import BatchModel, Item, identify_patiently
 from llamarail._cli.batch.fields import Fields
 from llamarail._cli.batch.output import Output, OutputChangedError, OutputFile, open_output
 from llamarail._cli.batch.records import Json, Record, Recorder
@@ -155,7 +155,7 @@ class _Job:
         # The summary counts these rows, in place of a warning for each.
         warnings.filterwarnings("ignore", "the output was closed", LlamarailWarning)
         with self._items(rows) as items, open_model(arguments) as model:
-            answerer = Answerer(runtime_of(model), identity, constraint, self._options, arguments)
+            answerer = BatchModel(runtime_of(model), identity, constraint, self._options, arguments)
             records = answerer.records(islice(items, self._done, None), recorder)
             with closing(records), progress_bar(self._done, total, quiet=arguments.quiet) as bar:
                 for record in records:
