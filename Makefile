@@ -2,24 +2,27 @@
 VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
+# Many tests start Python, which without cached bytecode would compile the package each time.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The releases of llama-cpp-python that `make versions` tests. Each builds for some minutes.
 VERSIONS ?= 0.3.17 0.3.28 0.3.38
 
-.PHONY: demo test versions templates lint bench
+.PHONY: demo test test-slow versions templates lint bench
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/demo.py
 
-# Many tests start Python, which without cached bytecode would compile the package each time.
 test: $(VENV)/.with-test
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.with-test
+	$(PYTEST) -m slow
 
 versions: $(VENV)/.with-test $(VERSIONS:%=.cache/llama-cpp-python-%)
 	for version in $(VERSIONS); do \
-		LLAMARAIL_SHARED=none PYTHONPATH=$(CURDIR)/.cache/llama-cpp-python-$$version $(BIN)/python -m pytest \
-			--numprocesses auto --maxprocesses 4 --dist loadfile -k "not server and not ollama" \
-			tests/backends/test_conformance.py tests/backends/llama || exit; \
+		LLAMARAIL_SHARED=none PYTHONPATH=$(CURDIR)/.cache/llama-cpp-python-$$version $(PYTEST) \
+			-k "not server and not ollama" tests/backends/test_conformance.py tests/backends/llama || exit; \
 	done
 
 .cache/llama-cpp-python-%:

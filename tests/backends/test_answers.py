@@ -152,6 +152,7 @@ def test_only_a_model_in_process_has_probabilities(model):
 ENDLESS = lr.regex("(la la land, ){8,}the end")
 
 
+@pytest.mark.slow
 def test_a_loop_is_cut_short_with_its_cause(backend):
     with pytest.raises(lr.TruncatedError, match=r"loop.*land") as caught:
         backend.generate("Sing forever.", ENDLESS, describe=False)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from llama_cpp import Llama
 
+from tests.support.backends import slow
 from tests.support.servers import program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -48,7 +49,7 @@ def test_ollama_server(run_example, ollama_host):
     assert re.fullmatch(r"City\(name=.*\)\n\d{4}-\d\d-\d\d\n", output)
 
 
-@pytest.mark.parametrize("fixture", ["model_path", "llama_server", "ollama_host"])
+@pytest.mark.parametrize("fixture", ["model_path", *slow("llama_server", "ollama_host")])
 def test_agent(fixture, request, monkeypatch, capsys):
     where = str(request.getfixturevalue(fixture))
     if fixture == "ollama_host":

@@ -15,6 +15,7 @@ import llamarail as lr
 from llamarail._backends.llama import native
 from llamarail._cli import main
 from tests.support import vision_model
+from tests.support.backends import slow
 from tests.support.pictures import COLOURS, QUESTION, asking, image_part, lettered, picture
 from tests.support.servers import OllamaServer, new_llama_server, new_llamarail_server
 
@@ -41,7 +42,7 @@ def local(full_files):
         yield model
 
 
-@pytest.fixture(scope="module", params=["in process", "llama-server", "ollama"])
+@pytest.fixture(scope="module", params=["in process", *slow("llama-server", "ollama")])
 def seeing(request, files, tmp_path_factory):
     weights, projector = files
     folder = tmp_path_factory.mktemp("server")
@@ -97,6 +98,7 @@ def test_a_model_that_cannot_see_says_what_to_pass(llm, llama_server, model_path
         lr.LlamaCpp(llm, mmproj=model_path)
 
 
+@pytest.mark.slow
 def test_the_callback_works_with_llama_cpp_pythons_own_handler(full_files):
     weights, projector = map(str, full_files)
     handler = MTMDChatHandler(projector, verbose=False)

@@ -40,6 +40,7 @@ def client():
 
 
 @pytest.mark.parametrize("name", CHAT_TEMPLATES)
+@pytest.mark.slow
 def test_llama_server_renders_the_same(render, client, tiny_path, tmp_path, name):
     (tmp_path / "chat.jinja").write_text(source_of(name))
     server = new_llama_server(tiny_path, tmp_path, "--chat-template-file", tmp_path / "chat.jinja")

@@ -13,6 +13,7 @@ from tests.support.batches import records, table
 from tests.support.servers import new_llama_server
 
 
+@pytest.mark.slow
 def test_a_batch_survives_a_server_restart_and_a_killed_client(model_path, tmp_path):
     source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
     ids = [f"row-{number}" for number in range(40)]

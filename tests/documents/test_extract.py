@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator
 import llamarail as lr
 from llamarail._grammar.nodes import Spans
 from llamarail._tasks.request import LongPromptError
-from tests.support.backends import open_backend
+from tests.support.backends import open_backend, slow
 from tests.support.documents import Finder, filler, scattered, write_pdf
 from tests.support.scripted import Scripted
 
@@ -280,7 +280,7 @@ def test_a_notebook_shows_the_marks_and_text_stays_text():
     assert re.search(r"😀 &lt;b&gt;Dr <mark [^>]*>Bana</mark>&lt;/b&gt; &amp;amp;", html)
 
 
-@pytest.mark.parametrize("name", ["auto", "llama-server", "ollama"])
+@pytest.mark.parametrize("name", ["auto", *slow("llama-server", "ollama")])
 def test_a_text_past_the_context_on_each_back_end(request, name):
     class Facts(BaseModel):
         begins: lr.Quoted[date]
@@ -290,10 +290,7 @@ def test_a_text_past_the_context_on_each_back_end(request, name):
     with open_backend(request, name) as model:
         with pytest.raises(lr.BackendError, match="context"):
             model.complete(text, Facts)
-        # The servers share their drivers, so each takes one of the two.
-        results = [model.extract(text, Facts)] if name != "ollama" else []
-        results += [asyncio.run(model.aextract(text, Facts))] if name != "llama-server" else []
-        for done in results:
+        for done in model.extract(text, Facts), asyncio.run(model.aextract(text, Facts)):
             assert done.value.begins == date(2027, 8, 31) and 0 < done.confidence["/begins"] <= 1
             assert text[slice(*done.spans["/begins"])] == "31 August 2027"
             amounts = [it for at, it in done.spans.items() if at != "/begins"]

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROUNDS = """
 import random, numpy, llamarail as lr
 from llamarail._decode.sequence import apply_mask
@@ -20,6 +22,7 @@ assert all(nested.accept_token(0) for _ in range(3000)) and list(nested.allowed_
 """
 
 
+@pytest.mark.slow
 def test_a_short_fuzz_with_bounds_checks_on(tmp_path):
     # A warm cache would skip the checks silently.
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}

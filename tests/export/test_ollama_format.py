@@ -71,6 +71,7 @@ def ask(host, schema, tokens):
     return reply.json()["response"]
 
 
+@pytest.mark.slow
 def test_ollama_survives_every_reported_fault_and_keeps_to_what_it_is_sent(ollama_host):
     finished = 0
     for case in FAULTS:

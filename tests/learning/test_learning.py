@@ -174,6 +174,7 @@ def test_a_label_with_no_row_can_still_be_answered(tiny):
     assert tiny.generate("Password reset", choice, learned=found) == "password_reset"
 
 
+@pytest.mark.slow
 def test_150_labels():
     rng = random.Random(0)
     words = {f"label {n}": "".join(rng.choices("abcdefghij", k=9)) for n in range(150)}
@@ -289,6 +290,7 @@ def test_examples_that_do_not_fit_give_way(tiny):
 
 
 @pytest.mark.parametrize("name", ["llama-server", "ollama"])
+@pytest.mark.slow
 def test_a_server_learns_from_what_it_gives(name, request, few_examples):
     with open_backend(request, name) as model:
         found = model.learn(tickets(30), CHOICE)

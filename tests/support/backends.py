@@ -1,5 +1,7 @@
 """Opens the test model on any back end."""
 
+import pytest
+
 import llamarail as lr
 
 
@@ -15,3 +17,8 @@ def open_backend(request, name):
 def explain(model, prompt, constraint, **options):
     runtime = model._runtime
     return runtime.explain(runtime.task(constraint, options).request(prompt))
+
+
+def slow(*values):
+    """Parameters for which `make test-slow` runs a test."""
+    return [pytest.param(it, marks=pytest.mark.slow) for it in values]

@@ -62,10 +62,13 @@ def ignored_keys(place: Place, is_referenced: Callable[[Place, str], bool]) -> s
 
 
 def misspelt_keyword(place: Place) -> str | None:
-    """A warning for a key such as `maxlength` or `max_length`, which the standard ignores."""
+    """A warning for a key such as `maxlength` or `max_length`, which the standard ignores.
+
+    With an underscore in front, a keyword has been switched off on purpose.
+    """
     for key in place.content:
         meant = _BY_LETTERS.get(key.replace("_", "").lower())
-        if meant and meant not in place.content:
+        if meant and meant not in place.content and not key.startswith("_"):
             return f"{key} at {place.pointer} is no keyword, and is ignored: write {meant}"
     return None
 

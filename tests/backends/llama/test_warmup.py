@@ -38,6 +38,7 @@ def on_a_terminal(cache, *arguments, **variables):
         return done, shown.read(10_000).decode().strip()
 
 
+@pytest.mark.slow
 def test_nothing_is_left_to_compile_after_warmup(tmp_path, model_path):
     done, said = on_a_terminal(tmp_path, "-m", "llamarail", "warmup")
     assert done.returncode == 0 and str(tmp_path) in done.stdout

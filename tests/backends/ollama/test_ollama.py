@@ -61,10 +61,10 @@ def test_what_is_not_enforced_is_warned_of_once_and_checked_afterwards(smollm2):
     assert all(value % 97 == 0 for value in outcomes if value is not None)
 
 
+@pytest.mark.slow
 def test_ollama_survives_the_reported_faults(smollm2, ollama):
     outcomes = Counter()
-    # The tests of the export send it every case.
-    for case in read_cases(REPORTED_FAULTS)[::3]:
+    for case in read_cases(REPORTED_FAULTS):
         constraint = getattr(lr, case["kind"])(case["constraint"])
         with warnings.catch_warnings(record=True, action="always") as warned:
             constraint.to_ollama_format()
@@ -77,7 +77,7 @@ def test_ollama_survives_the_reported_faults(smollm2, ollama):
             assert ours(warned), f"{case['id']} broke a rule that Ollama should enforce: {error}"
             outcomes["warned of"] += 1
     print(outcomes)
-    assert outcomes["valid"] >= 6
+    assert outcomes["valid"] >= 20
     assert ollama.process.poll() is None
     assert smollm2.generate("Still there?", lr.choice(["yes", "no"])) in ("yes", "no")
 
