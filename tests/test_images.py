@@ -126,3 +126,11 @@ def test_a_quote_needs_text_that_is_named_as_its_source():
             Scripted().generate(prompt, lr.Quote, images=picture("red"))
     model = Scripted('"Ada"')
     assert model.generate(asking("Who?", picture("red")), lr.Quote, source="By Ada").start == 3
+
+
+def test_one_picture_for_a_batch_is_read_once(tmp_path):
+    (path := tmp_path / "red.png").write_bytes(picture("red"))
+    rows = Scripted("a", "a").batch(["?", "??"], lr.regex("a"), images=path, describe=False)
+    assert next(rows).value == "a"
+    path.unlink()
+    assert next(rows).value == "a"

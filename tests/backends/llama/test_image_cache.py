@@ -124,3 +124,16 @@ def test_a_tile_that_must_be_read_at_once_and_is_too_large_is_an_error(tmp_path)
             ["a", "b"], DIGITS, images=[noise(0), None], return_exceptions=True
         )
     assert "n_ubatch=16" in str(refused) and plain.value.isdigit()
+
+
+def test_a_learned_task_is_refused_under_another_projector(tmp_path):
+    weights, projector = (
+        tiny_model(tmp_path / "a", "gemma3"),
+        tiny_projector(tmp_path / "b", "gemma3"),
+    )
+    (other := tmp_path / "c").write_bytes(projector.read_bytes() + bytes(32))
+    labels = lr.choice(["x", "y"])
+    with opened((weights, projector)) as model:
+        learned = model.learn([("a", "x"), ("b", "y")], labels)
+    with opened((weights, other)) as model, pytest.raises(lr.LlamarailError, match="another model"):
+        model.generate("a", labels, learned=learned)
