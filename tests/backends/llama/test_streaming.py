@@ -33,13 +33,15 @@ def test_text_comes_in_whole_characters(model):
 
 
 def test_a_paused_stream_survives_other_uses_of_the_model(model):
-    stream = model.stream("Count from one.", lr.regex(WORDS), describe=False)
+    # The model is sure of this answer, so the way that tokens are grouped cannot tip a choice.
+    numbers = lr.regex("One(, [a-z]{3,5}){5}")
+    stream = model.stream("Count from one.", numbers, describe=False)
     start = next(stream).text
     model.llm.create_completion("Something else", max_tokens=2)
     assert next(stream).text.startswith(start)
     assert model.generate("Is the sky blue?", lr.choice(["yes", "no"])) in ("yes", "no")
     *_, last = stream
-    assert last.value == model.generate("Count from one.", lr.regex(WORDS), describe=False)
+    assert last.value == model.generate("Count from one.", numbers, describe=False)
 
 
 def test_a_cut_stream_raises_after_its_text(model):
