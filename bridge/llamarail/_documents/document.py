@@ -263,8 +263,8 @@ def _word_text(data: bytes) -> str:
     try:
         if sum(it.file_size for it in ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
             raise FileError(f"it unpacks to over the limit of {MAX_BYTES >> 20} MiB")
-        word = docx.Document(io.BytesIO(data))
-        parts = list(word.part.package.iter_parts())
+        package = docx.Document(io.BytesIO(data)).part.package
+        parts = list(package.iter_parts())
         roots = [
             parse_xml(part.blob)
             for kind in ("header", "document.main", "footnotes", "endnotes", "footer")
@@ -275,10 +275,12 @@ def _word_text(data: bytes) -> str:
         raise
     except Exception as error:  # The zip and XML parsers have many errors of their own.
         raise FileError("it is damaged, or is no Word file") from error
-    if not _text_of(word.element).strip() and word.part.package.image_parts:
+    texts = [_text_of(root).strip() for root in roots]
+    body = (text for root, text in zip(roots, texts, strict=True) if root.tag.endswith("}document"))
+    if package.image_parts and not any(body):
         raise FileError("its pages are pictures; run OCR, or save it as a PDF for a vision model")
-    texts = dict.fromkeys(_text_of(root).strip() for root in roots)  # Sections repeat a header.
-    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(filter(None, texts)))
+    distinct = dict.fromkeys(filter(None, texts))  # Sections repeat a header.
+    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(distinct))
 
 
 def _text_of(element: Any) -> str:

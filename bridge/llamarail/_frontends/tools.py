@@ -39,7 +39,7 @@ from llamarail._schema.compiler import CompiledSchema, compile_schema, compile_s
 from llamarail._schema.dialects import standardize
 from llamarail._schema.languages import Language
 from llamarail._schema.mistakes import refuse_field_map
-from llamarail._schema.references import Document, Place
+from llamarail._schema.references import DEFINITIONS, Document, Place
 from llamarail._schema.subschemas import subschemas
 from llamarail._schema.writer import Writer
 
@@ -277,7 +277,7 @@ def _unenforced_schemas(document: Document, place: Place) -> Iterator[Place]:
     """`subschemas` passes these over unless a reference leads there, but a prompt shows them."""
     if "contentSchema" in place.content:
         yield document.child(place, "contentSchema")
-    for keyword in ("$defs", "definitions"):
+    for keyword in DEFINITIONS:
         if isinstance(definitions := place.content.get(keyword), dict):
             yield from (document.child(place, keyword, name) for name in definitions)
 
